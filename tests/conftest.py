@@ -1,0 +1,64 @@
+"""One cluster of worker processes for the whole run, and cached sessions on it."""
+
+import functools
+import subprocess
+import sys
+
+import pytest
+from distributed import Client, LocalCluster
+
+from ccl_session import Comms
+
+WORKERS = 6
+
+
+@functools.cache
+def gpu_backend():
+    """Asks another process, so that this one, the client, never loads a GPU library."""
+    script = "from cupy.cuda import runtime as r; r.getDeviceCount(); print(r.is_hip)"
+    probe = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    return {"False": "nccl", "True": "rccl"}.get(probe.stdout.strip())
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not gpu_backend():
+        pytest.skip("no GPU that CuPy can use")
+
+
+def local_cluster(n_workers, **options):
+    defaults = {"threads_per_worker": 1, "dashboard_address": None, "memory_limit": 0}
+    return LocalCluster(n_workers=n_workers, host="127.0.0.1", **defaults | options)
+
+
+@pytest.fixture(scope="session")
+def client():
+    with local_cluster(WORKERS) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def session(client):
+    """``session(prows, pcols, backend)`` gives a live session, shared by all tests.
+
+    The backend "gpu" means real ranks of the vendor's library that share one GPU.
+    """
+    sessions = {}
+
+    def get(prows, pcols=1, backend="tcp"):
+        key = prows, pcols, backend
+        if key not in sessions:
+            on_gpu = backend == "gpu"
+            comms = Comms(
+                client,
+                backend=gpu_backend() if on_gpu else backend,
+                prows=prows,
+                pcols=pcols,
+                share_gpu=on_gpu,
+                timeout=60,
+            )
+            sessions[key] = comms.init(sorted(client.nthreads())[: prows * pcols])
+        return sessions[key]
+
+    yield get
+    for comms in sessions.values():
+        comms.destroy()
