@@ -166,3 +166,8 @@ def test_weights_keep_every_bit(tmp_path):
     weights = (np.random.default_rng(0).normal(size=300) * 10.0 ** np.arange(-150, 150)).tolist()
     content = "".join(f"{i} 0 {weight!r}\n" for i, weight in enumerate(weights))
     assert [edge[2] for edge in read(tmp_path, content, weight=2)] == weights
+
+
+def test_endless_empty_lines(tmp_path):
+    with pytest.raises(ValueError, match="no edges begin within the limit of 200,000 lines"):
+        read(tmp_path, gzip.compress(b"\n" * 10**6))

@@ -254,6 +254,7 @@ def test_integer_ids_on_request(tmp_path):
         ("1 2\n2 3\n\n3 4 5\n", {}, "line 4: '3 4 5' has 3 fields"),
         ("src,dst,w\n1,2,0,5\n2,3,1\n", {}, "line 2: '1,2,0,5' has 4 fields"),
         ("src,dst,w\n1,2,0,5\n2,3,1,5\n", {"header": True}, "has 3 names for 4 columns"),
+        ('src,dst\n"a,b",c\n\n# "\nc,""\n', {}, "line 5: the target ID is empty"),
         ("src,dst\n1,2\n,3\n", {}, "line 3: the source ID is empty"),
         ("src\tdst\tw\n1\t2\t1\n3\t\t1\n", {}, "line 3: the target ID is empty"),
         ('src,dst\n"a,b\nc,d\n', {}, "line 2: a quote is never closed"),

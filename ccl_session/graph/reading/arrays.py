@@ -23,3 +23,8 @@ def matching(texts: pa.Array, pattern: str) -> pa.Array:
 
 def is_text(values: pa.Array) -> bool:
     return bool(pa.types.is_string(values.type) or pa.types.is_large_string(values.type))
+
+
+def joined(texts: pa.Array, separator: str) -> bytes:
+    whole = pa.LargeListArray.from_arrays([0, len(texts)], texts)
+    return bytes(pc.binary_join(whole, pa.scalar(separator, texts.type))[0].as_buffer())

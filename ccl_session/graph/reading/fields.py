@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from ccl_session.graph.reading.arrays import first_true, to_mask
+from ccl_session.graph.reading.arrays import first_true, joined, to_mask
 from ccl_session.graph.reading.columns import Columns
 from ccl_session.graph.reading.dialect import PADDING, SPACES, Dialect, escaped
 from ccl_session.graph.reading.flaws import Flaw, shown
@@ -42,9 +42,9 @@ class Layout:
 
 def read_rows(data: bytes, layout: Layout) -> Rows:
     """``data`` is UTF-8, and each of its lines ends in a line feed."""
-    rows = read_tidy(data, layout)
+    rows = _read_tidy(data, layout)
     if rows is None:
-        rows = read_untidy(data, layout)
+        rows = _read_untidy(data, layout)
     if not pa.types.is_string(rows.columns["source"].type):
         return rows
     if layout.header_ends:  # Files that were joined repeat it.
@@ -63,7 +63,7 @@ def read_rows(data: bytes, layout: Layout) -> Rows:
     return rows
 
 
-def read_tidy(data: bytes, layout: Layout) -> Rows | None:
+def _read_tidy(data: bytes, layout: Layout) -> Rows | None:
     if layout.attributes or layout.width > _MAX_TIDY_WIDTH or not data:
         return None
     if layout.dialect.sep == SPACES and b"\t" in data:
@@ -119,7 +119,7 @@ def _tidy_pattern(layout: Layout, id_type: pa.DataType) -> str:
     return rf"\A(?:{sep.join(fields)}\n)*\z"
 
 
-def read_untidy(data: bytes, layout: Layout) -> Rows:
+def _read_untidy(data: bytes, layout: Layout) -> Rows:
     dialect = layout.dialect
     raw = pc.split_pattern(pa.array([data], pa.binary()).cast(pa.string()), "\n").flatten()[:-1]
     lines = pc.utf8_trim(raw, dialect.edge_padding)
@@ -132,32 +132,43 @@ def read_untidy(data: bytes, layout: Layout) -> Rows:
     if dialect.trailing_comment and b" #" in data.replace(b"\t", b" "):
         lines = pc.replace_substring_regex(lines, dialect.trailing_comment, r"\1")
 
-    quoted: dict[int, list[str]] = {}
-    if b'"' in data:
-        has_quote = is_row & to_mask(pc.match_substring(lines, '"'))
-        quoted, continued = _split_quoted(lines, raw, np.flatnonzero(has_quote), dialect)
-        is_row &= ~(has_quote | continued)
-        is_comment &= ~continued
-    numbers = np.flatnonzero(is_row)
-    bare = lines.take(numbers)
-    if dialect.sep == SPACES:
-        records = pc.ascii_split_whitespace(bare)
+    has_quotes = b'"' in data
+    # Python is slow at quotes, and often only an empty line or a comment kept Arrow from them.
+    rows = _read_tidy(joined(lines.filter(is_row), "\n") + b"\n", layout) if has_quotes else None
+    if rows is not None:
+        rows.lines = np.flatnonzero(is_row)
     else:
-        records = pc.split_pattern(bare, dialect.sep)
-    if quoted:
-        numbers = np.concatenate([numbers, list(quoted)])
-        records = pa.concat_arrays([records, pa.array(list(quoted.values()), records.type)])
-        order = np.argsort(numbers, kind="stable")
-        numbers, records = numbers[order], records.take(order)
-
-    _check_widths(records, numbers, raw, layout)
-    columns = {
-        role: pc.utf8_trim(pc.list_element(records, position), PADDING)
-        for role, position in layout.columns.positions
-    }
-    rows = Rows(columns, numbers)
+        quoted: dict[int, list[str]] = {}
+        if has_quotes:
+            has_quote = is_row & to_mask(pc.match_substring(lines, '"'))
+            quoted, continued = _split_quoted(lines, raw, np.flatnonzero(has_quote), dialect)
+            is_row &= ~(has_quote | continued)
+            is_comment &= ~continued
+        records, numbers = _records(lines, np.flatnonzero(is_row), quoted, dialect)
+        _check_widths(records, numbers, raw, layout)
+        columns = {
+            role: pc.utf8_trim(pc.list_element(records, position), PADDING)
+            for role, position in layout.columns.positions
+        }
+        rows = Rows(columns, numbers)
     _note_edge_like_comment(rows, lines, np.flatnonzero(is_comment), layout)
     return rows
+
+
+def _records(
+    lines: pa.Array, numbers: Any, quoted: dict[int, list[str]], dialect: Dialect
+) -> tuple[pa.Array, Any]:
+    """The fields and line numbers of these lines and of the quoted records, in order."""
+    if dialect.sep == SPACES:
+        records = pc.ascii_split_whitespace(lines.take(numbers))
+    else:
+        records = pc.split_pattern(lines.take(numbers), dialect.sep)
+    if not quoted:
+        return records, numbers
+    numbers = np.concatenate([numbers, list(quoted)])
+    records = pa.concat_arrays([records, pa.array(list(quoted.values()), records.type)])
+    order = np.argsort(numbers, kind="stable")
+    return records.take(order), numbers[order]
 
 
 def _without_attributes(lines: pa.Array, layout: Layout) -> pa.Array:

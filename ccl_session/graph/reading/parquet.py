@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ccl_session.graph.reading.arrays import is_text
+from ccl_session.graph.reading.arrays import is_text, joined
 from ccl_session.graph.reading.columns import Columns, choose
 from ccl_session.graph.reading.files import File
 from ccl_session.graph.reading.flaws import Flaw
@@ -118,10 +117,6 @@ def _digest(columns: dict[str, pa.Array]) -> int:
     digest = 0
     for column in columns.values():
         values = column.drop_null()
-        if is_text(values):
-            whole = pa.LargeListArray.from_arrays([0, len(values)], values)
-            content = pc.binary_join(whole, pa.scalar("\0", values.type))[0].as_buffer()
-        else:
-            content = values.to_numpy()
+        content = joined(values, "\0") if is_text(values) else values.to_numpy()
         digest = zlib.crc32(content, digest)
     return digest

@@ -1,0 +1,58 @@
+"""``read_edges`` from the file to the graph, on worker processes."""
+
+import gzip
+
+import networkx as nx
+import pytest
+
+from ccl_session import Comms, graph
+from ccl_session.graph.reading import files
+from tests.graph.test_read_support import save
+
+
+def distances(g, source):
+    table = graph.sssp(g, source).compute()
+    return dict(zip(table["vertex"], table["distance"], strict=True))
+
+
+def test_files_that_only_the_workers_open(session, tmp_path, monkeypatch):
+    def out_of_sight(path):
+        raise AssertionError(f"the client looked at {path}")
+
+    monkeypatch.setattr(files, "_locate", out_of_sight)
+    save(tmp_path, "Roads\r\nFrom;To;km\r\nNA;007;0,5\r\nNA;007;1\r\n".encode("utf-16"), "a.csv")
+    save(tmp_path, gzip.compress(b"km dst src\n2 7 007\n4 8 7\n"), "b.csv")
+    with graph.read_edges(session(2, 2), tmp_path / "*.csv", weight="km", duplicates="sum") as g:
+        assert (g.num_vertices, g.num_edges, g.directed) == (4, 3, True)
+        assert distances(g, "NA") == {"NA": 0, "007": 1.5, "7": 3.5, "8": 7.5}
+
+
+def test_matrix_market_keeps_isolated_vertices(session, tmp_path):
+    text = "%%MatrixMarket matrix coordinate real symmetric\n4 4 2\n2 1 0.5\n3 2 2\n"
+    with graph.read_edges(session(2, 2), save(tmp_path, text)) as g:
+        assert (g.num_vertices, g.num_edges, g.directed) == (4, 2, False)
+        assert distances(g, 1) == {1: 0, 2: 0.5, 3: 2.5, 4: float("inf")}
+
+
+def test_the_session_goes_on_after_a_bad_file(session, tmp_path):
+    comms = session(2, 2)
+    with pytest.raises(FileNotFoundError, match="no file matches"):
+        graph.read_edges(comms, tmp_path / "absent")
+    with pytest.raises(ValueError, match=r"edges\.txt, line 2: the target ID is empty"):
+        graph.read_edges(comms, save(tmp_path, "1,2\n3,\n"))
+    with graph.read_edges(comms, save(tmp_path, "src,dst\n")) as g:
+        assert (g.num_vertices, g.num_edges) == (0, 0)
+
+
+def test_recovery_reads_the_file_again(client, tmp_path):
+    path = tmp_path / "edges.txt"
+    nx.write_edgelist(nx.path_graph(3), path)
+    content = path.read_bytes()
+    with Comms(client, backend="tcp", n_workers=2) as comms:
+        g = graph.read_edges(comms, path)
+        path.write_bytes(content.replace(b"2", b"5"))
+        comms.recover()
+        with pytest.raises(ValueError, match=r"edges\.txt: the file has changed"):
+            distances(g, 0)
+        path.write_bytes(content)
+        assert distances(g, 0) == {0: 0, 1: 1, 2: 2}
