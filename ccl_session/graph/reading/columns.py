@@ -19,7 +19,7 @@ _SOURCES = _words("source src from origin sender")
 _TARGETS = _words("target tgt trg dst dest destination sink to recipient receiver")
 _VERTICES = _words(
     "id ids idx index key name label node vertex user person account address addr ip page url "
-    "station airport city author paper gene protein item entity character actor"
+    "station airport city author paper gene protein item entity character actor v"
 )
 # From the surest to the least sure, as "from" and "to" may be dates beside "source" and "target".
 _PAIRS = (

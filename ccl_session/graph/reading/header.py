@@ -53,7 +53,8 @@ def find_table(records: Sequence[Record], options: Options) -> Table:
         is_header = _is_header(first, [record for record in below if record.fits(width)])
     if is_header is None:
         raise Flaw(
-            f"{_shown(first)} could be a header or an edge; say which with header=True or False",
+            f"{_shown(first)} could be a header or an edge; say which with header=True or False, "
+            "or put # before it if it is a title",
             first.line,
         )
     if is_header:
@@ -96,16 +97,25 @@ def _below_header(records: Sequence[Record], index: int, options: Options) -> Ta
     if rows and all(map(_RULE.fullmatch, rows[0].cells)):
         return Table(header, rows[0], rows[1:], width)
     if len(rows) > 1 and options.id_type is not str and rows[0].cells != header.cells:
-        first, below = rows[0], rows[1:]
-        if _have_numeric_ends(below) and all(map(_could_be_name, first.ends)):
-            is_unsure = len(below) >= _TELLING_ROWS or not says_header(header.cells, options)
-            if is_unsure or all(map(_UNIT.fullmatch, first.ends)):
-                raise Flaw(
-                    f"{_shown(first)} looks like a second header or a row of units; "
-                    "remove it, or pass id_type=str if it is an edge",
-                    first.line,
-                )
+        _refuse_second_header(rows[0], rows[1:], is_sure=says_header(header.cells, options))
     return Table(header, header, rows, width)
+
+
+def _refuse_second_header(first: Record, below: Sequence[Record], *, is_sure: bool) -> None:
+    """``is_sure`` tells that the row above is a header, and no title."""
+    if is_sure:
+        is_suspect = _have_numeric_ends(below) and (
+            len(below) >= _TELLING_ROWS or all(map(_UNIT.fullmatch, first.ends))
+        )
+    else:
+        is_suspect = _differs_in_type(first, below) or bool(named_ends(first.cells))
+        is_suspect = is_suspect and _is_header(first, below) is True
+    if is_suspect and all(map(_could_be_name, first.ends)):
+        raise Flaw(
+            f"{_shown(first)} looks like a second header or a row of units; put # before "
+            "whichever row is not the header, or pass id_type=str if this one is an edge",
+            first.line,
+        )
 
 
 def _is_edge(record: Record, below: Sequence[Record]) -> bool:
@@ -121,6 +131,8 @@ def _parts_titles_from_edges(
 ) -> bool:
     if not _differs_in_type(record, below) or _differs_in_type(below[0], below[1:]):
         return False
+    if record.line > titles[-1].line + 1 and below[0].line == record.line + 1:
+        return True  # An empty line sets them apart.
     if any(is_number(cell) for title in titles for cell in title.cells[2:]):
         return False  # Edges with weights, above one whose weight is a word.
     if all(map(names_a_vertex, record.ends)) or named_ends(record.cells):
@@ -165,15 +177,22 @@ def _is_header(first: Record, below: Sequence[Record]) -> bool | None:
     is_like_the_ids = set(map(_shape, ends)) <= set(map(_shape, ids))
     if is_like_the_ids and all(re.search("[0-9]", end) for end in ends):
         return False
+    is_telling = len(below) >= _TELLING_ROWS
     if any(map(is_number, first.cells)) or not all(map(_could_be_name, ends)):
-        # As for "Graph 1" above integers, or "Friends, 2024" above names.
-        stands_out = any(
-            all(is_number(row.cells[i]) != is_number(end) for row in below)
-            for i, end in enumerate(ends)
-        )
-        return None if stands_out and len(below) >= _TELLING_ROWS else False
+        # As for the title "Graph 1" above integers, or "Export 2024-01-02" above names.
+        kinds = set(map(_kind, ids))
+        is_odd = len(kinds) == 1 and not kinds.issuperset(map(_kind, ends))
+        is_title = _differs_in_type(below[0], below[1:])
+        return None if (is_odd and is_telling) or is_title else False
     if all(map(names_a_vertex, ends)) or (named_ends(ends) and not is_like_the_ids):
         return True
+    for trait in "[0-9]", "[@/]":  # Of codes and addresses.
+        if all(re.search(trait, cell) for cell in ids):
+            having = [end for end in ends if re.search(trait, end)]
+            if not having and is_telling:
+                return True
+            if len(having) == 2 and [end[-1] for end in ends] not in (["0", "1"], ["1", "2"]):
+                return False
     return False if len({len(cell) for cell in (*ends, *ids)}) == 1 else None
 
 
@@ -202,6 +221,10 @@ def _have_numeric_ends(rows: Sequence[Record]) -> bool:
 
 def _shape(cell: str) -> str:
     return re.sub("[0-9]+", "0", cell)
+
+
+def _kind(cell: str) -> str:
+    return "number" if is_number(cell) else "word" if re.search(r"[^\W\d]", cell) else "other"
 
 
 def _shown(record: Record) -> str:

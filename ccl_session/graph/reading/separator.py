@@ -66,15 +66,19 @@ def find_separator(head: Head, comment_marks: str, start: int) -> str:
     left = [reading for reading in left if reading is not spaces] or [spaces]
     most = max(len(reading.table) for reading in left)
     best, *tied = [reading for reading in left if len(reading.table) == most]
-    if tied and best.dialect.sep != "\t":
+    tied = [reading for reading in tied if not _is_punctuation(reading, head)]
+    if tied and most and best.dialect.sep != "\t":
         line = best.table[0].line
         raise Flaw(
             f"both {best.dialect} and {tied[0].dialect} could separate the fields of "
             f"{shown(head.lines[line])}; choose with sep=",
             line,
         )
-    is_mixed = len(spaces.table) > most and spaces.width >= best.width
-    return SPACES if best.dialect.sep == "\t" and is_mixed else best.dialect.sep
+    if best.dialect.sep == "\t" and best.table and spaces.width >= best.width:
+        # Some rows have spaces in place of tabs. A title above them all is not one of those.
+        rows = [r for r in spaces.table if r.line >= best.table[0].line or are_numbers(r.ends)]
+        return SPACES if len(rows) > most else "\t"
+    return best.dialect.sep
 
 
 def _is_explained_away(reading: _Reading, readings: dict[str, _Reading], head: Head) -> bool:
@@ -90,3 +94,10 @@ def _is_explained_away(reading: _Reading, readings: dict[str, _Reading], head: H
         for other in readings.values()
         if other is not reading and other.is_common
     )
+
+
+def _is_punctuation(reading: _Reading, head: Head) -> bool:
+    """Commas as in ``Lee, Ann;Ray, Bo;0,5``."""
+    text = "\n".join(head.lines[record.line] for record in reading.table)
+    other_use = re.search(r"(?<![0-9]),(?! )|,(?![ 0-9])|[;|] ", text)
+    return reading.dialect.sep == "," and ", " in text and not other_use
