@@ -1,0 +1,52 @@
+"""Communicators for tightly coupled work on Dask: built once, and reused by every job."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+from ccl_session.collectives.communicator import Communicator
+from ccl_session.collectives.handle import Handle, progress
+from ccl_session.collectives.ops import ReduceOp
+from ccl_session.collectives.requests import Request
+from ccl_session.errors import (
+    BackendUnavailableError,
+    CollectiveMismatchError,
+    CommsError,
+    CommsTimeoutError,
+    SessionClosedError,
+    UnsupportedOpError,
+    WorkerLostError,
+)
+from ccl_session.session.client.comms import Comms
+from ccl_session.session.client.shards import Shards
+from ccl_session.session.payload import PerRank
+from ccl_session.session.worker.plugin import local_handle
+from ccl_session.version import __version__
+
+__all__ = [
+    "BackendUnavailableError",
+    "CollectiveMismatchError",
+    "Comms",
+    "CommsError",
+    "CommsTimeoutError",
+    "Communicator",
+    "Handle",
+    "PerRank",
+    "ReduceOp",
+    "Request",
+    "SessionClosedError",
+    "Shards",
+    "UnsupportedOpError",
+    "WorkerLostError",
+    "__version__",
+    "local_handle",
+    "progress",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These load SciPy, pandas and scikit-learn, so they wait until they are asked for.
+    if name in ("graph", "ml"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

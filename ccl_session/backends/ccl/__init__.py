@@ -1,0 +1,1 @@
+"""NCCL and RCCL, through one binding and one backend."""

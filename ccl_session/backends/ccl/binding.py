@@ -1,0 +1,133 @@
+"""The ctypes binding of the C interface that NCCL and RCCL share."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from typing import Any
+
+from ccl_session.backends.ccl.vendors import VENDORS, Vendor
+from ccl_session.backends.protocol import LinkBrokenError
+from ccl_session.errors import CommsError
+
+SUCCESS, SYSTEM_ERROR, REMOTE_ERROR, IN_PROGRESS = 0, 2, 6, 7
+NO_COLOR = -1
+HOST_SCALAR = 1
+UNIQUE_ID_BYTES = 128
+
+
+class UniqueId(ctypes.Structure):
+    # A structure, to be passed by value; of c_ubyte, as c_char would end at the first zero.
+    _fields_ = (("internal", ctypes.c_ubyte * UNIQUE_ID_BYTES),)
+
+
+class Config(ctypes.Structure):
+    """``ncclConfig_t`` as of 2.18. Other versions read the part that both sides know."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("magic", c_uint),
+        ("version", c_uint),
+        ("blocking", c_int),
+        ("cga_cluster_size", c_int),
+        ("min_ctas", c_int),
+        ("max_ctas", c_int),
+        ("net_name", c_char_p),
+        ("split_share", c_int),
+        ("traffic_class", c_int),
+    )
+
+    @classmethod
+    def make(cls, blocking: bool = False) -> Config:
+        unset = -(2**31)
+        size = ctypes.sizeof(cls)
+        return cls(size, 0xCAFEBEEF, 21801, blocking, unset, unset, unset, None, unset, unset)
+
+
+_DATA = (c_void_p, c_void_p, c_size_t, c_int)  # send, receive, count, type
+_PEER = (c_void_p, c_size_t, c_int, c_int)  # buffer, count, type, peer
+_QUEUE = (c_void_p, c_void_p)  # communicator, stream
+REQUIRED: dict[str, tuple[Any, ...]] = {
+    "ncclGetVersion": (POINTER(c_int),),
+    "ncclGetErrorString": (c_int,),
+    "ncclGetLastError": (c_void_p,),
+    "ncclGetUniqueId": (POINTER(UniqueId),),
+    "ncclCommInitRankConfig": (POINTER(c_void_p), c_int, UniqueId, c_int, POINTER(Config)),
+    "ncclCommGetAsyncError": (c_void_p, POINTER(c_int)),
+    "ncclCommAbort": (c_void_p,),
+    "ncclGroupStart": (),
+    "ncclGroupEnd": (),
+    "ncclAllReduce": (*_DATA, c_int, *_QUEUE),
+    "ncclReduceScatter": (*_DATA, c_int, *_QUEUE),
+    "ncclReduce": (*_DATA, c_int, c_int, *_QUEUE),
+    "ncclBroadcast": (*_DATA, c_int, *_QUEUE),
+    "ncclAllGather": (*_DATA, *_QUEUE),
+    "ncclSend": (*_PEER, *_QUEUE),
+    "ncclRecv": (*_PEER, *_QUEUE),
+    "ncclRedOpCreatePreMulSum": (POINTER(c_int), c_char_p, c_int, c_int, c_void_p),
+    "ncclRedOpDestroy": (c_int, c_void_p),
+}
+OPTIONAL: dict[str, tuple[Any, ...]] = {
+    "ncclCommSplit": (c_void_p, c_int, c_int, POINTER(c_void_p), POINTER(Config)),
+}
+
+
+class Library:
+    """One loaded library. Raises ``OSError`` if the file is not a usable one of this vendor."""
+
+    def __init__(self, vendor: Vendor, path: str) -> None:
+        self.vendor = vendor
+        self.path = path
+        self.api = ctypes.CDLL(path)
+        if missing := [name for name in REQUIRED if not self.has(name)]:
+            raise OSError(f"{path} lacks {', '.join(missing)}; version 2.14 or later is needed")
+        marked = [v for v in VENDORS.values() if any(map(self.has, v.own_symbols))]
+        actual = marked[0] if marked else VENDORS["nccl"]
+        if actual is not vendor:
+            raise OSError(f"{path} is {actual.name}, not {vendor.name}")
+        for name, argtypes in (REQUIRED | OPTIONAL).items():
+            if self.has(name):
+                getattr(self.api, name).argtypes = argtypes
+        self.api.ncclGetErrorString.restype = self.api.ncclGetLastError.restype = c_char_p
+        version = c_int()
+        self.check(self.api.ncclGetVersion(byref(version)), "ncclGetVersion")
+        self.version = version.value
+
+    @property
+    def version_text(self) -> str:
+        return f"{self.version // 10000}.{self.version // 100 % 100}.{self.version % 100}"
+
+    def has(self, symbol: str) -> bool:
+        return hasattr(self.api, symbol)
+
+    def check(self, status: int, what: str) -> None:
+        if status not in (SUCCESS, IN_PROGRESS):
+            meaning = self.api.ncclGetErrorString(status).decode(errors="replace")
+            last = (self.api.ncclGetLastError(None) or b"").decode(errors="replace").strip()
+            kind = LinkBrokenError if status in (SYSTEM_ERROR, REMOTE_ERROR) else CommsError
+            raise kind(
+                f"{self.vendor.name} failed in {what} with result {status}: {meaning}."
+                + (f" Its last message: {last}" if last else "")
+            )
+
+    def unique_id(self) -> bytes:
+        unique_id = UniqueId()
+        self.check(self.api.ncclGetUniqueId(byref(unique_id)), "ncclGetUniqueId")
+        return bytes(unique_id)
+
+    def state(self, comm: c_void_p) -> int:
+        state = c_int()
+        status: int = self.api.ncclCommGetAsyncError(comm, byref(state))
+        return status or state.value
+
+    @contextmanager
+    def group(self) -> Iterator[None]:
+        """Fuses the calls inside. The group belongs to the thread, so it is always closed."""
+        self.check(self.api.ncclGroupStart(), "ncclGroupStart")
+        try:
+            yield
+        finally:
+            status = self.api.ncclGroupEnd()
+        self.check(status, "ncclGroupEnd")

@@ -1,0 +1,135 @@
+"""The GPU backend, for NCCL and RCCL alike."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import cupy
+import ml_dtypes
+import numpy as np
+
+from ccl_session.backends.ccl.discovery import load_library
+from ccl_session.backends.ccl.driver import Driver
+from ccl_session.backends.ccl.environment import apply_environment
+from ccl_session.backends.ccl.group import CclGroup
+from ccl_session.backends.ccl.kernels import FIRST_FP8, OPS, CclKernel, ccl_kernel
+from ccl_session.backends.ccl.vendors import Fp8Family, Fp8Support
+from ccl_session.backends.host.ucx import UcxTransport
+from ccl_session.backends.protocol import Alarm, Array, Fabric, Group, Site
+from ccl_session.errors import SessionClosedError
+
+_WATCH_SECONDS = 0.02
+_UCX_WATCH_SECONDS = 0.0005
+#: An abort takes about half a second. One that is stuck is left behind.
+_ABORT_SECONDS = 30
+
+
+class CclFabric(Fabric):
+    transport: UcxTransport | None
+
+    def __init__(self, backend: str, site: Site, rank: int, size: int, alarm: Alarm) -> None:
+        super().__init__(rank, size, alarm)
+        library = load_library(backend, site.library)
+        apply_environment(site)
+        self.xp = cupy
+        self.driver = Driver(library, cupy, alarm)
+        self.driver.device.use()
+        self.token = cupy.zeros(1, np.uint8)
+        self.fp8 = Fp8Support()
+        #: Whether foreign code was given a communicator in this job.
+        self.lent = False
+        # After the allocation above, as UCX needs the GPU's context.
+        self.transport = UcxTransport(site, rank, alarm) if site.comms_p2p else None
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="ccl-session-gpu", daemon=True)
+        self._watcher.start()
+
+    def card(self) -> object:
+        properties = cupy.cuda.runtime.getDeviceProperties(self.driver.device.id)
+        architecture = self.driver.library.vendor.architecture(properties)
+        return architecture, self.transport and self.transport.card()
+
+    def connect(self, cards: Sequence[Any], secret: bytes) -> Group:
+        architectures, addresses = zip(*cards, strict=True)
+        if self.transport is not None:
+            self.transport.connect(addresses, secret)
+        world = CclGroup(self, range(self.size), self.driver.create(self.size, self.rank, secret))
+        library = self.driver.library
+        self.fp8 = library.vendor.fp8_support(library.version, architectures)
+        if self.fp8.needs_probe:
+            self.fp8 = Fp8Support(self._probe_fp8(world))
+        return world
+
+    def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> CclKernel | None:
+        return ccl_kernel(op, dtype, size, factor, self.fp8)
+
+    def in_flight(self) -> tuple[list[Any], float]:
+        return self.driver.flights.view()
+
+    def wait_for_stream(self) -> None:
+        self.driver.current_stream().synchronize()
+        self.alarm.check()  # An abort ends the wait as if all had gone well.
+
+    def wait_for_device(self) -> None:
+        self.driver.device.synchronize()
+        self.alarm.check()
+        self.driver.flights.land()
+
+    def finish(self) -> None:
+        self.driver.device.use()
+        cupy.cuda.Stream.null.use()
+        self.wait_for_device()
+        self.driver.look_for_errors()
+        self.lent = False
+
+    def interrupt(self) -> bool:
+        if self.driver.flights or self.driver.unsettled or self.lent:
+            self.driver.abort()
+        return self.driver.aborted
+
+    def close(self) -> None:
+        # Always by aborting: a destroy waits for the other ranks, which may be gone.
+        self.alarm.ring(SessionClosedError("these communicators have been closed"))
+        self._closing.set()
+        self.driver.abort().join(_ABORT_SECONDS)
+        self._watcher.join(_ABORT_SECONDS)
+        if self.transport is not None:
+            self.transport.close()
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def _probe_fp8(self, world: CclGroup) -> Fp8Family | None:
+        """The byte 0x40 is 1 in one family and 2 in the other, which a product tells apart."""
+        if self.size == 1:
+            return None
+        data = cupy.asarray(np.full(16, 0x40, np.uint8))
+        ticket = SimpleNamespace(tag=0)
+        world.allreduce(ticket, data, data, CclKernel(FIRST_FP8, OPS["prod"], 1))
+        self.wait_for_device()
+        answer = data.get()
+        for family in Fp8Family:
+            dtype = getattr(ml_dtypes, family.value[0])
+            term = float(np.array(0x40, np.uint8).view(dtype))
+            product = min(term ** min(self.size, 64), float(ml_dtypes.finfo(dtype).max))
+            if (answer == np.array(product, dtype).view(np.uint8)).all():
+                return family
+        return None
+
+    def _watch(self) -> None:
+        self.driver.device.use()
+        pause = _WATCH_SECONDS
+        while not self._closing.wait(pause):
+            pause = _WATCH_SECONDS
+            try:
+                if self.alarm.error is not None:
+                    continue
+                self.driver.flights.land()
+                if self.driver.flights or self.lent:
+                    self.driver.look_for_errors()
+                # The job's thread may be waiting for the GPU while a peer waits for a message.
+                if self.transport is not None and self.transport.live:
+                    pause = 0 if self.transport.progress() else _UCX_WATCH_SECONDS
+            except Exception as error:
+                self.alarm.ring(error)

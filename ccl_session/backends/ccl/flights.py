@@ -1,0 +1,48 @@
+"""Keeps track of the calls that are queued on the GPU and not yet complete."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from time import perf_counter
+from typing import Any
+
+from ccl_session.backends.protocol import Ticket
+
+
+class Flights:
+    def __init__(self, cupy: Any) -> None:
+        self._new_event = cupy.cuda.Event
+        self._flying: deque[tuple[Ticket, Any, float]] = deque()
+        self._spare_events: list[Any] = []
+        self._last: tuple[int, Any] | None = None
+        self._last_landing = 0.0
+        self._landing = threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._flying)
+
+    def queue_behind_last(self, stream: Any) -> None:
+        """Kernels of different communicators can deadlock if they run side by side."""
+        if self._last is not None and self._last[0] != stream.ptr:
+            stream.wait_event(self._last[1])
+
+    def add(self, call: Ticket, stream: Any) -> None:
+        spare = self._spare_events
+        event = spare.pop() if spare else self._new_event(disable_timing=True)
+        event.record(stream)
+        self._last = stream.ptr, event
+        self._flying.append((call, event, perf_counter()))
+
+    def land(self) -> None:
+        """Forgets the completed calls. The driver may block this behind another thread."""
+        with self._landing:
+            while self._flying and self._flying[0][1].done:
+                self._last_landing = perf_counter()
+                self._spare_events.append(self._flying.popleft()[1])
+
+    def view(self) -> tuple[list[Any], float]:
+        """Asks nothing of the driver, so deadlines hold while the driver is stuck."""
+        flying = list(self._flying)
+        since = max(flying[0][2], self._last_landing) if flying else 0.0
+        return [call for call, _, _ in flying], since

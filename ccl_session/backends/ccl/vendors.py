@@ -1,0 +1,97 @@
+"""Everything in which NCCL and RCCL differ."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+
+class Fp8Family(Enum):
+    """The types that the library's codes 10 and 11 stand for."""
+
+    OCP = ("float8_e4m3fn", "float8_e5m2")
+    FNUZ = ("float8_e4m3fnuz", "float8_e5m2fnuz")
+
+
+@dataclass(frozen=True)
+class Fp8Support:
+    """With no family, no fp8 value reaches a kernel: all are widened."""
+
+    family: Fp8Family | None = None
+    faulty_ops: frozenset[str] = frozenset()
+    #: The family depends on how the library was built, so a reduction has to tell.
+    needs_probe: bool = False
+
+
+@dataclass(frozen=True)
+class Vendor:
+    name: str
+    maker: str
+    is_hip: bool
+    sonames: tuple[str, ...]
+    #: Folders under site-packages, and under the roots that these variables name.
+    wheel_folders: tuple[str, ...]
+    root_variables: tuple[str, ...]
+    system_roots: tuple[str, ...]
+    #: Exported by this vendor's library alone.
+    own_symbols: tuple[str, ...]
+    advice: str
+    fp8_since: int
+    #: By prefix of the architecture's name.
+    fp8: Mapping[str, Fp8Support]
+
+    def architecture(self, properties: Mapping[str, Any]) -> str:
+        if self.is_hip:
+            name = properties["gcnArchName"]
+            return str(name.decode() if isinstance(name, bytes) else name).partition(":")[0]
+        return f"sm{properties['major']}.{properties['minor']}"
+
+    def fp8_support(self, version: int, architectures: Collection[str]) -> Fp8Support:
+        """What holds for all these GPUs together."""
+        kinds = {
+            next((kind for prefix, kind in self.fp8.items() if name.startswith(prefix)), _NONE)
+            for name in architectures
+        }
+        return kinds.pop() if len(kinds) == 1 and version >= self.fp8_since else _NONE
+
+
+_NONE = Fp8Support()
+_OCP = Fp8Support(Fp8Family.OCP)
+
+VENDORS = {
+    "nccl": Vendor(
+        name="NCCL",
+        maker="NVIDIA",
+        is_hip=False,
+        sonames=("libnccl.so.2", "libnccl.so"),
+        wheel_folders=("nvidia/nccl/lib",),
+        root_variables=("CONDA_PREFIX", "NCCL_HOME", "CUDA_HOME", "CUDA_PATH"),
+        system_roots=("/usr/local/cuda",),
+        own_symbols=(),
+        advice="install ccl-session[cuda13] or [cuda12]",
+        fp8_since=22403,
+        fp8={f"sm{major}.": _OCP for major in range(9, 13)},
+    ),
+    "rccl": Vendor(
+        name="RCCL",
+        maker="AMD",
+        is_hip=True,
+        sonames=("librccl.so.1", "librccl.so"),
+        wheel_folders=("_rocm_sdk_libraries*/lib",),
+        root_variables=("CONDA_PREFIX", "ROCM_PATH", "ROCM_HOME"),
+        system_roots=("/opt/rocm",),
+        own_symbols=("ncclAllToAllv", "ncclAlltoAllv"),
+        advice="install ROCm with RCCL, and ccl-session[rocm]",
+        fp8_since=22005,
+        fp8={
+            "gfx90a": Fp8Support(needs_probe=True),
+            # RCCL's fp8 addition is wrong there for unaligned and leftover elements.
+            "gfx942": Fp8Support(Fp8Family.FNUZ, frozenset({"sum", "premul_sum"})),
+            "gfx950": _OCP,
+            "gfx120": _OCP,
+            "gfx1250": _OCP,
+        },
+    ),
+}

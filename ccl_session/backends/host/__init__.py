@@ -1,0 +1,1 @@
+"""Collectives in host memory, written once over two transports."""

@@ -1,0 +1,72 @@
+"""Tagged messages between world ranks, which is all that the host algorithms need."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from time import perf_counter
+from typing import Any, Protocol
+
+from ccl_session.backends.pacing import SPIN_SECONDS, yield_core
+from ccl_session.backends.protocol import Alarm, Array
+
+#: The longest sleep between looks at the alarm.
+NAP_SECONDS = 0.02
+
+
+class Transfer(Protocol):
+    def poll(self) -> bool:
+        """Whether it is complete. Raises if it failed."""
+
+
+class Transport(ABC):
+    """Messages from one peer with one tag arrive in order. A receive knows its message's size."""
+
+    buffers_sends = False
+
+    def __init__(self, rank: int, alarm: Alarm) -> None:
+        self.rank = rank
+        self.alarm = alarm
+        self.bytes_sent = 0
+
+    @abstractmethod
+    def card(self) -> object: ...
+
+    @abstractmethod
+    def connect(self, cards: Sequence[Any], secret: bytes) -> None: ...
+
+    @abstractmethod
+    def isend(self, peer: int, tag: int, data: Array) -> Transfer: ...
+
+    @abstractmethod
+    def irecv(self, peer: int, tag: int, data: Array) -> Transfer: ...
+
+    @abstractmethod
+    def progress(self) -> bool:
+        """Moves what can move without blocking, and says whether anything did."""
+
+    @abstractmethod
+    def sleep(self, idle_seconds: float) -> None:
+        """Blocks until something can move, or for ``NAP_SECONDS``."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def swap(self, tag: int, dest: int, outgoing: Array, source: int, incoming: Array) -> None:
+        self.wait((self.isend(dest, tag, outgoing), self.irecv(source, tag, incoming)))
+
+    def wait(self, transfers: Iterable[Transfer]) -> None:
+        alarm, progress = self.alarm, self.progress
+        for transfer in transfers:
+            idle_since = 0.0
+            while not transfer.poll():
+                if alarm.error is not None:
+                    alarm.check()
+                if progress():
+                    idle_since = 0.0
+                elif not idle_since:
+                    idle_since = perf_counter()
+                elif (idle := perf_counter() - idle_since) < SPIN_SECONDS:
+                    yield_core()
+                else:
+                    self.sleep(idle)

@@ -1,0 +1,126 @@
+"""The UCX transport, and the only module that touches UCXX's semi-private synchronous layer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ccl_session.backends.host.transport import NAP_SECONDS, Transport
+from ccl_session.backends.protocol import Alarm, Array, Findings, LinkBrokenError, Site
+from ccl_session.errors import BackendUnavailableError
+
+_CLOSE_NANOSECONDS = 200_000_000
+
+
+def _import_ucxx() -> Any:
+    # Only endpoints with error handling survive a peer's death, and without this setting
+    # those never use shared memory.
+    os.environ.setdefault("UCX_MM_ERROR_HANDLING", "y")
+    try:
+        import ucxx
+        import ucxx._lib.arr
+    except (ImportError, OSError, RuntimeError) as error:
+        raise BackendUnavailableError(
+            f"UCXX cannot be imported ({error}); install ccl-session[ucx-cu13] or [ucx-cu12]"
+        ) from error
+    return ucxx
+
+
+def survey_ucx(site: Site) -> Findings:
+    ucxx = _import_ucxx()
+    return Findings(ucxx.__ucx_version__, str(Path(ucxx.__file__).parent), site.interface)
+
+
+def _config(site: Site) -> dict[str, str]:
+    if site.interface is None or ("UCX_NET_DEVICES" in os.environ and not site.interface_is_chosen):
+        return {}
+    # RDMA ports are not IP interfaces, and naming only the interface would switch them off.
+    ports = Path("/sys/class/infiniband").glob("*/ports/*")
+    rdma = [f"{port.parent.parent.name}:{port.name}" for port in ports]
+    return {"NET_DEVICES": ",".join([site.interface, *rdma])}
+
+
+class _Transfer:
+    __slots__ = ("_live", "_peer", "data", "request")
+
+    def __init__(self, request: Any, data: Array, peer: int, live: set[_Transfer]) -> None:
+        self.request = request
+        self.data = data
+        self._peer = peer
+        self._live = live
+        live.add(self)
+
+    def poll(self) -> bool:
+        if not self.request.completed:
+            return False
+        self._live.discard(self)
+        try:
+            self.request.check_error()
+        except Exception as error:
+            raise LinkBrokenError(f"UCX failed with rank {self._peer}: {error}") from error
+        return True
+
+
+class UcxTransport(Transport):
+    def __init__(self, site: Site, rank: int, alarm: Alarm) -> None:
+        super().__init__(rank, alarm)
+        ucxx = _import_ucxx()
+        self._api = api = ucxx._lib.libucxx
+        self._array, self._tag = ucxx._lib.arr.Array, api.UCXXTag
+        context = api.UCXContext(_config(site), (api.Feature.TAG, api.Feature.WAKEUP))
+        self._worker = api.UCXWorker(context)
+        self._worker.init_blocking_progress_mode()
+        self._endpoints: list[Any] = []
+        self._salts: list[int] = []
+        #: UCX holds bare pointers, so the buffers of unfinished transfers are kept alive here.
+        self.live: set[_Transfer] = set()
+
+    def card(self) -> object:
+        return bytes(self._worker.address)
+
+    def connect(self, cards: Sequence[Any], secret: bytes) -> None:
+        # UCX matches on the tag alone, so the sender is mixed into it.
+        self._salts = [(rank * 0x9E3779B97F4A7C15) % 2**64 for rank in range(len(cards))]
+        for peer, card in enumerate(cards):
+            try:
+                address = self._api.UCXAddress.create_from_buffer(card)
+                endpoint = self._worker.create_endpoint_from_worker_address(address, True)
+            except self._api.UCXError as error:
+                raise LinkBrokenError(f"UCX cannot reach rank {peer}: {error}") from error
+            self._endpoints.append(endpoint)
+
+    def isend(self, peer: int, tag: int, data: Array) -> _Transfer:
+        self.bytes_sent += data.nbytes
+        salted = self._tag(tag ^ self._salts[self.rank])
+        try:
+            request = self._endpoints[peer].tag_send(self._array(data), salted)
+        except self._api.UCXError as error:
+            raise LinkBrokenError(f"UCX failed with rank {peer}: {error}") from error
+        return _Transfer(request, data, peer, self.live)
+
+    def irecv(self, peer: int, tag: int, data: Array) -> _Transfer:
+        request = self._worker.tag_recv(self._array(data), self._tag(tag ^ self._salts[peer]))
+        return _Transfer(request, data, peer, self.live)
+
+    def progress(self) -> bool:
+        moved: bool = self._worker.progress_once()
+        return moved
+
+    def sleep(self, idle_seconds: float) -> None:
+        self._worker.progress_worker_event(int(NAP_SECONDS * 1000))
+
+    def close(self) -> None:
+        if self._worker is None:
+            return
+        for endpoint in self._endpoints:
+            with suppress(self._api.UCXError):
+                endpoint.close_blocking(_CLOSE_NANOSECONDS, 1)
+        self._worker.cancel_inflight_requests(_CLOSE_NANOSECONDS, 1)
+        # A request keeps the worker alive, and a traceback may keep the transfer.
+        for transfer in self.live:
+            transfer.request = None
+        self._endpoints, self._worker = [], None
+        self.live.clear()

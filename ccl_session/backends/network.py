@@ -1,0 +1,37 @@
+"""Network interfaces and their addresses."""
+
+from __future__ import annotations
+
+import ipaddress
+import socket
+
+import psutil
+
+
+def _addresses() -> dict[str, list[str]]:
+    """Each interface's addresses, IPv4 first."""
+    return {
+        name: [
+            entry.address
+            for entry in sorted(entries, key=lambda entry: entry.family)
+            if entry.family in (socket.AF_INET, socket.AF_INET6)
+        ]
+        for name, entries in psutil.net_if_addrs().items()
+    }
+
+
+def locate(host: str, interface: str | None) -> tuple[str, str | None]:
+    """The address and interface to use: the named interface, or the one that has ``host``."""
+    known = {name: ips for name, ips in _addresses().items() if ips}
+    if interface is not None:
+        if interface not in known:
+            raise ValueError(
+                f"interface={interface!r} is not a network interface with an address on "
+                f"{socket.gethostname()}; choose one of {sorted(known)}"
+            )
+        return known[interface][0], interface
+    ip = str(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0])
+    if ipaddress.ip_address(ip).is_loopback:
+        alike = ("127.0.0.1", "::1")
+        return ip, next((name for name, ips in known.items() if ips[0] in alike), None)
+    return ip, next((name for name, ips in known.items() if ip in ips), None)

@@ -1,0 +1,171 @@
+"""The one place that interprets users' arrays, as flat bytes in the backend's memory."""
+
+from __future__ import annotations
+
+import math
+import sys
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ccl_session.backends.protocol import Alarm, Array
+from ccl_session.collectives import foreign
+from ccl_session.collectives.dtypes import BYTE, DType, parse_dtype
+
+_SCALARS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+
+
+class Form(NamedTuple):
+    """All but the shape that is needed to give a result back as its input came."""
+
+    #: What the elements are.
+    dtype: DType
+    #: The type of the array that holds them: another byte order, or integers of the same size.
+    holder: DType
+    on_device: bool
+    #: "array", "python" or "numpy" for scalars, or "torch".
+    kind: str = "array"
+
+
+class Source(NamedTuple):
+    data: Array
+    shape: tuple[int, ...]
+    form: Form
+    origin: object
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.form.dtype.itemsize
+
+
+class Target(NamedTuple):
+    """Where a backend writes. ``array`` is set if the bytes must be copied there afterwards."""
+
+    data: Array
+    shape: tuple[int, ...]
+    form: Form
+    out: object = None
+    array: Array = None
+
+
+def _flat_bytes(array: Array) -> Array:
+    return array.reshape(-1).view(BYTE)
+
+
+class Buffers:
+    def __init__(self, xp: ModuleType, alarm: Alarm) -> None:
+        self._xp = xp
+        self._on_device = xp is not np
+        self._alarm = alarm
+
+    def read(self, x: Any, dtype: Any = None) -> Source:
+        array, form = _interpret(x, dtype, "x")
+        return Source(self._stage(array, form), array.shape, form, x)
+
+    def new(self, shape: tuple[int, ...], form: Form) -> Target:
+        return Target(self._xp.empty(math.prod(shape) * form.dtype.itemsize, BYTE), shape, form)
+
+    def open(self, out: Any, dtype: Any = None) -> Target:
+        array, form = _interpret(out, dtype, "out")
+        if form.kind in ("python", "numpy"):
+            raise TypeError(f"out must be an array that can be written to, not {out!r}")
+        if not getattr(array.flags, "writeable", True):
+            raise ValueError("out is read-only")
+        direct = form.on_device == self._on_device and form.holder.isnative
+        if direct and array.flags.c_contiguous and array.size and _is_aligned(array):
+            return Target(_flat_bytes(array), array.shape, form, out)
+        return self.new(array.shape, form)._replace(out=out, array=array)
+
+    def target(self, out: Any, dtype: Any, shape: tuple[int, ...], form: Form) -> Target:
+        """A new result like ``form``, or ``out`` if it is given and fits."""
+        if out is None:
+            return self.new(shape, form)
+        target = self.open(out, dtype)
+        if target.shape != shape:
+            raise ValueError(f"out has shape {target.shape}, but the result has shape {shape}")
+        if target.form.dtype != form.dtype:
+            raise TypeError(f"out has dtype {target.form.dtype}, but the result has {form.dtype}")
+        return target
+
+    def apart(self, source: Source, target: Target | None, in_place: bool = False) -> Array:
+        """The source's bytes, copied if writing the target would spoil them."""
+        if target is None or target.out is None or target.array is not None:
+            return source.data
+        if in_place and target.out is source.origin:
+            return target.data
+        overlap = self._xp.may_share_memory(source.data, target.data)
+        return source.data.copy() if overlap else source.data
+
+    def deliver(self, target: Target) -> Any:
+        data, shape, form, out, array = target
+        if out is not None and array is None:
+            return out
+        if self._on_device and not form.on_device:
+            data = data.get()
+            self._alarm.check()  # An abort ends the copy's wait, and leaves wrong data.
+        elif form.on_device and not self._on_device:
+            data = foreign.import_cupy().asarray(data)
+        result = data.view(form.holder if form.holder.isnative else form.dtype).reshape(shape)
+        if out is not None:
+            array[...] = result
+            return out
+        if form.kind == "torch":
+            return foreign.to_torch(result, form.dtype)
+        if form.kind != "array" and not shape:
+            return result.item() if form.kind == "python" else result[()]
+        return result if form.holder.isnative else result.astype(form.holder)
+
+    def _stage(self, array: Array, form: Form) -> Array:
+        if not array.size:
+            return self._xp.empty(0, BYTE)
+        if not form.holder.isnative:
+            array = array.astype(form.dtype, order="C")
+        elif not (array.flags.c_contiguous and _is_aligned(array)):
+            array = array.copy(order="C")
+        data = _flat_bytes(array)
+        if form.on_device == self._on_device:
+            return data
+        return self._xp.asarray(data) if self._on_device else data.get()
+
+
+def _is_aligned(array: Array) -> bool:
+    return bool(getattr(array.flags, "aligned", True))
+
+
+def _interpret(x: Any, declared: Any, name: str) -> tuple[Array, Form]:
+    """A NumPy or CuPy view of ``x``."""
+    kind, dtype = "array", None
+    if type(x) is np.ndarray:
+        array = x
+    elif isinstance(x, np.generic):
+        array, kind = np.asarray(x), "numpy"
+    elif type(x) in _SCALARS:
+        try:
+            array, kind = np.array(x, _SCALARS[type(x)]), "python"
+        except OverflowError:
+            raise ValueError(f"{name}={x} does not fit int64, as a Python int must") from None
+    elif "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor):
+        (array, dtype), kind = foreign.from_torch(x), "torch"
+    else:
+        array = foreign.view(x, name)
+    holder = array.dtype
+    if holder.hasobject or not holder.itemsize:
+        raise TypeError(
+            f"{name} has dtype {holder}, which has no fixed bytes to send; "
+            "use broadcast_object or allgather_object"
+        )
+    if dtype is None:
+        dtype = holder if holder.isnative else holder.newbyteorder("=")
+    if declared is not None and (declared := parse_dtype(declared)) != dtype:
+        if dtype.kind != "u" or dtype.itemsize != declared.itemsize or not holder.isnative:
+            raise TypeError(
+                f"dtype={declared} says what a buffer of uint{8 * declared.itemsize} holds, "
+                f"but {name} has dtype {dtype}"
+            )
+        dtype = declared
+    return array, Form(dtype, holder, not isinstance(array, np.ndarray), kind)

@@ -1,0 +1,306 @@
+"""The collectives as a job calls them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from ccl_session.backends.protocol import Group
+from ccl_session.collectives import messages, movement
+from ccl_session.collectives.caller import Caller, remember, rows_of, whole_number
+from ccl_session.collectives.context import Context
+from ccl_session.collectives.journal import fingerprint
+from ccl_session.collectives.ops import OpLike
+from ccl_session.collectives.reductions import Native
+from ccl_session.collectives.requests import Request
+
+#: The ranks of each colour, in their new order.
+_Table = tuple[tuple[int, tuple[int, ...]], ...]
+
+
+class Communicator:
+    """A group of ranks that call collectives together, in one order.
+
+    Roots and peers are ranks of this communicator. Arrays are split and joined along axis 0, and
+    counts are in rows. A call returns its result and leaves ``x`` alone; with ``out=`` it writes
+    there, and ``out=x`` is allowed. ``dtype=`` says what a buffer of unsigned integers holds, for
+    types such as fp8 of which CuPy has no arrays.
+    """
+
+    def __init__(self, context: Context, name: str, label: str, group: Group) -> None:
+        self._caller = Caller(context, name, label, group)
+        self._array_type = context.fabric.xp.ndarray
+        self._repeats: dict[object, tuple[Any, ...]] = {}
+        self._splits: dict[_Table, Communicator | None] = {}
+
+    @property
+    def rank(self) -> int:
+        return self._caller.rank
+
+    @property
+    def size(self) -> int:
+        return self._caller.size
+
+    @property
+    def ranks(self) -> list[int]:
+        """The members' world ranks."""
+        return list(self._caller.ranks)
+
+    @property
+    def native_handle(self) -> int | None:
+        """The non-blocking ``ncclComm_t``, valid for this job. None on a host backend."""
+        if self._caller.alarm.error is not None:
+            self._caller.refuse()
+        return self._caller.group.native_handle()
+
+    def __repr__(self) -> str:
+        return f"<Communicator {self._caller.name}: rank {self.rank} of {self.size}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Communicator belongs to its rank, and cannot be pickled")
+
+    def allreduce(
+        self,
+        x: Any,
+        op: OpLike = "sum",
+        *,
+        out: Any = None,
+        dtype: Any = None,
+        emulate: bool = False,
+    ) -> Any:
+        """Combines everyone's ``x``, and gives each rank the same bits."""
+        caller = self._caller
+        # A repeat on a plain array skips all that was settled the first time.
+        plain = type(x) is self._array_type and dtype is None and isinstance(op, str)
+        if plain:
+            key, flags = (op, x.dtype, x.shape), x.flags
+            repeat = self._repeats.get(key)
+            if repeat is not None and flags.c_contiguous and caller.alarm.error is None:
+                signature, nbytes, action, kernel, empty = repeat
+                if out is None:
+                    out = empty(key[2], key[1])
+                    caller.context.perform(signature, nbytes, action, x, out, kernel)
+                    return out
+                if out is x and getattr(flags, "writeable", True):
+                    caller.context.perform(signature, nbytes, action, x, x, kernel)
+                    return x
+
+        buffers = caller.buffers
+        source = buffers.read(x, dtype)
+        op_name, reduction = caller.plan(op, source.form.dtype, emulate)
+        target = buffers.target(out, dtype, source.shape, source.form)
+        data = buffers.apart(source, target, in_place=True)
+        terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name}
+        signature = caller.signature("allreduce", **terms)
+        caller.perform(signature, len(data), reduction.allreduce, caller.group, data, target.data)
+        if plain and isinstance(reduction, Native) and x.dtype.isnative and not caller.checks:
+            action, empty = caller.group.allreduce, caller.context.fabric.xp.empty
+            remember(self._repeats, key, (signature, len(data), action, reduction.kernel, empty))
+        return buffers.deliver(target)
+
+    def reduce(
+        self,
+        x: Any,
+        op: OpLike = "sum",
+        root: int = 0,
+        *,
+        out: Any = None,
+        dtype: Any = None,
+        emulate: bool = False,
+    ) -> Any:
+        """Combines everyone's ``x`` at the root. Returns None elsewhere."""
+        caller, buffers = self._caller, self._caller.buffers
+        root = caller.peer("root", root)
+        source = buffers.read(x, dtype)
+        op_name, reduction = caller.plan(op, source.form.dtype, emulate)
+        at_root = root == caller.rank
+        target = buffers.target(out, dtype, source.shape, source.form) if at_root else None
+        data = buffers.apart(source, target, in_place=True)
+        terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name, "root": root}
+        signature, result = caller.signature("reduce", **terms), target and target.data
+        caller.perform(signature, len(data), reduction.reduce, caller.group, data, result, root)
+        return target and buffers.deliver(target)
+
+    def reduce_scatter(
+        self,
+        x: Any,
+        op: OpLike = "sum",
+        *,
+        out: Any = None,
+        dtype: Any = None,
+        emulate: bool = False,
+    ) -> Any:
+        """Combines everyone's ``x``, and gives each rank an equal share of the rows."""
+        return self._reduce_scatter(x, None, op, out, dtype, emulate)
+
+    def reduce_scatterv(
+        self,
+        x: Any,
+        counts: Iterable[int],
+        op: OpLike = "sum",
+        *,
+        out: Any = None,
+        dtype: Any = None,
+        emulate: bool = False,
+    ) -> Any:
+        """Combines everyone's ``x``, and gives rank ``r`` the next ``counts[r]`` rows."""
+        return self._reduce_scatter(x, self._caller.counts(counts), op, out, dtype, emulate)
+
+    def broadcast(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
+        """The root's ``x``. Others may pass None; ``out=`` on every rank saves a round."""
+        return movement.broadcast(self._caller, x, self._caller.peer("root", root), out, dtype)
+
+    def scatter(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
+        """An equal share of the rows of the root's ``x``. Others may pass None."""
+        root = self._caller.peer("root", root)
+        return movement.scatter(self._caller, "scatter", x, None, root, out, dtype)
+
+    def scatterv(
+        self,
+        x: Any,
+        counts: Iterable[int] | None,
+        root: int = 0,
+        *,
+        out: Any = None,
+        dtype: Any = None,
+    ) -> Any:
+        """``counts[rank]`` rows of the root's ``x``. Without ``out=``, others may pass None twice."""
+        root = self._caller.peer("root", root)
+        return movement.scatter(self._caller, "scatterv", x, counts, root, out, dtype)
+
+    def allgather(self, x: Any, *, out: Any = None, dtype: Any = None) -> Any:
+        """Everyone's ``x``, of one shape, joined in rank order. A scalar is one row."""
+        return movement.gather(self._caller, "allgather", x, None, None, out, dtype)
+
+    def allgatherv(
+        self, x: Any, counts: Iterable[int] | None = None, *, out: Any = None, dtype: Any = None
+    ) -> Any:
+        """Everyone's rows, however many. ``counts`` on every rank saves a round."""
+        return movement.gather(self._caller, "allgatherv", x, counts, None, out, dtype)
+
+    def gather(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
+        """As ``allgather``, at the root. Returns None elsewhere."""
+        root = self._caller.peer("root", root)
+        return movement.gather(self._caller, "gather", x, None, root, out, dtype)
+
+    def gatherv(
+        self,
+        x: Any,
+        counts: Iterable[int] | None = None,
+        root: int = 0,
+        *,
+        out: Any = None,
+        dtype: Any = None,
+    ) -> Any:
+        """As ``allgatherv``, at the root. Returns None elsewhere."""
+        root = self._caller.peer("root", root)
+        return movement.gather(self._caller, "gatherv", x, counts, root, out, dtype)
+
+    def alltoall(self, x: Any, *, out: Any = None, dtype: Any = None) -> Any:
+        """Sends each rank an equal share of the rows, and joins what arrives in rank order."""
+        return movement.alltoall(self._caller, x, None, out, dtype)[0]
+
+    def alltoallv(
+        self, x: Any, counts: Iterable[int], *, out: Any = None, dtype: Any = None
+    ) -> tuple[Any, list[int]]:
+        """Sends rank ``r`` the next ``counts[r]`` rows. Returns what arrived, and its counts."""
+        return movement.alltoall(self._caller, x, self._caller.counts(counts), out, dtype)
+
+    def send(self, x: Any, dest: int, *, dtype: Any = None) -> None:
+        """Sends to the ``recv`` or ``sendrecv`` of ``dest``. It may wait for that call."""
+        messages.sendrecv(self._caller, x, self._caller.peer("dest", dest), None, None, dtype)
+
+    def recv(self, out: Any, source: int, *, dtype: Any = None) -> Any:
+        """Fills ``out`` with the next message of ``source``, of the same type and count."""
+        source = self._caller.peer("source", source)
+        return messages.sendrecv(self._caller, None, None, out, source, dtype)
+
+    def sendrecv(self, x: Any, dest: int, out: Any, source: int, *, dtype: Any = None) -> Any:
+        """Sends and receives at once, so that ranks in a ring do not wait for each other."""
+        dest, source = self._caller.peer("dest", dest), self._caller.peer("source", source)
+        return messages.sendrecv(self._caller, x, dest, out, source, dtype)
+
+    def isend(self, x: Any, dest: int, tag: int = 0, *, dtype: Any = None) -> Request:
+        """Starts sending to the ``irecv`` of ``dest`` with this tag."""
+        return messages.isend(self._caller, x, self._caller.peer("dest", dest), tag, dtype)
+
+    def irecv(self, out: Any, source: int, tag: int = 0, *, dtype: Any = None) -> Request:
+        """Starts receiving from the ``isend`` of ``source`` with this tag."""
+        return messages.irecv(self._caller, out, self._caller.peer("source", source), tag, dtype)
+
+    def barrier(self) -> None:
+        """Returns once every rank has called it."""
+        self._caller.perform(self._caller.signature("barrier"), 0, self._caller.group.barrier)
+
+    def broadcast_object(self, obj: Any, root: int = 0) -> Any:
+        """The root's object, by pickle."""
+        root = self._caller.peer("root", root)
+        return movement.broadcast_object(self._caller, "broadcast_object", obj, root)
+
+    def allgather_object(self, obj: Any) -> list[Any]:
+        """Everyone's object, by pickle, in rank order."""
+        return movement.allgather_object(self._caller, obj)
+
+    def split(self, color: int | None, key: int = 0) -> Communicator | None:
+        """The ranks of my colour, ordered by key, then by rank. The colour None joins nothing.
+
+        The same split again, in this job or a later one, builds nothing.
+        """
+        mine = [color is not None, 0 if color is None else whole_number("color", color)]
+        entries = movement.allgather_integers(
+            self._caller, "split.colors", [*mine, whole_number("key", key)]
+        ).tolist()
+        parts = defaultdict(list)
+        for rank in sorted(range(self.size), key=lambda rank: entries[rank][2]):
+            if entries[rank][0]:
+                parts[entries[rank][1]].append(rank)
+        table = tuple(sorted((color, tuple(ranks)) for color, ranks in parts.items()))
+        if table not in self._splits:
+            group = self._make_group([ranks for _, ranks in table])
+            suffix = f".split{len(self._splits) + 1}"
+            name, label = f"{self._caller.name}{suffix}[{color}]", self._caller.label + suffix
+            self._splits[table] = group and Communicator(self._caller.context, name, label, group)
+        return self._splits[table]
+
+    def _reduce_scatter(
+        self, x: Any, counts: Sequence[int] | None, op: OpLike, out: Any, dtype: Any, emulate: bool
+    ) -> Any:
+        caller, buffers = self._caller, self._caller.buffers
+        source = buffers.read(x, dtype)
+        op_name, reduction = caller.plan(op, source.form.dtype, emulate)
+        terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name}
+        if counts is None:
+            counts, signature = (
+                caller.even_counts(source.shape),
+                caller.signature("reduce_scatter", **terms),
+            )
+        else:
+            counts = caller.counts(counts, rows_of(source.shape))
+            signature = caller.signature("reduce_scatterv", **terms, counts=counts)
+        target = buffers.target(out, dtype, (counts[caller.rank], *source.shape[1:]), source.form)
+        data, sizes = buffers.apart(source, target), [count * source.row_bytes for count in counts]
+        action = reduction.reduce_scatter
+        caller.perform(signature, len(data), action, caller.group, data, target.data, sizes)
+        return buffers.deliver(target)
+
+    def _make_group(self, parts: Sequence[Sequence[int]]) -> Group | None:
+        caller = self._caller
+        group: Group | None = caller.perform(
+            caller.signature("split"), 0, caller.group.split, parts
+        )
+        return group
+
+    def _rebind(self, group: Group) -> None:
+        """Moves onto rebuilt connections, with the splits that all ranks had completed."""
+        self._caller.bind(group)
+        self._repeats.clear()
+        everyone = movement.allgather_object(self._caller, list(map(fingerprint, self._splits)))
+        old, self._splits = self._splits, {}
+        for (table, child), *prints in zip(old.items(), *everyone, strict=False):
+            if len(set(prints)) > 1:
+                break
+            self._splits[table] = child
+            new = self._make_group([ranks for _, ranks in table])
+            if child is not None and new is not None:
+                child._rebind(new)

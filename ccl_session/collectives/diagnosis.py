@@ -1,0 +1,147 @@
+"""Compares the ranks' records, to prove a disagreement or to say who waits for whom.
+
+Snapshots are taken at different moments. Each shows a true beginning of its rank's program, and
+every conclusion here follows from program order alone, so a slow rank is never blamed.
+"""
+
+from __future__ import annotations
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from ccl_session.collectives.journal import CallView, Channel, End, Ledger
+
+#: One call, across its ranks: its end, and its number there.
+_Meeting = tuple[End, int]
+_MOST_LINES = 8
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    recent: list[CallView]
+    parties: dict[Channel, tuple[int, ...]]
+    #: How many calls the rank has made at each end.
+    issued: dict[End, int]
+    #: The same without those that are queued on the GPU behind a waiting one.
+    reached: dict[End, int]
+    #: Calls that have not completed for a while.
+    waiting: list[CallView]
+    #: Whether the job's thread itself is waiting, and not just its GPU.
+    blocked: bool
+    returned: bool
+    buffers_sends: bool
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    ordered = sorted(set(ranks))
+    shown = ", ".join(map(str, ordered[:16])) + (", ..." if len(ordered) > 16 else "")
+    return f"rank{'s' * (len(ordered) != 1)} {shown}"
+
+
+def ledgers_agree(ledgers: Iterable[Ledger]) -> bool:
+    entries = defaultdict(list)
+    for ledger in ledgers:
+        for (channel, _), entry in ledger.items():
+            entries[channel].append(entry)
+    return all(len(set(ends)) == 1 and len(ends) == ends[0][2] for ends in entries.values())
+
+
+class Diagnosis:
+    def __init__(self, snapshots: Mapping[int, Snapshot]) -> None:
+        self._snapshots = snapshots
+        self._parties = {c: p for shot in snapshots.values() for c, p in shot.parties.items()}
+        self._waiters: dict[_Meeting, dict[int, CallView]] = defaultdict(dict)
+        for rank, shot in snapshots.items():
+            for call in shot.waiting:
+                self._waiters[call.end, call.number][rank] = call
+
+    def mismatch(self) -> str | None:
+        return self._differing_calls() or self._unanswered_call() or self._circular_wait()
+
+    def waits(self) -> list[str]:
+        return [
+            f"{_describe(calls, 'waiting in')}"
+            + (f"\n    for {name_ranks(late)}" if (late := self._late(meeting)) else "")
+            for meeting, calls in list(self._waiters.items())[:_MOST_LINES]
+        ]
+
+    def awaited(self) -> set[int]:
+        """The ranks that hold the others up: waited for, and not waiting themselves."""
+        late = {rank for meeting in self._waiters for rank in self._late(meeting)}
+        return late - {rank for rank, shot in self._snapshots.items() if shot.waiting}
+
+    def _partners(self, end: End) -> list[tuple[int, End]]:
+        channel, receiving = end
+        if channel.pair is None:
+            return [(rank, end) for rank in self._parties[channel]]
+        return [(channel.pair[0 if receiving else 1], (channel, not receiving))]
+
+    def _late(self, meeting: _Meeting) -> list[int]:
+        end, number = meeting
+        return [
+            rank
+            for rank, theirs in self._partners(end)
+            if rank not in self._snapshots or self._snapshots[rank].reached.get(theirs, 0) < number
+        ]
+
+    def _differing_calls(self) -> str | None:
+        calls: dict[tuple[Channel, int], dict[int, dict[int, CallView]]] = defaultdict(dict)
+        for rank, shot in self._snapshots.items():
+            for call in shot.recent:
+                calls[call.end[0], call.number].setdefault(call.stamp, {})[rank] = call
+        for (channel, number), sides in calls.items():
+            if len(sides) > 1:
+                lines = [_describe(side, "called") for side in list(sides.values())[:_MOST_LINES]]
+                return "\n".join([f"ranks disagree on call {number} on {channel}:", *lines])
+        return None
+
+    def _unanswered_call(self) -> str | None:
+        final: dict[End, dict[int, int]] = {}
+        for rank, shot in self._snapshots.items():
+            for call in shot.recent:
+                if call.end not in final:
+                    final[call.end] = {
+                        partner: self._snapshots[partner].issued.get(theirs, 0)
+                        for partner, theirs in self._partners(call.end)
+                        if partner in self._snapshots and self._snapshots[partner].returned
+                    }
+                if gone := [other for other, made in final[call.end].items() if made < call.number]:
+                    return self._describe_unanswered(rank, call, gone)
+        return None
+
+    def _describe_unanswered(self, rank: int, call: CallView, gone: Sequence[int]) -> str:
+        channel, receiving = call.end
+        lacking = "making this call"
+        if channel.pair is not None:
+            lacking = "sending this message" if receiving else "receiving this message"
+        lines = [f"{name_ranks(gone)} left the job without {lacking}:"]
+        lines.append(_describe({rank: call}, "called"))
+        if recent := self._snapshots[gone[0]].recent:
+            lines.append(_describe({gone[0]: recent[-1]}, "last called"))
+        return "\n".join(lines)
+
+    def _circular_wait(self) -> str | None:
+        needs: dict[_Meeting, set[_Meeting]] = {}
+        for meeting, calls in self._waiters.items():
+            (channel, receiving), _ = meeting
+            is_send = channel.pair is not None and not receiving
+            if is_send and self._snapshots[next(iter(calls))].buffers_sends:
+                continue
+            late = [self._snapshots[r] for r in self._late(meeting) if r in self._snapshots]
+            # Tagged messages do not queue on the GPU, so a thread that runs may yet post them.
+            stuck = [shot for shot in late if channel.tag is None or shot.blocked]
+            needs[meeting] = {(call.end, call.number) for shot in stuck for call in shot.waiting}
+        try:
+            graphlib.TopologicalSorter(needs).prepare()
+        except graphlib.CycleError as error:
+            circle = [_describe(self._waiters[a], "waiting in") for a, _ in pairwise(error.args[1])]
+            return "\n".join(["ranks wait for each other in different calls:", *circle])
+        return None
+
+
+def _describe(calls: Mapping[int, CallView], doing: str) -> str:
+    call = next(iter(calls.values()))
+    return f"  {name_ranks(calls)} {doing} {call.text} on {call.end[0]}\n    at {call.source}"

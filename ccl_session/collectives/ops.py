@@ -1,0 +1,79 @@
+"""The reduction operations, and the one table of their spellings."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class PremulSum:
+    factor: float
+
+
+class ReduceOp(StrEnum):
+    """An operation for ``allreduce``, ``reduce`` and ``reduce_scatter``."""
+
+    SUM = "sum"
+    PROD = "prod"
+    MIN = "min"
+    MAX = "max"
+    AVG = "avg"
+    BAND = "band"
+    BOR = "bor"
+    BXOR = "bxor"
+
+    @staticmethod
+    def premul_sum(factor: float) -> PremulSum:
+        """Sums ``factor * x``. Each rank has its own factor, which is rounded to the type of x."""
+        if not isinstance(factor, numbers.Real):
+            raise TypeError(f"factor must be a real number, not {factor!r}")
+        return PremulSum(int(factor) if isinstance(factor, numbers.Integral) else float(factor))
+
+
+OpLike: TypeAlias = str | PremulSum | Callable[..., Any]
+BITWISE = frozenset({"band", "bor", "bxor"})
+
+
+class Operation(NamedTuple):
+    name: str
+    factor: float | None = None
+    #: Spelled with a function that returns NaN if any operand is NaN.
+    propagates_nan: bool = False
+
+
+_SPELLINGS: dict[ReduceOp, tuple[object, ...]] = {
+    ReduceOp.SUM: ("add", operator.add, np.add, sum, np.sum),
+    ReduceOp.PROD: ("product", "mul", operator.mul, np.multiply, math.prod, np.prod),
+    ReduceOp.MIN: (min, np.fmin, np.nanmin),
+    ReduceOp.MAX: (max, np.fmax, np.nanmax),
+    ReduceOp.AVG: ("mean", "average", np.mean, np.average, statistics.mean),
+    ReduceOp.BAND: (operator.and_, np.bitwise_and),
+    ReduceOp.BOR: (operator.or_, np.bitwise_or),
+    ReduceOp.BXOR: (operator.xor, np.bitwise_xor),
+}
+_TABLE: dict[object, Operation] = {
+    **{spelling: Operation(op.value) for op in ReduceOp for spelling in (op, *_SPELLINGS[op])},
+    **dict.fromkeys((np.minimum, np.min, np.amin), Operation("min", propagates_nan=True)),
+    **dict.fromkeys((np.maximum, np.max, np.amax), Operation("max", propagates_nan=True)),
+}
+
+
+def parse_op(op: OpLike) -> Operation:
+    if isinstance(op, PremulSum):
+        return Operation("premul_sum", op.factor)
+    known = f"{', '.join(ReduceOp)} or ReduceOp.premul_sum(factor)"
+    if not (isinstance(op, str) or callable(op)):
+        raise TypeError(f"op must be one of {known}, not {op!r}")
+    try:
+        return _TABLE[op.lower() if isinstance(op, str) else op]
+    except KeyError:
+        raise ValueError(f"op={op!r} is not a known operation; use {known}") from None

@@ -1,0 +1,110 @@
+"""Exact ways to turn a reduction that a backend lacks into one that it may have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+
+import numpy as np
+
+from ccl_session.backends.protocol import Array
+from ccl_session.collectives import fp8
+from ccl_session.collectives.dtypes import BYTE, FP8, DType, family
+
+_INT32, _INT64, _FLOAT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float32)
+
+
+def _same(data: Array) -> Array:
+    return data
+
+
+@dataclass(frozen=True)
+class Recoding:
+    """``decode(reduce(encode(bytes), op, dtype))``, where encoding makes ``growth`` times more."""
+
+    op: str
+    dtype: DType
+    encode: Callable[[Array], Array] = _same
+    decode: Callable[[Array], Array] = _same
+    growth: int = 1
+
+
+def find_recoding(
+    xp: ModuleType, op: str, dtype: DType, size: int, factor: Array
+) -> Recoding | None:
+    kind = family(dtype)
+    if dtype in FP8:
+        return Recoding(
+            op,
+            _FLOAT32,
+            lambda data: fp8.widen(xp, data, dtype).view(BYTE),
+            lambda data: fp8.narrow(xp, data.view(_FLOAT32), dtype),
+            growth=4,
+        )
+    if kind == "bool":
+        return Recoding({"sum": "max", "prod": "min"}.get(op, op), BYTE)
+    if kind == "complex":
+        return None if op == "prod" else Recoding(op, np.empty(0, dtype).real.dtype)
+    if op == "avg" and kind == "integer":
+        return _split_mean(xp, dtype, size) if dtype.itemsize == 8 else _wide_mean(xp, dtype, size)
+    if dtype.itemsize == 2:
+        return _widened(op, dtype, _INT32 if kind == "integer" else _FLOAT32)
+    if xp is not np and dtype.itemsize > 8:
+        return None
+    if op == "avg":
+        return _scaled_mean(dtype, size)
+    if op == "premul_sum":
+        scalar = dtype.type(factor)
+        return Recoding("sum", dtype, lambda data: (data.view(dtype) * scalar).view(BYTE))
+    return None
+
+
+def _widened(op: str, dtype: DType, wide: DType) -> Recoding:
+    return Recoding(
+        op,
+        wide,
+        lambda data: data.view(dtype).astype(wide).view(BYTE),
+        lambda data: data.view(wide).astype(dtype).view(BYTE),
+        wide.itemsize // dtype.itemsize,
+    )
+
+
+def _scaled_mean(dtype: DType, size: int) -> Recoding:
+    """Scaling by a power of two first rounds nothing, and keeps the sum from overflowing."""
+    scale = 0.5 ** (size - 1).bit_length()
+    return Recoding(
+        "sum",
+        dtype,
+        lambda data: (data.view(dtype) * dtype.type(scale)).view(BYTE),
+        lambda data: (data.view(dtype) / dtype.type(size * scale)).view(BYTE),
+    )
+
+
+def _wide_mean(xp: ModuleType, dtype: DType, size: int) -> Recoding:
+    def decode(data: Array) -> Array:
+        total = data.view(_INT64)
+        return (xp.sign(total) * (abs(total) // size)).astype(dtype).view(BYTE)
+
+    widened = _widened("sum", dtype, _INT64)
+    return Recoding("sum", _INT64, widened.encode, decode, widened.growth)
+
+
+def _split_mean(xp: ModuleType, dtype: DType, size: int) -> Recoding:
+    """No type is wider than 64 bits, so quotients and remainders by ``size`` are summed apart."""
+    divisor = dtype.type(size)
+
+    def encode(data: Array) -> Array:
+        values = data.view(dtype)
+        quotients = values // divisor
+        return xp.stack([quotients, values - quotients * divisor], axis=1).reshape(-1).view(BYTE)
+
+    def decode(data: Array) -> Array:
+        sums = data.view(dtype)
+        quotients, remainders = sums[0::2], sums[1::2]
+        floor = quotients + remainders // divisor
+        if dtype.kind == "i":
+            floor += ((floor < 0) & (remainders % divisor != 0)).astype(dtype)
+        return floor.view(BYTE)
+
+    return Recoding("sum", dtype, encode, decode, growth=2)

@@ -1,0 +1,150 @@
+"""How data becomes Shards: ``distribute`` and ``collect``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from dask.base import is_dask_collection
+from distributed import Future, futures_of
+
+from ccl_session.collectives.handle import Handle
+from ccl_session.session import rows
+from ccl_session.session.client.layout import Layout
+from ccl_session.session.client.shards import Shards, cut, keep, partitions_of, place
+from ccl_session.session.client.tie import Steps
+from ccl_session.session.payload import PerRank
+
+if TYPE_CHECKING:
+    from ccl_session.session.client.comms import Comms
+
+
+def distribute(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
+    size = len(comms._tie.open_view().workers)
+    layout = _layout_of(comms, like)
+    if isinstance(data, Shards):
+        if data.comms.session_id == comms.session_id and layout in (None, data._current_layout()):
+            return data
+        data = data.to_dask()
+    shards = Shards(comms)
+    if is_dask_collection(data):
+        data = _with_whole_rows(data)
+        is_persisted = bool(futures_of(data))
+        parts = partitions_of(comms, data)
+        described, holders = yield comms._tie.connection.spawn(lambda: _describe(comms, parts))
+        lengths = [length for length, _ in described]
+        _require_length(layout, sum(lengths))
+        layout = layout or Layout.near(size, lengths, holders, stay=is_persisted)
+        meta, pieces = rows.common_meta(described, "the partitions"), cut(parts, lengths, layout)
+        shards._source = data, lengths
+        if layout.lengths == tuple(lengths):
+            shards._divisions = getattr(data, "divisions", None)
+    else:
+        data = np.asarray(data) if isinstance(data, list | tuple | range) else data
+        data = data.tocsr() if rows.is_sparse(data) else data
+        length, meta = rows.describe(data, "data")
+        _require_length(layout, length)
+        layout = layout or Layout.even(size, length)
+        pieces = PerRank(
+            [(rows.take(data, a, b), b - a, 0, b - a) for a, b in spans] for spans in layout.spans()
+        )
+    yield from shards._launcher("distribute")._run(place, shards._key, meta, pieces)
+    shards._layout, shards._meta = layout, meta
+    return shards
+
+
+def collect(comms: Comms, futures: Sequence[Future[Any]], like: Shards | None) -> Shards:
+    size, futures = len(comms._tie.open_view().workers), list(futures)
+    if not all(isinstance(future, Future) for future in futures):
+        raise TypeError("futures must be the list of futures that submit returned")
+    if len(futures) != size:
+        raise ValueError(f"futures has {len(futures)} entries for {size} ranks")
+    layout = _layout_of(comms, like)
+    shards = Shards(comms)
+    steps = _adopt(shards, futures, layout, like._divisions if like else None)
+    if comms.client.asynchronous:
+        shards._unfinished = steps
+    else:
+        comms._tie.drive(steps)
+    return shards
+
+
+def _adopt(
+    shards: Shards, futures: list[Future[Any]], layout: Layout | None, divisions: Any
+) -> Steps[Shards]:
+    bounds = PerRank(_bounds(layout, divisions, len(futures)))
+    launcher = shards._launcher("collect")
+    answers = yield from launcher._run(_keep_result, shards._key, PerRank(futures), bounds)
+    counts = [length for length, _, _ in answers]
+    if layout is not None and counts != layout.counts:
+        raise ValueError(f"the results have {counts} rows by rank, but like has {layout.counts}")
+    shards._meta = rows.common_meta([answer[:2] for answer in answers], "the ranks' results")
+    shards._layout, shards._futures = layout or Layout.one_each(counts), futures
+    if all(in_bounds for _, _, in_bounds in answers):
+        shards._divisions = divisions
+    return shards
+
+
+def _bounds(layout: Layout | None, divisions: Any, size: int) -> list[list[tuple[Any, ...]] | None]:
+    """For each rank, the index range that each of its chunks must keep for the divisions to hold."""
+    if layout is None or not divisions or divisions[0] is None:
+        return [None] * size
+    bounds: list[Any] = [[] for _ in range(size)]
+    for chunk, (rank, start, stop) in enumerate(layout.local_spans()):
+        is_last = chunk == len(layout.lengths) - 1
+        bounds[rank].append((start, stop, divisions[chunk], divisions[chunk + 1], is_last))
+    return bounds
+
+
+def _keep_result(handle: Handle, key: str, result: Any, bounds: Any) -> tuple[int, rows.Rows, bool]:
+    length, meta = rows.describe(result, "a result to collect")
+    keep(key, result)
+    if bounds is None or not rows.is_frame(result):
+        return length, meta, False
+    try:
+        indexes = ((result.index[start:stop], *rest) for start, stop, *rest in bounds)
+        in_bounds = all(
+            ((low <= index) & ((index <= high) if is_last else (index < high))).all()
+            for index, low, high, is_last in indexes
+        )
+    except TypeError:
+        in_bounds = False
+    return length, meta, bool(in_bounds)
+
+
+def _layout_of(comms: Comms, like: Shards | None) -> Layout | None:
+    if like is None:
+        return None
+    if not isinstance(like, Shards):
+        raise TypeError(f"like must be Shards, not {type(like).__name__}")
+    if like.comms.session_id != comms.session_id:
+        raise ValueError("like must be Shards of the same session")
+    return like._current_layout()
+
+
+def _require_length(layout: Layout | None, length: int) -> None:
+    if layout is not None and layout.rows != length:
+        raise ValueError(f"data has {length} rows, but like has {layout.rows}")
+
+
+def _with_whole_rows(collection: Any) -> Any:
+    if hasattr(collection, "divisions") and getattr(collection, "ndim", 0):
+        return collection
+    if not getattr(collection, "chunks", None):
+        raise TypeError(
+            f"data must be a Dask array or frame with rows, not {type(collection).__name__}"
+        )
+    split = {axis: -1 for axis in range(1, collection.ndim) if collection.numblocks[axis] > 1}
+    return collection.rechunk(split) if split else collection
+
+
+async def _describe(
+    comms: Comms, parts: list[Future[Any]]
+) -> tuple[list[tuple[int, rows.Rows]], list[list[int]]]:
+    """Each partition's length and type, and the ranks that hold it."""
+    client = comms.client
+    described = await client.gather(client.map(rows.describe, parts, pure=False))
+    who_has = await client.who_has(parts)
+    ranks = {worker: rank for rank, worker in enumerate(comms.worker_addresses)}
+    return described, [[ranks[w] for w in who_has[part.key] if w in ranks] for part in parts]

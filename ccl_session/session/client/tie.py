@@ -1,0 +1,206 @@
+"""A process's tie to one session, and the way its requests are made and waited for."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
+
+from distributed import Client, get_client, get_worker
+
+from ccl_session.errors import CommsError, SessionClosedError
+from ccl_session.session.client.connection import Connection, disconnected
+from ccl_session.session.dask_internals import give_up_slot
+from ccl_session.session.failure import Failure, FailureError
+from ccl_session.session.messages import Header, View
+from ccl_session.session.settings import Settings
+from ccl_session.session.worker.plugin import is_inside_job
+
+_T = TypeVar("_T")
+#: A procedure that yields what it waits for, so that one text serves both kinds of client.
+Steps: TypeAlias = Generator["Future[Any]", Any, _T]
+
+_lanes = itertools.count()
+_this_thread = threading.local()
+
+
+class Tie:
+    _all: weakref.WeakValueDictionary[str, Tie] = weakref.WeakValueDictionary()
+
+    def __init__(self, session_id: str, settings: Settings, client: Client | str) -> None:
+        """A tie that arrived by pickle has the scheduler's address, and connects when it is used."""
+        self.session_id = session_id
+        self.settings = settings
+        self.view: View | None = None
+        self.stats: list[dict[str, Any]] | None = None
+        self._client = client
+        self._connection: Connection | None = None
+        self._is_watching = not isinstance(client, str)
+        Tie._all[session_id] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        client = self._client
+        address = client if isinstance(client, str) else getattr(client.scheduler, "address", "")
+        return _find_tie, (self.session_id, self.settings, address, self.view)
+
+    @property
+    def client(self) -> Client:
+        if isinstance(self._client, str):
+            try:
+                get_worker()
+            except ValueError:
+                self._client = get_client(self._client)
+            else:
+                self._client = get_client()
+        return self._client
+
+    @property
+    def connection(self) -> Connection:
+        return self._connection or self.reconnect()
+
+    @property
+    def state(self) -> str:
+        if self.view is None:
+            return "new"
+        connection = self._connection
+        return "closed" if connection is not None and not connection.is_alive else self.view.state
+
+    def reconnect(self) -> Connection:
+        self._connection = Connection.of(self.client)
+        self._connection.watchers[self.session_id] = self
+        return self._connection
+
+    def update(self, view: View | None) -> None:
+        self.view = view or (self.view and replace(self.view, state="closed"))
+
+    def formed_view(self) -> View:
+        if self.view is None:
+            raise SessionClosedError("the session has not started; call init() first")
+        return self.view
+
+    def open_view(self) -> View:
+        """The view, for an operation that is about to be asked for."""
+        view = self.formed_view()
+        self.refuse_inside_job()
+        if view.state == "closed":
+            raise SessionClosedError("the session has been destroyed; call init() for a new one")
+        if not self.connection.is_alive:
+            raise disconnected()
+        if not self._is_watching:
+            self._is_watching = True
+            answer = self.connection.ask(self.settings.timeout, "watch", self.session_id)
+            if not self.client.asynchronous:
+                self.update(self.drive(wait_for(answer)))
+        return self.formed_view()
+
+    def refuse_inside_job(self) -> None:
+        if is_inside_job():
+            raise CommsError(
+                "a job cannot start or manage a job: its own worker would never be free for it. "
+                "Call the function with the job's handle instead"
+            )
+
+    def header(self, timeout: float | None = None, show_progress: bool = False) -> Header:
+        if not hasattr(_this_thread, "lane"):
+            _this_thread.lane = next(_lanes)
+        timeout = timeout or self.settings.timeout
+        return Header(self.session_id, uuid.uuid4().hex, _this_thread.lane, timeout, show_progress)
+
+    def notify(self, op: str, *args: object) -> None:
+        """Asks for an operation without waiting. Safe in a finalizer, so it opens no connection."""
+        if self._connection is not None:
+            self._connection.tell(op, self.header(), *args)
+
+    def request(
+        self,
+        name: str,
+        op: str,
+        header: Header,
+        *args: object,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Steps[Any]:
+        """Asks for an operation, and calls it off if the caller is interrupted or cancelled."""
+        connection = self.connection
+        if header.show_progress:
+            connection.bars.expect(header.id, name)
+        try:
+            answer = connection.ask(header.timeout, op, header, *args)
+            if meanwhile is not None:
+                meanwhile()
+            return (yield answer)
+        except BaseException:
+            connection.tell("end", header.id, Failure.cancellation())
+            raise
+        finally:
+            connection.bars.close(header.id)
+
+    def drive(self, steps: Steps[_T]) -> Any:
+        """The procedure's result, or with an asynchronous client a coroutine for it."""
+        self.refuse_inside_job()
+        return self._await(steps) if self.client.asynchronous else self._block(steps)
+
+    def _block(self, steps: Steps[_T]) -> _T:
+        give_up_slot()
+        try:
+            future = next(steps)
+            while True:
+                try:
+                    self._wait(future)
+                except BaseException as error:
+                    future.cancel()
+                    future = steps.throw(error)
+                else:
+                    future = _resume(steps, future)
+        except StopIteration as stop:
+            result: _T = stop.value
+            return result
+
+    def _wait(self, future: Future[Any]) -> None:
+        done = threading.Lock()
+        done.acquire()
+        future.add_done_callback(lambda _: done.release())
+        while not done.acquire(timeout=0.25):
+            if not self.connection.is_alive and not future.done():
+                raise disconnected()
+
+    async def _await(self, steps: Steps[_T]) -> _T:
+        try:
+            future = next(steps)
+            while True:
+                waiter = asyncio.wrap_future(future)
+                try:
+                    await asyncio.wait([waiter])
+                except BaseException as error:
+                    waiter.cancel()
+                    future = steps.throw(error)
+                else:
+                    waiter.exception()
+                    future = _resume(steps, future)
+        except StopIteration as stop:
+            result: _T = stop.value
+            return result
+
+
+def wait_for(future: Future[_T]) -> Steps[_T]:
+    result: _T = yield future
+    return result
+
+
+def _resume(steps: Steps[Any], future: Future[Any]) -> Future[Any]:
+    error = future.exception()
+    if error is None:
+        return steps.send(future.result())
+    return steps.throw(error.failure.unpack() if isinstance(error, FailureError) else error)
+
+
+def _find_tie(session_id: str, settings: Settings, address: str, view: View | None) -> Tie:
+    tie = Tie._all.get(session_id) or Tie(session_id, settings, address)
+    if view is not None and (tie.view is None or tie.view.generation < view.generation):
+        tie.view, tie._is_watching = view, False
+    return tie

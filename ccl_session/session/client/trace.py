@@ -1,0 +1,31 @@
+"""The ranks' recent calls in the Trace Event Format, which Perfetto opens."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+
+def write_trace(
+    path: str | os.PathLike[str], workers: Sequence[str], timelines: Sequence[Any]
+) -> None:
+    """A rank is a process, and each of its communicators a thread."""
+    origin = min((call[2] for calls in timelines for call in calls or ()), default=0.0)
+    events: list[dict[str, Any]] = []
+    for rank, (worker, calls) in enumerate(zip(workers, timelines, strict=True)):
+        # Perfetto takes process 0 for the kernel's idle task.
+        process = {"pid": rank + 1}
+        title = f"rank {rank} ({worker})" + (", no answer" if calls is None else "")
+        events.append(process | {"ph": "M", "name": "process_name", "args": {"name": title}})
+        tracks: dict[str, int] = {}
+        for name, comm, start, seconds, details in calls or ():
+            if comm not in tracks:
+                tracks[comm] = len(events) + len(workers)
+                label = {"ph": "M", "name": "thread_name", "args": {"name": comm}}
+                events.append(process | label | {"tid": tracks[comm]})
+            span = {"ph": "X", "ts": (start - origin) * 1e6, "dur": seconds * 1e6}
+            events.append(process | span | {"tid": tracks[comm], "name": name, "args": details})
+    Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")

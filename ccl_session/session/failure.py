@@ -1,0 +1,100 @@
+"""An exception on its way to the client, through a scheduler that must not unpickle it."""
+
+from __future__ import annotations
+
+import pickle
+import traceback
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import cloudpickle
+from tblib import pickling_support
+
+from ccl_session.backends.protocol import LinkBrokenError
+from ccl_session.errors import CollectiveMismatchError, CommsError, CommsTimeoutError
+
+
+class Fault(Enum):
+    """What a rank knows of its own failure. All but the first are for the scheduler to explain."""
+
+    RAISED = auto()
+    TIMED_OUT = auto()
+    DISAGREED = auto()
+    DISCONNECTED = auto()
+
+
+_FAULTS: dict[type, Fault] = {
+    CommsTimeoutError: Fault.TIMED_OUT,
+    CollectiveMismatchError: Fault.DISAGREED,
+    LinkBrokenError: Fault.DISCONNECTED,
+}
+
+
+def _pickled(error: BaseException) -> bytes:
+    pickling_support.install(error)
+    data: bytes = cloudpickle.dumps(error)
+    pickle.loads(data)
+    return data
+
+
+def _stand_in(error: BaseException, text: str) -> BaseException:
+    """For an error that holds something unpicklable: its type with its message, if that works."""
+    try:
+        twin = type(error).__new__(type(error))
+        twin.args = (str(error),)
+        str(twin)
+        _pickled(twin)
+    except Exception:
+        twin = CommsError(text)
+    twin.__notes__ = list(getattr(error, "__notes__", ()))
+    return twin.with_traceback(error.__traceback__)
+
+
+@dataclass(frozen=True)
+class Failure:
+    exception: bytes
+    traceback: bytes
+    text: str
+    fault: Fault = Fault.RAISED
+    is_cancellation: bool = False
+
+    @classmethod
+    def of(cls, error: BaseException, note: str | None = None) -> Failure:
+        if isinstance(error, FailureError):
+            return error.failure
+        if not isinstance(error, Exception):
+            # SystemExit and its kin would end the client instead of the job.
+            cause, error = error, CommsError(f"the job was ended by {error!r}")
+            error.__traceback__ = cause.__traceback__
+        text = "".join(traceback.format_exception_only(error)).strip()
+        if note is not None:
+            error.add_note(note)
+        try:
+            data = _pickled(error)
+        except Exception:
+            data = _pickled(_stand_in(error, text))
+        return cls(
+            data, pickle.dumps(error.__traceback__), text, _FAULTS.get(type(error), Fault.RAISED)
+        )
+
+    @classmethod
+    def cancellation(cls) -> Failure:
+        error = CancelledError("the job, or an input of it, was cancelled")
+        return cls(pickle.dumps(error), pickle.dumps(None), str(error), is_cancellation=True)
+
+    def unpack(self) -> BaseException:
+        try:
+            error: BaseException = pickle.loads(self.exception)
+        except Exception:
+            # Its class may come from a GPU library that the client lacks.
+            error = CommsError(self.text)
+        return error.with_traceback(pickle.loads(self.traceback))
+
+
+class FailureError(Exception):
+    """Raises a failure without unpacking it."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.text)
+        self.failure = failure

@@ -1,0 +1,115 @@
+"""Pickles a job's function and arguments, leaving gaps for what each rank fills in by itself."""
+
+from __future__ import annotations
+
+import functools
+import io
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+from distributed import Future
+
+
+class PerRank:
+    """A job argument with one value for each rank. A rank is sent only its own."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.values = list(values)
+
+    def __repr__(self) -> str:
+        return f"<PerRank of {len(self.values)} values>"
+
+
+class Resident(ABC):
+    """An argument of which each rank already holds its part."""
+
+    @abstractmethod
+    def _locate(self, session_id: str) -> tuple[str, Sequence[Future[Any]]]:
+        """Its key on the ranks, and futures to wait for until it is there."""
+
+
+@dataclass
+class Payload:
+    shared: bytes = b""
+    own: list[bytes] | None = None
+    #: The futures that each rank needs, by key.
+    inputs: list[dict[Any, Future[Any]]] = field(default_factory=list)
+    #: Must outlive the job, as dropping them frees their data.
+    residents: list[Resident] = field(default_factory=list)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, payload: Payload, session_id: str, rank: int | None) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, protocol=5)
+        self._payload, self._session_id, self._rank = payload, session_id, rank
+        self.per_rank: list[PerRank] = []
+
+    def pickle(self, obj: object) -> bytes:
+        self.dump(obj)
+        return self._file.getvalue()
+
+    def reducer_override(self, obj: Any) -> Any:
+        payload, rank = self._payload, self._rank
+        if isinstance(obj, Future):
+            for inputs in payload.inputs if rank is None else [payload.inputs[rank]]:
+                inputs[obj.key] = obj
+            return _fill, ("input", obj.key)
+        if isinstance(obj, Resident):
+            key, arriving = obj._locate(self._session_id)
+            payload.residents.append(obj)
+            for inputs, future in zip(payload.inputs, arriving, strict=False):
+                inputs[future.key] = future
+            return _fill, ("resident", key)
+        if isinstance(obj, PerRank):
+            if len(obj.values) != len(payload.inputs):
+                raise ValueError(
+                    f"PerRank has {len(obj.values)} values for {len(payload.inputs)} ranks"
+                )
+            if rank is not None:
+                return _same, (obj.values[rank],)
+            self.per_rank.append(obj)
+            return _fill, ("own", len(self.per_rank) - 1)
+        return super().reducer_override(obj)
+
+
+def pack(session_id: str, size: int, call: object) -> Payload:
+    payload = Payload(inputs=[{} for _ in range(size)])
+    pickler = _Pickler(payload, session_id, None)
+    payload.shared = pickler.pickle(call)
+    if pickler.per_rank:
+        payload.own = [
+            _Pickler(payload, session_id, rank).pickle(
+                [arg.values[rank] for arg in pickler.per_rank]
+            )
+            for rank in range(size)
+        ]
+    return payload
+
+
+_fillers: ContextVar[dict[str, Callable[[Any], Any]]] = ContextVar("fillers")
+
+
+def unpack(
+    shared: bytes, own: bytes | None, inputs: Mapping[Any, Any], resident: Callable[[str], Any]
+) -> Any:
+    values = functools.cache(lambda: pickle.loads(own or b"")) if own else list
+    fillers = {"input": inputs.__getitem__, "resident": resident, "own": lambda i: values()[i]}
+    token = _fillers.set(fillers)
+    try:
+        return pickle.loads(shared)
+    finally:
+        _fillers.reset(token)
+
+
+def _fill(kind: str, key: Any) -> Any:
+    return _fillers.get()[kind](key)
+
+
+def _same(value: Any) -> Any:
+    return value

@@ -1,0 +1,98 @@
+"""Rows of arrays, sparse matrices and frames, handled alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+Rows = Any
+
+
+def is_frame(rows: Rows) -> bool:
+    return hasattr(rows, "iloc")
+
+
+def is_sparse(rows: Rows) -> bool:
+    return hasattr(rows, "tocsr")
+
+
+def count(rows: Rows, what: str = "data") -> int:
+    if not getattr(rows, "shape", None):
+        raise TypeError(f"{what} must be an array or a frame with rows, not {type(rows).__name__}")
+    return int(rows.shape[0])
+
+
+def take(rows: Rows, start: int, stop: int) -> Rows:
+    if (start, stop) == (0, count(rows)):
+        return rows
+    if is_frame(rows):
+        return rows.iloc[start:stop]
+    return (rows.tocsr() if is_sparse(rows) else rows)[start:stop]
+
+
+def take_to_host(rows: Rows, start: int, stop: int) -> Rows:
+    part = take(rows, start, stop)
+    if is_frame(part):
+        return part.to_pandas() if hasattr(part, "to_pandas") else part
+    return part.get() if type(part).__module__.startswith("cupy") else part
+
+
+def describe(rows: Rows, what: str = "a partition") -> tuple[int, Rows]:
+    """The number of rows, and none of them on the host."""
+    return count(rows, what), take_to_host(rows, 0, 0).copy()
+
+
+def join(parts: Sequence[Rows]) -> Rows:
+    """Of one part, no copy is made."""
+    first = parts[0]
+    if is_sparse(first):
+        import scipy.sparse
+
+        return scipy.sparse.vstack(parts, format="csr") if len(parts) > 1 else first.tocsr()
+    if len(parts) == 1:
+        return first
+    if is_frame(first):
+        from dask.dataframe.dispatch import concat
+
+        return concat(list(parts))
+    return np.concatenate(parts)
+
+
+def common_meta(described: Sequence[tuple[int, Rows]], what: str) -> Rows:
+    """No rows, of a type that holds all the parts. Empty parts often have careless types."""
+    metas = [meta for rows, meta in described if rows] or [described[0][1]]
+    forms = {
+        (type(meta).__name__, tuple(getattr(meta, "columns", meta.shape[1:]))) for meta in metas
+    }
+    if len(forms) > 1:
+        raise ValueError(f"{what} differ in kind, columns or row shape: {sorted(forms, key=str)}")
+    return join(metas)
+
+
+def assemble(meta: Rows, parts: Sequence[Rows]) -> Rows:
+    """The parts as one, of the type of ``meta``."""
+    filled = [part for part in parts if count(part)]
+    if not filled:
+        return meta
+    if not is_frame(meta):
+        return join([part.astype(meta.dtype, copy=False) for part in filled])
+    alike = all(np.all(part.dtypes == meta.dtypes) for part in filled)
+    return join(filled if alike else [meta, *filled])
+
+
+def to_device(xp: ModuleType, rows: Rows) -> Rows:
+    """Numbers go where the backend computes. Everything else stays on the host."""
+    if type(rows) is np.ndarray and xp is not np and rows.dtype.char in "?bBhHiIlLqQefdFD":
+        return xp.asarray(rows)
+    return rows
+
+
+def lend(rows: Rows) -> Rows:
+    """A view that a job cannot write through, as far as the library allows."""
+    if isinstance(rows, np.ndarray):
+        rows = rows.view()
+        rows.flags.writeable = False
+    return rows.copy(deep=False) if is_frame(rows) else rows

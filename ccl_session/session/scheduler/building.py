@@ -1,0 +1,51 @@
+"""Builds the three communicators on a session's workers, at first and after a failure."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+
+from ccl_session.backends import GPU_BACKENDS, make_unique_id
+from ccl_session.session.messages import Seat, View
+from ccl_session.session.scheduler.operation import Operation
+from ccl_session.session.sites import site_at
+
+
+async def build(operation: Operation, view: View) -> None:
+    session = operation.session
+    seats = {
+        worker: (
+            session.id,
+            Seat(session.settings, view.backend, view.shape, view.generation, rank),
+        )
+        for rank, worker in enumerate(view.workers)
+    }
+    cards = await operation.step("prepare", seats)
+    secret = await _make_secret(operation, view)
+    await operation.step("connect", dict.fromkeys(view.workers, (session.id, cards, secret)))
+    session.needs_rebuild = False
+
+
+async def rebuild_if_needed(operation: Operation, view: View) -> None:
+    if operation.session.needs_rebuild:
+        seconds = operation.session.settings.init_timeout
+        reason = f"the communicators were not rebuilt within init_timeout={seconds:g} s"
+        operation.set_deadline(seconds, reason)
+        await build(operation, view)
+        operation.set_deadline(None)
+
+
+async def _make_secret(operation: Operation, view: View) -> bytes:
+    session, backend = operation.session, view.backend
+    settings = session.settings
+    secret: bytes
+    if backend not in GPU_BACKENDS:
+        secret = secrets.token_bytes(32)
+    elif settings.nccl_root_location == "worker":
+        (secret,) = await operation.step("make_id", {view.workers[0]: (backend, settings)})
+    elif settings.nccl_root_location == "client":
+        secret = await asyncio.shield(session.owner.ask("make_id", backend, settings))
+    else:
+        site = site_at(operation.state.scheduler.address, settings)
+        secret = await asyncio.to_thread(make_unique_id, backend, site)
+    return secret

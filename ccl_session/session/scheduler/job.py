@@ -1,0 +1,158 @@
+"""A job: wait for its inputs and its turn, run it on every rank, and compare their records."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any
+
+from ccl_session.collectives.diagnosis import ledgers_agree
+from ccl_session.session import dask_internals
+from ccl_session.session.failure import Failure
+from ccl_session.session.link import Link
+from ccl_session.session.messages import Header, JobSpec, Order, Report
+from ccl_session.session.scheduler import inquiry
+from ccl_session.session.scheduler.building import rebuild_if_needed
+from ccl_session.session.scheduler.operation import Operation
+from ccl_session.session.scheduler.state import Session, State
+
+_RECORDS_DIFFER = (
+    "the ranks did not make the same calls. The first difference is too long ago to be shown; "
+    "with check=True it is found where it happens"
+)
+
+
+class Job(Operation):
+    def __init__(
+        self, state: State, session: Session, client: Link, header: Header, spec: JobSpec
+    ) -> None:
+        super().__init__(state, session, client, header)
+        self.workers = session.workers
+        self.keys = spec.keys or []
+        self._spec: JobSpec | None = spec
+        #: Whether all ranks have succeeded. Each rank's task waits for it.
+        self._verdict: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._ready: set[str] = set()
+        self._all_ready = asyncio.Event()
+        self._due_since: float | None = None
+        self._started = 0.0
+        self._reports: dict[str, Report] = {}
+        self._suspect = False
+        self._has_stalled = False
+        self._next_inquiry = 0.0
+
+    async def work(self) -> list[bytes | None] | None:
+        spec, self._spec = self._spec, None
+        assert spec is not None
+        self.session.usable_view(spec.generation)
+        await self.lane.granted.wait()
+        if self.keys:
+            await self._all_ready.wait()
+        await self.take_turn()
+        await rebuild_if_needed(self, self.session.usable_view(spec.generation))
+
+        self._started = monotonic()
+        if spec.job_timeout is not None:
+            reason = f"job {spec.name!r} did not end within job_timeout={spec.job_timeout:g} s"
+            self.set_deadline(spec.job_timeout, reason)
+        orders = {w: (self.session.id, self._order(spec, r)) for r, w in enumerate(self.workers)}
+        reports: list[Report] = await self.step("run", orders)
+        if not all(report.ok for report in reports):
+            await self.until_failed()
+        if not ledgers_agree(report.ledger for report in reports):
+            raise await inquiry.explain_mismatch(self, _RECORDS_DIFFER)
+        self.session.silent.clear()
+        dask_internals.mark_spent(self.state.scheduler, self.keys)
+        self._verdict.set_result(True)
+        self._reports.clear()
+        return [report.result for report in reports] if spec.returns else None
+
+    def offer(self, worker: str) -> asyncio.Future[bool]:
+        """The worker's task has its inputs."""
+        self.fail_tasks()
+        self._ready.add(worker)
+        if len(self._ready) == len(self.workers):
+            self._all_ready.set()
+        return self._verdict
+
+    def fail_tasks(self) -> None:
+        """Repeatable, as the tasks may reach the scheduler after the job has failed."""
+        if self.failure is not None:
+            dask_internals.mark_spent(self.state.scheduler, self.keys)
+            dask_internals.fail_tasks(self.state.scheduler, self.keys, self.failure)
+
+    def note_stall(self) -> None:
+        self._suspect = self._has_stalled = True
+        self._look_into_stall(monotonic())
+
+    def lose(self, worker: str) -> None:
+        if self.session.breakage is not None:
+            self.fail(self.session.breakage)
+        super().lose(worker)
+
+    def is_under_way(self) -> bool:
+        is_due = self.lane.granted.is_set() and not self._waits_for_inputs()
+        return not self.outcome.done() and (self.turn is not None or is_due)
+
+    def tick(self, now: float, stuck: Mapping[str, float]) -> None:
+        super().tick(now, stuck)
+        if self._started:
+            self._look_into_stall(now)
+            links, long_ago = self.state.links, now - self.timeout
+            silent = [w for w in self.pending if w in links and links[w].last_heard < long_ago]
+            if silent and self._started < long_ago:
+                self.time_out(f"a member has been silent for timeout={self.timeout:g} s", silent)
+        elif self.turn is None and self.lane.granted.is_set():
+            self._due_since = None if self._waits_for_inputs() else self._due_since or now
+            if self._due_since is not None and now - self._due_since > self.timeout:
+                reason = (
+                    f"the job's inputs are ready, but after timeout={self.timeout:g} s not every "
+                    "worker has started its task. A worker that is busy or paused starts none"
+                )
+                self.time_out(reason, set(self.workers) - self._ready)
+
+    def _order(self, spec: JobSpec, rank: int) -> Order:
+        own = None if spec.own is None else spec.own[rank]
+        shows = self.header.show_progress and rank == 0
+        return Order(self.timeout, spec.shared, own, spec.returns, spec.counted, shows)
+
+    def _waits_for_inputs(self) -> bool:
+        return any(dask_internals.waits_for_inputs(self.state.scheduler, key) for key in self.keys)
+
+    def _look_into_stall(self, now: float) -> None:
+        if self._suspect and now >= self._next_inquiry:
+            # Waiting for a slower rank is normal, so an older job is asked less often.
+            self._next_inquiry = now + min(0.1 * (now - self._started), 10)
+            self._suspect = False
+            self._aside(self._fail_on_mismatch())
+
+    async def _fail_on_mismatch(self) -> None:
+        if (mismatch := await inquiry.find_mismatch(self)) is not None:
+            self.fail(mismatch)
+
+    def _on_result(self, worker: str, result: Any) -> None:
+        if isinstance(result, Report):
+            self._reports[worker] = result
+            self._suspect |= self._has_stalled and bool(self.pending)
+            if self.failure is not None:
+                self._judge_damage()
+
+    def _on_failure(self, failure: Failure) -> None:
+        self._spec = None
+        self.fail_tasks()
+        if not self._verdict.done():
+            self._verdict.set_result(False)
+        if self._started:
+            self._judge_damage()
+
+    def _judge_damage(self) -> None:
+        """The communicators are kept only if every rank ended cleanly after the same calls."""
+        reports = self._reports.values()
+        interrupted = any(report.interrupted for report in reports)
+        complete = len(reports) == len(self.workers)
+        self.session.needs_rebuild = (
+            interrupted or not complete or not ledgers_agree(report.ledger for report in reports)
+        )
+        if complete:
+            self._reports.clear()

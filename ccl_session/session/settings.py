@@ -1,0 +1,107 @@
+"""A session's settings: from arguments or ``dask.config``, checked before anything starts."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass, fields
+from importlib.resources import files
+from typing import Any
+
+import dask
+import yaml
+from dask.utils import parse_timedelta
+
+from ccl_session.backends import BACKENDS
+
+dask.config.update_defaults(
+    yaml.safe_load(files(__package__).joinpath("ccl-session.yaml").read_text(encoding="utf-8"))
+)
+
+_CHOICES = {"backend": ("auto", *BACKENDS), "nccl_root_location": ("worker", "scheduler", "client")}
+_LEAST = {"prows": 1, "pcols": 1, "n_workers": 1, "streams_per_handle": 0}
+
+
+def parse_seconds(name: str, value: Any) -> float:
+    """Takes Dask's spellings, such as "10 minutes", too."""
+    try:
+        seconds = float(parse_timedelta(value))
+    except (TypeError, ValueError, KeyError, IndexError):
+        raise TypeError(f"{name} must be a number of seconds, not {value!r}") from None
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"{name}={value!r} must be more than 0 seconds, and finite")
+    return seconds
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _CHOICES:
+        if not isinstance(value, str) or value.lower() not in _CHOICES[name]:
+            raise ValueError(f"{name}={value!r} must be one of {', '.join(_CHOICES[name])}")
+        return value.lower()
+    if name.endswith("timeout"):
+        return parse_seconds(name, value)
+    if value is None and name in ("prows", "pcols", "n_workers", "interface", "library"):
+        return None
+    if name in _LEAST:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+            raise TypeError(f"{name} must be an integer, not {value!r}")
+        if int(value) < _LEAST[name]:
+            raise ValueError(f"{name}={value} must be at least {_LEAST[name]}")
+        return int(value)
+    if name in ("interface", "library"):
+        if not isinstance(value, str):
+            raise TypeError(f"{name} must be a string, not {value!r}")
+        return value
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str
+    prows: int | None
+    pcols: int | None
+    n_workers: int | None
+    comms_p2p: bool
+    nccl_root_location: str
+    timeout: float
+    init_timeout: float
+    check: bool
+    share_gpu: bool
+    interface: str | None
+    verbose: bool
+    streams_per_handle: int
+    library: str | None
+
+    @classmethod
+    def resolve(cls, **given: Any) -> Settings:
+        """An argument that is None comes from the configuration."""
+        values = {
+            field.name: _checked(
+                field.name,
+                dask.config.get(f"ccl-session.{field.name}", override_with=given.get(field.name)),
+            )
+            for field in fields(cls)
+        }
+        settings = cls(**values)
+        if settings.n_workers is not None:
+            settings.grid(settings.n_workers)
+        return settings
+
+    def grid(self, size: int) -> tuple[int, int]:
+        """The squarest of the grids that fit, taller than wide."""
+        grids = [(size // cols, cols) for cols in range(1, size + 1) if size % cols == 0]
+        fitting = [
+            (rows, cols)
+            for rows, cols in grids
+            if self.prows in (None, rows) and self.pcols in (None, cols)
+        ]
+        if not fitting:
+            given = (f"{name}={getattr(self, name)}" for name in ("prows", "pcols"))
+            raise ValueError(
+                f"a grid with {', '.join(text for text in given if not text.endswith('None'))} "
+                f"does not fit {size} workers; use one of (prows x pcols) "
+                f"{', '.join(f'{rows}x{cols}' for rows, cols in grids)}, or other workers"
+            )
+        return min(fitting, key=lambda grid: (sum(grid), grid[1]))

@@ -1,0 +1,37 @@
+"""Where a Dask process stands in the network, as a backend needs to know it."""
+
+from __future__ import annotations
+
+import dask
+from distributed import Worker
+from distributed.comm import get_address_host
+
+from ccl_session.backends.network import locate
+from ccl_session.backends.protocol import Site
+from ccl_session.session.settings import Settings
+
+
+def is_encrypted(address: str) -> bool:
+    return address.startswith(("tls://", "wss://"))
+
+
+def host_of(address: str) -> str:
+    return "127.0.0.1" if address.startswith("inproc://") else get_address_host(address)
+
+
+def site_at(address: str, settings: Settings, worker: Worker | None = None) -> Site:
+    """Without a worker, it is the site of a process that only makes the unique ID."""
+    ip, interface = locate(host_of(address), settings.interface)
+    tls = None
+    if worker is not None and is_encrypted(address):
+        accept = worker.security.get_listen_args("worker")["ssl_context"]
+        tls = accept, worker.security.get_connection_args("worker")["ssl_context"]
+    return Site(
+        ip=ip,
+        interface=interface,
+        interface_is_chosen=settings.interface is not None,
+        share_gpu=settings.share_gpu and worker is not None,
+        comms_p2p=settings.comms_p2p,
+        library=settings.library or dask.config.get("ccl-session.library"),
+        tls=tls,
+    )

@@ -1,0 +1,1 @@
+"""The part of a worker that holds communicators and runs jobs."""

@@ -1,0 +1,74 @@
+"""The one thread on a worker that builds communicators and runs jobs, off the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import queue
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from distributed import Worker
+
+from ccl_session.session.dask_internals import adopt_thread
+
+_Work = tuple[Callable[[], Any], "asyncio.Future[Any]"]
+
+
+class JobThread:
+    """A daemon, unlike an executor's threads: a job that never ends must not keep the process."""
+
+    def __init__(self, worker: Worker, is_needed: Callable[[], bool]) -> None:
+        self._worker = worker
+        self._is_needed = is_needed
+        self._loop = asyncio.get_running_loop()
+        self._running: tuple[threading.Thread, queue.SimpleQueue[_Work | None]] | None = None
+        self.unfinished = 0
+
+    def submit(self, work: Callable[[], Any]) -> asyncio.Future[Any]:
+        if self._running is None:
+            inbox: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
+            thread = threading.Thread(target=self._serve, args=(inbox,), name="ccl-session-jobs")
+            thread.daemon = True
+            thread.start()
+            self._running = thread, inbox
+        future = self._loop.create_future()
+        self.unfinished += 1
+        self._running[1].put((work, future))
+        return future
+
+    def retire_if_idle(self) -> None:
+        if self._running is not None and not self.unfinished and not self._is_needed():
+            self._running[1].put(None)
+            self._running = None
+
+    def stack(self) -> str:
+        if self._running is None or not self.unfinished:
+            return ""
+        frame = sys._current_frames().get(self._running[0].ident or 0)
+        return "" if frame is None else "".join(traceback.format_stack(frame, limit=5))
+
+    def _serve(self, inbox: queue.SimpleQueue[_Work | None]) -> None:
+        adopt_thread(self._worker)
+        while (item := inbox.get()) is not None:
+            self._run(*item)
+            del item
+
+    def _run(self, work: Callable[[], Any], future: asyncio.Future[Any]) -> None:
+        try:
+            outcome: tuple[Callable[[Any], None], Any] = future.set_result, work()
+        except Exception as error:
+            outcome = future.set_exception, error
+        with suppress(RuntimeError):  # The worker's loop has closed.
+            self._loop.call_soon_threadsafe(self._finish, future, *outcome)
+
+    def _finish(
+        self, future: asyncio.Future[Any], settle: Callable[[Any], None], value: Any
+    ) -> None:
+        self.unfinished -= 1
+        if not future.done():
+            settle(value)
+        self.retire_if_idle()

@@ -1,0 +1,195 @@
+"""One worker's rank in one session. These methods run in the job thread, unless they say not."""
+
+from __future__ import annotations
+
+import math
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from time import perf_counter, time
+from typing import Any
+
+import cloudpickle
+from distributed import Worker
+
+from ccl_session.backends import open_fabric
+from ccl_session.collectives.context import Context, JobAbortedError
+from ccl_session.collectives.handle import Handle
+from ccl_session.errors import CommsError
+from ccl_session.session import payload, rows
+from ccl_session.session.dask_internals import thread_count
+from ccl_session.session.logs import announce
+from ccl_session.session.messages import Order, Seat
+from ccl_session.session.sites import site_at
+from ccl_session.session.worker.blas import limit_threads
+
+#: The member whose job this thread is running.
+running_member: ContextVar[Member | None] = ContextVar("running_member", default=None)
+
+FAILED = object()
+
+
+class Member:
+    def __init__(
+        self, worker: Worker, seat: Seat, on_fault: Callable[[BaseException, bool], None]
+    ) -> None:
+        """``on_fault`` is called from any thread, and told whether the job itself raised."""
+        self.seat = seat
+        self.context = Context(
+            seat.backend,
+            seat.settings.check and seat.backend in ("nccl", "rccl"),
+            lambda error: on_fault(error, False),
+        )
+        self.handle: Handle | None = None
+        self.shards: dict[str, rows.Rows] = {}
+        #: The step that the context's record belongs to.
+        self.recording: str | None = None
+        self._worker = worker
+        self._on_fault = on_fault
+        self._jobs = self._builds = self._groups_before = self._bytes_before = 0
+
+    def prepare(self) -> object:
+        """Drops the old connections, and returns what others need to connect anew."""
+        context, seat = self.context, self.seat
+        with context.exclusive():
+            self._close_fabric()
+            site = site_at(self._worker.address, seat.settings, self._worker)
+            alarm = context.new_alarm()
+            context.attach(open_fabric(seat.backend, site, seat.rank, math.prod(seat.shape), alarm))
+            return context.fabric.card()
+
+    def connect(self, step: str, cards: Sequence[object], secret: bytes) -> None:
+        context, seat = self.context, self.seat
+        with context.exclusive(), context.journal.uncounted():
+            self._begin(step)
+            context.alarm.check()
+            world = context.fabric.connect(cards, secret)
+            if self.handle is None:
+                streams = seat.settings.streams_per_handle
+                self.handle = Handle(context, world, seat.shape, seat.generation, streams)
+            else:
+                self.handle._rebind(world)
+            context.finish()
+            self._builds += 1
+        announce(seat.settings, f"{self._worker.address} is connected as {self.handle!r}")
+
+    def run(
+        self,
+        step: str,
+        order: Order,
+        inputs: Mapping[Any, Any],
+        on_progress: Callable[[float, float | None], None] | None,
+    ) -> Any:
+        """The result, pickled if it goes to the client, or ``FAILED``."""
+        context, handle = self.context, self.handle
+        assert handle is not None
+        token = running_member.set(self)
+        with context.exclusive():
+            try:
+                self._begin(step)
+                self._jobs += order.counted
+                handle._on_progress = on_progress
+                context.alarm.check()
+                function, args, kwargs = payload.unpack(order.shared, order.own, inputs, self._lend)
+                with limit_threads(thread_count(self._worker)):
+                    result = function(handle, *args, **kwargs)
+                context.returned = True
+                context.finish()
+                context.alarm.check()
+                return _pickle_result(result) if order.returns else result
+            except BaseException as error:
+                self._wind_down(error)
+                return FAILED
+            finally:
+                handle._on_progress = None
+                running_member.reset(token)
+
+    def release(self, pickled_key: bytes) -> None:
+        with suppress(Exception):  # A key that cannot be read here was never stored here.
+            key = pickle.loads(pickled_key)
+            self.shards.pop(key, None)
+            if self.handle is not None:
+                self.handle.state.pop(key, None)
+
+    def close(self) -> None:
+        with self.context.exclusive():
+            self.shards.clear()
+            if self.handle is not None:
+                self.handle.state.clear()
+            self._close_fabric()
+
+    def stop(self, reason: BaseException | None = None) -> None:
+        """Ends this rank's waits. From any thread."""
+        self.context.alarm.ring(reason or JobAbortedError("the job failed on another rank"))
+        self.context.interrupt()
+
+    def stats(self) -> dict[str, Any]:
+        """From any thread."""
+        groups, sent = self._counts()
+        return {
+            "rank": self.seat.rank,
+            "worker": self._worker.address,
+            "communicators_created": groups,
+            "rebuilds": self._builds - 1,
+            "jobs": self._jobs,
+            "bytes_sent": sent,
+            "calls": self.context.journal.traffic(),
+        }
+
+    def timeline(self) -> list[tuple[str, str, float, float, dict[str, Any]]]:
+        """Name, communicator, wall-clock start, seconds and details of recent calls. Any thread."""
+        now = perf_counter()
+        offset = time() - now
+        return [
+            (
+                call.signature.name,
+                call.signature.end[0].comm,
+                call.started + offset,
+                (call.finished or now) - call.started,
+                {"call": call.signature.terms, "bytes": call.nbytes, "source": call.source},
+            )
+            for call in list(self.context.journal.recent)
+        ]
+
+    def _begin(self, step: str) -> None:
+        self.context.returned = False
+        self.context.journal.restart(step)
+        self.recording = step
+
+    def _wind_down(self, error: BaseException) -> None:
+        context = self.context
+        if context.alarm.error is None:
+            self._on_fault(error, True)
+        else:
+            context.interrupt()
+        context.interrupted |= bool(context.requests)
+        try:
+            context.fabric.finish()
+        except Exception:
+            context.interrupted = context.interrupted or context.alarm.error is None
+
+    def _lend(self, key: str) -> rows.Rows:
+        if key not in self.shards:
+            raise CommsError("these Shards are no longer on the workers; distribute the data again")
+        self.shards[key] = rows.to_device(self.context.fabric.xp, self.shards[key])
+        return rows.lend(self.shards[key])
+
+    def _counts(self) -> tuple[int, int]:
+        fabric = self.context.opened
+        groups = fabric.groups_created if fabric else 0
+        sent = fabric.transport.bytes_sent if fabric and fabric.transport else 0
+        return self._groups_before + groups, self._bytes_before + sent
+
+    def _close_fabric(self) -> None:
+        self._groups_before, self._bytes_before = self._counts()
+        self.context.close_fabric()
+
+
+def _pickle_result(result: object) -> bytes:
+    try:
+        data: bytes = cloudpickle.dumps(result, protocol=5)
+    except Exception as error:
+        error.add_note(f"The job's result, of type {type(result).__name__}, cannot be pickled.")
+        raise
+    return data
