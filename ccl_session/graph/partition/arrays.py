@@ -1,0 +1,129 @@
+"""Array idioms, in forms that NumPy and CuPy both have.
+
+CuPy's ``ufunc.at`` is only sure to take int32 and floats, so values keep to those.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+
+NO_VERTEX = 2**31 - 1  # Above every vertex number, so that a minimum passes over it.
+
+# Indices are sorted when they fill less than this part of a table: scanning one in each round
+# would make a search along a path quadratic.
+_TABLE_FROM = 1 / 16
+_UFUNCS = {"sum": "add", "min": "minimum", "max": "maximum"}
+
+
+def namespace(array: Array) -> Any:
+    if isinstance(array, np.ndarray):
+        return np
+    import cupy
+
+    return cupy
+
+
+def to_host(array: Array) -> Array:
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def pair(high: Array, low: Array) -> Array:
+    """One sortable key from two non-negative 32-bit integers."""
+    return high.astype("int64") << 32 | low
+
+
+def unpair(keys: Array) -> tuple[Array, Array]:
+    return (keys >> 32).astype("int32"), keys.astype("int32")
+
+
+def repeat(values: Array, counts: Array) -> Array:
+    xp = namespace(values)
+    if xp is np:
+        return values.repeat(counts)
+    runs = xp.searchsorted(xp.cumsum(counts), xp.arange(int(counts.sum())), side="right")
+    return values[runs]
+
+
+def ranges(starts: Array, counts: Array) -> Array:
+    """The ranges from ``starts[i]``, each ``counts[i]`` long, end to end."""
+    xp = namespace(starts)
+    positions = repeat(starts - (xp.cumsum(counts) - counts), counts)
+    positions += xp.arange(len(positions))
+    return positions
+
+
+def run_starts(ordered: Array) -> Array:
+    """True where a value differs from the one before it."""
+    starts = namespace(ordered).ones(len(ordered), bool)
+    starts[1:] = ordered[1:] != ordered[:-1]
+    return starts
+
+
+def distinct(values: Array) -> Array:
+    ordered = namespace(values).sort(values)
+    return ordered[run_starts(ordered)]
+
+
+def factorize(values: Array) -> tuple[Array, Array]:
+    """The distinct values, ascending, and where each of ``values`` is among them."""
+    xp = namespace(values)
+    order = xp.argsort(values)
+    ordered = values[order]
+    starts = run_starts(ordered)
+    codes = xp.empty(len(values), "int64")
+    codes[order] = xp.cumsum(starts) - 1
+    return ordered[starts], codes
+
+
+def find(ordered: Array, wanted: Array) -> Array:
+    """Whether each of ``wanted`` is in the ascending ``ordered``."""
+    xp = namespace(ordered)
+    if not len(ordered):
+        return xp.zeros(len(wanted), bool)
+    return ordered[xp.searchsorted(ordered[:-1], wanted)] == wanted
+
+
+def totals(indices: Array, values: Array | None, size: int) -> Array:
+    """The float64 sum of ``values`` at each index, or the count without values."""
+    xp = namespace(indices)
+    sums = xp.zeros(size)
+    xp.add.at(sums, indices, 1.0 if values is None else values)
+    return sums
+
+
+def reduce_by_key(keys: Array, values: Array, op: str) -> tuple[Array, Array]:
+    """The distinct keys, ascending, each with the "sum", "min" or "max" of its values."""
+    xp = namespace(keys)
+    order = xp.argsort(keys)
+    keys, values = keys[order], values[order]
+    first = run_starts(keys)
+    reduced = values[first]
+    later = xp.flatnonzero(~first)
+    groups = later - xp.arange(1, len(later) + 1)
+    getattr(xp, _UFUNCS[op]).at(reduced, groups, values[later])
+    return keys[first], reduced
+
+
+def least_by_index(indices: Array, numbers: Array, size: int) -> tuple[Array, Array]:
+    """The distinct indices below ``size``, ascending, each with its least vertex number."""
+    xp = namespace(indices)
+    if len(indices) < _TABLE_FROM * size:
+        return reduce_by_key(indices, numbers, "min")
+    least = xp.full(size, NO_VERTEX, "int32")
+    xp.minimum.at(least, indices, numbers)
+    present = xp.flatnonzero(least != NO_VERTEX)
+    return present, least[present]
+
+
+def count_by_index(indices: Array, size: int) -> tuple[Array, Array]:
+    """The distinct indices below ``size``, ascending, each with its count as a float."""
+    xp = namespace(indices)
+    if len(indices) < _TABLE_FROM * size:
+        return reduce_by_key(indices, xp.ones(len(indices)), "sum")
+    counts = totals(indices, None, size)
+    present = xp.flatnonzero(counts)
+    return present, counts[present]

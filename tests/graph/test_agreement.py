@@ -1,0 +1,75 @@
+"""Every algorithm gives NetworkX's answer, on every shape of grid."""
+
+import networkx as nx
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from ccl_session.graph import Graph
+from tests.graph import oracle, samples
+from tests.graph.samples import GRIDS
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(make, grid) for grid in GRIDS for make in (samples.web, samples.social)],
+    ids=lambda param: "{}-{}x{}".format(param[0].__name__, *param[1]),
+)
+def both(request, session):
+    make, grid = request.param
+    reference = make()
+    with Graph.from_networkx(session(*grid), reference) as ours:
+        yield ours, reference
+
+
+@pytest.mark.parametrize("check", oracle.ALL)
+def test_on_every_grid(both, check):
+    check(*both)
+
+
+@pytest.mark.parametrize(
+    ("grid", "directed", "resolution"), [((2, 2), False, 1), ((1, 3), True, 1), ((2, 3), True, 2)]
+)
+def test_louvain_across_ranks(session, grid, directed, resolution):
+    reference = samples.towns(directed)
+    oracle.check_louvain(Graph.from_networkx(session(*grid), reference), reference, resolution)
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        pytest.param(nx.empty_graph(["a", "b", "c"], nx.DiGraph), id="no edges"),
+        pytest.param(nx.DiGraph([(-1, 2**53 + 1)]), id="fewer vertices than ranks"),
+        pytest.param(nx.Graph([(2**64 - 1, 2**64 - 1, {"weight": 2})]), id="only a loop"),
+    ],
+)
+def test_degenerate_graphs(session, reference):
+    ours = Graph.from_networkx(session(2, 2), reference)
+    for check in [*oracle.EXACT, oracle.check_louvain]:
+        check(ours, reference)
+
+
+@st.composite
+def references(draw):
+    kinds = st.integers(-(2**63), 2**63 - 1), st.integers(0, 30), st.text(max_size=3)
+    vertices = draw(st.lists(draw(st.sampled_from(kinds)), min_size=3, max_size=16, unique=True))
+    ends = st.sampled_from(vertices)
+    reference = draw(st.sampled_from([nx.DiGraph, nx.Graph]))()
+    reference.add_nodes_from(vertices)
+    reference.add_edges_from(draw(st.lists(st.tuples(ends, ends), min_size=6, max_size=50)))
+    weights = draw(st.none() | st.lists(st.sampled_from([0, 1e-3, 0.5, 1, 40]), min_size=1))
+    return samples.with_weights(reference, weights) if weights else reference
+
+
+@settings(
+    max_examples=10,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(references(), st.sampled_from(GRIDS))
+def test_on_random_graphs(session, reference, grid):
+    with Graph.from_networkx(session(*grid), reference) as ours:
+        for check in [*oracle.EXACT, oracle.check_louvain]:
+            check(ours, reference)

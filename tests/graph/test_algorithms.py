@@ -1,0 +1,116 @@
+"""The algorithms' options, refusals and hard cases."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from ccl_session import graph
+from ccl_session.graph import ConvergenceError, Graph
+from tests.graph import oracle, samples
+from tests.graph.oracle import close_to, column
+from tests.graph.samples import build
+
+
+@pytest.fixture(scope="module")
+def comms(session):
+    return session(2, 2)
+
+
+@pytest.fixture(scope="module")
+def web(comms):
+    return Graph.from_networkx(comms, samples.web())
+
+
+def test_personalized_pagerank(web):
+    favoured = {"NA": 3, "page 80": 1, "page 84": 0.5, "7": 0}
+    oracle.check_pagerank(web, samples.web(), favoured)
+    expected = nx.pagerank(samples.web(), 0.5, favoured, tol=1e-12)
+    result = graph.pagerank(web, 0.5, pd.Series(favoured), dtype=np.float32).compute()
+    assert result["pagerank"].dtype == "float32"
+    assert column(result, "pagerank") == close_to(expected, 1e-6)
+
+
+def test_zero_tol_runs_exactly_max_iter_steps(web):
+    reference = samples.web()
+    three_steps = np.linalg.matrix_power(nx.google_matrix(reference), 3).mean(axis=0)
+    result = graph.pagerank(web, tol=0, max_iter=3)
+    assert column(result, "pagerank") == close_to(dict(zip(reference, three_steps, strict=True)))
+
+
+@pytest.mark.parametrize("algorithm", [graph.pagerank, graph.eigenvector_centrality, graph.hits])
+def test_running_out_of_steps_is_an_error(web, algorithm):
+    with pytest.raises(ConvergenceError, match=f"{algorithm.__name__} did not converge.*=2 steps"):
+        algorithm(web, max_iter=2)
+
+
+@pytest.mark.parametrize("options", [{"max_iter": 20}, {"alpha": 1e30}, {"alpha": 1e30, "tol": 0}])
+def test_divergence_is_an_error(web, options):
+    with pytest.raises(ConvergenceError, match="alpha must be below"):
+        graph.katz_centrality(web, **{"alpha": 1, "max_iter": 50} | options)
+
+
+def test_katz_without_normalization(web):
+    expected = nx.katz_centrality_numpy(samples.web(), 0.01, 2, normalized=False, weight="weight")
+    result = graph.katz_centrality(web, 0.01, 2, tol=1e-10, normalized=False)
+    assert column(result, "katz_centrality") == close_to(expected)
+
+
+@pytest.mark.parametrize("weight", [1e-12, 1e12])
+def test_eigenvector_of_a_bipartite_graph_at_any_scale(comms, weight):
+    star = build(comms, [(0, leaf, weight) for leaf in range(1, 5)], directed=False)
+    expected = {0: 0.5**0.5} | dict.fromkeys(range(1, 5), 0.125**0.5)
+    result = graph.eigenvector_centrality(star)
+    assert column(result, "eigenvector_centrality") == close_to(expected, 1e-5)
+
+
+@pytest.mark.parametrize("search", [graph.bfs, graph.sssp])
+@pytest.mark.parametrize("source", [3, "1", 2**70, 1.5, None])
+def test_an_absent_source_is_named(comms, search, source):
+    with pytest.raises(ValueError, match=f"source vertex {source!r} is not in the graph"):
+        search(build(comms, [(1, 2)]), source)
+
+
+def test_negative_weights_are_refused_where_they_have_no_meaning(comms):
+    ours = build(comms, [(1, 2, 1.0), (2, 3, -0.5)])
+    for algorithm in lambda g: graph.sssp(g, 1), graph.pagerank, graph.hits, graph.louvain:
+        with pytest.raises(ValueError, match=r"negative weight.*edge \(2, 3\) has weight -0.5"):
+            algorithm(ours)
+    assert column(graph.bfs(ours, 1), "distance") == {1: 0, 2: 1, 3: 2}
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"alpha": 1.5}, ValueError, "alpha must be between 0 and 1, not 1.5"),
+        ({"tol": float("nan")}, ValueError, "tol must be finite"),
+        ({"max_iter": 0}, ValueError, "max_iter must be at least 1"),
+        ({"max_iter": 2.5}, TypeError, "max_iter must be an integer"),
+        ({"dtype": "int32"}, ValueError, "dtype must be float32 or float64"),
+        ({"personalization": {"nobody": 1}}, ValueError, "vertex 'nobody' is not in the graph"),
+        ({"personalization": {"NA": -1}}, ValueError, "vertex 'NA' has -1"),
+        ({"personalization": {"NA": 0}}, ValueError, "above zero"),
+        ({"personalization": pd.Series(1, ["NA", "NA"])}, ValueError, "'NA' more than once"),
+        ({"personalization": ["NA"]}, TypeError, "dict or a pandas Series"),
+    ],
+)
+def test_bad_pagerank_arguments_are_named(web, options, error, words):
+    with pytest.raises(error, match=words):
+        graph.pagerank(web, **options)
+
+
+def test_equal_paths_of_weight_zero_leave_a_tree_of_predecessors(comms):
+    reference = samples.with_weights(nx.complete_graph(9), [0])
+    oracle.check_sssp(Graph.from_networkx(comms, reference), reference)
+
+
+def test_louvain_is_seeded(comms):
+    ours = Graph.from_edges(comms, graph.rmat_edges(9, 8))
+    first, again, other = (
+        oracle.groups(graph.louvain(ours, seed=seed)[0], "community") for seed in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+def test_results_have_one_row_label_for_each_vertex(web):
+    assert graph.degrees(web).compute().index.tolist() == list(range(web.num_vertices))

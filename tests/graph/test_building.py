@@ -1,0 +1,156 @@
+"""Edge lists in all their forms become graphs, or errors that name the cause."""
+
+import dask.array as da
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+from ccl_session import graph
+from ccl_session.graph import Graph
+from tests.graph.oracle import check_degrees, check_sssp, column
+from tests.graph.samples import build, frame, lazy
+
+
+@pytest.fixture
+def comms(session):
+    """Whatever a test gets wrong, the session must need no repair."""
+    comms = session(2, 2)
+    before = [rank["communicators_created"] for rank in comms.stats()]
+    yield comms
+    assert [rank["communicators_created"] for rank in comms.stats()] == before
+
+
+@pytest.mark.parametrize(("directed", "kind"), [(True, nx.DiGraph), (False, nx.Graph)])
+def test_repeats_in_any_partitions_count_once(comms, directed, kind):
+    ends = np.random.default_rng(0).integers(0, 12, (300, 2))
+    table = pd.DataFrame(ends, columns=["from", "to"]).assign(note="unused")
+    ours = Graph.from_edges(comms, lazy(table), source="from", target="to", directed=directed)
+    check_degrees(ours, kind(ends.tolist()))
+
+
+@pytest.mark.parametrize(("duplicates", "expected"), [("sum", 8), ("min", 1), ("max", 5)])
+def test_duplicates_combine_weights(comms, duplicates, expected):
+    table = lazy(frame([(1, 2, 1), (2, 1, 5), (1, 2, 1), (1, 2, 1)]), 4)
+    ours = Graph.from_edges(comms, table, weight="weight", directed=False, duplicates=duplicates)
+    assert ours.num_edges == 1
+    assert column(graph.sssp(ours, 2), "distance") == {1: expected, 2: 0}
+
+
+def test_repeats_need_a_choice_only_if_their_weights_differ(comms):
+    edges = [("a", "b", 2.0), ("b", "c", 1.0), ("a", "b", 2.0)]
+    assert build(comms, edges).num_edges == 2
+    with pytest.raises(ValueError, match=r"edge \('b', 'c'\).*duplicates="):
+        build(comms, [*edges, ("b", "c", 3.0)])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ids", "nullable"),
+    [
+        ("int32", [-(2**31), -1, 2**31 - 1], "Int32"),
+        ("uint64", [2**64 - 1, 2**63, 0], "UInt64"),
+        ("Int64", [2**53 + 1, 2**53, -1], "Int64"),
+        ("int64[pyarrow]", [2**53 + 1, 2**53, -1], "int64[pyarrow]"),
+        ("string", ["007", "7", "NA"], "string"),
+    ],
+)
+def test_ids_keep_their_type(comms, dtype, ids, nullable):
+    table = pd.DataFrame({"src": ids[:2], "dst": ids[1:]}, dtype=dtype)
+    result = graph.bfs(Graph.from_edges(comms, table), ids[0])
+    for types in result.dtypes, result.compute().dtypes:
+        assert types.tolist() == [dtype, "Int64", nullable]
+    assert column(result, "predecessor") == dict(zip(ids, [None, *ids[:2]], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("sources", "targets"),
+    [
+        (pd.Series([1, 2], dtype="int64"), pd.Series([2, 2**64 - 1], dtype="uint64")),
+        (pd.Series([-1, 2], dtype="int8"), pd.Series([2, 2**53 + 1], dtype="uint64")),
+        (pd.Series(["a", "b"], dtype="category"), pd.Series(["b", "c"], dtype=object)),
+        (pd.Series([5, 2**53 + 1], dtype="category"), pd.Series([5, 6], dtype=object)),
+    ],
+)
+def test_columns_of_different_types_meet_without_loss(comms, sources, targets):
+    ours = Graph.from_edges(comms, pd.DataFrame({"src": sources, "dst": targets}))
+    check_degrees(ours, nx.DiGraph(zip(sources.tolist(), targets.tolist(), strict=True)))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda ids: ids,
+        set,
+        np.array,
+        pd.Series,
+        lambda ids: lazy(pd.Series(ids), 2),
+        lambda ids: da.from_array(np.array(ids), chunks=3),
+    ],
+    ids=["range", "set", "array", "Series", "Dask Series", "Dask array"],
+)
+def test_vertices_adds_isolated_ones(comms, form):
+    ours = build(comms, [(1, 9)], vertices=form(range(1, 6)))
+    assert column(graph.degrees(ours), "degree") == {1: 1, 2: 0, 3: 0, 4: 0, 5: 0, 9: 1}
+
+
+def test_a_graph_without_vertices_gives_empty_results(comms):
+    ours = Graph.from_edges(comms, pd.DataFrame({"src": [], "dst": []}))
+    assert (ours.num_vertices, ours.num_edges) == (0, 0)
+    for algorithm in (
+        graph.pagerank,
+        graph.hits,
+        graph.eigenvector_centrality,
+        graph.katz_centrality,
+        graph.connected_components,
+        graph.core_number,
+        graph.triangle_count,
+        lambda ours: graph.louvain(ours)[0],
+    ):
+        assert algorithm(ours).compute().empty
+
+
+@pytest.mark.parametrize(
+    ("edges", "options", "error", "words"),
+    [
+        ([(1, 2), (3, None)], {}, ValueError, "null vertex ID in column 'dst'"),
+        ([("a", "b"), (None, "c")], {}, ValueError, "null vertex ID in column 'src'"),
+        ([(1, 2)], {"vertices": [3, None]}, ValueError, "null vertex ID in vertices"),
+        ([(1, 2, 1.0), (3, 4, np.nan)], {}, ValueError, r"\(3, 4\) has weight NaN.*'weight'"),
+        ([(1, 2, np.inf)], {}, ValueError, "finite"),
+        ([(1, 2, "heavy")], {}, TypeError, "weights must be real numbers"),
+        ([(1.5, 2.0)], {}, TypeError, "not float64 as in column 'src'"),
+        ([("a", 2)], {}, TypeError, "strings in column 'src' and integers in column 'dst'"),
+        ([(-1, 2**63)], {}, ValueError, "no 64-bit integer type"),
+        ([(1, 2)], {"target": "to"}, ValueError, r"no column 'to' for target.*\['src', 'dst'\]"),
+        ([(1, 2)], {"duplicates": "mean"}, ValueError, "duplicates.*'mean'"),
+        ([(1, 2)], {"vertices": 5}, TypeError, "vertices must be a collection"),
+    ],
+)
+def test_bad_input_is_named(comms, edges, options, error, words):
+    with pytest.raises(error, match=words):
+        build(comms, edges, **options)
+
+
+def test_from_scipy(comms):
+    rows, columns = [0, 0, 0, 1, 2], [1, 1, 2, 2, 0]
+    matrix = scipy.sparse.coo_array(([1.0, 2.0, 9.0, 0.0, 4.0], (rows, columns)), shape=(5, 5))
+    reference = nx.from_scipy_sparse_array(matrix.tocsr(), create_using=nx.DiGraph)
+    ours = Graph.from_scipy(comms, matrix)
+    check_degrees(ours, reference)
+    check_sssp(ours, reference)
+    assert matrix.nnz == 5
+
+    pattern = Graph.from_scipy(comms, matrix > 0, directed=False)
+    assert (pattern.weighted, pattern.num_vertices, pattern.num_edges) == (False, 5, 2)
+    with pytest.raises(ValueError, match=r"square, not of shape \(2, 3\)"):
+        Graph.from_scipy(comms, scipy.sparse.csr_array((2, 3)))
+
+
+def test_from_networkx(comms):
+    roads = nx.MultiGraph([("a", "b", {"km": 2}), ("a", "b", {"km": 3}), ("b", "c", {})])
+    ours = Graph.from_networkx(comms, roads, weight="km", duplicates="min")
+    assert column(graph.sssp(ours, "c"), "distance") == {"a": 3, "b": 1, "c": 0}
+    assert not Graph.from_networkx(comms, roads).weighted
+    with pytest.raises(TypeError, match="all integers or all strings"):
+        Graph.from_networkx(comms, nx.grid_2d_graph(2, 2))

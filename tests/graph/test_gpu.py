@@ -1,0 +1,88 @@
+"""The same answers from CuPy, on real NCCL or RCCL ranks."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from ccl_session import graph
+from ccl_session.graph import Graph
+from tests.graph import oracle, samples
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module", params=[samples.web, samples.social])
+def both(request, session):
+    reference = request.param()
+    with Graph.from_networkx(session(2, 2, "gpu"), reference) as ours:
+        yield ours, reference
+
+
+@pytest.mark.parametrize("check", oracle.ALL)
+def test_on_four_ranks(both, check):
+    check(*both)
+
+
+def test_louvain_across_ranks(session):
+    reference = samples.towns(directed=True)
+    oracle.check_louvain(Graph.from_networkx(session(2, 2, "gpu"), reference), reference)
+
+
+@pytest.mark.parametrize("reference", [nx.empty_graph(2), nx.DiGraph([(-1, 5, {"weight": 2})])])
+def test_ranks_without_edges_or_vertices(session, reference):
+    ours = Graph.from_networkx(session(2, 2, "gpu"), reference)
+    for check in [*oracle.EXACT, oracle.check_louvain]:
+        check(ours, reference)
+
+
+def test_repeats_are_combined_or_named(session):
+    comms, edges = session(2, 2, "gpu"), [(1, 2, 1.0), (1, 2, 4.0)]
+    ours = samples.build(comms, edges, duplicates="sum")
+    assert oracle.column(graph.sssp(ours, 1), "distance") == {1: 0, 2: 5}
+    with pytest.raises(ValueError, match=r"edge \(1, 2\)"):
+        samples.build(comms, edges)
+
+
+def test_edges_are_on_the_gpu(session):
+    comms = session(2, 2, "gpu")
+    other_keys = comms.run(samples.state_keys)[0]
+
+    def libraries(handle):
+        (part,) = samples.stored_parts(handle, other_keys)
+        return type(part.incoming.minors).__module__
+
+    with samples.build(comms, [(1, 2)]):
+        assert comms.run(libraries) == ["cupy"] * 4
+
+
+def set_kernels(handle, allowed):
+    """Without its kernels, an NVIDIA GPU takes the path of an AMD one."""
+    from ccl_session.graph.partition import kernels
+
+    if allowed:
+        kernels.available = handle.state.pop("available", kernels.available)
+    else:
+        handle.state["available"], kernels.available = kernels.available, lambda xp: False
+
+
+@pytest.mark.parametrize("weight", [None, "weight"])
+def test_kernels_and_the_plain_path_match_numpy_on_rows_of_all_lengths(session, weight):
+    edges = graph.rmat_edges(16).compute(scheduler="sync")
+    edges["weight"] = (edges["src"] + edges["dst"]) % 5 / 2
+    on_cpu, on_gpu = (
+        Graph.from_edges(session(1, 1, backend), edges, weight=weight) for backend in ("tcp", "gpu")
+    )
+
+    def scores(ours, dtype):
+        result = graph.pagerank(ours, tol=0, max_iter=6, dtype=dtype).compute()
+        return pd.Series(result["pagerank"].to_numpy(), result["vertex"]).sort_index()
+
+    expected = scores(on_cpu, "float64")
+    for allowed in True, False:
+        on_gpu.comms.run(set_kernels, allowed)
+        try:
+            np.testing.assert_allclose(scores(on_gpu, "float64"), expected, rtol=1e-11)
+            np.testing.assert_allclose(scores(on_gpu, "float32"), expected, rtol=1e-4)
+        finally:
+            on_gpu.comms.run(set_kernels, True)

@@ -1,0 +1,84 @@
+"""A graph stays on the workers for as long as it is wanted, and no longer."""
+
+import gc
+import pickle
+
+import pytest
+
+from ccl_session import Comms, CommsError, graph
+from ccl_session.graph import Graph
+from tests.graph.oracle import column
+from tests.graph.samples import build, frame, lazy, state_keys
+
+PATH = [(1, 2), (2, 3)]
+DEGREES = {1: 1, 2: 2, 3: 1}
+
+
+@pytest.fixture
+def comms(client):
+    comms = Comms(client, backend="tcp").init(sorted(client.nthreads())[:2])
+    yield comms
+    comms.destroy()
+
+
+def stored(comms):
+    return [len(keys) for keys in comms.run(state_keys)]
+
+
+def test_closing_or_dropping_frees_the_workers(comms):
+    dropped = build(comms, PATH)
+    with build(comms, PATH) as closed:
+        graph.louvain(closed)
+        assert stored(comms) == [2, 2]
+    assert stored(comms) == [1, 1]
+    del dropped
+    gc.collect()
+    assert stored(comms) == [0, 0]
+    closed.close()
+    with pytest.raises(ValueError, match="closed"):
+        graph.pagerank(closed)
+
+
+def test_a_failed_build_leaves_nothing(comms):
+    with pytest.raises(ValueError, match="duplicates"):
+        build(comms, [(1, 2, 1), (1, 2, 2)])
+    assert stored(comms) == [0, 0]
+
+
+def test_results_outlive_the_graph_and_the_session(comms):
+    with build(comms, PATH) as ours:
+        result = graph.degrees(ours)
+    comms.destroy()
+    assert column(result, "degree") == DEGREES
+
+
+def test_a_copy_in_a_dask_task_works_and_owns_nothing(client, comms):
+    ours = build(comms, PATH)
+    pickle.loads(pickle.dumps(ours)).close()
+    in_task = client.submit(lambda copy: column(graph.degrees(copy), "degree"), ours)
+    assert in_task.result(60) == DEGREES
+    assert stored(comms) == [1, 1]
+
+
+def test_recover_rebuilds_what_can_be(client, comms):
+    from_dask = Graph.from_edges(comms, lazy(frame(PATH), 2), vertices=[9])
+    from_pandas = build(comms, PATH)
+    comms.recover(sorted(client.nthreads())[1:4])
+    assert column(graph.bfs(from_dask, 2), "distance") == {1: None, 2: 0, 3: 1, 9: None}
+    assert len(from_dask.edges_per_rank) == 3
+    with pytest.raises(CommsError, match=r"lost in recover\(\); build it again"):
+        graph.degrees(from_pandas)
+
+
+def test_views_need_no_workers_and_escape_names(comms):
+    table = frame([(1, 2, 0.5)], ["src", "dst", "<b>"])
+    ours = Graph.from_edges(comms, table, weight="<b>", directed=False, vertices=range(1500))
+    comms.destroy()
+    assert repr(ours) == (
+        "<Graph: 1,500 vertices, 1 edge, undirected, weighted by '<b>', int64 IDs, on a 2x1 grid>"
+    )
+    assert "1,500 vertices" in ours._repr_html_()
+    assert "&lt;b&gt;" in ours._repr_html_()
+    assert "<b>" not in ours._repr_html_()
+    ours.close()
+    assert repr(ours).endswith("closed>")
