@@ -1,0 +1,127 @@
+"""The KMeans estimator."""
+
+from __future__ import annotations
+
+import warnings
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+
+from ccl_session import Comms
+from ccl_session.ml._base import Estimator
+from ccl_session.ml._kmeans import assign, lloyd
+from ccl_session.ml._params import check_choice, check_count, check_real, draw_seed, is_word
+from ccl_session.ml._placed import Placed
+from ccl_session.ml._rows import Array, Rows
+from ccl_session.ml._scores import weighted_total
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
+    """k-means by Lloyd's iteration, with one allreduce for each step.
+
+    Parameters
+    ----------
+    n_clusters : int
+    init : "k-means||", "random" or array of shape (n_clusters, n_features)
+        "k-means++" is taken to mean "k-means||", its scalable form.
+    n_init : int or "auto"
+        Runs, of which the one of least inertia is kept. "auto" is 10 for "random", else 1.
+    max_iter : int
+    tol : float
+        A run ends when the centres' squared shift is at most this times the mean variance.
+    random_state : int, RandomState or None
+    comms : Comms
+        The session to fit on.
+
+    Attributes
+    ----------
+    cluster_centers_, labels_, inertia_, n_iter_
+        As in scikit-learn. ``labels_`` is of the input's kind.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means||",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        random_state: Any = None,
+        comms: Comms | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.comms = comms
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Clusters the rows of X."""
+        check_count("n_clusters", self.n_clusters)
+        check_count("max_iter", self.max_iter)
+        check_real("tol", self.tol)
+        if not is_word(self.n_init, "auto"):
+            check_count("n_init", self.n_init)
+        if isinstance(self.init, str):
+            check_choice("init", self.init, "k-means||", "k-means++", "random")
+
+        with self._fitting(X) as placed:
+            placed.require_rows(self.n_clusters, f"n_clusters={self.n_clusters}")
+            weights = placed.weights(sample_weight)
+            result, self.labels_ = placed.produce(lloyd.fit, weights, self._settings(placed))
+            self.cluster_centers_, self.inertia_, self.n_iter_, used = result
+        if used < self.n_clusters:
+            warnings.warn(
+                f"Only {used} of n_clusters={self.n_clusters} clusters have rows. "
+                "X may have too few distinct rows.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _settings(self, placed: Placed) -> lloyd.Settings:
+        init, runs = self.init, 1
+        if not isinstance(init, str):
+            init = check_array(init, dtype=placed.dtype, input_name="init")
+            if init.shape != (shape := (self.n_clusters, placed.width)):
+                raise ValueError(
+                    f"init has the shape {init.shape}, but (n_clusters, n_features) is {shape}"
+                )
+        elif self.n_init != "auto":
+            runs = int(self.n_init)
+        elif init == "random":
+            runs = 10
+        seed = draw_seed(self.random_state)
+        return lloyd.Settings(self.n_clusters, init, runs, self.max_iter, self.tol, seed)
+
+    def predict(self, X: Any) -> Any:
+        """The nearest centre of each row."""
+        given = self._fitted_input(X)
+        return self._apply(given, partial(assign.nearest, centres=self.cluster_centers_))
+
+    def transform(self, X: Any) -> Any:
+        """The distance from each row to each centre."""
+        given = self._fitted_input(X)
+        distances = partial(assign.distances, centres=self.cluster_centers_)
+        return self._apply(given, distances, self.get_feature_names_out())
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The inertia of X, negated."""
+        given = self._fitted_input(X)
+        costs = partial(_costs, centres=self.cluster_centers_)
+        return -weighted_total(self.comms, given, costs, sample_weight)[0]
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+
+def _costs(rows: Rows, centres: Array) -> Array:
+    return assign.squared_gaps(rows, centres, assign.nearest(rows, centres)).astype(np.float64)

@@ -1,0 +1,181 @@
+"""The LogisticRegression estimator."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+
+from ccl_session import Comms
+from ccl_session.ml import _logistic_solver as solver
+from ccl_session.ml._base import Estimator
+from ccl_session.ml._input import read_target
+from ccl_session.ml._labels import encode
+from ccl_session.ml._params import check_choice, check_count, check_flags, check_real
+from ccl_session.ml._rows import Array, Rows, to_host
+from ccl_session.ml._rowwise import place_if_live, project
+from ccl_session.ml._share import Share, with_weights
+
+_Model = tuple[Array, Array, Array]
+"""Coefficients, intercepts and classes."""
+
+
+class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """Binary or multinomial logistic regression with an L2 penalty.
+
+    Parameters
+    ----------
+    C : float
+        The inverse of the penalty's strength. ``math.inf`` means no penalty.
+    fit_intercept : bool
+    class_weight : dict, "balanced" or None
+    tol : float
+        Bounds the gradient, scaled by the curvature so that the columns' units don't matter.
+    max_iter : int
+    comms : Comms
+        The session to fit on.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_iter_
+        As in scikit-learn, but the parameters are always float64.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        comms: Comms | None = None,
+    ) -> None:
+        self.C = C
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.comms = comms
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fits to labels of any type that can be sorted."""
+        settings = self._settings()
+        with self._fitting(X) as placed:
+            labels, weights = placed.align(_read_labels(y), "y"), placed.weights(sample_weight)
+            solution = placed.summarise(solver.fit, labels, weights, settings)
+            self.classes_, self.coef_, self.intercept_, steps, converged = solution
+            self.n_iter_ = np.array([steps], np.int32)
+        if not converged:
+            message = f"LogisticRegression did not converge in max_iter={self.max_iter} steps"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _settings(self) -> solver.Settings:
+        check_real("C", self.C, most=math.inf)
+        if self.C == 0:
+            raise ValueError("C must be above 0, got 0")
+        check_flags(fit_intercept=self.fit_intercept)
+        check_real("tol", self.tol)
+        check_count("max_iter", self.max_iter)
+        if isinstance(self.class_weight, Mapping):
+            for label, weight in self.class_weight.items():
+                check_real(f"class_weight[{label!r}]", weight)
+        else:
+            check_choice("class_weight, unless a dict,", self.class_weight, "balanced", None)
+        return solver.Settings(
+            1 / self.C, self.fit_intercept, self.class_weight, self.tol, self.max_iter
+        )
+
+    def decision_function(self, X: Any) -> Any:
+        """Each row's logit for each class; of two classes, only for the second."""
+        return self._evaluate(X, _logits)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's likeliest class."""
+        return self._evaluate(X, _classes)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each row's probability of each class in ``classes_``."""
+        return self._evaluate(X, partial(_probabilities, log=False))
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of ``predict_proba``, without its underflow."""
+        return self._evaluate(X, partial(_probabilities, log=True))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        given = self._fitted_input(X)
+        placed = place_if_live(self.comms, given, "score") if given.is_distributed else None
+        if placed is None:
+            return float(super().score(X, y, sample_weight))
+        placed.require_rows(1, "a score")
+        labels, weights = placed.align(_read_labels(y), "y"), placed.weights(sample_weight)
+        return float(placed.summarise(_accuracy, labels, weights, self._model()))
+
+    def _model(self) -> _Model:
+        return self.coef_, self.intercept_, self.classes_
+
+    def _evaluate(self, X: Any, fn: Callable[..., Array]) -> Any:
+        given = self._fitted_input(X)
+        return self._apply(given, partial(fn, model=self._model()), self.classes_)
+
+
+def _read_labels(y: Any) -> Any:
+    y, row_shape = read_target(y, "LogisticRegression")
+    if row_shape == (1,):
+        message = "A column-vector y was passed when a 1d array was expected"
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+    elif row_shape:
+        raise ValueError(f"y should be a 1d array, but has {row_shape[0]} columns")
+    return y
+
+
+def _logits(rows: Rows, model: _Model) -> Array:
+    coefficients, intercepts, _ = model
+    logits = project(rows, coefficients.T, offset=intercepts)
+    return logits[:, 0] if len(coefficients) == 1 else logits
+
+
+def _map_logits(rows: Rows, model: _Model, fn: Callable[[Array], Array], dtype: Any) -> Array:
+    """``fn`` gets a block's logits with a row for each class."""
+    matrix, offset = rows.xp.asarray(model[0]), rows.xp.asarray(model[1])[:, None]
+    return rows.map(lambda block: fn(matrix @ block.T + offset), len(model[2]), dtype)
+
+
+def _probabilities(rows: Rows, model: _Model, log: bool) -> Array:
+    def of_logits(logits: Array) -> Array:
+        logs = solver.log_probabilities(rows.xp, logits).T
+        return logs if log else rows.xp.exp(logs)
+
+    return _map_logits(rows, model, of_logits, rows.dtype)
+
+
+def _choices(rows: Rows, model: _Model) -> Array:
+    def of_logits(logits: Array) -> Array:
+        return logits[0] > 0 if len(logits) == 1 else logits.argmax(axis=0)
+
+    return to_host(_map_logits(rows, model, of_logits, np.int32))
+
+
+def _classes(rows: Rows, model: _Model) -> Array:
+    return model[2][_choices(rows, model)]
+
+
+def _accuracy(share: Share, y: Any, weights: Any, model: _Model) -> float:
+    share, xp = with_weights(share, weights), share.rows.xp
+    classes, codes = encode(share, y)
+    known = {label: number for number, label in enumerate(model[2].tolist())}
+    if isinstance(classes[0], str) != isinstance(model[2][0], str):
+        raise ValueError(f"y has labels like {classes[0]!r}, but the classes are {list(known)}")
+    truth = np.array([known.get(label, -1) for label in classes.tolist()])[codes]
+    hits = xp.asarray(truth == _choices(share.rows, model))
+    sums = [float(share.weighted_sum(each)) for each in (hits, xp.ones(len(hits)))]
+    right, total = share.handle.world.allreduce(np.array(sums))
+    return float(right / total)

@@ -1,0 +1,149 @@
+"""The NearestNeighbors estimator."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from ccl_session import Comms, SessionClosedError, Shards
+from ccl_session.ml._base import Estimator
+from ccl_session.ml._input import Input, as_kind, read_input
+from ccl_session.ml._metrics import METRICS
+from ccl_session.ml._params import check_choice, check_count
+from ccl_session.ml._placed import Placed
+from ccl_session.ml._rows import Array, Rows
+from ccl_session.ml._rowwise import apply_without_session
+from ccl_session.ml._search import Query, search, search_on_host
+from ccl_session.ml._share import Share, checked_rows
+
+
+class _Index:
+    """The fitted rows: placed while a session lives, and readable after it."""
+
+    def __init__(self, given: Input, placed: Placed | None = None) -> None:
+        self.given = given
+        if isinstance(given.data, Shards):
+            self.given = dataclasses.replace(given, data=given.data.to_dask())
+        self._placed = placed
+        self._generation = None if placed is None else placed.comms.generation
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # its rows never change
+
+    def placed(self, comms: Comms | None) -> Placed | None:
+        """The rows on ``comms``, or else on the session that they were fitted on."""
+        known = self._placed
+        comms = known.comms if comms is None and known is not None else comms
+        if comms is None:
+            return None
+        same = known is not None and known.comms.session_id == comms.session_id
+        if not same or self._generation != comms.generation:
+            self._placed = Placed(comms, self.given, "NearestNeighbors")
+            self._generation = comms.generation
+        return self._placed
+
+    def on_host(self) -> Rows:
+        data = self.given.data.compute() if self.given.is_distributed else self.given.data
+        return checked_rows(np, data, self.given.expected)
+
+
+class NearestNeighbors(Estimator):
+    """Exact nearest neighbours. The fitted rows stay on the ranks, and queries go to them.
+
+    The rows are the model, so pickling it brings them all to the client.
+
+    Parameters
+    ----------
+    n_neighbors : int
+    metric : "euclidean", "manhattan" or "cosine"
+    comms : Comms
+        The session to fit and search on.
+
+    Attributes
+    ----------
+    n_samples_fit_, effective_metric_
+        As in scikit-learn.
+    """
+
+    def __init__(
+        self, n_neighbors: int = 5, *, metric: str = "euclidean", comms: Comms | None = None
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.comms = comms
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Places and checks the rows."""
+        check_count("n_neighbors", self.n_neighbors)
+        check_choice("metric", self.metric, *METRICS)
+        with self._fitting(X) as placed:
+            self.n_samples_fit_: int = placed.summarise(_count)
+            self.effective_metric_ = self.metric
+            self._index = _Index(placed.given, placed)
+        return self
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """The distances and row numbers of each query's neighbours, nearest first.
+
+        Without X, the queries are the fitted rows, and none is its own neighbour.
+        """
+        check_is_fitted(self)
+        count = self.n_neighbors if n_neighbors is None else n_neighbors
+        check_count("n_neighbors", count)
+        query = Query(count, self.effective_metric_, X is None)
+        if count + query.of_self > self.n_samples_fit_:
+            raise ValueError(
+                f"n_neighbors={count} is more than the {self.n_samples_fit_ - query.of_self} "
+                f"rows to choose from (n_samples_fit={self.n_samples_fit_})"
+            )
+        given = None if X is None else self._fitted_input(X)
+        from_shards = isinstance(X, Shards)
+        try:
+            results = self._search_placed(X.comms if from_shards else self.comms, given, query)
+        except SessionClosedError:
+            if from_shards:
+                raise
+            results = None
+        distances, numbers = results or self._search_here(given, query)
+        return (distances, numbers) if return_distance else numbers
+
+    def _search_placed(self, comms: Comms | None, given: Input | None, query: Query) -> Any:
+        if (index := self._index.placed(comms)) is None:
+            return None
+        queries = index if given is None else Placed(index.comms, given, "kneighbors")
+        return queries.produce(search, index.operand, query, outputs=2)[1:]
+
+    def _search_here(self, given: Input | None, query: Query) -> list[Any]:
+        index = self._index.on_host()
+        if given is not None and given.is_distributed:
+            fns = (partial(_one_result, index=index, query=query, which=which) for which in (0, 1))
+            return [apply_without_session(given, fn, None) for fn in fns]
+        rows = index if given is None else checked_rows(np, given.data, given.expected)
+        labels = (given or self._index.given).index
+        return [as_kind(each, labels, None) for each in search_on_host(rows, index, query)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_index" in state:
+            state["_fit_X"] = state.pop("_index").on_host().data
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if (rows := vars(self).pop("_fit_X", None)) is not None:
+            given = read_input(rows, "NearestNeighbors", sparse=False, non_negative=False)
+            self._index = _Index(given)
+
+
+def _count(share: Share) -> int:
+    return share.total
+
+
+def _one_result(rows: Rows, index: Rows, query: Query, which: int) -> Array:
+    return search_on_host(rows, index, query)[which]

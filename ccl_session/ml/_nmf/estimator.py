@@ -1,0 +1,190 @@
+"""The NMF estimator."""
+
+from __future__ import annotations
+
+import uuid
+import warnings
+import weakref
+from functools import partial
+from typing import Any, Self
+
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+
+from ccl_session import Comms, Shards
+from ccl_session.ml._base import Estimator
+from ccl_session.ml._input import read_companion
+from ccl_session.ml._nmf import job
+from ccl_session.ml._nmf.updates import Penalty, encode
+from ccl_session.ml._params import check_choice, check_count, check_real, draw_seed, is_word
+from ccl_session.ml._placed import Placed
+from ccl_session.ml._rows import Array
+from ccl_session.ml._rowwise import project
+
+_block_keys: weakref.WeakKeyDictionary[Shards, str] = weakref.WeakKeyDictionary()
+
+
+def _block_key(data: Any) -> str | None:
+    """The ranks keep the 2D blocks of Shards for as long as the caller keeps the Shards."""
+    if not isinstance(data, Shards):
+        return None
+    if data not in _block_keys:
+        _block_keys[data] = key = f"nmf-block-{uuid.uuid4().hex}"
+        weakref.finalize(data, data.comms.release, key)
+    return _block_keys[data]
+
+
+class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+    """Non-negative W and H whose product is near a dense or sparse X, in the Frobenius norm.
+
+    Parameters
+    ----------
+    n_components : int, "auto" or None
+        "auto" and None take it from a given H, or else from the number of columns.
+    init : "nndsvda", "nndsvd", "nndsvdar", "random", "custom" or None
+        None is "nndsvda" where the shape of X allows it, and else "random".
+    solver : "cd" or "mu"
+        Coordinate descent, or multiplicative updates.
+    tol, max_iter, random_state, alpha_W, alpha_H, l1_ratio
+        As in scikit-learn.
+    comms : Comms
+        The session to fit on.
+
+    Attributes
+    ----------
+    components_, n_components_, reconstruction_err_, n_iter_
+        As in scikit-learn.
+    """
+
+    _takes_sparse = True
+    _non_negative = True
+
+    def __init__(
+        self,
+        n_components: int | str | None = "auto",
+        *,
+        init: str | None = None,
+        solver: str = "cd",
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        random_state: Any = None,
+        alpha_W: float = 0.0,
+        alpha_H: float | str = "same",
+        l1_ratio: float = 0.0,
+        comms: Comms | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.init = init
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.alpha_W = alpha_W
+        self.alpha_H = alpha_H
+        self.l1_ratio = l1_ratio
+        self.comms = comms
+
+    def fit(self, X: Any, y: Any = None, W: Any = None, H: Any = None) -> Self:
+        """Finds the components. W and H are the start for ``init="custom"``."""
+        self._fit(X, W, H, keep_w=False)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, W: Any = None, H: Any = None) -> Any:
+        """Like ``fit``, but gives the fitted W."""
+        return self._fit(X, W, H, keep_w=True)
+
+    def _fit(self, X: Any, W: Any, H: Any, keep_w: bool) -> Any:
+        self._check_params()
+        custom = self.init == "custom"
+        if (W is not None, H is not None) != (custom, custom):
+            raise ValueError("give both W and H with init='custom', and neither without it")
+
+        with self._fitting(X) as placed:
+            if custom:
+                H = check_array(H, dtype=placed.dtype, ensure_non_negative=True, input_name="H")
+            settings = self._settings(placed, H)
+            if custom:
+                W = self._place_start(placed, W, H, settings.components)
+            if keep_w:
+                result, W = placed.produce(job.fit, W, H, settings, columns="nmf")
+            else:
+                result = placed.summarise(job.fit_components, W, H, settings)
+            self.components_, self.reconstruction_err_, self.n_iter_, converged = result
+            self.n_components_ = settings.components
+        if self.tol and not converged:
+            message = f"NMF did not converge in max_iter={self.max_iter} steps"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return W
+
+    def _check_params(self) -> None:
+        if self.n_components is not None and not is_word(self.n_components, "auto"):
+            check_count("n_components", self.n_components)
+        check_choice("init", self.init, "nndsvda", "nndsvd", "nndsvdar", "random", "custom", None)
+        check_choice("solver", self.solver, "cd", "mu")
+        check_real("tol", self.tol)
+        check_count("max_iter", self.max_iter)
+        check_real("alpha_W", self.alpha_W)
+        if not is_word(self.alpha_H, "same"):
+            check_real("alpha_H", self.alpha_H)
+        check_real("l1_ratio", self.l1_ratio, most=1)
+
+    def _penalty(self, alpha: float | str, length: int) -> Penalty:
+        strength = length * float(self.alpha_W if alpha == "same" else alpha)
+        return Penalty(strength * float(self.l1_ratio), strength * float(1 - self.l1_ratio))
+
+    def _settings(self, placed: Placed, H: Array | None) -> job.Settings:
+        if self.n_components is None or self.n_components == "auto":
+            count = placed.width if H is None else len(H)
+        else:
+            count = int(self.n_components)
+        small = count <= min(placed.total, placed.width)
+        init = self.init or ("nndsvda" if small else "random")
+        if init.startswith("nndsvd") and not small:
+            raise ValueError(
+                f"init={init!r} needs n_components={count} to be at most the lesser of "
+                f"n_samples={placed.total} and n_features={placed.width}"
+            )
+        return job.Settings(
+            components=count,
+            init=init,
+            solver=self.solver,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            w_penalty=self._penalty(self.alpha_W, placed.width),
+            h_penalty=self._penalty(self.alpha_H, placed.total),
+            seed=draw_seed(self.random_state),
+            sparse=placed.given.is_sparse,
+            block_key=_block_key(placed.given.data),
+        )
+
+    @staticmethod
+    def _place_start(placed: Placed, W: Any, H: Array, count: int) -> Shards:
+        W, row_shape = read_companion(W, "W")
+        if row_shape != (count,) or H.shape != (count, placed.width):
+            raise ValueError(
+                f"W should have {count} columns and H the shape {(count, placed.width)}, "
+                f"but W's rows have the shape {row_shape} and H has {H.shape}"
+            )
+        if not H.any():
+            raise ValueError("H is all zeros, which no update can leave")
+        return placed.align(W, "W")
+
+    def transform(self, X: Any) -> Any:
+        """W for the fitted components, by coordinate descent."""
+        given = self._fitted_input(X)
+        penalty = self._penalty(self.alpha_W, self.n_features_in_)
+        limits = {"tol": self.tol, "max_iter": self.max_iter}
+        fn = partial(encode, components=self.components_, penalty=penalty, **limits)
+        return self._apply(given, fn, self.get_feature_names_out())
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The product of X, which is a W, and the components."""
+        check_is_fitted(self)
+        given = self._transformed_input(X, self.n_components_)
+        return self._apply(given, partial(project, matrix=self.components_), self._input_columns())
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)

@@ -1,0 +1,179 @@
+"""The PCA estimator."""
+
+from __future__ import annotations
+
+import numbers
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ccl_session import Comms
+from ccl_session.ml._base import Estimator
+from ccl_session.ml._moments import moments
+from ccl_session.ml._params import check_choice, check_count, check_flags, draw_seed
+from ccl_session.ml._placed import Placed
+from ccl_session.ml._rows import Array, Rows, squared_norms
+from ccl_session.ml._rowwise import RowFunction, project
+from ccl_session.ml._scores import weighted_total
+from ccl_session.ml._share import Share
+from ccl_session.ml._svd import Sampling, decompose, prefers_sampling
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+    """Principal component analysis.
+
+    Parameters
+    ----------
+    n_components : int, float or None
+        How many to keep: a number, a share of the variance between 0 and 1, or all.
+    whiten : bool
+        Whether ``transform`` gives each component a variance of one.
+    svd_solver : "auto", "full" or "randomized"
+        "full" is exact. "auto" is "randomized" for a few components of a large, wide matrix.
+    iterated_power, n_oversamples, random_state
+        The steps, spare directions and seed of "randomized".
+    comms : Comms
+        The session to fit on.
+
+    Attributes
+    ----------
+    components_, explained_variance_, explained_variance_ratio_, singular_values_
+    mean_, noise_variance_, n_components_, n_samples_
+        As in scikit-learn, but ``mean_`` is always float64.
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        iterated_power: int = 7,
+        n_oversamples: int = 10,
+        random_state: Any = None,
+        comms: Comms | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.random_state = random_state
+        self.comms = comms
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Finds the components."""
+        check_flags(whiten=self.whiten)
+        check_choice("svd_solver", self.svd_solver, "auto", "full", "randomized")
+        check_count("iterated_power", self.iterated_power, least=0)
+        check_count("n_oversamples", self.n_oversamples, least=0)
+        fraction = self._fraction()
+
+        with self._fitting(X) as placed:
+            placed.require_rows(2, "PCA")
+            most = count = min(placed.total, placed.width)
+            if fraction is None and self.n_components is not None:
+                count = int(self.n_components)
+            if count > most:
+                raise ValueError(
+                    f"n_components={count} must be at most the lesser of "
+                    f"n_samples={placed.total} and n_features={placed.width}"
+                )
+            sampling = self._sampling(placed, count)
+            self.mean_, total, values, vectors = placed.summarise(_fit, count, sampling)
+
+            variances = values[:most] ** 2 / (placed.total - 1)
+            ratios = variances / (total or 1)
+            if fraction is not None:
+                count = min(int(np.searchsorted(ratios.cumsum(), fraction, "right")) + 1, most)
+            rest = variances[count:].sum() if sampling is None else total - variances.sum()
+            self.noise_variance_ = max(float(rest), 0) / (most - count) if count < most else 0.0
+            self.n_components_, self.n_samples_ = count, placed.total
+            self.components_ = vectors[:count].astype(placed.dtype)
+            self.singular_values_ = values[:count].astype(placed.dtype)
+            self.explained_variance_ = variances[:count].astype(placed.dtype)
+            self.explained_variance_ratio_ = ratios[:count].astype(placed.dtype)
+        return self
+
+    def _fraction(self) -> float | None:
+        """The share of the variance to keep, if ``n_components`` is one."""
+        wanted = self.n_components
+        if isinstance(wanted, numbers.Real) and 0 < wanted < 1:
+            if self.svd_solver == "randomized":
+                raise ValueError(f"n_components={wanted} needs svd_solver='full' or 'auto'")
+            return float(wanted)
+        if wanted is not None:
+            check_count("n_components (unless between 0 and 1)", wanted)
+        return None
+
+    def _sampling(self, placed: Placed, count: int) -> Sampling | None:
+        large = prefers_sampling((placed.total, placed.width), count)
+        if self.svd_solver == "randomized" or (self.svd_solver == "auto" and large):
+            return Sampling(self.iterated_power, self.n_oversamples, draw_seed(self.random_state))
+        return None
+
+    def _deviations(self) -> Array:
+        """What ``transform`` divides each component by."""
+        if not self.whiten:
+            return np.ones((self.n_components_, 1))
+        least = np.finfo(self.explained_variance_.dtype).eps
+        return np.maximum(np.sqrt(self.explained_variance_, dtype=np.float64), least)[:, None]
+
+    def transform(self, X: Any) -> Any:
+        """Projects onto the components."""
+        given = self._fitted_input(X)
+        fn = partial(project, matrix=(self.components_ / self._deviations()).T, origin=self.mean_)
+        return self._apply(given, fn, self.get_feature_names_out())
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Maps projections back to the space of the input."""
+        check_is_fitted(self)
+        given = self._transformed_input(X, self.n_components_)
+        fn = partial(project, matrix=self.components_ * self._deviations(), offset=self.mean_)
+        return self._apply(given, fn, self._input_columns())
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's log-likelihood under the probabilistic PCA model."""
+        return self._apply(self._fitted_input(X), self._likelihood())
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of ``score_samples``."""
+        total, count = weighted_total(self.comms, self._fitted_input(X), self._likelihood())
+        return total / count
+
+    def _likelihood(self) -> RowFunction:
+        variances = np.maximum(self.explained_variance_.astype(np.float64), self.noise_variance_)
+        model = self.mean_, self.components_.astype(np.float64), variances, self.noise_variance_
+        return partial(_log_likelihood, model=model)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+
+def _fit(share: Share, count: int, sampling: Sampling | None) -> tuple[Array, float, Array, Array]:
+    _, mean, variance = moments(share)
+    values, vectors = decompose(share.handle, share.rows.about(mean), count, sampling)
+    return mean, variance.sum() * share.total / (share.total - 1), values, vectors
+
+
+def _log_likelihood(rows: Rows, model: tuple[Array, Array, Array, float]) -> Array:
+    xp, (mean, components, variances, noise) = rows.xp, model
+    others = rows.width - len(components)
+    if variances.min() == 0 or (others and noise == 0):
+        return xp.full(len(rows), -np.inf, rows.dtype)  # the model has no density
+    constant = np.log(variances).sum() + rows.width * np.log(2 * np.pi)
+    constant += others * np.log(noise) if others else 0
+    components, deviations = xp.asarray(components), xp.asarray(np.sqrt(variances))
+
+    def of_block(block: Array) -> Array:
+        scores = block @ components.T
+        squares = squared_norms(xp, scores / deviations)
+        if others:
+            squares += squared_norms(xp, block - scores @ components) / noise
+        return -0.5 * (squares + constant)
+
+    return rows.about(mean).map(of_block)

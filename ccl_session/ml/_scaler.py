@@ -1,0 +1,87 @@
+"""The StandardScaler estimator."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ccl_session import Comms
+from ccl_session.ml._base import Estimator
+from ccl_session.ml._moments import Moments, moments
+from ccl_session.ml._params import check_flags
+from ccl_session.ml._rows import Array, Rows
+from ccl_session.ml._share import Share, with_weights
+
+
+class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+    """Gives each column a mean of zero and a variance of one.
+
+    Parameters
+    ----------
+    with_mean, with_std : bool
+        Whether to centre, and whether to scale.
+    comms : Comms
+        The session to fit on.
+
+    Attributes
+    ----------
+    mean_, var_, scale_, n_samples_seen_
+        As in scikit-learn. A constant column has a scale of 1.
+    """
+
+    def __init__(
+        self, *, with_mean: bool = True, with_std: bool = True, comms: Comms | None = None
+    ) -> None:
+        self.with_mean = with_mean
+        self.with_std = with_std
+        self.comms = comms
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Finds the mean and variance of each column."""
+        check_flags(with_mean=self.with_mean, with_std=self.with_std)
+        with self._fitting(X) as placed:
+            weight, mean, variance = placed.summarise(_fit, placed.weights(sample_weight))
+            deviation = np.sqrt(variance)
+            constant = deviation <= np.finfo(np.float64).eps * np.abs(mean)
+            self.n_samples_seen_ = placed.total if sample_weight is None else weight
+            self.mean_ = mean if self.with_mean or self.with_std else None
+            self.var_ = variance if self.with_std else None
+            self.scale_ = np.where(constant, 1.0, deviation) if self.with_std else None
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Centres and scales."""
+        given = self._fitted_input(X)
+        columns = getattr(given.header, "columns", None)
+        return self._apply(given, partial(_scale, **self._steps()), columns)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Undoes ``transform``."""
+        check_is_fitted(self)
+        given = self._transformed_input(X, self.n_features_in_)
+        columns = getattr(given.header, "columns", None)
+        return self._apply(given, partial(_unscale, **self._steps()), columns)
+
+    def _steps(self) -> dict[str, Array]:
+        return {
+            "mean": self.mean_ if self.with_mean else 0.0,
+            "scale": self.scale_ if self.with_std else 1.0,
+        }
+
+
+def _fit(share: Share, weights: Any) -> Moments:
+    return moments(with_weights(share, weights))
+
+
+def _scale(rows: Rows, mean: Array, scale: Array) -> Array:
+    scale = rows.xp.asarray(scale)
+    return rows.about(mean).map(lambda block: block / scale)
+
+
+def _unscale(rows: Rows, mean: Array, scale: Array) -> Array:
+    mean, scale = rows.xp.asarray(mean), rows.xp.asarray(scale)
+    return rows.map(lambda block: block * scale + mean)
