@@ -11,6 +11,10 @@ from ccl_session import Comms
 
 WORKERS = 6
 
+needs_ucx = pytest.mark.skipif(sys.platform != "linux", reason="UCXX exists only for Linux")
+HOST_BACKENDS = ["tcp", pytest.param("ucx", marks=needs_ucx)]
+ALL_BACKENDS = [*HOST_BACKENDS, pytest.param("gpu", marks=pytest.mark.gpu)]
+
 
 @functools.cache
 def gpu_backend():
@@ -25,8 +29,20 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU that CuPy can use")
 
 
+def backend_options(backend):
+    """The backend "gpu" means real ranks of the vendor's library that share one GPU."""
+    return (
+        {"backend": gpu_backend(), "share_gpu": True} if backend == "gpu" else {"backend": backend}
+    )
+
+
 def local_cluster(n_workers, **options):
-    defaults = {"threads_per_worker": 1, "dashboard_address": None, "memory_limit": 0}
+    defaults = {
+        "threads_per_worker": 1,
+        "memory_limit": 0,
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
     return LocalCluster(n_workers=n_workers, host="127.0.0.1", **defaults | options)
 
 
@@ -38,24 +54,13 @@ def client():
 
 @pytest.fixture(scope="session")
 def session(client):
-    """``session(prows, pcols, backend)`` gives a live session, shared by all tests.
-
-    The backend "gpu" means real ranks of the vendor's library that share one GPU.
-    """
+    """``session(prows, pcols, backend)`` gives a live session, shared by all tests."""
     sessions = {}
 
     def get(prows, pcols=1, backend="tcp"):
         key = prows, pcols, backend
         if key not in sessions:
-            on_gpu = backend == "gpu"
-            comms = Comms(
-                client,
-                backend=gpu_backend() if on_gpu else backend,
-                prows=prows,
-                pcols=pcols,
-                share_gpu=on_gpu,
-                timeout=60,
-            )
+            comms = Comms(client, prows=prows, pcols=pcols, timeout=60, **backend_options(backend))
             sessions[key] = comms.init(sorted(client.nthreads())[: prows * pcols])
         return sessions[key]
 

@@ -119,6 +119,10 @@ class Group(ABC):
     def native_handle(self) -> int | None:
         return None
 
+    def blocking_twin(self, call: Ticket) -> int | None:
+        """The native handle of a blocking communicator of the same ranks, made once."""
+        return None
+
 
 class Fabric(ABC):
     """One rank's connections and groups. After a failure it is closed and made anew."""

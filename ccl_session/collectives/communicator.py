@@ -165,7 +165,7 @@ class Communicator:
         out: Any = None,
         dtype: Any = None,
     ) -> Any:
-        """``counts[rank]`` rows of the root's ``x``. Without ``out=``, others may pass None twice."""
+        """``counts[rank]`` rows of the root's ``x``. Others may pass None for ``x``."""
         root = self._caller.peer("root", root)
         return movement.scatter(self._caller, "scatterv", x, counts, root, out, dtype)
 

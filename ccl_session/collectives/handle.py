@@ -11,6 +11,7 @@ import numpy as np
 from ccl_session.backends.protocol import Group
 from ccl_session.collectives.communicator import Communicator
 from ccl_session.collectives.context import Context
+from ccl_session.errors import UnsupportedOpError
 
 
 class HostStream:
@@ -70,6 +71,18 @@ class Handle:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Handle belongs to its rank, and cannot be pickled")
+
+    def blocking_native_handle(self) -> int:
+        """A blocking ``ncclComm_t`` of all ranks, for C++ code that cannot poll, such as RAFT.
+
+        A collective call. The first one builds the communicator, and so does the first after a
+        rebuild. Nothing bounds a wait inside it.
+        """
+        caller = self.world._caller
+        if caller.group.native_handle() is None:
+            raise UnsupportedOpError(f"the {self.backend} backend has no native communicators")
+        twin: int = caller.perform(caller.signature("blocking_twin"), 0, caller.group.blocking_twin)
+        return twin
 
     def _split_grid(self) -> tuple[Group, Group]:
         grid = np.arange(self.size).reshape(self.shape)

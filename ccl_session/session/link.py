@@ -41,7 +41,7 @@ class Link:
         self._send(op, 0, args)
 
     def ask(self, op: str, *args: object) -> asyncio.Future[Any]:
-        """The answer. It raises ``FailureError`` or ``LinkClosedError``, and needs no retrieving."""
+        """The answer, which may be ignored. It raises ``FailureError`` or ``LinkClosedError``."""
         future = asyncio.get_running_loop().create_future()
         if self.closed:
             _reject(future, LinkClosedError())

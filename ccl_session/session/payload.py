@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import io
+import marshal
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -56,6 +58,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         payload, rank = self._payload, self._rank
+        if isinstance(obj, CodeType):
+            # cloudpickle drops the file's name, which errors need to show the user's line.
+            return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, Future):
             for inputs in payload.inputs if rank is None else [payload.inputs[rank]]:
                 inputs[obj.key] = obj

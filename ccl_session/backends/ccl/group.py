@@ -33,6 +33,7 @@ class CclGroup(Group):
         self._driver = fabric.driver
         self._api = fabric.driver.library.api
         self._comm = comm
+        self._twin: c_void_p | None = None
 
     def allreduce(self, call: Ticket, src: Array, dst: Array, kernel: CclKernel) -> None:
         type_code, op_code, itemsize, scalar = kernel
@@ -119,12 +120,12 @@ class CclGroup(Group):
         self._fabric.lent = True
         return self._comm.value
 
-    def blocking_twin(self, call: Ticket) -> c_void_p:
-        """A blocking communicator of the same ranks, for code that cannot poll."""
-        unique_id = self._share_unique_ids(call, make_one=self.rank == 0)[0].tobytes()
-        comm = self._driver.create(self.size, self.rank, unique_id, blocking=True)
-        self._fabric.groups_created += 1
-        return comm
+    def blocking_twin(self, call: Ticket) -> int | None:
+        if self._twin is None:
+            unique_id = self._share_unique_ids(call, make_one=self.rank == 0)[0].tobytes()
+            self._twin = self._driver.create(self.size, self.rank, unique_id, blocking=True)
+            self._fabric.groups_created += 1
+        return self._twin.value
 
     def _share_unique_ids(self, call: Ticket, make_one: bool) -> Array:
         xp = self._fabric.xp

@@ -138,12 +138,21 @@ class Comms:
         """In rank order."""
         return list(self._tie.view.workers) if self._tie.view else []
 
+    @property
+    def members(self) -> list[dict[str, Any]]:
+        """For each rank: its worker, library version and path, device and network interface."""
+        view, facts = self._tie.formed_view(), ("version", "path", "device", "interface")
+        return [
+            {"worker": worker} | {fact: getattr(findings, fact) for fact in facts}
+            for worker, findings in zip(view.workers, view.findings, strict=True)
+        ]
+
     def init(self, workers: Iterable[Hashable] | None = None) -> Self:
         """Builds the communicators, on all workers or on those listed in rank order."""
         return self._drive(self._init(_listed(workers)))
 
     def recover(self, workers: Iterable[Hashable] | None = None) -> Self:
-        """Forms the session again, on the workers that answer or those listed. Empties ``state``."""
+        """Forms the session again, on the workers that answer or those listed. Empties state."""
         return self._drive(self._recover(_listed(workers)))
 
     def destroy(self) -> Any:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from threading import RLock
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from distributed import Client
 
@@ -42,7 +42,7 @@ class Watcher(Protocol):
 
 
 class Connection:
-    _all: weakref.WeakKeyDictionary[Client, Connection] = weakref.WeakKeyDictionary()
+    _all: ClassVar[weakref.WeakKeyDictionary[Client, Connection]] = weakref.WeakKeyDictionary()
     _all_lock = RLock()
 
     @classmethod

@@ -40,7 +40,7 @@ class Layout:
     def near(
         cls, size: int, lengths: Sequence[int], holders: Sequence[Collection[int]], stay: bool
     ) -> Layout:
-        """Leaves chunks with a rank that holds them: always if ``stay``, else while that is fair."""
+        """Leaves chunks on a rank that holds them: always if ``stay``, else while that is fair."""
         fair, loads = -(-sum(lengths) // size), [0] * size
         owners: dict[int, int] = {}
         for chunk, (length, ranks) in enumerate(zip(lengths, holders, strict=True)):

@@ -87,7 +87,7 @@ def _adopt(
 
 
 def _bounds(layout: Layout | None, divisions: Any, size: int) -> list[list[tuple[Any, ...]] | None]:
-    """For each rank, the index range that each of its chunks must keep for the divisions to hold."""
+    """By rank, the index range that each chunk must keep for the divisions to hold."""
     if layout is None or not divisions or divisions[0] is None:
         return [None] * size
     bounds: list[Any] = [[] for _ in range(size)]

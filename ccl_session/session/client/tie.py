@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from distributed import Client, get_client, get_worker
 
@@ -31,10 +31,10 @@ _this_thread = threading.local()
 
 
 class Tie:
-    _all: weakref.WeakValueDictionary[str, Tie] = weakref.WeakValueDictionary()
+    _all: ClassVar[weakref.WeakValueDictionary[str, Tie]] = weakref.WeakValueDictionary()
 
     def __init__(self, session_id: str, settings: Settings, client: Client | str) -> None:
-        """A tie that arrived by pickle has the scheduler's address, and connects when it is used."""
+        """A tie that arrived by pickle has the scheduler's address, and connects at first use."""
         self.session_id = session_id
         self.settings = settings
         self.view: View | None = None

@@ -161,7 +161,7 @@ class Formation(Operation):
 
 
 class Repair(Operation):
-    """Rebuilds the communicators after a failure outside a job, where no job may follow to do it."""
+    """Rebuilds the communicators after a failure outside a job, as no job may follow to do it."""
 
     async def work(self) -> None:
         self.workers = self.session.workers
@@ -171,7 +171,7 @@ class Repair(Operation):
 
 
 class Release(Operation):
-    """Drops a key behind the thread's earlier jobs. It holds no worker while it waits for another."""
+    """Drops a key behind the thread's earlier jobs. No worker waits for another."""
 
     def __init__(
         self, state: State, session: Session, client: Link, header: Header, pickled_key: bytes

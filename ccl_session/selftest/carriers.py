@@ -1,0 +1,28 @@
+"""The kind of buffer in which the suite's values travel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ccl_session import Handle
+from ccl_session.collectives.dtypes import DType
+
+
+class Carrier:
+    """Arrays of ``handle.xp``. Types that CuPy may lack travel as integers, or as host arrays."""
+
+    def wrap(self, handle: Handle, values: Any) -> Any:
+        if handle.xp is np or values.dtype.char in "gG":
+            return values.copy()
+        is_disguised = self.keywords(handle, values.dtype)
+        return handle.xp.asarray(values.view(f"u{values.itemsize}") if is_disguised else values)
+
+    def unwrap(self, buffer: Any, dtype: DType) -> Any:
+        host = buffer if isinstance(buffer, np.ndarray) else buffer.get()
+        return host.view(dtype) if host.dtype.kind == "u" and dtype.kind not in "iu" else host
+
+    def keywords(self, handle: Handle, dtype: DType) -> dict[str, Any]:
+        is_foreign = dtype.type.__module__ != "numpy"
+        return {"dtype": dtype} if is_foreign and handle.xp is not np else {}

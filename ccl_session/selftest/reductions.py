@@ -1,0 +1,134 @@
+"""The suite's reductions. Expected values and refusals are worked out apart from the library's."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ccl_session import ReduceOp, UnsupportedOpError
+from ccl_session.collectives.dtypes import FP8, DType, family
+from ccl_session.selftest.trial import Trial, exactly, part
+
+OPERATIONS = ("sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "premul_sum")
+_BITWISE = {"band": operator.and_, "bor": operator.or_, "bxor": operator.xor}
+_EXACT = {"sum": operator.add, "prod": operator.mul, "min": np.minimum, "max": np.maximum}
+_DEFINED = {
+    "bool": {"sum", "prod", "min", "max", *_BITWISE},
+    "integer": set(OPERATIONS),
+    "float": set(OPERATIONS) - set(_BITWISE),
+    "complex": {"sum", "prod", "avg", "premul_sum"},
+}
+
+
+def check_reductions(trial: Trial, name: str, dtype: DType) -> None:
+    comm, counts, kind = trial.comm, trial.counts, family(dtype)
+    rank, size = comm.rank, comm.size
+    factors = np.arange(size) % 2 + 1
+    op: Any = ReduceOp.premul_sum(int(factors[rank])) if name == "premul_sum" else name
+    keywords = trial.keywords(dtype)
+    case = f"{name} of {dtype.name}"
+
+    possible = name in _DEFINED[kind] and not (trial.on_gpu and dtype.char in "gG")
+    needs_emulation = trial.on_gpu and (name in _BITWISE or (name, kind) == ("prod", "complex"))
+    if needs_emulation or not possible:
+        _check_refusal(trial, case, op, dtype, keywords | {"emulate": not possible})
+        if not possible:
+            return
+        keywords["emulate"] = True
+
+    shape = size, 2 * size + sum(counts), trial.width
+    make = _exact_case if kind in ("bool", "integer") else _float_case
+    inputs, total, slack = make(trial.random(case), name, dtype, shape, factors)
+    x = trial.wrap(inputs[rank])
+
+    def compare(call: str, result: Any, rows: Any, shared: bool = False) -> None:
+        expected, allowed = (None if a is None or rows is None else a[rows] for a in (total, slack))
+        trial.compare(f"{call} {case}", result, x, expected, allowed, shared)
+
+    rows = np.arange(shape[1])
+    compare("allreduce", comm.allreduce(x, op, **keywords), rows, shared=True)
+    for root in trial.roots():
+        result = comm.reduce(x, op, root, **keywords)
+        compare(f"reduce to {root}", result, rows if rank == root else None)
+    result = comm.reduce_scatter(x[: 2 * size], op, **keywords)
+    compare("reduce_scatter", result, part(rows, [2] * size, rank))
+    result = comm.reduce_scatterv(x[2 * size :], counts, op, **keywords)
+    compare("reduce_scatterv", result, part(rows[2 * size :], counts, rank))
+    trial.compare(f"the input after {case}", x, x, inputs[rank])
+    comm.allreduce(x, op, out=x, **keywords)
+    compare("allreduce in place", x, rows, shared=True)
+
+
+def _check_refusal(trial: Trial, case: str, op: Any, dtype: DType, keywords: Any) -> None:
+    comm = trial.comm
+    x = trial.wrap(np.ones((comm.size, 1), dtype))
+    for call in (comm.allreduce, comm.reduce, comm.reduce_scatter):
+        try:
+            call(x, op, **keywords)
+        except UnsupportedOpError:
+            trial.refused += 1
+        else:
+            trial.fail(f"{call.__name__} {case}", "it ran, but should be refused")
+
+
+def _exact_case(
+    random: np.random.Generator, name: str, dtype: DType, shape: tuple[int, ...], factors: Any
+) -> tuple[Any, Any, None]:
+    """Integers over their whole range, so that sums wrap and a careless mean would."""
+    if dtype.kind == "b":
+        inputs = random.random(shape) < random.random(shape[1:]) ** 2
+        inputs[:, 0, 0] = True
+    else:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        inputs = random.integers(low, high, shape, dtype.type, endpoint=True)
+        inputs[:, 0, 0], inputs[:, 1, 0] = high, low
+    terms = list(inputs.astype(object) * 1)
+    if name == "premul_sum":
+        terms = [term * int(factor) for term, factor in zip(terms, factors, strict=True)]
+    total = functools.reduce((_EXACT | _BITWISE).get(name, operator.add), terms)
+    if name == "avg":
+        total = np.where(total < 0, -(-total // len(terms)), total // len(terms))
+    if dtype.kind == "b":
+        return inputs, total != 0, None
+    return inputs, ((total - low) % (high - low + 1) + low).astype(dtype), None
+
+
+def _float_case(
+    random: np.random.Generator, name: str, dtype: DType, shape: tuple[int, ...], factors: Any
+) -> tuple[Any, Any, Any]:
+    size, limits = shape[0], ml_dtypes.finfo(dtype)
+    is_fp8, is_order = dtype in FP8, name in ("min", "max")
+    values: Any = random.normal(size=shape) * 4
+    if dtype.kind == "c":
+        values = values + 1j * random.normal(size=shape)
+    if name == "prod" or (is_fp8 and not is_order):
+        # At most three terms count in each place, so any order of any number of ranks is exact.
+        choices = [-2, -1, 0.5, 2] if name == "prod" else [-1, 1]
+        values = random.choice(choices, shape) * (1 + 1j if dtype.kind == "c" else 1)
+        values[random.random(shape).argsort(axis=0) >= 3] = name == "prod"
+    inputs = values.astype(dtype)
+    if is_order:
+        inputs[random.random(shape) < 0.2] = np.nan
+        if np.isinf(np.float32(np.inf).astype(dtype)):
+            inputs[0, 0, 0] = np.inf if name == "max" else -np.inf
+    elif name == "avg" or (is_fp8 and name != "premul_sum"):
+        # A mean that must not overflow on the way, or a result that must saturate.
+        inputs[:, 0, 0] = limits.max if is_fp8 else limits.max / 4 * 3
+
+    terms = exactly(inputs)
+    if name == "premul_sum":
+        terms = terms * factors[:, None, None]
+    elif name == "avg":
+        terms = terms / size
+    ufunc = {"prod": np.multiply, "min": np.fmin, "max": np.fmax}.get(name, np.add)
+    total = ufunc.reduce(terms)
+    if is_fp8 and not is_order:
+        total = np.clip(total, -float(limits.max), float(limits.max))
+    rounds = not (is_fp8 or is_order or name == "prod")
+    slack = abs(terms).sum(axis=0) * ((size + 1) / 2 * float(limits.eps)) if rounds else 0
+    narrow = total.astype(np.float32) if dtype.itemsize <= 2 else total
+    return inputs, narrow.astype(dtype), np.broadcast_to(slack, total.shape)

@@ -1,0 +1,123 @@
+"""The one conformance suite, on every backend."""
+
+import numpy as np
+import pytest
+
+from ccl_session import selftest
+from ccl_session.backends.host.algorithms import CHUNK_BYTES, SMALL_BYTES
+from ccl_session.collectives.communicator import Communicator
+from ccl_session.selftest.carriers import Carrier
+from tests.conftest import HOST_BACKENDS
+
+gpu = pytest.mark.gpu
+HOST_GRIDS = [(1, 1), (2, 1), (1, 3), (2, 2), (5, 1)]
+SOME_TYPES = ["bool", "int16", "int64", "float32", "bfloat16", "complex64", "float8_e4m3fn"]
+
+
+def assert_conforms(comms, **options):
+    outcomes = selftest.run(comms, **options)
+    assert [failure for outcome in outcomes for failure in outcome.failures] == []
+    assert all(outcome.verified > 0 for outcome in outcomes)
+
+
+@pytest.mark.parametrize("backend", HOST_BACKENDS)
+@pytest.mark.parametrize("grid", HOST_GRIDS, ids=str)
+def test_host_backends(session, backend, grid):
+    assert_conforms(session(*grid, backend))
+
+
+@pytest.mark.parametrize("backend", HOST_BACKENDS)
+@pytest.mark.parametrize(("size", "row_bytes"), [(3, CHUNK_BYTES), (5, SMALL_BYTES // 2)])
+def test_the_algorithms_for_large_messages(session, backend, size, row_bytes):
+    comms = session(*{3: (1, 3), 5: (5, 1)}[size], backend)
+    options = {"communicators": ["world"], "operations": ["sum"], "all_roots": size == 3}
+    assert_conforms(comms, dtypes=["float64"], width=row_bytes // 8 + 3, **options)
+
+
+@gpu
+@pytest.mark.parametrize("grid", [(2, 1), (2, 2)], ids=str)
+def test_gpu(session, grid):
+    assert_conforms(session(*grid, "gpu"))
+
+
+class HostArrays(Carrier):
+    def wrap(self, handle, values):
+        return values.copy()
+
+    def keywords(self, handle, dtype):
+        return {}
+
+
+class Tensors(HostArrays):
+    def __init__(self, device):
+        self.device = device
+
+    def wrap(self, handle, values):
+        import torch
+
+        data = torch.from_numpy(values.copy().view(np.uint8)).to(self.device)
+        dtype = getattr(torch, values.dtype.name)
+        return (
+            data.view(dtype)
+            if values.size
+            else torch.empty(values.shape, dtype=dtype).to(data.device)
+        )
+
+    def unwrap(self, buffer, dtype):
+        import torch
+
+        assert (buffer.device.type, str(buffer.dtype)) == (self.device, f"torch.{dtype.name}")
+        if not buffer.numel():
+            return np.empty(tuple(buffer.shape), dtype)
+        return buffer.contiguous().view(torch.uint8).cpu().numpy().view(dtype)
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("backend", "grid", "carrier"),
+    [
+        ("gpu", (2, 1), HostArrays()),
+        ("gpu", (2, 1), Tensors("cuda")),
+        ("gpu", (2, 2), Tensors("cuda")),
+        ("gpu", (2, 1), Tensors("cpu")),
+        ("tcp", (2, 1), Tensors("cuda")),
+        ("tcp", (2, 1), Tensors("cpu")),
+    ],
+    ids=lambda value: str(
+        getattr(value, "device", type(value).__name__ if isinstance(value, Carrier) else value)
+    ),
+)
+def test_other_kinds_of_buffer(client, session, backend, grid, carrier):
+    if isinstance(carrier, Tensors):
+        from importlib.util import find_spec
+
+        if find_spec("torch") is None:
+            pytest.skip("PyTorch is not installed")
+    options = {"communicators": ["world"], "dtypes": SOME_TYPES, "all_roots": False}
+    assert_conforms(session(*grid, backend), carrier=carrier, operations=["sum", "avg"], **options)
+
+
+class Saboteur(Carrier):
+    """Makes every allreduce on the world a sum."""
+
+    def wrap(self, handle, values):
+        def wrong(x, op, **keywords):
+            return Communicator.allreduce(handle.world, x, "sum", **keywords)
+
+        handle.world.allreduce = wrong
+        return super().wrap(handle, values)
+
+
+def test_the_suite_notices_a_wrong_operation(session):
+    comms = session(2, 1)
+    options = {"communicators": ["world"], "operations": ["max"], "carrier": Saboteur()}
+    try:
+        (outcome,) = selftest.run(comms, **options | {"dtypes": ["int8", "float8_e5m2"]})
+    finally:
+        comms.run(lambda handle: delattr(handle.world, "allreduce"))
+    cases = {failure.split(" among")[0] for failure in outcome.failures}
+    assert cases == {
+        f"{call} max of {dtype}"
+        for call in ("allreduce", "allreduce in place")
+        for dtype in ("int8", "float8_e5m2")
+    }
