@@ -1,4 +1,4 @@
-"""What all estimators share: the session, cloning, pickling, and the reading of X."""
+"""What all estimators share: the session, copying, pickling, and the reading of X."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ccl_session import Comms, Shards
-from ccl_session.ml._input import Input, is_distributed, read_input
-from ccl_session.ml._placed import Columns, Placed
+from ccl_session.ml._input import Columns, Input, is_distributed, read_input
+from ccl_session.ml._placed import Placed
 from ccl_session.ml._rowwise import RowFunction, apply
 
 # Raise it when a stored attribute changes its name or meaning, and convert older states in
@@ -51,11 +51,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in vars(self)
 
-    def __sklearn_clone__(self) -> Self:
-        twin: Self = super().__sklearn_clone__()
-        twin.comms = self.comms
-        return twin
-
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
@@ -65,7 +60,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Unlike a pickle, a copy keeps the session and what lives in it."""
         twin = memo[id(self)] = copy.copy(self)
         for name, value in vars(self).items():
-            if not isinstance(value, Comms | Shards):
+            if not isinstance(value, Shards):
                 setattr(twin, name, copy.deepcopy(value, memo))
         return twin
 

@@ -17,9 +17,18 @@ from ccl_session import Shards
 from ccl_session.ml._rows import Array
 from ccl_session.ml._share import Expected
 
+Columns = Sequence[Any] | str | None
+"""A result's column names in a frame, or a prefix to number them with."""
+
 
 def is_distributed(data: Any) -> bool:
     return isinstance(data, Shards) or dask.is_dask_collection(data)
+
+
+def is_sparse(data: Any) -> bool:
+    if isinstance(data, Shards | da.Array):
+        data = data.meta if isinstance(data, Shards) else data._meta
+    return bool(scipy.sparse.issparse(data))
 
 
 def meta_of(data: Any) -> Any:
@@ -33,12 +42,14 @@ def meta_of(data: Any) -> Any:
     return np.empty((0, *data.shape[1:]) if data.ndim else (), data.dtype)
 
 
-def as_kind(values: Array, index: pd.Index | None, columns: Sequence[Any] | None) -> Any:
+def as_kind(values: Array, index: pd.Index | None, columns: Columns) -> Any:
     """Host values as they are, or as pandas data when their input had an ``index``."""
     if index is None:
         return values
     if values.ndim == 1:
         return pd.Series(values, index=index)
+    if isinstance(columns, str):
+        columns = [f"{columns}{number}" for number in range(values.shape[1])]
     return pd.DataFrame(values, index=index, columns=columns)
 
 
@@ -60,8 +71,7 @@ class Input:
 
     @property
     def is_sparse(self) -> bool:
-        sample = self.data._meta if isinstance(self.data, da.Array) else self.data
-        return bool(scipy.sparse.issparse(sample))
+        return is_sparse(self.data)
 
 
 def column_types(meta: Any, name: str) -> list[np.dtype[Any]]:
@@ -101,7 +111,7 @@ def read_input(X: Any, owner: str, *, sparse: bool, non_negative: bool) -> Input
         raise ValueError("Complex data not supported in X")
     given = Input(X, meta, _expected(meta.shape[1], types, non_negative))
     if given.is_sparse and not sparse:
-        raise TypeError(f"X has sparse chunks, but {owner} needs dense data")
+        raise TypeError(f"X is sparse, but {owner} needs dense data")
     return given
 
 
@@ -117,10 +127,10 @@ def _expected(width: int, types: list[np.dtype[Any]], non_negative: bool) -> Exp
 
 def read_companion(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
     """Data with a row for each row of X, such as y, and the shape of such a row."""
+    if is_sparse(values):
+        raise TypeError(f"{name} is sparse, but has to be dense")
     if is_distributed(values):
         return values, tuple(meta_of(values).shape[1:])
-    if scipy.sparse.issparse(values):
-        raise TypeError(f"{name} is sparse, but has to be dense")
     values = np.asarray(values)
     if values.ndim == 0:
         raise ValueError(f"{name} must have one entry for each row of X, got {values.item()!r}")

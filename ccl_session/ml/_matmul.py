@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 
 from ccl_session import Comms, progress
 from ccl_session.ml import _grid
 from ccl_session.ml._base import session_for
-from ccl_session.ml._input import Input, column_types, is_distributed, meta_of
+from ccl_session.ml._input import Input, column_types, is_distributed, is_sparse, meta_of
 from ccl_session.ml._placed import Placed
 from ccl_session.ml._rows import Array, block_elements, spans
 from ccl_session.ml._share import Expected, Share, agreed, checked_columns
@@ -42,12 +41,12 @@ def matmul(a: Any, b: Any, *, comms: Comms | None = None) -> Any:
     index = a.index if isinstance(a, pd.DataFrame) else None
     placed = Placed(comms, Input(a, a_header, left, index), "matmul")
     arguments = shards, shards.positions, right, b_header.ndim == 1
-    return placed.produce(_summa, *arguments, columns=getattr(b_header, "columns", None))[1]
+    return placed.map_rows(_summa, *arguments, columns=getattr(b_header, "columns", None))
 
 
 def _read(data: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Any, Any]:
     """The data, and host data that shows its columns."""
-    if scipy.sparse.issparse(getattr(data, "_meta", data)):
+    if is_sparse(data):
         raise TypeError(f"{name} is sparse, but matmul needs dense data")
     if not is_distributed(data) and not isinstance(data, pd.DataFrame):
         data = np.asarray(data)
@@ -60,9 +59,7 @@ def _read(data: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Any, Any]:
     return data, header
 
 
-def _summa(
-    share: Share, part: Any, positions: Array, expected: Expected, vector: bool
-) -> tuple[None, Array]:
+def _summa(share: Share, part: Any, positions: Array, expected: Expected, vector: bool) -> Array:
     handle, xp, dtype = share.handle, share.rows.xp, expected.dtype
     (row, col), pcols = handle.coords, handle.shape[1]
     with agreed(handle):
@@ -99,7 +96,7 @@ def _summa(
         progress(handle, stop, len(inner))
 
     result = _grid.own_rows(handle, product, len(share.rows), b_bands)
-    return None, result[:, 0] if vector else result
+    return result[:, 0] if vector else result
 
 
 def _run_or(columns: Array) -> slice | Array:

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Comms, SessionClosedError, Shards
-from ccl_session.ml._input import Input, as_kind
-from ccl_session.ml._placed import Columns, Placed, column_names
+from ccl_session.ml._input import Columns, Input, as_kind
+from ccl_session.ml._placed import Placed
 from ccl_session.ml._rows import Array, Rows
 from ccl_session.ml._share import Expected, Share, checked_rows
 
@@ -34,11 +34,11 @@ def apply(comms: Comms | None, given: Input, name: str, fn: RowFunction, columns
     placed = place_if_live(comms, given, name) if given.is_distributed else None
     if placed is None:
         return apply_without_session(given, fn, columns)
-    return placed.produce(_job, fn, columns=columns)[1]
+    return placed.map_rows(_job, fn, columns=columns)
 
 
-def _job(share: Share, fn: RowFunction) -> tuple[None, Array]:
-    return None, fn(share.rows)
+def _job(share: Share, fn: RowFunction) -> Array:
+    return fn(share.rows)
 
 
 def apply_without_session(given: Input, fn: RowFunction, columns: Columns) -> Any:
@@ -46,7 +46,7 @@ def apply_without_session(given: Input, fn: RowFunction, columns: Columns) -> An
     data, expected = given.data, given.expected
     if not given.is_distributed:
         values = fn(checked_rows(np, data, expected))
-        return as_kind(values, given.index, column_names(columns, values))
+        return as_kind(values, given.index, columns)
 
     task = functools.partial(_partition, fn, expected, columns)
     meta = task(given.header)
@@ -60,7 +60,7 @@ def apply_without_session(given: Input, fn: RowFunction, columns: Columns) -> An
 def _partition(fn: RowFunction, expected: Expected, columns: Columns, part: Any) -> Any:
     values = fn(checked_rows(np, part, expected))
     index = part.index if isinstance(part, pd.DataFrame) else None
-    return as_kind(values, index, column_names(columns, values))
+    return as_kind(values, index, columns)
 
 
 def project(rows: Rows, matrix: Array, origin: Array = None, offset: Array = 0.0) -> Array:

@@ -86,10 +86,10 @@ def search_on_host(rows: Rows, index: Rows, query: Query) -> tuple[Array, Array]
     return _finish(rows, positions, best, query)
 
 
-def search(share: Share, operand: Any, query: Query) -> tuple[None, Array, Array]:
+def search(share: Share, operand: Operand, query: Query) -> tuple[None, Array, Array]:
     """The job. The index stays where it is, and the queries visit it a round at a time."""
     handle, rows, xp = share.handle, share.rows, share.rows.xp
-    index = share if query.of_self else Operand(*operand).open(handle)
+    index = share if query.of_self else operand.open(handle)
     count = query.neighbours + query.of_self
     lengths = handle.world.allgather(np.array([len(rows)]))
     step = max(ROUND_ELEMENTS // (max(rows.width, count) * handle.size), 1)

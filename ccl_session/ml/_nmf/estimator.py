@@ -155,7 +155,6 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
             w_penalty=self._penalty(self.alpha_W, placed.width),
             h_penalty=self._penalty(self.alpha_H, placed.total),
             seed=draw_seed(self.random_state),
-            sparse=placed.given.is_sparse,
             block_key=_block_key(placed.given.data),
         )
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccl_session import progress
-from ccl_session.ml import _boxes, _grid
+from ccl_session.ml import _grid
 from ccl_session.ml._nmf import starts, updates
 from ccl_session.ml._rows import Array, Rows, to_host
 from ccl_session.ml._share import Expected, Share, agreed, checked_rows
@@ -30,7 +30,6 @@ class Settings(NamedTuple):
     w_penalty: updates.Penalty
     h_penalty: updates.Penalty
     seed: int
-    sparse: bool
     block_key: str | None
     """Where in ``handle.state`` the block is kept for later fits."""
 
@@ -46,7 +45,7 @@ def _block(share: Share, columns: list[slice], settings: Settings) -> Rows:
     handle, rows, key = share.handle, share.rows, settings.block_key
     if key is not None and handle.world.allreduce(int(key in handle.state), "min"):
         return Rows(handle.state[key], rows.xp, rows.dtype)
-    if settings.sparse:
+    if rows.is_sparse:
         data = _grid.sparse_block(handle, rows.data, columns)
     else:
         data = _grid.dense_block(handle, rows.data, columns, rows.dtype)
@@ -125,7 +124,6 @@ def _multiply(factors: _Factors, settings: Settings) -> tuple[int, bool]:
 def _given_w(share: Share, part: Any, settings: Settings) -> Array:
     expected = Expected(settings.components, share.rows.dtype, "W", non_negative=True)
     with agreed(share.handle):
-        part = _boxes.unbox(part, settings.components) if settings.sparse else part
         w = checked_rows(share.rows.xp, part, expected).data
     if not share.handle.world.allreduce(int(w.any()), "max"):
         raise ValueError("W is all zeros, which no update can leave")

@@ -1,0 +1,113 @@
+"""Estimators among scikit-learn's tools, all on one session."""
+
+import copy
+
+import dask.array as da
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import decomposition, linear_model, preprocessing
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+from ccl_session import Comms, SessionClosedError, graph, ml
+from tests.ml.support import (
+    ESTIMATORS,
+    answer,
+    communicators_created,
+    dataset,
+    host,
+    lopsided,
+    make,
+)
+
+X, y = dataset("iris")
+
+
+@pytest.fixture
+def own(client):
+    """A session that the test may end."""
+    with Comms(client, backend="tcp").init(sorted(client.nthreads())[:2]) as comms:
+        yield comms
+
+
+def test_a_grid_search_and_pagerank_build_nothing(own):
+    X, y = dataset("diabetes")
+    alphas = {"ridge__alpha": [0.1, 10, 100, 1000]}
+    ours = make_pipeline(ml.StandardScaler(comms=own), ml.Ridge(comms=own))
+    theirs = make_pipeline(preprocessing.StandardScaler(), linear_model.Ridge())
+    ours, theirs = (GridSearchCV(each, alphas, cv=5).fit(X, y) for each in (ours, theirs))
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+
+    ring = graph.Graph.from_edges(own, pd.DataFrame({"src": [0, 1, 2], "dst": [1, 2, 0]}))
+    assert_allclose(graph.pagerank(ring).compute()["pagerank"], 1 / 3, rtol=1e-6)
+    assert communicators_created(own) == [3, 3]
+
+
+def test_a_grid_search_on_dask_arrays_and_from_dask_tasks(comms):
+    search = GridSearchCV(ml.Ridge(comms=comms), {"alpha": [1, 100]}, cv=2, error_score="raise")
+    expected = search.fit(X, y).cv_results_["mean_test_score"]
+    search.fit(da.from_array(X, chunks=40), da.from_array(y, chunks=70))
+    assert_allclose(search.cv_results_["mean_test_score"], expected)
+    with joblib.parallel_config(backend="dask", client=comms.client):
+        assert_allclose(
+            search.set_params(n_jobs=2).fit(X, y).cv_results_["mean_test_score"], expected
+        )
+
+
+def test_a_pipeline_passes_shards_along(grid):
+    X, y = dataset("diabetes")
+    shards = grid.distribute(lopsided(grid, X))
+    ours = make_pipeline(ml.StandardScaler(), ml.PCA(4), ml.Ridge())  # the Shards name the session
+    theirs = make_pipeline(
+        preprocessing.StandardScaler(), decomposition.PCA(4), linear_model.Ridge()
+    )
+    assert_allclose(host(ours.fit(shards, y).predict(shards)), theirs.fit(X, y).predict(X))
+
+
+def test_clones_and_copies_share_the_session(comms):
+    model = ml.KMeans(2, comms=comms).fit(comms.distribute(X))
+    assert clone(model).comms is comms
+    assert not hasattr(clone(model), "labels_")
+    for twin in (copy.copy(model), copy.deepcopy(model)):
+        assert twin.comms is comms
+        assert_array_equal(host(twin.labels_), host(model.labels_))
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_fit_is_one_job(comms, name):
+    shards = comms.distribute(X)
+    target = comms.distribute(y, like=shards)
+    before = comms.stats()[0]["jobs"]
+    make(name, comms).fit(shards, target)
+    assert comms.stats()[0]["jobs"] == before + 1
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_fitting_needs_a_session(name):
+    with pytest.raises(ValueError, match=rf"{name}.fit needs a session: pass comms="):
+        make(name, None).fit(X, y)
+
+
+def test_models_and_results_outlive_the_session(own):
+    data = da.from_array(X, chunks=40)
+    kmeans = make("KMeans", own).fit(data)
+    models = [kmeans, make("NearestNeighbors", own).fit(own.distribute(X))]
+    results = [answer(model, data) for model in models]
+    own.destroy()
+    assert_array_equal(kmeans.labels_.compute(), kmeans.predict(X))
+    for model, result in zip(models, results, strict=True):
+        assert_allclose(answer(model, X), result.compute())
+        assert_allclose(answer(model, data).compute(), result.compute())
+    with pytest.raises(SessionClosedError):
+        kmeans.fit(X)
+
+
+def test_neighbours_are_placed_again_after_recover(own):
+    model = make("NearestNeighbors", own).fit(X)
+    expected = model.kneighbors(X)
+    own.recover()
+    assert np.array_equal(model.kneighbors(X), expected)
