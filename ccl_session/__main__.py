@@ -1,0 +1,4 @@
+from ccl_session.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="ccl-session")

@@ -1,0 +1,79 @@
+"""How commands speak: results on standard output, warnings and errors on standard error."""
+
+from __future__ import annotations
+
+import json
+import traceback
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from ccl_session import Comms, CommsError
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+#: Their messages stand alone. Any other error is shown with its type.
+_SELF_EXPLAINING = (CommsError, OSError, ValueError, TypeError)
+
+
+@contextmanager
+def plain_messages(verbose: bool, as_json: bool) -> Iterator[None]:
+    """Turns a warning into a line, and an exception into a message and exit status 1."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            yield
+        except (click.ClickException, BrokenPipeError):
+            raise
+        except Exception as error:
+            if verbose:
+                traceback.print_exc()
+            message = _explain(error)
+            if as_json:
+                echo_json({"ok": False, "error": message})
+            raise click.ClickException(message) from None
+
+
+def _show_warning(message: Warning | str, *origin: object, **where: object) -> None:
+    click.echo(f"Warning: {_with_flags(str(message))}", err=True)
+
+
+def _explain(error: Exception) -> str:
+    text = str(error)
+    if not (text and isinstance(error, _SELF_EXPLAINING)):
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return _with_flags("\n".join([text, *getattr(error, "__notes__", ())]))
+
+
+def _with_flags(message: str) -> str:
+    return message.replace("pass share_gpu=True", "pass --share-gpu")
+
+
+def echo_json(document: dict[str, Any]) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def echo_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [[_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _printable(cell: object) -> str:
+    """A vertex's name may hold a line break, or a terminal's control codes."""
+    text = str(cell)
+    return text if text.isprintable() else repr(text)
+
+
+def session_facts(comms: Comms) -> dict[str, Any]:
+    return {"backend": comms.backend, "ranks": comms.size, "grid": list(comms.shape)}
+
+
+def headline(comms: Comms) -> str:
+    backend = f"{comms.backend} {comms.members[0]['version']}".strip()
+    ranks = f"{comms.size} rank{'s' * (comms.size > 1)}"
+    return f"{ranks} in a {comms.shape[0]}x{comms.shape[1]} grid, backend {backend}"
