@@ -50,9 +50,11 @@ def test_recovery_reads_the_file_again(client, tmp_path):
     content = path.read_bytes()
     with Comms(client, backend="tcp", n_workers=2) as comms:
         g = graph.read_edges(comms, path)
+        comms.recover()
+        assert distances(g, 0) == {0: 0, 1: 1, 2: 2}
         path.write_bytes(content.replace(b"2", b"5"))
         comms.recover()
         with pytest.raises(ValueError, match=r"edges\.txt: the file has changed"):
             distances(g, 0)
         path.write_bytes(content)
-        assert distances(g, 0) == {0: 0, 1: 1, 2: 2}
+        assert distances(graph.read_edges(comms, path), 0) == {0: 0, 1: 1, 2: 2}

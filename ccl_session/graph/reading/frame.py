@@ -7,6 +7,7 @@ tasks then read them again whenever Dask needs them, and compare each block with
 from __future__ import annotations
 
 import os
+import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -87,7 +88,8 @@ def edge_frame(
         partial(_read, schema=schema),
         readings,
         meta=to_frame(schema.empty_table()),
-        label="read-edges",
+        # Under the same keys, Dask would hand an earlier reading's failure to this one.
+        label=f"read-edges-{uuid.uuid4().hex}",
         enforce_metadata=False,
     )
     declared = [s.declared.vertices for s in sources if s.declared.vertices is not None]
