@@ -126,7 +126,7 @@ def traffic(scale: int = 18) -> Iterator[Row]:
 
 @contextmanager
 def _cluster(workers: int, threads: int = 1) -> Iterator[Client]:
-    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
     cluster = LocalCluster(n_workers=workers, threads_per_worker=threads, **options)
     with cluster, Client(cluster) as client:
         yield client

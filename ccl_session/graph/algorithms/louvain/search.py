@@ -67,6 +67,7 @@ def _copy(level: Level) -> tuple[Array, Level]:
     linked, codes = factorize(grid.xp.concatenate([majors, minors]))
     out_weights, in_weights = map(to_host, grid.fetch(linked, level.out_weights, level.in_weights))
     alone = Grid(_ALONE, len(linked))
-    links = link(alone, *to_host(codes).reshape(2, -1), to_host(weights))
+    majors, minors = to_host(codes).reshape(2, -1)
+    links = link(alone, majors, minors, to_host(weights))
     copy = Level(alone, links, out_weights, in_weights, level.total, 0, level.resolution)
     return to_host(linked), copy
