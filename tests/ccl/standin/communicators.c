@@ -1,0 +1,201 @@
+/* Making, polling and aborting communicators. Work in progress advances only when it is polled. */
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "library.h"
+
+struct id {
+    unsigned char bytes[128];
+};
+
+struct config {
+    size_t size;
+    unsigned magic, version;
+    int blocking, cluster_size, min_ctas, max_ctas;
+    const char *net_name;
+    int split_share;
+};
+
+struct seat {
+    int size, version;
+    char host[128], bus_id[32];
+};
+
+struct choice {
+    int color, key;
+};
+
+static const char *last_error = "";
+
+int misuse(struct comm *comm, const char *what) {
+    note("misuse %s", last_error = what);
+    if (comm) comm->state = INVALID_ARGUMENT;
+    return INVALID_ARGUMENT;
+}
+
+static int require_alive(struct comm *comm) {
+    if (!comm) return misuse(NULL, "the communicator is NULL");
+    return comm->aborted ? misuse(NULL, "the communicator was aborted") : OK;
+}
+
+int require_ready(struct comm *comm) {
+    if (require_alive(comm)) return INVALID_ARGUMENT;
+    return comm->state == IN_PROGRESS ? misuse(comm, "the last call is in progress") : comm->state;
+}
+
+static uint64_t hash(const void *data, size_t bytes) {
+    uint64_t value = 0;
+    for (size_t i = 0; i < bytes; i++) value = (value + ((unsigned char *)data)[i] + 1) * 0x9E3779B97F4A7C15;
+    return value;
+}
+
+static void note_id(const char *event, const struct id *id) {
+    char hex[2 * sizeof *id + 1];
+    for (size_t i = 0; i < sizeof *id; i++) sprintf(hex + 2 * i, "%02x", id->bytes[i]);
+    note("%s id=%s", event, hex);
+}
+
+static int check_config(const struct config *config) {
+    int valid = config->magic == 0xCAFEBEEF && config->size >= sizeof *config &&
+                (config->blocking == 0 || config->blocking == 1) && config->min_ctas == INT_MIN &&
+                config->max_ctas == INT_MIN && !config->net_name && config->split_share != 1;
+    return valid ? OK : misuse(NULL, "the configuration is invalid");
+}
+
+static struct comm *new_comm(uint64_t name, int rank, int size, int blocking, const char *origin) {
+    struct comm *comm = calloc(1, sizeof *comm);
+    *comm = (struct comm){.name = name, .rank = rank, .size = size, .blocking = blocking};
+    note("create comm=%lx rank=%d size=%d origin=%s", name, rank, size, origin);
+    return comm;
+}
+
+static const char *seat_name(char *name, const struct comm *comm, int rank) {
+    sprintf(name, "%lx-seat%d-%d", comm->name, comm->splits, rank);
+    return name;
+}
+
+static int read_seats(const struct comm *comm, void *seats, size_t bytes) {
+    for (int rank = 0; rank < comm->size; rank++) {
+        char name[NAME_BYTES], *seat = parcel_read(seat_name(name, comm, rank));
+        if (!seat) return 0;
+        memcpy((char *)seats + rank * bytes, seat, bytes);
+        free(seat);
+    }
+    return 1;
+}
+
+static int advance_init(struct comm *comm) {
+    struct seat seats[MOST_RANKS];
+    if (has_fault("init-fails")) return last_error = "simulated failure of init", SYSTEM_ERROR;
+    if (!read_seats(comm, seats, sizeof *seats)) return IN_PROGRESS;
+    comm->joining = 0;
+    for (int a = 0; a < comm->size; a++) {
+        if (seats[a].size != comm->size || seats[a].version != VERSION)
+            return misuse(comm, "the ranks differ in size or version");
+        for (int b = 0; b < a; b++)
+            if (!strcmp(seats[a].host, seats[b].host) && !strcmp(seats[a].bus_id, seats[b].bus_id))
+                return misuse(comm, "two ranks are on one GPU");
+    }
+    return OK;
+}
+
+static int advance_split(struct comm *parent) {
+    struct choice all[MOST_RANKS];
+    if (has_fault("split-fails")) return last_error = "simulated failure of split", SYSTEM_ERROR;
+    if (!read_seats(parent, all, sizeof *all)) return IN_PROGRESS;
+    struct choice mine = all[parent->rank];
+    int rank = 0, size = 0;
+    for (int other = 0; other < parent->size; other++) {
+        if (all[other].color != mine.color) continue;
+        size++;
+        rank += all[other].key < mine.key || (all[other].key == mine.key && other < parent->rank);
+    }
+    uint64_t lineage[] = {parent->name, parent->splits, mine.color};
+    if (mine.color >= 0) *parent->child = new_comm(hash(lineage, sizeof lineage), rank, size, 0, "split");
+    parent->child = NULL;
+    return OK;
+}
+
+EXPORT int ncclCommGetAsyncError(struct comm *comm, int *state) {
+    if (require_alive(comm)) return INVALID_ARGUMENT;
+    *state = comm->state;
+    if (*state != IN_PROGRESS) return OK;
+    /* The real call joins the finished work, and so races with the thread that is waiting for it. */
+    if (!pthread_equal(comm->caller, pthread_self())) {
+        misuse(NULL, "a second thread polled a call in progress");
+    } else if (comm->joining) {
+        comm->state = advance_init(comm);
+    } else if (comm->child) {
+        comm->state = advance_split(comm);
+    } else {
+        comm->state = OK;
+        launch(comm->unlaunched);
+    }
+    return OK;
+}
+
+EXPORT int ncclGetUniqueId(struct id *id) {
+    if (getrandom(id, sizeof *id, 0) != sizeof *id) return SYSTEM_ERROR;
+    id->bytes[0] = 0x00, id->bytes[1] = 0xFF, id->bytes[127] = 0x00;
+    note_id("id", id);
+    return OK;
+}
+
+EXPORT int ncclCommInitRankConfig(struct comm **out, int size, struct id id, int rank, struct config *config) {
+    if (check_config(config)) return INVALID_ARGUMENT;
+    if (rank < 0 || rank >= size || size > MOST_RANKS) return misuse(NULL, "no such rank");
+    note_id("join", &id);
+    struct comm *comm = *out = new_comm(hash(&id, sizeof id), rank, size, config->blocking, "id");
+    struct seat seat = {.size = size, .version = VERSION};
+    snprintf(seat.host, sizeof seat.host, "%s", getenv("NCCL_HOSTID") ?: "");
+    strcpy(seat.bus_id, gpu.bus_id);
+    char name[NAME_BYTES];
+    if (parcel_exists(seat_name(name, comm, rank))) return misuse(comm, "an ID serves one init only");
+    if (!has_fault("never-joins")) parcel_post(name, &seat, sizeof seat, NULL, 0);
+    comm->joining = 1, comm->caller = pthread_self(), comm->state = IN_PROGRESS;
+    while (comm->blocking && !comm->aborted && (comm->state = advance_init(comm)) == IN_PROGRESS)
+        usleep(100);
+    return comm->state;
+}
+
+#ifdef SPLIT
+/* As the real one may, it reports success while it is still running. */
+EXPORT int ncclCommSplit(struct comm *parent, int color, int key, struct comm **out, struct config *config) {
+    int status = require_ready(parent) ?: check_config(config);
+    if (status) return status;
+    char name[NAME_BYTES];
+    parent->splits++;
+    parcel_post(seat_name(name, parent, parent->rank), &(struct choice){color, key}, sizeof(struct choice), NULL, 0);
+    *out = NULL;
+    parent->child = out, parent->caller = pthread_self(), parent->state = IN_PROGRESS;
+    return OK;
+}
+#endif
+
+/* Freeing GPU memory waits for every kernel, also for those of other communicators. */
+EXPORT int ncclCommAbort(struct comm *comm) {
+    if (!comm) return OK;
+    if (require_alive(comm)) return INVALID_ARGUMENT;
+    comm->aborted = 1;
+    stream_synchronize();
+    note("free comm=%lx", comm->name);
+    return OK;
+}
+
+EXPORT int ncclGetVersion(int *version) { return *version = VERSION, OK; }
+
+EXPORT const char *ncclGetErrorString(int status) {
+    return status == SYSTEM_ERROR ? "system error" : status == REMOTE_ERROR ? "remote error" : "invalid call";
+}
+
+#if VERSION >= 21304
+EXPORT const char *ncclGetLastError(struct comm *unused) { return (void)unused, last_error; }
+#endif
+
+#ifdef RCCL
+EXPORT int ncclAllToAllv(void) { return misuse(NULL, "this call can hang on one GPU"); }
+#endif

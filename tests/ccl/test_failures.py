@@ -1,0 +1,151 @@
+"""A failure on the GPU backend ends in one error, frees what it broke, and spoils no later job."""
+
+import time
+
+import pytest
+
+from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError
+from tests.ccl.jobs import RANK_SUMS, assert_counts_agree, library_of, rank_sums
+
+
+def assert_rebuilt(rig, comms):
+    assert comms.run(rank_sums) == RANK_SUMS
+    assert_counts_agree(rig, comms, [6, 6, 6])
+    assert len(rig.build.unfreed()) == 9
+
+
+def assert_init_left_nothing(rig):
+    assert rig.events("create")
+    deadline = time.monotonic() + 10  # The error does not wait for the workers to tidy up.
+    while rig.build.unfreed() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert rig.build.unfreed() == set()
+    rig.equip()
+    assert rig.start("rccl").run(rank_sums) == RANK_SUMS
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("init-fails", "ncclCommInitRankConfig with result 2.*simulated failure of init"),
+        ("split-fails", "ncclCommSplit with result 2.*simulated failure of split"),
+        ("link-breaks", "result 6"),
+    ],
+)
+def test_a_failed_init_gives_the_librarys_reason_and_frees_all(rig, fault, expected):
+    rig.set_fault(1, fault)
+    with pytest.raises(CommsError, match=expected):
+        rig.start("rccl")
+    assert_init_left_nothing(rig)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "fault"),
+    [("gfx942", "never-joins"), ("gfx942", "kernels-stall"), ("gfx90a", "kernels-stall")],
+    ids=["rendezvous", "first-barrier", "fp8-probe"],
+)
+def test_an_init_that_hangs_is_aborted(rig, architecture, fault):
+    rig.equip("rccl", architecture)
+    rig.set_fault(1, fault)
+    with pytest.raises(CommsTimeoutError, match="init_timeout=1 s"):
+        rig.start("rccl", init_timeout=1)
+    assert_init_left_nothing(rig)
+
+
+@pytest.mark.parametrize("variant", ["rccl", "rccl-2.17"])
+def test_a_failing_rank_frees_peers_stuck_on_several_communicators(rig, variant):
+    def job(handle):
+        handle.state["kept"] = handle.rank
+        if handle.rank == 1:
+            time.sleep(0.1)  # for the others to queue both calls
+            raise KeyError("rank one's own")
+        x = handle.xp.ones(4)
+        return handle.col.allreduce(handle.world.allreduce(x)).get()
+
+    rig.equip(variant)
+    comms = rig.start("rccl")
+    with pytest.raises(KeyError, match="rank one's own") as caught:
+        comms.run(job)
+    assert any("rank 1" in note for note in caught.value.__notes__)
+    assert_rebuilt(rig, comms)
+    assert comms.run(lambda handle: handle.state["kept"]) == [0, 1, 2]
+
+
+def test_ranks_that_fail_alike_keep_their_communicators(rig):
+    def job(handle):
+        handle.world.allreduce(handle.xp.ones(4))
+        raise KeyError("everyone's")
+
+    comms = rig.start("rccl")
+    with pytest.raises(KeyError, match="everyone's"):
+        comms.run(job)
+    assert comms.run(rank_sums) == RANK_SUMS
+    assert_counts_agree(rig, comms, [3, 3, 3])
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "expected"),
+    [("link-breaks", CommsError, "result 6"), ("kernels-stall", CommsTimeoutError, "allreduce")],
+)
+def test_what_an_aborted_kernel_left_is_never_a_result(rig, fault, error, expected):
+    comms = rig.start("rccl")
+    rig.set_fault(2, fault)
+    launcher = comms.options(timeout=20 if fault == "link-breaks" else 0.5)
+    with pytest.raises(error, match=expected):
+        launcher.run(lambda handle: handle.world.allreduce(handle.xp.ones(4)).get())
+    rig.set_fault(2, "")
+    assert_rebuilt(rig, comms)
+
+
+def disagree(handle):
+    handle.world.allreduce(handle.xp.ones(4), "max" if handle.rank == 2 else "sum")
+
+
+def test_a_mismatch_that_hangs_the_library_is_explained(rig):
+    comms = rig.start("rccl")
+    with pytest.raises(CollectiveMismatchError, match="op=max"):
+        comms.run(disagree)
+    assert rig.events("mismatch")
+    assert_rebuilt(rig, comms)
+
+
+def miscount(handle):
+    if handle.rank == 0:
+        handle.world.send(handle.xp.ones(4), 1)
+    elif handle.rank == 1:
+        handle.world.recv(handle.xp.empty(5), 0)
+
+
+@pytest.mark.parametrize(("job", "expected"), [(disagree, "op=max"), (miscount, "count=5")])
+def test_check_keeps_a_mismatch_from_the_library(rig, job, expected):
+    comms = rig.start("rccl", check=True)
+    assert comms.run(rank_sums) == RANK_SUMS
+    with pytest.raises(CollectiveMismatchError, match=expected):
+        comms.run(job)
+    assert rig.events("mismatch") == []
+    assert "float64" not in {event.type for event in rig.events("reduce")}
+    assert comms.run(rank_sums) == RANK_SUMS
+
+
+def test_recover_frees_the_old_communicators(rig):
+    comms = rig.start("rccl")
+    comms.recover(rig.workers[:2])
+    assert comms.run(rank_sums) == [[3, 1, 3], [3, 2, 3]]
+    assert sorted(pid for pid, _ in rig.build.unfreed()) == sorted(rig.pids[:2] * 3)
+
+
+def test_a_lent_communicator_is_left_to_its_borrower(rig):
+    """Polling it from a second thread races with the borrower inside the library."""
+
+    def job(handle):
+        library, comm, x = library_of(handle), handle.world.native_handle, handle.xp.ones(2)
+        with library.group():
+            for pointer in (x.data.ptr, x[1:].data.ptr):
+                library.api.ncclAllReduce(pointer, pointer, 1, 8, 0, comm, 0)
+        time.sleep(0.1)
+        while library.state(comm):
+            pass
+        return x.tolist()
+
+    assert rig.start("rccl").run(job) == [[3, 3]] * 3
+    assert rig.events("misuse") == []

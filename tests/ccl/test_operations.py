@@ -1,0 +1,55 @@
+"""Operations that the library lacks, or gets wrong."""
+
+import numpy as np
+import pytest
+
+from ccl_session import ReduceOp, UnsupportedOpError
+from ccl_session.backends.ccl.kernels import OPS
+from tests.ccl.jobs import RANK_SUMS, assert_counts_agree, rank_sums, raw_allreduce
+
+BITS = np.array([[0b1100, 0b0111, -1], [0b1010, 0b0110, 5], [0b1001, 0b1110, 4]], np.int32)
+BITWISE = {"band": np.bitwise_and, "bor": np.bitwise_or, "bxor": np.bitwise_xor}
+
+
+def test_bitwise_operations_are_refused_before_the_library_sees_them(rig):
+    def job(handle):
+        for op in [*BITWISE, *BITWISE.values(), ReduceOp.BXOR]:
+            for comm in (handle.world, handle.row):
+                for call in (comm.allreduce, comm.reduce, comm.reduce_scatter):
+                    with pytest.raises(UnsupportedOpError, match=r"rccl has no b.*emulate=True"):
+                        call(handle.xp.asarray(BITS[handle.rank]), op)
+
+    comms = rig.start("rccl")
+    before = rig.events("reduce"), rig.events("move")
+    comms.run(job)
+    assert (rig.events("reduce"), rig.events("move")) == before
+    assert comms.run(rank_sums) == RANK_SUMS
+    assert_counts_agree(rig, comms, [3, 3, 3])
+
+
+def test_emulated_bitwise_operations_use_no_reduction_of_the_library(rig):
+    def job(handle):
+        x = handle.xp.asarray(BITS[handle.rank])
+        return [handle.world.allreduce(x, op, emulate=True).tolist() for op in BITWISE]
+
+    comms = rig.start("rccl")
+    before = rig.events("reduce")
+    assert comms.run(job) == [[ufunc.reduce(BITS).tolist() for ufunc in BITWISE.values()]] * 3
+    assert rig.events("reduce") == before
+
+
+def test_the_librarys_integer_avg_wraps_and_ours_does_not(rig):
+    types = [np.iinfo(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+    def job(handle):
+        means = []
+        for info in types:
+            x = np.array([info.max - handle.rank, info.min + (handle.rank == 0)], info.dtype)
+            means.append(handle.world.allreduce(handle.xp.asarray(x), "avg").tolist())
+        return means
+
+    comms = rig.start("rccl")
+    assert comms.run(job) == [[[info.max - 1, info.min + (info.min < 0)] for info in types]] * 3
+    assert "avg" not in {event.op for event in rig.events("reduce")}
+    raw = comms.run(lambda h: raw_allreduce(h, h.xp.full(1, 100, "int8"), 0, OPS["avg"]).item())
+    assert raw == [(300 - 256) // 3] * 3
