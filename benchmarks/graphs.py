@@ -34,7 +34,7 @@ def gpu() -> Iterator[Row]:
         assert abs(found["pagerank"] - expected[found["vertex"]]).sum() < 1e-4
         times = medians(
             {
-                "ours": lambda: _pagerank_step(ours, 2000, dtype="float32"),
+                "ours": lambda: _pagerank_step(ours, 1000, dtype="float32"),
                 "peer": lambda: comms.run(_time_cupyx_products, products)[0] / products,
             }
         )

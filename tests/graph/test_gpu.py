@@ -36,12 +36,25 @@ def test_ranks_without_edges_or_vertices(session, reference):
         check(ours, reference)
 
 
-def test_repeats_are_combined_or_named(session):
-    comms, edges = session(2, 2, "gpu"), [(1, 2, 1.0), (1, 2, 4.0)]
-    ours = samples.build(comms, edges, duplicates="sum")
-    assert oracle.column(graph.sssp(ours, 1), "distance") == {1: 0, 2: 5}
+def weights_of(handle, other_keys):
+    (part,) = samples.stored_parts(handle, other_keys)
+    return part.incoming.weights.tolist()
+
+
+@pytest.mark.parametrize("combine", [sum, min, max])
+def test_repeats_are_combined_at_full_precision(session, combine):
+    comms, tiny = session(1, 1, "gpu"), 2**-40
+    other_keys = comms.run(samples.state_keys)[0]
+    repeats = [[1 + tiny, 1 + 2 * tiny], [-1 - tiny, -1 - 2 * tiny], [1 + tiny, -2 - tiny, 0.5]]
+    repeats += [weights[::-1] for weights in repeats]
+    edges = [(0, target, weight) for target, weights in enumerate(repeats) for weight in weights]
+    with samples.build(comms, edges, duplicates=combine.__name__):
+        assert sorted(comms.run(weights_of, other_keys)[0]) == sorted(map(combine, repeats))
+
+
+def test_repeats_that_differ_are_named(session):
     with pytest.raises(ValueError, match=r"edge \(1, 2\)"):
-        samples.build(comms, edges)
+        samples.build(session(2, 2, "gpu"), [(1, 2, 1.0), (1, 2, 4.0)])
 
 
 def test_edges_are_on_the_gpu(session):

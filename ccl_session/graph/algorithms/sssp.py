@@ -9,7 +9,14 @@ import pandas as pd
 
 from ccl_session import progress
 from ccl_session.graph.graph import Graph, ready
-from ccl_session.graph.partition.arrays import NO_VERTEX, Array, least_by_index, namespace, repeat
+from ccl_session.graph.partition.arrays import (
+    NO_VERTEX,
+    Array,
+    combine_at,
+    least_by_index,
+    namespace,
+    repeat,
+)
 from ccl_session.graph.partition.local import LocalGraph
 
 
@@ -55,6 +62,6 @@ def _lower(best: Array, indices: Array, offers: Array, parents: Array) -> tuple[
     xp = namespace(best)
     lower = xp.flatnonzero(offers < best[indices])
     indices, offers, parents = indices[lower], offers[lower], parents[lower]
-    xp.minimum.at(best, indices, offers)
+    combine_at(best, indices, offers, "min")
     won = offers == best[indices]
     return least_by_index(indices[won], parents[won], len(best))

@@ -1,7 +1,4 @@
-"""Array idioms, in forms that NumPy and CuPy both have.
-
-CuPy's ``ufunc.at`` is only sure to take int32 and floats, so values keep to those.
-"""
+"""Array idioms, in forms that NumPy and CuPy both have."""
 
 from __future__ import annotations
 
@@ -87,6 +84,21 @@ def find(ordered: Array, wanted: Array) -> Array:
     return ordered[xp.searchsorted(ordered[:-1], wanted)] == wanted
 
 
+def combine_at(table: Array, indices: Array, values: Array, op: str) -> None:
+    """Combines ``values`` into ``table`` by "sum", "min" or "max". Indices may repeat."""
+    xp = namespace(table)
+    ufunc = getattr(xp, _UFUNCS[op])
+    if xp is np or op == "sum" or table.dtype != "float64":
+        ufunc.at(table, indices, values)
+        return
+    # CuPy's minimum.at and maximum.at round float64 to float32. So compare the bits, which are
+    # in order for positive numbers, and in reverse order for negative ones.
+    negative = xp.signbit(values)
+    opposite = xp.maximum if op == "min" else xp.minimum
+    ufunc.at(table.view("int64"), indices[~negative], values[~negative].view("int64"))
+    opposite.at(table.view("uint64"), indices[negative], values[negative].view("uint64"))
+
+
 def totals(indices: Array, values: Array | None, size: int) -> Array:
     """The float64 sum of ``values`` at each index, or the count without values."""
     xp = namespace(indices)
@@ -104,7 +116,7 @@ def reduce_by_key(keys: Array, values: Array, op: str) -> tuple[Array, Array]:
     reduced = values[first]
     later = xp.flatnonzero(~first)
     groups = later - xp.arange(1, len(later) + 1)
-    getattr(xp, _UFUNCS[op]).at(reduced, groups, values[later])
+    combine_at(reduced, groups, values[later], op)
     return keys[first], reduced
 
 

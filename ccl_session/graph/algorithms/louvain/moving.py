@@ -9,7 +9,14 @@ from __future__ import annotations
 import numpy as np
 
 from ccl_session.graph.algorithms.louvain.level import Assessment, Level
-from ccl_session.graph.partition.arrays import Array, pair, reduce_by_key, repeat, unpair
+from ccl_session.graph.partition.arrays import (
+    Array,
+    combine_at,
+    pair,
+    reduce_by_key,
+    repeat,
+    unpair,
+)
 
 _MOVING_PART = 0.5
 _MAX_FAILED_STEPS = 8
@@ -76,7 +83,7 @@ def _best_moves(level: Level, now: Assessment, slots: Array) -> tuple[Array, Arr
     at_home[vertices[stays]] = worth[stays]
     gains = worth - at_home[vertices]
     best = xp.zeros(level.grid.slots)
-    xp.maximum.at(best, vertices, gains)
+    combine_at(best, vertices, gains, "max")
     # A gain below one unit of weight is rounding.
     chosen = (gains == best[vertices]) & (gains >= 1)
     willing, wishes = reduce_by_key(vertices[chosen], communities[chosen], "min")
