@@ -1,0 +1,75 @@
+"""pytest fixtures with a live session on CPUs, for testing distributed code without a GPU.
+
+Put ``pytest_plugins = ["ccl_session.testing"]`` in the top ``conftest.py``.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import cloudpickle
+import pytest
+from distributed import Client, LocalCluster
+
+from ccl_session import Comms
+
+__all__ = ["ccl_client", "ccl_comms"]
+
+_GRID = 2, 2
+#: A test that hangs should fail soon.
+_TIMEOUT_SECONDS = 30
+
+
+@pytest.fixture(scope="session")
+def ccl_client() -> Iterator[Client]:
+    """A client of worker processes on loopback, for the whole run. Override it for your own."""
+    cluster = LocalCluster(
+        n_workers=0,
+        threads_per_worker=1,
+        memory_limit=0,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    )
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def ccl_comms(request: pytest.FixtureRequest, ccl_client: Client) -> Iterator[Comms]:
+    """A new session for each test: a 2x2 grid on the tcp backend.
+
+    An indirect parameter gives ``(prows, pcols)``, or a dict of arguments of ``Comms``. A local
+    cluster grows to fit the grid.
+    """
+    settings = _settings(getattr(request, "param", _GRID))
+    comms = Comms(ccl_client, **settings)
+    cluster = ccl_client.cluster
+    if isinstance(cluster, LocalCluster) and len(cluster.worker_spec) < settings["n_workers"]:
+        cluster.scale(settings["n_workers"])
+    with ExitStack() as stack:
+        module = request.module
+        is_loaded = sys.modules.get(module.__name__) is module
+        if is_loaded and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            # Workers may be unable to import a test module, and would not explain its asserts.
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        stack.enter_context(ccl_client.as_current())
+        yield stack.enter_context(comms)
+
+
+def _settings(parameter: object) -> dict[str, Any]:
+    match parameter:
+        case Mapping():
+            given = dict(parameter)
+        case (int() as prows, int() as pcols):
+            given = {"prows": prows, "pcols": pcols}
+        case _:
+            raise TypeError(
+                f"ccl_comms takes (prows, pcols) or a dict of settings, not {parameter!r}"
+            )
+    size = (given.get("prows") or _GRID[0]) * (given.get("pcols") or _GRID[1])
+    return {"backend": "tcp", "timeout": _TIMEOUT_SECONDS, "n_workers": size} | given
