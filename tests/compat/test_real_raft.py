@@ -1,0 +1,69 @@
+"""RAFT's own C++ self-tests, on four NCCL ranks of a session, and dask-cuda's cluster."""
+
+import importlib.util
+
+import pytest
+from distributed import Client
+
+from ccl_session.compat.raft import Comms, local_handle
+from tests.compat.pinned import on_each_member
+from tests.helpers import assert_works, created
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not importlib.util.find_spec("raft_dask"), reason="no raft-dask"),
+]
+
+ROOTED = ["allreduce", "reduce", "reducescatter", "bcast", "allgather", "gather", "gatherv"]
+BETWEEN_DEVICES = ["device_send_or_recv", "device_sendrecv", "device_multicast_sendrecv"]
+
+
+def perform(session_id, name, argument):
+    import raft_dask.common
+    from pylibraft.common.handle import Handle
+
+    handle = local_handle(session_id)
+    assert type(handle) is Handle
+    return getattr(raft_dask.common, f"perform_test_{name}")(handle, argument)
+
+
+@pytest.fixture(scope="module")
+def comms(client):
+    with Comms(client=client, n_workers=4, share_gpu=True, raft_handle=True, timeout=60) as comms:
+        yield comms
+
+
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        *((f"comms_{name}", root) for name in ROOTED for root in (0, 3)),
+        *((f"comms_{name}", 2) for name in BETWEEN_DEVICES),
+        ("comm_split", 2),
+    ],
+)
+def test_raft_s_collectives(comms, name, argument):
+    assert on_each_member(comms, perform, name, argument) == [True] * 4
+    assert created(comms) == [4] * 4
+
+
+def test_tagged_host_messages_are_refused(comms):
+    with pytest.raises(RuntimeError, match="UCX"):
+        on_each_member(comms, perform, "comms_send_recv", 1)
+
+
+def test_raft_works_again_after_a_failed_job(comms):
+    with pytest.raises(ZeroDivisionError):
+        comms.run(lambda handle: handle.world.allreduce(1 / handle.rank))
+    assert_works(comms)
+    assert on_each_member(comms, perform, "comms_allreduce", 0) == [True] * 4
+    assert created(comms) == [8] * 4
+
+
+def test_on_a_local_cuda_cluster():
+    from dask_cuda import LocalCUDACluster
+
+    cluster = LocalCUDACluster(host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    with cluster, Client(cluster) as client, Comms() as comms:
+        assert (comms.backend, comms.size) == ("nccl", len(client.nthreads()))
+        assert_works(comms)
+        assert all(on_each_member(comms, perform, "comms_allreduce", 0))
