@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
 import importlib.util
 import re
 from collections import UserDict
@@ -33,14 +32,14 @@ class Bridge:
         self._handle = handle
         self._verbose = verbose
         self._additions: list[Callable[[Any, Handle], None]] = []
-        self._native: int | None = None
+        self._built_at: int | None = None
         self._raft_handle: Any = None
 
     def raft_handle(self) -> Any:
         """A rebuild frees the communicator, so the next use makes a new one, on all ranks."""
-        native = self._handle.blocking_native_handle()
-        if native != self._native:
-            self._raft_handle, self._native = self._build(native), native
+        if self._built_at != self._handle.rebuilds:
+            self._raft_handle = self._build(self._handle.blocking_native_handle())
+            self._built_at = self._handle.rebuilds
         return self._raft_handle
 
     def add(self, addition: Callable[[Any, Handle], None]) -> None:
