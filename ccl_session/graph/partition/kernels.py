@@ -12,8 +12,8 @@ import numpy as np
 from ccl_session.graph.partition.arrays import Array, namespace
 from ccl_session.graph.partition.block import Block
 
-_THREADS = 256
-_EDGES_PER_THREAD = 16
+_THREADS = 1024
+_EDGES_PER_THREAD = 32
 _MAX_UPDATE_BLOCKS = 1024
 _C_TYPES = {"float32": "float", "float64": "double"}
 
