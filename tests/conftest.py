@@ -38,12 +38,13 @@ def backend_options(backend):
 
 def local_cluster(n_workers, **options):
     defaults = {
+        "host": "127.0.0.1",
         "threads_per_worker": 1,
         "memory_limit": 0,
         "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
     }
-    return LocalCluster(n_workers=n_workers, host="127.0.0.1", **defaults | options)
+    return LocalCluster(n_workers=n_workers, **defaults | options)
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,8 @@ _SHORT_NAMES = dict(zip(_FP8_NAMES, FP8, strict=True))
 NUMBER_TYPES: tuple[DType, ...] = tuple(
     dict.fromkeys([*map(np.dtype, "?bBhHiIqQefdgFDG"), BFLOAT16, *FP8])
 )
+#: No GPU computes with these.
+LONG_DOUBLES = tuple(dtype for dtype in map(np.dtype, "gG") if np.finfo(dtype).bits > 64)
 
 
 def parse_dtype(dtype: Any) -> DType:

@@ -47,6 +47,8 @@ class Handle:
         #: ``(row, col)``, where ``rank = row * pcols + col``
         self.coords = divmod(self.rank, shape[1])
         self.generation = generation
+        #: How often the communicators have been built anew, which ends all native handles.
+        self.rebuilds = 0
         self.backend: str = context.backend
         #: NumPy or CuPy
         self.xp: ModuleType = context.fabric.xp
@@ -102,6 +104,7 @@ class Handle:
         for communicator, group in zip((self.row, self.col), self._split_grid(), strict=True):
             communicator._rebind(group)
         self._connect()
+        self.rebuilds += 1
 
 
 def progress(handle: Handle, done: float, total: float | None = None) -> None:

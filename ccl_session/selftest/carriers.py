@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ccl_session import Handle
-from ccl_session.collectives.dtypes import DType
+from ccl_session.collectives.dtypes import LONG_DOUBLES, DType
 
 
 class Carrier:
     """Arrays of ``handle.xp``. Types that CuPy may lack travel as integers, or as host arrays."""
 
     def wrap(self, handle: Handle, values: Any) -> Any:
-        if handle.xp is np or values.dtype.char in "gG":
+        if handle.xp is np or values.dtype in LONG_DOUBLES:
             return values.copy()
         is_disguised = self.keywords(handle, values.dtype)
         return handle.xp.asarray(values.view(f"u{values.itemsize}") if is_disguised else values)

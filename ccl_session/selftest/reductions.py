@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from ccl_session import ReduceOp, UnsupportedOpError
-from ccl_session.collectives.dtypes import FP8, DType, family
+from ccl_session.collectives.dtypes import FP8, LONG_DOUBLES, DType, family
 from ccl_session.selftest.trial import Trial, exactly, part
 
 OPERATIONS = ("sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "premul_sum")
@@ -32,7 +32,7 @@ def check_reductions(trial: Trial, name: str, dtype: DType) -> None:
     keywords = trial.keywords(dtype)
     case = f"{name} of {dtype.name}"
 
-    possible = name in _DEFINED[kind] and not (trial.on_gpu and dtype.char in "gG")
+    possible = name in _DEFINED[kind] and not (trial.on_gpu and dtype in LONG_DOUBLES)
     needs_emulation = trial.on_gpu and (name in _BITWISE or (name, kind) == ("prod", "complex"))
     if needs_emulation or not possible:
         _check_refusal(trial, case, op, dtype, keywords | {"emulate": not possible})

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ccl_session import Communicator, Handle
-from ccl_session.collectives.dtypes import DType
+from ccl_session.collectives.dtypes import LONG_DOUBLES, DType
 from ccl_session.selftest.carriers import Carrier
 
 
@@ -78,7 +78,7 @@ class Trial:
             self.fail(case, f"{(~right).sum()} wrong; at {at} got {got[at]}, not {expected[at]}")
         if shared:
             # A long double has padding, whose bytes mean nothing.
-            bits = repr(got.tolist()).encode() if got.dtype.char in "gG" else got.tobytes()
+            bits = repr(got.tolist()).encode() if got.dtype in LONG_DOUBLES else got.tobytes()
             self.digests[f"{case} among {self.comm.ranks}"] = hashlib.sha256(bits).digest()
         return None
 

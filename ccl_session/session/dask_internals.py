@@ -18,6 +18,7 @@ from distributed.comm import Comm, connect
 from distributed.comm.tcp import TCP
 from distributed.core import Status
 from distributed.protocol import to_serialize
+from distributed.threadpoolexecutor import thread_state as pool_state
 from distributed.utils import thread_state
 from distributed.worker import _worker_cvar
 from distributed.worker_state_machine import SecedeEvent
@@ -152,7 +153,7 @@ def frame_of_tasks(tasks: dict[Any, Any], meta: Any, divisions: Sequence[Any]) -
 
 def give_up_slot() -> None:
     """Lets other tasks run while this one waits for a job. Does nothing outside a task."""
-    executor = getattr(thread_state, "executor", None)
+    executor = getattr(pool_state, "executor", None)
     in_pool = executor is not None and threading.current_thread() in executor._threads
     if in_pool and getattr(thread_state, "key", None) is not None:
         secede()

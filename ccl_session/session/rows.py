@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 Rows = Any
+_DEVICE_TYPES = tuple(map(np.dtype, "?bBhHiIqQefdFD"))
 
 
 def is_frame(rows: Rows) -> bool:
@@ -85,7 +86,7 @@ def assemble(meta: Rows, parts: Sequence[Rows]) -> Rows:
 
 def to_device(xp: ModuleType, rows: Rows) -> Rows:
     """Numbers go where the backend computes. Everything else stays on the host."""
-    if type(rows) is np.ndarray and xp is not np and rows.dtype.char in "?bBhHiIlLqQefdFD":
+    if type(rows) is np.ndarray and xp is not np and rows.dtype in _DEVICE_TYPES:
         return xp.asarray(rows)
     return rows
 

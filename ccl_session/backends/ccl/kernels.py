@@ -49,6 +49,8 @@ def ccl_kernel(
         # On one rank it has no fp8 kernels at all.
         if op == "avg" or op in fp8.faulty_ops or size == 1:
             return None
+        if op in ("min", "max") and dtype.name == "float8_e5m2":
+            return None  # The library turns an infinity into the largest finite value.
         code = FIRST_FP8 + fp8.family.value.index(dtype.name)
     else:
         return None

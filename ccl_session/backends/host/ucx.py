@@ -19,6 +19,8 @@ def _import_ucxx() -> Any:
     # Only endpoints with error handling survive a peer's death, and without this setting
     # those never use shared memory.
     os.environ.setdefault("UCX_MM_ERROR_HANDLING", "y")
+    # UCXX sets variables of which UCX then warns, on standard output.
+    os.environ.setdefault("UCX_WARN_UNUSED_ENV_VARS", "n")
     try:
         import ucxx
         import ucxx._lib.arr

@@ -116,5 +116,7 @@ async def _see_through(
         failure = Failure.of(await first.exception())
     elif first.cancelled():
         failure = Failure.cancellation()
+        # By Dask's own route, which cannot overtake the tasks themselves.
+        await first.client.cancel(held, force=True)
     connection.tell("end", job_id, failure)
     connection.bars.close(job_id)

@@ -144,7 +144,15 @@ async def _describe(
 ) -> tuple[list[tuple[int, rows.Rows]], list[list[int]]]:
     """Each partition's length and type, and the ranks that hold it."""
     client = comms.client
-    described = await client.gather(client.map(rows.describe, parts, pure=False))
+    descriptions = client.map(rows.describe, parts, pure=False)
+    try:
+        described = await client.gather(descriptions)
+    except BaseException:
+        # The traceback would keep them, and Dask would repeat their error for the next attempt.
+        for future in descriptions:
+            future.release()
+        parts.clear()
+        raise
     who_has = await client.who_has(parts)
     ranks = {worker: rank for rank, worker in enumerate(comms.worker_addresses)}
     return described, [[ranks[w] for w in who_has[part.key] if w in ranks] for part in parts]

@@ -17,7 +17,7 @@ from distributed import Client, get_client, get_worker
 from ccl_session.errors import CommsError, SessionClosedError
 from ccl_session.session.client.connection import Connection, disconnected
 from ccl_session.session.dask_internals import give_up_slot
-from ccl_session.session.failure import Failure, FailureError
+from ccl_session.session.failure import FailureError
 from ccl_session.session.messages import Header, View
 from ccl_session.session.settings import Settings
 from ccl_session.session.worker.plugin import is_inside_job
@@ -135,7 +135,7 @@ class Tie:
                 meanwhile()
             return (yield answer)
         except BaseException:
-            connection.tell("end", header.id, Failure.cancellation())
+            connection.tell("cancel", header.id)
             raise
         finally:
             connection.bars.close(header.id)
@@ -160,6 +160,9 @@ class Tie:
         except StopIteration as stop:
             result: _T = stop.value
             return result
+        except FailureError as failed:
+            failure = failed.failure
+        raise failure.unpack()
 
     def _wait(self, future: Future[Any]) -> None:
         done = threading.Lock()
@@ -185,6 +188,9 @@ class Tie:
         except StopIteration as stop:
             result: _T = stop.value
             return result
+        except FailureError as failed:
+            failure = failed.failure
+        raise failure.unpack()
 
 
 def wait_for(future: Future[_T]) -> Steps[_T]:
@@ -196,7 +202,7 @@ def _resume(steps: Steps[Any], future: Future[Any]) -> Future[Any]:
     error = future.exception()
     if error is None:
         return steps.send(future.result())
-    return steps.throw(error.failure.unpack() if isinstance(error, FailureError) else error)
+    return steps.throw(error)
 
 
 def _find_tie(session_id: str, settings: Settings, address: str, view: View | None) -> Tie:

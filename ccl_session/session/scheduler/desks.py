@@ -57,14 +57,16 @@ class ClientDesk:
             self._state.submitted[job.id] = job
         return job.outcome
 
-    def on_end(self, operation_id: str, failure: Failure | None) -> None:
-        """The client has given up on an operation, or has seen a task of a job end."""
-        state = self._state
-        operation = state.submitted.pop(operation_id, None) or state.operations.get(operation_id)
-        if operation is not None and failure is not None:
-            operation.fail(failure)
-            if isinstance(operation, Job):
-                operation.fail_tasks()
+    def on_cancel(self, operation_id: str) -> None:
+        if (operation := self._state.operations.get(operation_id)) is not None:
+            operation.fail(Failure.cancellation())
+
+    def on_end(self, job_id: str, failure: Failure | None) -> None:
+        """The client has seen a task of the job end."""
+        job = self._state.submitted.pop(job_id, None)
+        if job is not None and failure is not None:
+            job.fail(failure)
+            job.fail_tasks()
 
     def on_release(self, header: Header, pickled_key: bytes) -> None:
         if (session := self._state.sessions.get(header.session)) is not None:

@@ -57,6 +57,8 @@ class Operation(ABC):
         """The first failure is the outcome. Workers stay taken until each has answered."""
         if self.outcome.done():
             return
+        if isinstance(error, CommsError | ValueError):
+            error.__traceback__ = None  # Its message is all; the scheduler's frames would distract.
         self.failure = error if isinstance(error, Failure) else Failure.of(error)
         self.failed_at = monotonic()
         self.outcome.set_exception(FailureError(self.failure))

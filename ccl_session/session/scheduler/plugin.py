@@ -111,6 +111,7 @@ class SessionSchedulerPlugin(SchedulerPlugin):
                     self.state.close(session)
             for operation in [*self.state.operations.values(), *self.state.submitted.values()]:
                 if operation.client is link:
+                    desk.on_cancel(operation.id)
                     desk.on_end(operation.id, Failure.cancellation())
 
     async def _open_link(self, worker: str) -> None:

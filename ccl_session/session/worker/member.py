@@ -47,7 +47,7 @@ class Member:
         self.recording: str | None = None
         self._worker = worker
         self._on_fault = on_fault
-        self._jobs = self._builds = self._groups_before = self._bytes_before = 0
+        self._jobs = self._groups_before = self._bytes_before = 0
 
     def prepare(self) -> object:
         """Drops the old connections, and returns what others need to connect anew."""
@@ -71,7 +71,6 @@ class Member:
             else:
                 self.handle._rebind(world)
             context.finish()
-            self._builds += 1
         announce(seat.settings, f"{self._worker.address} is connected as {self.handle!r}")
 
     def run(
@@ -131,7 +130,7 @@ class Member:
             "rank": self.seat.rank,
             "worker": self._worker.address,
             "communicators_created": groups,
-            "rebuilds": self._builds - 1,
+            "rebuilds": self.handle.rebuilds if self.handle else 0,
             "jobs": self._jobs,
             "bytes_sent": sent,
             "calls": self.context.journal.traffic(),

@@ -1,0 +1,94 @@
+"""Small things that tests and their jobs share."""
+
+import os
+import threading
+import time
+from pathlib import Path
+
+from ccl_session.session.messages import PLUGIN_NAME
+
+#: Far beyond what anything should take: tests assert outcomes, not speed.
+DEADLINE = 60
+
+
+def until(condition, seconds=DEADLINE):
+    end = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < end, f"still false after {seconds} s: {condition}"
+        time.sleep(0.01)
+    return result
+
+
+class Flag:
+    """A file by which a test and its jobs signal each other."""
+
+    def __init__(self, folder, name):
+        self.path = Path(folder) / name
+
+    def set(self):
+        self.path.touch()
+
+    def is_set(self):
+        return self.path.exists()
+
+    def wait(self):
+        until(self.is_set)
+
+
+def host(array):
+    return array.get() if hasattr(array, "get") else array
+
+
+def sums(handle):
+    x = handle.xp.asarray([handle.rank + 1.0])
+    return [float(comm.allreduce(x)[0]) for comm in (handle.world, handle.row, handle.col)]
+
+
+def assert_works(comms):
+    prows, pcols = comms.shape
+    grid = [[row * pcols + col + 1 for col in range(pcols)] for row in range(prows)]
+    expected = [
+        [sum(map(sum, grid)), sum(grid[row]), sum(line[col] for line in grid)]
+        for row in range(prows)
+        for col in range(pcols)
+    ]
+    assert comms.run(sums) == expected
+
+
+def through(door, comms):
+    """``run``, or ``submit`` and a wait for every future, which must all end alike."""
+    if door == "run":
+        return comms.run
+
+    def submit(*args, **kwargs):
+        futures = comms.submit(*args, **kwargs)
+        errors = [future.exception(timeout=DEADLINE) for future in futures]
+        assert len({(type(error), str(error)) for error in errors}) == 1
+        return [future.result() for future in futures]
+
+    return submit
+
+
+def pids(comms):
+    return comms.run(lambda handle: os.getpid())
+
+
+def created(comms):
+    return [rank["communicators_created"] for rank in comms.stats()]
+
+
+def _on_scheduler(dask_scheduler):
+    state = dask_scheduler.plugins[PLUGIN_NAME].state
+    parts = state.sessions, state.operations, state.submitted, state.links, state.turns._queues
+    return sum(map(len, parts))
+
+
+def _on_worker(dask_worker):
+    plugin = dask_worker.plugins.get(PLUGIN_NAME)
+    threads = [t.name for t in threading.enumerate() if t.name.startswith("ccl-session")]
+    return threads + (["agent"] if plugin and plugin.agent else [])
+
+
+def assert_nothing_left(client):
+    until(lambda: client.run_on_scheduler(_on_scheduler) == 0)
+    until(lambda: not any(client.run(_on_worker).values()))

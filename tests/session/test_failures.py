@@ -1,0 +1,220 @@
+"""A rank raises, is late, or disagrees. The processes live on, and so must the session."""
+
+import sys
+import threading
+import traceback
+
+import numpy as np
+import pytest
+
+from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError, UnsupportedOpError
+from tests.helpers import DEADLINE, assert_works, created, host, pids, sums, through
+
+
+class OwnError(Exception):
+    def __init__(self, rank, *, where):
+        super().__init__(f"rank {rank} in {where}")
+
+
+def raise_while_others_wait(handle, where):
+    if handle.rank == 1:
+        raise OwnError(handle.rank, where=where)
+    comms = [handle.row, handle.col, handle.world] if where == "all" else [getattr(handle, where)]
+    results = [comm.allreduce(handle.xp.ones(1000)) for comm in comms]
+    return [host(result) for result in results]
+
+
+@pytest.mark.parametrize("where", ["world", "row", "col", "all"])
+def test_one_rank_raises(start, backend, door, where):
+    comms = start(backend)
+    before = pids(comms)
+    comms.run(lambda handle: handle.state.update(half=handle.world.split(handle.rank // 2)))
+    with pytest.raises(OwnError, match=f"rank 1 in {where}") as caught:
+        through(door, comms)(raise_while_others_wait, where)
+    assert caught.value.__notes__ == [f"Raised on rank 1, worker {comms.worker_addresses[1]}."]
+    assert "raise_while_others_wait" in "".join(traceback.format_exception(caught.value))
+    assert_works(comms)
+    assert pids(comms) == before
+    assert comms.run(lambda handle: handle.state["half"].allreduce(handle.rank)) == [1, 1, 5, 5]
+    assert [(r["rebuilds"], r["communicators_created"]) for r in comms.stats()] == [(1, 8)] * 4
+
+
+def test_jobs_behind_a_failed_one_still_run(bare, start, backend):
+    comms = start(backend)
+    failing, following = comms.submit(raise_while_others_wait, "world"), comms.submit(sums)
+    assert following[0].result(DEADLINE) == [10, 3, 4]
+    assert isinstance(failing[0].exception(DEADLINE), OwnError)
+
+
+def test_an_error_on_all_ranks_needs_no_rebuild(start, backend):
+    comms = start(backend)
+
+    def agreed(handle):
+        if handle.world.allreduce(handle.rank == 2, "max"):
+            raise ValueError("bad data on some rank")
+
+    with pytest.raises(ValueError, match="bad data"):
+        comms.run(agreed)
+    with pytest.raises(UnsupportedOpError):
+        comms.run(lambda handle: handle.world.allreduce(1.0, "bxor"))
+    assert_works(comms)
+    assert created(comms) == [3] * 4
+
+
+@pytest.mark.parametrize(
+    ("job", "error", "message"),
+    [
+        (lambda handle: sys.exit(3), CommsError, r"ended by SystemExit\(3\)"),
+        (lambda handle: next(iter(())), StopIteration, None),
+        (lambda handle: {}[threading.Lock()], KeyError, "lock"),
+    ],
+)
+def test_awkward_exceptions(session, job, error, message):
+    with pytest.raises(error, match=message):
+        session(2, 1).run(job)
+    assert_works(session(2, 1))
+
+
+def ones(handle, count=4, dtype="float32"):
+    return handle.xp.ones(count, dtype)
+
+
+def other_call(handle, odd):
+    return handle.world.allgather(ones(handle)) if odd else handle.world.allreduce(ones(handle))
+
+
+def other_count(handle, odd):
+    return handle.world.allreduce(ones(handle, 100_000 if odd else 4))
+
+
+def other_type(handle, odd):
+    return handle.world.allreduce(ones(handle, dtype="int32" if odd else "float32"))
+
+
+def other_operation(handle, odd):
+    return handle.world.allreduce(ones(handle), "max" if odd else "sum")
+
+
+def other_root(handle, odd):
+    return handle.world.broadcast(x := ones(handle), handle.rank if odd else 0, out=x)
+
+
+def other_communicator(handle, odd):
+    return (handle.row if odd else handle.world).allreduce(ones(handle))
+
+
+def early_return(handle, odd):
+    return None if odd else handle.world.allreduce(ones(handle))
+
+
+def unreceived(handle, odd):
+    return handle.world.send(ones(handle), 0) if odd else None
+
+
+def all_receive_first(handle, odd):
+    return handle.world.recv(ones(handle), (handle.rank + 1) % handle.size)
+
+
+DISAGREEMENTS = {
+    other_call: ["rank 2 called allgather(", "called allreduce("],
+    other_count: ["rank 2 called allreduce(dtype=float32, shape=(100000,)", "shape=(4,)"],
+    other_type: ["rank 2 called allreduce(dtype=int32", "dtype=float32"],
+    other_operation: ["op=max", "op=sum"],
+    other_root: ["root=2", "root=0"],
+    other_communicator: [
+        "wait for each other",
+        "rank 2 waiting in allreduce",
+        "on row 1",
+        "on world",
+    ],
+    early_return: ["rank 2 left the job without making this call", "called allreduce("],
+    unreceived: ["rank 0 left the job without receiving", "rank 2 called send("],
+    all_receive_first: ["wait for each other", "rank 2 waiting in recv(", "from rank 3 to rank 2"],
+}
+
+
+def assert_mismatch(comms, door, job):
+    with pytest.raises(CollectiveMismatchError) as caught:
+        through(door, comms)(lambda handle: host(job(handle, handle.rank == 2)))
+    for text in [*DISAGREEMENTS[job], f"{__file__}:{job.__code__.co_firstlineno + 1} in "]:
+        assert text in str(caught.value)
+    assert_works(comms)
+
+
+@pytest.mark.parametrize("job", DISAGREEMENTS)
+def test_ranks_disagree(start, backend, job):
+    """The deadline is longer than the test may take, so it cannot be what ends the wait."""
+    door = "submit" if job in (other_type, early_return) else "run"
+    assert_mismatch(start(backend, timeout=3600), door, job)
+
+
+@pytest.mark.gpu
+def test_check_stops_a_mismatch_before_it_runs(start, flag):
+    comms, ran = start("gpu", check=True, timeout=3600), flag("ran")
+    assert_works(comms)
+
+    def job(handle):
+        other_operation(handle, handle.rank == 2)
+        ran.set()
+
+    with pytest.raises(CollectiveMismatchError, match="op=max"):
+        comms.run(job)
+    for job in (other_count, other_communicator, unreceived):
+        assert_mismatch(comms, "run", job)
+    assert not ran.is_set()
+
+
+def test_data_of_another_call_is_never_used(start, flag):
+    comms, used = start(workers=[0, 1]), flag("used")
+
+    def job(handle):
+        handle.world.allreduce(np.ones(2), "max" if handle.rank else "min")
+        used.set()
+
+    with pytest.raises(CollectiveMismatchError):
+        comms.run(job)
+    assert_works(comms)
+    assert not used.is_set()
+
+
+def dawdle(handle, go):
+    if handle.rank == 3:
+        go.wait()
+    return host(handle.col.allreduce(ones(handle)))
+
+
+def test_a_slow_rank_is_waited_for_and_not_blamed(start, backend, flag):
+    go = flag("go")
+    comms = start(backend)
+    threading.Timer(1, go.set).start()
+    assert len(comms.run(dawdle, go)) == 4
+
+
+def test_a_late_rank_times_out_with_its_stack(start, backend, door, flag):
+    comms, go = start(backend), flag("go")
+    assert_works(comms)
+    impatient = through(door, comms.options(timeout=1))
+    try:
+        with pytest.raises(CommsTimeoutError) as caught:
+            impatient(dawdle, go)
+        assert isinstance(caught.value, TimeoutError)
+        assert (caught.value.ranks, caught.value.workers) == ([3], comms.worker_addresses[3:])
+        for text in ("rank 1 waiting in allreduce(", "on col 1", "for rank 3", "go.wait()"):
+            assert text in str(caught.value)
+        with pytest.raises(CommsTimeoutError, match="an earlier job failed") as caught:
+            impatient(sums)
+        assert caught.value.ranks == [3]
+    finally:
+        go.set()
+    assert_works(comms)
+
+
+def test_only_job_timeout_limits_computing(start, flag):
+    comms, go, never = start(), flag("go"), flag("never")
+    threading.Timer(2.5, go.set).start()
+    assert comms.options(timeout=1.5).run(lambda handle: go.wait()) == [None] * 4
+    with pytest.raises(CommsTimeoutError, match=r"'nap' did not end within job_timeout") as caught:
+        comms.options(job_timeout=1, name="nap").run(lambda h: h.rank == 1 and never.wait())
+    assert caught.value.ranks == [1]
+    comms.destroy()  # does not wait for the rank that is still at it
+    never.set()

@@ -1,0 +1,286 @@
+"""Workers die, freeze, join and leave; clients are interrupted and die."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, wait
+
+from ccl_session import Comms, CommsError, CommsTimeoutError, SessionClosedError, WorkerLostError
+from tests.conftest import backend_options, local_cluster
+from tests.helpers import (
+    DEADLINE,
+    assert_nothing_left,
+    assert_works,
+    created,
+    host,
+    pids,
+    sums,
+    through,
+    until,
+)
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def kill(client, worker):
+    os.kill(client.run(os.getpid, workers=[worker])[worker], signal.SIGKILL)
+    until(lambda: worker not in client.nthreads())
+
+
+def die_in_a_call(handle, count):
+    handle.state["runs"] = handle.state.get("runs", 0) + 1
+    x = handle.xp.ones(count)
+    host(handle.world.allreduce(x, out=x))
+    if handle.rank == 2:
+        threading.Timer(0.05, die).start()
+    while True:
+        host(handle.world.allreduce(x, "max", out=x)[:1])
+
+
+@pytest.mark.parametrize(("door", "count"), [("run", 1), ("submit", 4_000_000)])
+def test_a_worker_dies_in_a_call(bare, start, backend, door, count):
+    comms = start(backend, n_workers=4)
+    before, victim = pids(comms), comms.worker_addresses[2]
+    queued = []
+
+    def job(*args):
+        futures = comms.submit(*args)
+        queued.extend(comms.submit(sums))
+        return futures
+
+    with pytest.raises(WorkerLostError, match=r"rank 2 .* call recover\(\)") as caught:
+        comms.run(die_in_a_call, count) if door == "run" else bare.gather(job(die_in_a_call, count))
+    assert (caught.value.ranks, caught.value.workers) == ([2], [victim])
+    assert all(isinstance(future.exception(DEADLINE), WorkerLostError) for future in queued)
+    with pytest.raises(WorkerLostError):
+        through(door, comms)(sums)
+    assert "needs recover()" in repr(comms)
+
+    assert comms.recover() is comms
+    assert (comms.size, comms.generation) == (4, 1)
+    assert_works(comms)
+    assert comms.run(lambda handle: (handle.state, handle.generation)) == [({}, 1)] * 4
+    assert set(before) - set(pids(comms)) == {before[2]}
+
+
+def test_a_worker_dies_between_jobs(bare, start):
+    comms = start(workers=[3, 2, 1, 0], pcols=2)
+    data = np.arange(40.0)
+    lazy = comms.distribute(da.from_array(data, chunks=7))
+    aligned = comms.distribute(da.from_array(-data, chunks=13), like=lazy)
+    local = comms.distribute(data)
+    results = comms.submit(lambda handle: np.full(2, handle.rank))
+    collected = comms.collect(results).to_dask()
+
+    kill(bare, comms.worker_addresses[1])
+    until(lambda: results[1].status == "error")
+    for lost in (results[1].result, lambda: bare.compute(collected).result(DEADLINE)):
+        with pytest.raises(WorkerLostError, match="rank 1"):
+            lost()
+    assert list(results[0].result()) == [0, 0]
+    with pytest.raises(ValueError, match="pcols=2 does not fit 3 workers"):
+        comms.recover()
+
+    comms.recover(comms.worker_addresses[2:])
+    assert comms.shape == (1, 2)
+    for x, y, rows in comms.run(lambda _, *args: args, lazy, aligned, lazy.positions):
+        assert len(rows)
+        np.testing.assert_array_equal([x, y], [data[rows], -data[rows]])
+    assert sum(lazy.counts) == 40
+    with pytest.raises(CommsError, match="distribute the data again"):
+        comms.run(lambda _, x: x, local)
+
+
+def test_recover_with_fewer_and_with_more(bare, start, backend):
+    everyone = start(backend)
+    subset = start(backend, [0, 1, 2])
+    survivors = subset.worker_addresses[1:]
+    kill(bare, subset.worker_addresses[0])
+    assert everyone.recover(
+        sorted(set(everyone.worker_addresses) & set(bare.nthreads()))
+    ).shape == (3, 1)
+    assert_works(everyone)
+    bare.wait_for_workers(4, DEADLINE)
+    assert everyone.size == 3
+    assert subset.recover().worker_addresses == survivors
+    assert_works(subset)
+    assert everyone.recover(list(bare.nthreads())).shape == (2, 2)
+    assert_works(everyone)
+
+
+def die_in(method):
+    from ccl_session.session.worker.member import Member
+
+    setattr(Member, method, lambda *args: die())
+
+
+@pytest.mark.parametrize(("rank", "method"), [(3, "prepare"), (0, "connect")])
+def test_a_worker_dies_during_init(bare, backend, rank, method):
+    """Rank 0 has made the unique ID."""
+    workers = sorted(bare.nthreads())
+    bare.run(die_in, method, workers=[workers[rank]])
+    comms = Comms(bare, **backend_options(backend))
+    with pytest.raises(WorkerLostError, match=f"rank {rank} "):
+        comms.init(workers)
+    assert_nothing_left(bare)
+    del workers[rank]
+    with comms.init(workers):
+        assert_works(comms)
+
+
+def test_a_worker_dies_during_destroy(bare, start, backend):
+    comms = start(backend)
+    victim = comms.worker_addresses[1]
+    bare.run(die_in, "close", workers=[victim])
+    comms.destroy()
+    until(lambda: victim not in bare.nthreads())
+    with pytest.raises(SessionClosedError):
+        comms.run(sums)
+
+
+@pytest.fixture
+def freeze():
+    frozen = []
+
+    def freeze(pid):
+        frozen.append(pid)
+        os.kill(pid, signal.SIGSTOP)
+        return lambda: os.kill(pid, signal.SIGCONT)
+
+    yield freeze
+    for pid in frozen:
+        os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize(
+    ("door", "job"), [("run", sums), ("run", lambda handle: None), ("submit", sums)]
+)
+def test_a_frozen_worker(start, backend, freeze, door, job):
+    comms = start(backend)
+    assert_works(comms)
+    thaw = freeze(pids(comms)[1])
+    with pytest.raises(CommsTimeoutError, match=r"rank 1 .* does not answer") as caught:
+        through(door, comms.options(timeout=1))(job)
+    assert caught.value.ranks == [1]
+    if (door, job) == ("run", sums):
+        assert "waiting in allreduce" in str(caught.value)
+        assert "on world" in str(caught.value)
+    thaw()
+    assert_works(comms)
+
+
+def test_recover_leaves_a_frozen_worker_behind(bare, start, backend, freeze):
+    comms = start(backend)
+    survivors = comms.worker_addresses[:3]
+    thaw = freeze(pids(comms)[3])
+    with pytest.raises(CommsTimeoutError):
+        comms.options(timeout=1).run(sums)
+    assert comms.recover().worker_addresses == survivors
+    assert_works(comms)
+    thaw()
+    assert comms.recover().size == 4
+    assert_works(comms)
+
+
+def test_init_and_destroy_with_a_frozen_worker(bare, start, freeze):
+    comms = start(timeout=1)
+    thaw = freeze(pids(comms)[2])
+    comms.destroy()
+    with pytest.raises(CommsTimeoutError, match="init_timeout=1") as caught:
+        Comms(bare, backend="tcp", init_timeout=1).init()
+    assert caught.value.workers == comms.worker_addresses[2:3]
+    thaw()
+
+
+def interrupt_when(condition):
+    main = threading.main_thread().ident
+    thread = threading.Thread(
+        target=lambda: until(condition) and signal.pthread_kill(main, signal.SIGINT)
+    )
+    thread.start()
+
+
+def test_ctrl_c(bare, start, backend, flag):
+    comms, started, go = start(backend), flag("started"), flag("go")
+
+    def job(handle):
+        if handle.rank == 0:
+            started.set()
+            go.wait()
+        return sums(handle)
+
+    interrupt_when(started.is_set)
+    with pytest.raises(KeyboardInterrupt):
+        comms.run(job)
+
+    waiting, later = Comms(bare, **backend_options(backend)), time.monotonic() + 0.3
+    interrupt_when(lambda: time.monotonic() > later)
+    with pytest.raises(KeyboardInterrupt):
+        waiting.init()  # Rank 0 is still busy, so this cannot have finished.
+    go.set()
+    assert_works(comms)
+    with waiting:
+        assert_works(waiting)
+
+
+CLIENT = """
+import os, sys, time
+from distributed import Client
+from ccl_session import Comms
+client = Client(sys.argv[1])
+comms = Comms(client, backend="tcp", timeout=3600).init()
+comms.run(lambda handle: handle.state.update(kept=1))
+def forever(handle):
+    while True:
+        handle.world.barrier()
+        time.sleep(0.01)
+futures = comms.submit(forever)
+while not comms.stats()[0]["calls"]["world"]:
+    time.sleep(0.01)
+print("running", flush=True)
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_the_client_dies(bare):
+    command = [sys.executable, "-c", CLIENT, bare.scheduler.address]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "running\n"
+    assert_nothing_left(bare)
+
+
+def test_the_client_closes(bare):
+    with Client(bare.scheduler.address, set_as_default=False) as client:
+        comms = Comms(client, backend="tcp").init()
+    assert_nothing_left(bare)
+    with pytest.raises(SessionClosedError):
+        comms.run(sums)
+    comms.destroy()
+
+
+def test_scaling_and_restart():
+    with local_cluster(3) as cluster, Client(cluster, set_as_default=False) as client:
+        comms = Comms(client, backend="tcp").init([0, 2])
+        adaptive = cluster.adapt(minimum=0, maximum=3, interval="50ms", wait_count=1)
+        until(lambda: len(client.nthreads()) == 2)
+        time.sleep(0.5)
+        assert set(client.nthreads()) == set(comms.worker_addresses)
+        adaptive.stop()
+        assert_works(comms)
+        assert created(comms) == [3, 3]
+
+        wait(comms.submit(sums))
+        client.restart()
+        with pytest.raises(SessionClosedError):
+            comms.run(sums)
+        assert_nothing_left(client)
+        with comms:
+            assert_works(comms)
