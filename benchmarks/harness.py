@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+
+from distributed import LocalCluster
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,21 @@ class Row:
     peer: float | None = None
     goal: float | None = None
     note: str = ""
+
+
+def local_cluster(n_workers: int) -> LocalCluster:
+    return LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def per_call(work: Callable[[], object], calls: int) -> Callable[[], float]:
+    return lambda: seconds(lambda: [work() for _ in range(calls)]) / calls
 
 
 def seconds(work: Callable[[], object]) -> float:

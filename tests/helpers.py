@@ -36,7 +36,7 @@ class Flag:
 
 
 def host(array):
-    return array.get() if hasattr(array, "get") else array
+    return array.get() if type(array).__module__ == "cupy" else array
 
 
 def sums(handle):

@@ -20,6 +20,10 @@ def _addresses() -> dict[str, list[str]]:
     }
 
 
+def interface_names() -> list[str]:
+    return sorted(name for name, ips in _addresses().items() if ips)
+
+
 def locate(host: str, interface: str | None) -> tuple[str, str | None]:
     """The address and interface to use: the named interface, or the one that has ``host``."""
     known = {name: ips for name, ips in _addresses().items() if ips}

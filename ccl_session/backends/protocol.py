@@ -39,8 +39,10 @@ class Alarm:
 
     def ring(self, error: BaseException) -> None:
         if self.error is None:
-            self._on_ring(error)
-            self.error = error
+            try:
+                self._on_ring(error)
+            finally:
+                self.error = error
 
     def check(self) -> None:
         if self.error is not None:

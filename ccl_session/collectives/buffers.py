@@ -62,16 +62,17 @@ class Buffers:
         self._xp = xp
         self._on_device = xp is not np
         self._alarm = alarm
+        self.device = xp.cuda.Device().id if self._on_device else None
 
     def read(self, x: Any, dtype: Any = None) -> Source:
-        array, form = _interpret(x, dtype, "x")
+        array, form = self._interpret(x, dtype, "x")
         return Source(self._stage(array, form), array.shape, form, x)
 
     def new(self, shape: tuple[int, ...], form: Form) -> Target:
         return Target(self._xp.empty(math.prod(shape) * form.dtype.itemsize, BYTE), shape, form)
 
     def open(self, out: Any, dtype: Any = None) -> Target:
-        array, form = _interpret(out, dtype, "out")
+        array, form = self._interpret(out, dtype, "out")
         if form.kind in ("python", "numpy"):
             raise TypeError(f"out must be an array that can be written to, not {out!r}")
         if not getattr(array.flags, "writeable", True):
@@ -120,6 +121,12 @@ class Buffers:
             return result.item() if form.kind == "python" else result[()]
         return result if form.holder.isnative else result.astype(form.holder)
 
+    def _interpret(self, x: Any, dtype: Any, name: str) -> tuple[Array, Form]:
+        array, form = _interpret(x, dtype, name)
+        if form.on_device and self._on_device and array.size:
+            require_device(name, array, self.device)
+        return array, form
+
     def _stage(self, array: Array, form: Form) -> Array:
         if not array.size:
             return self._xp.empty(0, BYTE)
@@ -131,6 +138,11 @@ class Buffers:
         if form.on_device == self._on_device:
             return data
         return self._xp.asarray(data) if self._on_device else data.get()
+
+
+def require_device(name: str, array: Array, device: int | None) -> None:
+    if array.data.device_id != device:
+        raise ValueError(f"{name} is on GPU {array.data.device_id}, but this rank on GPU {device}")
 
 
 def _is_aligned(array: Array) -> bool:

@@ -74,7 +74,8 @@ class Communicator:
         # A repeat on a plain array skips all that was settled the first time.
         plain = type(x) is self._array_type and dtype is None and isinstance(op, str)
         if plain:
-            key, flags = (op, x.dtype, x.shape), x.flags
+            device = None if caller.buffers.device is None else x.data.device_id
+            key, flags = (op, x.dtype, x.shape, device), x.flags
             repeat = self._repeats.get(key)
             if repeat is not None and flags.c_contiguous and caller.alarm.error is None:
                 signature, nbytes, action, kernel, empty = repeat

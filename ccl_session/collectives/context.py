@@ -12,7 +12,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from ccl_session.backends import GPU_BACKENDS
-from ccl_session.backends.protocol import Alarm, Fabric
+from ccl_session.backends.protocol import Alarm, Fabric, LinkBrokenError
 from ccl_session.collectives.buffers import Buffers
 from ccl_session.collectives.diagnosis import Snapshot
 from ccl_session.collectives.journal import Call, Journal, Signature
@@ -193,7 +193,10 @@ class Context:
         )
 
     def _cut_short(self, error: BaseException) -> None:
+        """Raises the first cause instead, if this error only follows from it."""
         self.interrupted = True
+        if isinstance(error, LinkBrokenError):
+            self.alarm.check()
         self.alarm.ring(error)
 
     def _on_ring(self, error: BaseException) -> None:

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 import dask
 import numpy as np
 import pytest
-from distributed import Client, wait
+from distributed import Client
 
 from ccl_session import Comms, CommsError, CommsTimeoutError, PerRank, local_handle
 from tests.helpers import DEADLINE, assert_works, created, sums, through, until
@@ -88,7 +88,7 @@ def test_sessions_clients_and_threads_on_busy_workers(bare, start):
 
             with ThreadPoolExecutor(6) as pool:
                 list(pool.map(drive, range(6), timeout=DEADLINE))
-            wait(busy)
+            bare.gather(busy)
             for index, comms in enumerate(sessions):
                 log = log_of(comms)
                 for thread in (index, index + 3):

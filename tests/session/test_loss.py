@@ -10,7 +10,7 @@ import time
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, wait
+from distributed import Client
 
 from ccl_session import Comms, CommsError, CommsTimeoutError, SessionClosedError, WorkerLostError
 from tests.conftest import backend_options, local_cluster
@@ -277,7 +277,7 @@ def test_scaling_and_restart():
         assert_works(comms)
         assert created(comms) == [3, 3]
 
-        wait(comms.submit(sums))
+        client.gather(comms.submit(sums))
         client.restart()
         with pytest.raises(SessionClosedError):
             comms.run(sums)

@@ -70,6 +70,7 @@ REQUIRED: dict[str, tuple[Any, ...]] = {
     "ncclRedOpDestroy": (c_int, c_void_p),
 }
 OPTIONAL: dict[str, tuple[Any, ...]] = {
+    "ncclCommRevoke": (c_void_p, c_int),
     "ncclCommSplit": (c_void_p, c_int, c_int, POINTER(c_void_p), POINTER(Config)),
 }
 

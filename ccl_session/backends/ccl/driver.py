@@ -34,7 +34,8 @@ class Driver:
         self.unsettled = False
         self._comms: list[tuple[c_void_p, int]] = []
         self._aborter: threading.Thread | None = None
-        self._aborter_lock = threading.Lock()
+        self._revokers: list[threading.Thread] = []
+        self._stopping = threading.Lock()
 
     def create(self, size: int, rank: int, unique_id: bytes, blocking: bool = False) -> c_void_p:
         comm, config = c_void_p(), Config.make(blocking)
@@ -61,8 +62,10 @@ class Driver:
             self.settle(comm, "ncclCommSplit")
         return comm
 
-    def launch(self, call: Ticket, comm: c_void_p, size: int, launches: Sequence[Launch]) -> None:
-        """Queues the launches as one, on the current stream."""
+    def launch(
+        self, call: Ticket | None, comm: c_void_p, size: int, launches: Sequence[Launch]
+    ) -> None:
+        """Queues the launches as one, on the current stream. The backend's own have no call."""
         if not launches:
             return
         library, stream = self.library, self.current_stream()
@@ -86,7 +89,7 @@ class Driver:
         """A failed operation never completes; only its communicator's state tells."""
         if self.lock.acquire(blocking=False):
             try:
-                if self._aborter is None and not self.unsettled:
+                if not (self.is_stopped or self.unsettled):
                     for comm, _ in self._comms:
                         if comm:
                             self.library.check(self.library.state(comm), "a queued call")
@@ -94,21 +97,25 @@ class Driver:
                 self.lock.release()
 
     @property
-    def aborted(self) -> bool:
-        return self._aborter is not None
+    def is_stopped(self) -> bool:
+        return bool(self._aborter or self._revokers)
+
+    def revoke(self) -> None:
+        """Stops all work but keeps the handles, which foreign code may still be using."""
+        with self._stopping:
+            if not self.is_stopped:
+                revoke = self.library.api.ncclCommRevoke
+                self._revokers = [self._aside(revoke, comm, 0) for comm, _ in self._comms if comm]
 
     def abort(self) -> threading.Thread:
         """Frees every communicator, in a thread of its own. The alarm must have rung."""
-        with self._aborter_lock:
-            if self._aborter is None:
-                aborter = threading.Thread(target=self._abort, name="ccl-session-abort")
-                aborter.daemon = True
-                aborter.start()
-                self._aborter = aborter
+        with self._stopping:
+            self._aborter = self._aborter or self._aside(self._abort)
             return self._aborter
 
     def _abort(self) -> None:
-        self.device.use()
+        for revoker in self._revokers:
+            revoker.join()
         # A one-rank call copies in the caller's thread, and can block there behind a stuck
         # kernel of another communicator.
         if not self.lock.acquire(timeout=1):
@@ -123,18 +130,21 @@ class Driver:
 
     def _abort_together(self, comms: list[c_void_p]) -> None:
         """One after another, an abort would wait for the next one's stuck kernel."""
-        live = [comm for comm in comms if comm]
-        threads = [threading.Thread(target=self._abort_one, args=(comm,)) for comm in live]
-        for thread in threads:
-            thread.daemon = True
-            thread.start()
+        threads = []
+        for comm in filter(None, comms):
+            handle, comm.value = comm.value, None
+            threads.append(self._aside(self.library.api.ncclCommAbort, handle))
         for thread in threads:
             thread.join()
 
-    def _abort_one(self, comm: c_void_p) -> None:
-        handle, comm.value = comm.value, None
-        self.device.use()
-        self.library.api.ncclCommAbort(handle)
+    def _aside(self, function: Callable[..., object], *args: object) -> threading.Thread:
+        def run() -> None:
+            self.device.use()
+            function(*args)
+
+        thread = threading.Thread(target=run, name="ccl-session-abort", daemon=True)
+        thread.start()
+        return thread
 
     def settle(
         self, comm: c_void_p, what: str, status: int = 0, ready: Callable[[], bool] = lambda: True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import cupy
@@ -86,27 +85,31 @@ class CclFabric(Fabric):
         self.lent = False
 
     def interrupt(self) -> bool:
-        if self.driver.flights or self.driver.unsettled or self.lent:
-            self.driver.abort()
-        return self.driver.aborted
+        driver = self.driver
+        if self.lent and driver.library.has("ncclCommRevoke"):
+            driver.revoke()
+        elif self.lent or driver.flights or driver.unsettled:
+            driver.abort()
+        return driver.is_stopped
 
     def close(self) -> None:
         # Always by aborting: a destroy waits for the other ranks, which may be gone.
         self.alarm.ring(SessionClosedError("these communicators have been closed"))
         self._closing.set()
-        self.driver.abort().join(_ABORT_SECONDS)
+        aborter = self.driver.abort()
+        aborter.join(_ABORT_SECONDS)
         self._watcher.join(_ABORT_SECONDS)
         if self.transport is not None:
             self.transport.close()
-        cupy.get_default_memory_pool().free_all_blocks()
+        if not aborter.is_alive():  # Freeing would wait for the kernel that is stuck.
+            cupy.get_default_memory_pool().free_all_blocks()
 
     def _probe_fp8(self, world: CclGroup) -> Fp8Family | None:
         """The byte 0x40 is 1 in one family and 2 in the other, which a product tells apart."""
         if self.size == 1:
             return None
         data = cupy.asarray(np.full(16, 0x40, np.uint8))
-        ticket = SimpleNamespace(tag=0)
-        world.allreduce(ticket, data, data, CclKernel(FIRST_FP8, OPS["prod"], 1))
+        world.allreduce(None, data, data, CclKernel(FIRST_FP8, OPS["prod"], 1))
         self.wait_for_device()
         answer = data.get()
         for family in Fp8Family:
@@ -126,7 +129,8 @@ class CclFabric(Fabric):
                 if self.alarm.error is not None:
                     continue
                 self.driver.flights.land()
-                if self.driver.flights or self.lent:
+                # Polling joins finished work, and would race with a borrower's own calls.
+                if self.driver.flights and not self.lent:
                     self.driver.look_for_errors()
                 # The job's thread may be waiting for the GPU while a peer waits for a message.
                 if self.transport is not None and self.transport.live:

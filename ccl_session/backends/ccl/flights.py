@@ -13,7 +13,7 @@ from ccl_session.backends.protocol import Ticket
 class Flights:
     def __init__(self, cupy: Any) -> None:
         self._new_event = cupy.cuda.Event
-        self._flying: deque[tuple[Ticket, Any, float]] = deque()
+        self._flying: deque[tuple[Ticket | None, Any, float]] = deque()
         self._spare_events: list[Any] = []
         self._last: tuple[int, Any] | None = None
         self._last_landing = 0.0
@@ -27,7 +27,7 @@ class Flights:
         if self._last is not None and self._last[0] != stream.ptr:
             stream.wait_event(self._last[1])
 
-    def add(self, call: Ticket, stream: Any) -> None:
+    def add(self, call: Ticket | None, stream: Any) -> None:
         spare = self._spare_events
         event = spare.pop() if spare else self._new_event(disable_timing=True)
         event.record(stream)
@@ -43,6 +43,6 @@ class Flights:
 
     def view(self) -> tuple[list[Any], float]:
         """Asks nothing of the driver, so deadlines hold while the driver is stuck."""
-        flying = list(self._flying)
+        flying = [flight for flight in list(self._flying) if flight[0] is not None]
         since = max(flying[0][2], self._last_landing) if flying else 0.0
         return [call for call, _, _ in flying], since

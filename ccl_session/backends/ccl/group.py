@@ -35,7 +35,7 @@ class CclGroup(Group):
         self._comm = comm
         self._twin: c_void_p | None = None
 
-    def allreduce(self, call: Ticket, src: Array, dst: Array, kernel: CclKernel) -> None:
+    def allreduce(self, call: Ticket | None, src: Array, dst: Array, kernel: CclKernel) -> None:
         type_code, op_code, itemsize, scalar = kernel
         data = src.data.ptr, dst.data.ptr, src.nbytes // itemsize, type_code
         if self.size > 1 or scalar is not None:
@@ -136,11 +136,11 @@ class CclGroup(Group):
         self._fabric.wait_for_stream()
         return everyone.get().reshape(self.size, UNIQUE_ID_BYTES)
 
-    def _launch(self, call: Ticket, launches: list[Launch]) -> None:
+    def _launch(self, call: Ticket | None, launches: list[Launch]) -> None:
         self._driver.launch(call, self._comm, self.size, launches)
 
     def _reduce_with(
-        self, call: Ticket, kernel: CclKernel, launches: Callable[[int], list[Launch]]
+        self, call: Ticket | None, kernel: CclKernel, launches: Callable[[int], list[Launch]]
     ) -> None:
         if kernel.scalar is None:
             self._launch(call, launches(kernel.op_code))

@@ -90,7 +90,8 @@ VENDORS = {
             # RCCL's fp8 addition is wrong there for unaligned and leftover elements.
             "gfx942": Fp8Support(Fp8Family.FNUZ, frozenset({"sum", "premul_sum"})),
             "gfx950": _OCP,
-            "gfx120": _OCP,
+            # Older RCCL computes FNUZ in software there.
+            "gfx120": Fp8Support(needs_probe=True),
             "gfx1250": _OCP,
         },
     ),

@@ -64,6 +64,8 @@ async def choose_backend(
         found = {w: a for w, a in zip(workers, answers, strict=True) if isinstance(a, Findings)}
         refusals = {w: a for w, a in zip(workers, answers, strict=True) if w not in found}
         problem = _describe_refusals(refusals) or _conflict(backend, found, settings.share_gpu)
+        if problem is not None and refusals and backend in GPU_BACKENDS:
+            problem = "\n".join([problem, *_list_libraries(found)])
         if problem is None and wanted == "auto" and encrypted and backend != "tcp":
             problem = (
                 f"the cluster uses TLS, and {backend} would send data in clear text; "
@@ -90,11 +92,15 @@ def _describe_refusals(refusals: Mapping[str, tuple[str, bool]]) -> str | None:
     return "\n".join(lines) or None
 
 
+def _list_libraries(found: Mapping[str, Findings]) -> list[str]:
+    return [f"  {worker} has {f.version} at {f.path}" for worker, f in found.items()]
+
+
 def _conflict(backend: str, found: Mapping[str, Findings], share_gpu: bool) -> str | None:
     if backend not in GPU_BACKENDS:
         return None
     if len({findings.version for findings in found.values()}) > 1:
-        lines = [f"  {worker}: {f.version} at {f.path}" for worker, f in found.items()]
+        lines = _list_libraries(found)
         return "\n".join(["the members' libraries differ; install one version on all:", *lines])
     devices: dict[str, str] = {}
     processes: dict[str, str] = {}

@@ -61,7 +61,7 @@ class ndarray:
     @property
     def data(self):
         cuda.in_use.append(self._host)
-        return SimpleNamespace(ptr=self._host.ctypes.data if self.size else 0)
+        return SimpleNamespace(ptr=self._host.ctypes.data if self.size else 0, device_id=0)
 
     def get(self):
         cuda.synchronize()

@@ -1,0 +1,111 @@
+"""Long use leaves threads, descriptors, memory and scheduler state level."""
+
+import gc
+import os
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from ccl_session import CollectiveMismatchError, Comms
+from tests.conftest import backend_options
+from tests.helpers import assert_nothing_left, sums, until
+
+FULL = bool(os.environ.get("CCL_SESSION_TEST_LARGE"))
+MEBIBYTE = 2**20
+
+
+def gpu_memory():
+    """This process's if the driver tells, else the whole GPU's."""
+    if "cupy" not in sys.modules:
+        return 0
+    with suppress(Exception):
+        import pynvml
+
+        pynvml.nvmlInit()
+        users = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+        return next(user.usedGpuMemory for user in users if user.pid == os.getpid())
+    free, total = sys.modules["cupy"].cuda.runtime.memGetInfo()
+    return total - free
+
+
+def gauges():
+    gc.collect()
+    process, gpu = psutil.Process(), gpu_memory()
+    ours = sum(str(type(o).__module__).startswith("ccl_session.") for o in gc.get_objects())
+    return {
+        "threads": process.num_threads(),
+        "descriptors": process.num_fds(),
+        "memory": process.memory_info().rss,
+        "gpu memory": gpu,
+        "objects": ours,
+    }
+
+
+def all_gauges(client):
+    return client.run(gauges) | {"client and scheduler": gauges()}
+
+
+def assert_level(client, before):
+    # Dask's own pools of connections and threads breathe a little.
+    slack = {"threads": 3, "descriptors": 8, "memory": 40 * MEBIBYTE, "gpu memory": 8 * MEBIBYTE}
+    growth = {
+        (process, name): value - before[process][name]
+        for process, values in all_gauges(client).items()
+        for name, value in values.items()
+    }
+    print(growth)
+    assert {key: grown for key, grown in growth.items() if grown > slack.get(key[1], 20)} == {}
+
+
+def fill(handle):
+    handle.state["data"] = handle.xp.ones(MEBIBYTE)
+    return sums(handle)
+
+
+def fail(handle):
+    return 1 / handle.rank and sums(handle)
+
+
+def one_round(client, backend, number):
+    with Comms(client, **backend_options(backend)) as comms:
+        client.gather(comms.submit(fill)) if number % 2 else comms.run(fill)
+        if number % 5 == 0:
+            with pytest.raises(ZeroDivisionError):
+                comms.submit(fail)[0].result()
+            comms.run(sums)
+        elif number % 20 == 1:
+            with pytest.raises(CollectiveMismatchError):
+                comms.run(lambda handle: handle.rank and sums(handle))
+    if number % 10 == 3:
+        with pytest.raises(ValueError, match="interface"):
+            Comms(client, interface="nonesuch0", **backend_options(backend)).init()
+
+
+@pytest.mark.timeout(900)
+def test_many_sessions(bare, backend):
+    rounds = 200 if FULL or backend == "tcp" else 30
+    for number in range(6):
+        one_round(bare, backend, number)
+    assert_nothing_left(bare)
+    before = all_gauges(bare)
+    for number in range(rounds):
+        one_round(bare, backend, number)
+    assert_nothing_left(bare)
+    assert_level(bare, before)
+    until(lambda: not bare.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+
+
+@pytest.mark.timeout(900)
+def test_many_jobs(bare, start, backend):
+    comms = start(backend, [0, 1])
+
+    def give(jobs):
+        for number in range(jobs):
+            comms.run(sums) if number % 50 else bare.gather(comms.submit(sums))
+
+    give(700)  # Fills the record of recent calls.
+    before = all_gauges(bare)
+    give(10_000 if FULL or backend == "tcp" else 1000)
+    assert_level(bare, before)

@@ -1,0 +1,110 @@
+"""Who gets into the TCP mesh, when it listens, and TLS."""
+
+import os
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, Security
+
+from ccl_session import Comms, selftest
+from ccl_session.backends.host.tcp import TcpTransport
+from ccl_session.backends.protocol import Alarm, LinkBrokenError, Site
+from tests.conftest import local_cluster
+from tests.helpers import DEADLINE, assert_works
+
+SECRET = b"s" * 32
+
+
+@pytest.fixture
+def pair():
+    alarm = Alarm(lambda error: None)
+    transports = [TcpTransport(Site("127.0.0.1", "lo"), rank, alarm) for rank in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        yield transports, [transport.card() for transport in transports], pool
+        alarm.ring(RuntimeError("the test is over"))
+    for transport in transports:
+        transport.close()
+
+
+def test_strays_neither_join_nor_delay(pair):
+    (first, second), cards, pool = pair
+    assert cards[0][0] == "127.0.0.1"
+    listening = pool.submit(first.connect, cards, SECRET)
+    with ExitStack() as stack:
+        strays = [
+            stack.enter_context(socket.create_connection(cards[0], DEADLINE)) for _ in range(100)
+        ]
+        talker = strays[-1]
+        assert len(talker.recv(100)) == 16
+        talker.sendall((1).to_bytes(4) + bytes(32))
+        assert talker.recv(100) == b""
+        assert not listening.done()
+
+        second.connect(cards, SECRET)
+        listening.result(DEADLINE)
+        second.wait([second.isend(0, 5, np.full(3, 7, np.uint8))])
+        first.wait([first.irecv(1, 5, received := np.zeros(3, np.uint8))])
+        assert received.tolist() == [7, 7, 7]
+        assert all(len(stray.makefile("rb").read()) in (0, 16) for stray in strays[:-1])
+
+
+def test_a_peer_with_another_secret_is_not_admitted(pair):
+    (first, second), cards, pool = pair
+    listening = pool.submit(first.connect, cards, SECRET)
+    with pytest.raises(LinkBrokenError, match="cannot connect to rank 0"):
+        second.connect(cards, b"x" * 32)
+    assert not listening.done()
+
+
+def test_a_listener_without_the_secret_is_not_trusted(pair):
+    (_, second), cards, pool = pair
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        dialling = pool.submit(second.connect, [other.getsockname(), cards[1]], SECRET)
+        with other.accept()[0] as sock:
+            sock.sendall(bytes(16 + 32))
+            with pytest.raises(LinkBrokenError, match="does not know the session's secret"):
+                dialling.result(DEADLINE)
+
+
+def listeners():
+    sockets = psutil.Process(os.getpid()).net_connections("tcp")
+    return sorted(s.laddr for s in sockets if s.status == psutil.CONN_LISTEN)
+
+
+def test_nothing_listens_after_init(bare, start):
+    before = bare.run(listeners)
+    loopback = next(
+        n for n, found in psutil.net_if_addrs().items() if found[0].address == "127.0.0.1"
+    )
+    comms = start(interface=loopback)
+    assert bare.run(listeners) == before
+    assert {member["interface"] for member in comms.members} == {loopback}
+
+
+@pytest.mark.filterwarnings("ignore:backend='auto' leaves GPUs unused")
+def test_a_tls_cluster_gets_tls():
+    pytest.importorskip("cryptography")
+    security = Security.temporary()
+
+    def socket_types(handle):
+        return {type(peer.sock) for peer in handle._context.fabric.transport._remote}
+
+    with local_cluster(3, security=security, protocol="tls://") as cluster:
+        with (
+            Client(cluster, security=security, set_as_default=False) as client,
+            Comms(client) as comms,
+        ):
+            assert comms.backend == "tcp"
+            assert comms.run(socket_types) == [{ssl.SSLSocket}] * 3
+            options = {"dtypes": ["float64"], "operations": ["sum"], "all_roots": False}
+            for width in (3, 30_000):
+                (outcome,) = selftest.run(comms, communicators=["world"], width=width, **options)
+                assert outcome.failures == []
+            with pytest.raises(ZeroDivisionError):
+                comms.run(lambda handle: 1 / handle.rank and handle.world.barrier())
+            assert_works(comms)
