@@ -12,6 +12,8 @@ from ccl_session.cli.gpus import Gpus
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 #: NCCL and UCX log to standard output, which belongs to the command's result.
 _LOG_TO_STDERR = "import os; os.dup2(2, 1)"
+#: Ctrl-C reaches every process of the terminal. The command alone should answer, and end the rest.
+_IGNORE_INTERRUPT = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 def local_cluster(n_workers: int, gpus: Gpus, verbose: bool) -> SpecCluster:
@@ -22,7 +24,7 @@ def local_cluster(n_workers: int, gpus: Gpus, verbose: bool) -> SpecCluster:
         # A rank's arrays cannot be spilled, so a share of the memory would only end it early.
         "memory_limit": 0,
         "silence_logs": level,
-        "preload": [_LOG_TO_STDERR],
+        "preload": [_LOG_TO_STDERR, _IGNORE_INTERRUPT],
     }
     return SpecCluster(
         scheduler={"cls": Scheduler, "options": _LOOPBACK | {"port": 0}},

@@ -116,7 +116,8 @@ class Target:
         try:
             return Client(self.scheduler, scheduler_file=file, timeout=seconds)
         except Exception as error:
-            cause = str(error) or type(error).__name__
+            # For a file that is not JSON, Dask raises without a message.
+            cause = str(error) or (file and "it is not a scheduler file") or repr(error)
             raise OSError(
                 f"cannot join the cluster at {self.scheduler or file}: {cause}"
             ) from error

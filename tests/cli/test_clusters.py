@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -21,6 +22,23 @@ def test_the_module_starts_its_own_cluster_and_prints_only_json():
     done = subprocess.run(words, capture_output=True, text=True, timeout=150)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["grid"] == [1, 1]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no process groups")
+def test_ctrl_c_ends_a_local_cluster_without_a_traceback():
+    endless = ["bench", "--workers", "1", "--backend", "tcp", "-n", str(10**9)]
+    # A background shell's children would ignore the signal.
+    script = "from signal import *; signal(SIGINT, default_int_handler); import ccl_session.cli"
+    words = [sys.executable, "-c", f"{script}; ccl_session.cli.main()", *endless]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(words, text=True, start_new_session=True, **pipes) as process:
+        try:
+            process.stdout.readline()
+            os.killpg(process.pid, signal.SIGINT)
+            # The workers hold the pipes too, so this waits for them.
+            assert process.communicate(timeout=60)[1].strip() == "Aborted!"
+        finally:
+            process.kill()
 
 
 def test_a_scheduler_file_gives_all_its_workers(client, tmp_path):

@@ -64,6 +64,8 @@ def test_a_scheduler_that_is_not_there(tmp_path):
         return CliRunner().invoke(main, ["check", "--init-timeout", "0.2", *words])
 
     assert_refused(check("--scheduler-file", str(tmp_path / "absent.json")), "did not appear")
+    (junk := tmp_path / "junk.json").write_text("junk")
+    assert_refused(check("--scheduler-file", str(junk)), "not a scheduler file")
     with socket.socket() as unserved:
         unserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unserved.getsockname()[1]}"
