@@ -11,9 +11,9 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster, wait
+from distributed import Client, wait
 
-from benchmarks.harness import Row, medians, seconds
+from benchmarks.harness import Row, local_cluster, medians, seconds
 from ccl_session import Comms, Handle, Shards, ml
 
 WIDTH = CLUSTERS = 64
@@ -21,12 +21,6 @@ SHORT = 2
 
 Fit = Callable[[int], np.ndarray]
 """Runs so many steps, and gives the centres."""
-
-
-def _cluster(n_workers: int) -> LocalCluster:
-    return LocalCluster(
-        n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, memory_limit=0
-    )
 
 
 def _start() -> np.ndarray:
@@ -59,7 +53,11 @@ def cpu() -> Iterator[Row]:
     from threadpoolctl import threadpool_limits
 
     X = np.random.default_rng(0).standard_normal((1_000_000, WIDTH), np.float32)
-    with _cluster(2) as cluster, Client(cluster) as client, Comms(client, backend="tcp") as comms:
+    with (
+        local_cluster(2) as cluster,
+        Client(cluster) as client,
+        Comms(client, backend="tcp") as comms,
+    ):
         halves = client.scatter(np.split(X, 2))
         chunked = da.concatenate(
             [da.from_delayed(h, (len(X) // 2, WIDTH), X.dtype) for h in halves]
@@ -95,7 +93,7 @@ def _plain_cupy(handle: Handle, X: Any, steps: int, dtype: str) -> np.ndarray:
 
 
 def gpu() -> Iterator[Row]:
-    with _cluster(1) as cluster, Client(cluster) as client, Comms(client) as comms:
+    with local_cluster(1) as cluster, Client(cluster) as client, Comms(client) as comms:
         if comms.backend not in ("nccl", "rccl"):
             raise RuntimeError(f"this benchmark needs a GPU, but the backend is {comms.backend}")
         X: Shards = comms.collect(comms.submit(_random_rows, 10_000_000))

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ccl_session import Comms, Shards
 from ccl_session.ml._input import Columns, Input, is_distributed, read_input
-from ccl_session.ml._placed import Placed
+from ccl_session.ml._placed import Placed, placing_once
 from ccl_session.ml._rowwise import RowFunction, apply
 
 # Raise it when a stored attribute changes its name or meaning, and convert older states in
@@ -53,7 +54,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -65,7 +66,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if not is_distributed(value)}
+        state = dict(vars(self))
+        if is_distributed(state.get("labels_")):
+            del state["labels_"]
         # An estimator yet to be fitted keeps its reference, for joblib sends it off to be fitted.
         if self.__sklearn_is_fitted__():
             state["comms"] = None
@@ -81,8 +84,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             )
         # Parameters that are newer than the pickle take their defaults.
         parameters = inspect.signature(type(self)).parameters.values()
-        vars(self).update({p.name: p.default for p in parameters if p.default is not p.empty})
-        vars(self).update(state)
+        self.__dict__.update({p.name: p.default for p in parameters if p.default is not p.empty})
+        self.__dict__.update(state)
 
     def _read(self, X: Any, *, reset: bool) -> Input:
         name = type(self).__name__
@@ -100,8 +103,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             placed.require_rows(1, name)
             yield placed
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _fitted_input(self, X: Any) -> Input:
@@ -110,6 +113,28 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _apply(self, given: Input, fn: RowFunction, columns: Columns = None) -> Any:
         return apply(self.comms, given, type(self).__name__, fn, columns)
+
+
+def _host_output_only(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps ``set_output``, which has wrapped the method, from collecting distributed results."""
+
+    @functools.wraps(method)
+    def choose(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        return (inspect.unwrap(method) if is_distributed(X) else method)(self, X, *args, **kwargs)
+
+    return choose
+
+
+class Transformer(TransformerMixin, Estimator):  # type: ignore[misc]
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in ("transform", "fit_transform"):
+            setattr(cls, name, _host_output_only(getattr(cls, name)))
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """``fit`` and then ``transform``, for which X is placed once."""
+        with placing_once():
+            return self.fit(X, y, **fit_params).transform(X)
 
     def _transformed_input(self, X: Any, width: int) -> Input:
         """The argument of ``inverse_transform``."""

@@ -105,7 +105,7 @@ def read_input(X: Any, owner: str, *, sparse: bool, non_negative: bool) -> Input
 
     meta = meta_of(X)
     if meta.ndim != 2 or meta.shape[1] == 0:
-        raise ValueError(f"X must be 2D with at least one column, but has the shape {X.shape}")
+        raise ValueError(f"X must be 2D with columns, but its rows have the shape {meta.shape[1:]}")
     types = column_types(meta, "X")
     if any(kind.kind == "c" for kind in types):
         raise ValueError("Complex data not supported in X")
@@ -135,6 +135,11 @@ def read_companion(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
     if values.ndim == 0:
         raise ValueError(f"{name} must have one entry for each row of X, got {values.item()!r}")
     return values, values.shape[1:]
+
+
+def readable(values: Any) -> Any:
+    """``values`` in a form that NumPy can read on the client."""
+    return values.to_dask() if isinstance(values, Shards) else values
 
 
 def read_target(y: Any, owner: str) -> tuple[Any, tuple[int, ...]]:

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from ccl_session import Comms
 from ccl_session.ml import _logistic_solver as solver
 from ccl_session.ml._base import Estimator
-from ccl_session.ml._input import read_target
+from ccl_session.ml._input import read_target, readable
 from ccl_session.ml._labels import encode
 from ccl_session.ml._params import check_choice, check_count, check_flags, check_real
 from ccl_session.ml._rows import Array, Rows, to_host
@@ -73,7 +73,9 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
             self.classes_, self.coef_, self.intercept_, steps, converged = solution
             self.n_iter_ = np.array([steps], np.int32)
         if not converged:
-            message = f"LogisticRegression did not converge in max_iter={self.max_iter} steps"
+            message = (
+                f"LogisticRegression has not converged at step {steps} (max_iter={self.max_iter})"
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -114,7 +116,7 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
         given = self._fitted_input(X)
         placed = place_if_live(self.comms, given, "score") if given.is_distributed else None
         if placed is None:
-            return float(super().score(X, y, sample_weight))
+            return float(super().score(X, readable(y), readable(sample_weight)))
         placed.require_rows(1, "a score")
         labels, weights = placed.align(_read_labels(y), "y"), placed.weights(sample_weight)
         return float(placed.summarise(_accuracy, labels, weights, self._model()))

@@ -22,6 +22,8 @@ from ccl_session.ml._share import Share, with_weights
 ROUND = 10
 # With more columns, only the curvature's diagonal is measured.
 DENSE_CURVATURE_LIMIT = 1024
+# Below this scaled gradient, the rounding of the loss may hide all progress.
+RESOLUTION = 1e-7
 _STOP, _GRADIENT, _CURVATURE = range(3)
 
 
@@ -62,7 +64,7 @@ class _Objective:
         self.rows, self.handle = share.rows.about(self.origin), share.handle
         self.shape = (1 if classes == 2 else classes, self.rows.width + 1)
         self.codes, self.classes = self.rows.xp.asarray(codes), self.rows.xp.arange(classes)
-        self.weights = share.weights / weight  # type: ignore[operator]
+        self.weights: Array = self.rows.xp.divide(share.weights, weight)
         self.penalty = np.append(np.full(self.rows.width, settings.strength / weight), 0)
         self.constant = float(settings.intercept)
         self.evaluations = 0
@@ -158,8 +160,10 @@ def _minimise(objective: _Objective, settings: Settings) -> tuple[Array, int, bo
         length = min(max(ROUND, steps // 2), settings.max_iter - steps)
         point, result = _round(objective, point, length, settings.tol)
         steps += result.nit
-        # Short of its limit, a round ends only within tol, or where rounding hides all progress.
-        if result.nit < length or np.abs(result.jac).max() <= settings.tol:
+        gradient = np.abs(result.jac).max()
+        if gradient <= settings.tol or result.nit == 0:
+            return point, steps, gradient <= max(settings.tol, RESOLUTION)
+        if result.nit < length and gradient <= RESOLUTION:
             return point, steps, True
     return point, steps, False
 

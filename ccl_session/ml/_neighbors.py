@@ -131,14 +131,15 @@ class NearestNeighbors(Estimator):
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if "_index" in state:
-            state["_fit_X"] = state.pop("_index").on_host().data
+            index = state.pop("_index")
+            state["_fit_X"], state["_fit_index"] = index.on_host().data, index.given.index
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if (rows := vars(self).pop("_fit_X", None)) is not None:
+        if (rows := self.__dict__.pop("_fit_X", None)) is not None:
             given = read_input(rows, "NearestNeighbors", sparse=False, non_negative=False)
-            self._index = _Index(given)
+            self._index = _Index(dataclasses.replace(given, index=self.__dict__.pop("_fit_index")))
 
 
 def _count(share: Share) -> int:

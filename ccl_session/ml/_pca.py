@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms
-from ccl_session.ml._base import Estimator
+from ccl_session.ml._base import Transformer
 from ccl_session.ml._moments import moments
 from ccl_session.ml._params import check_choice, check_count, check_flags, draw_seed
 from ccl_session.ml._placed import Placed
@@ -22,7 +22,7 @@ from ccl_session.ml._share import Share
 from ccl_session.ml._svd import Sampling, decompose, prefers_sampling
 
 
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
     """Principal component analysis.
 
     Parameters

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,12 +67,38 @@ def _field(result: tuple[Any, ...], number: int, *after: Any) -> Any:
     return result[number]
 
 
+_remembered: ContextVar[list[tuple[Any, Shards]] | None] = ContextVar("placed", default=None)
+
+
+@contextlib.contextmanager
+def placing_once() -> Iterator[None]:
+    """Inside, data that is used again is not computed and placed again."""
+    token = _remembered.set([])
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
+def _distribute(comms: Comms, data: Any) -> Shards:
+    if comms.client.asynchronous:
+        raise TypeError("ccl_session.ml blocks, so it needs a session on a synchronous Client")
+    remembered = _remembered.get()
+    for known, shards in remembered or ():
+        if known is data and shards.comms is comms:
+            return shards
+    shards = comms.distribute(data)
+    if remembered is not None:
+        remembered.append((data, shards))
+    return shards
+
+
 class Placed:
     """An input whose rows are on the ranks of a session."""
 
     def __init__(self, comms: Comms, given: Input, name: str) -> None:
         self.comms, self.given = comms, given
-        self.shards = comms.distribute(given.data)
+        self.shards = _distribute(comms, given.data)
         self.total = self.shards.shape[0]
         self.width, self.dtype = given.expected.width, given.expected.dtype
         self._jobs = comms.options(name=name)

@@ -11,7 +11,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from ccl_session import Comms
 from ccl_session.ml import _least_squares
 from ccl_session.ml._base import Estimator
-from ccl_session.ml._input import read_target
+from ccl_session.ml._input import read_target, readable
 from ccl_session.ml._moments import moments
 from ccl_session.ml._params import check_flags, check_real
 from ccl_session.ml._rows import Array, to_host
@@ -55,7 +55,7 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore
         given = self._fitted_input(X)
         placed = place_if_live(self.comms, given, "score") if given.is_distributed else None
         if placed is None:
-            return float(super().score(X, y, sample_weight))
+            return float(super().score(X, readable(y), readable(sample_weight)))
         placed.require_rows(2, "R squared")
         targets = placed.align(read_target(y, type(self).__name__)[0], "y")
         model = np.atleast_2d(self.coef_).T, self.intercept_

@@ -6,18 +6,18 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms
-from ccl_session.ml._base import Estimator
+from ccl_session.ml._base import Transformer
 from ccl_session.ml._moments import Moments, moments
 from ccl_session.ml._params import check_flags
 from ccl_session.ml._rows import Array, Rows
 from ccl_session.ml._share import Share, with_weights
 
 
-class StandardScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
     """Gives each column a mean of zero and a variance of one.
 
     Parameters

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ccl_session import Comms
-from ccl_session.ml._input import Input
+from ccl_session.ml._input import Input, readable
 from ccl_session.ml._rowwise import RowFunction, apply_without_session, place_if_live
 from ccl_session.ml._share import Expected, Share, checked_columns, with_weights
 
@@ -22,7 +22,7 @@ def weighted_total(
         return placed.summarise(_total_job, fn, placed.weights(sample_weight)), placed.total
 
     values = np.asarray(apply_without_session(given, fn, None), dtype=np.float64)
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight)
+    weights = np.asarray(1.0 if sample_weight is None else readable(sample_weight))
     if weights.shape not in ((), values.shape):
         raise ValueError(f"sample_weight has the shape {weights.shape}, not {values.shape}")
     expected = Expected(1, values.dtype, "sample_weight", non_negative=True)

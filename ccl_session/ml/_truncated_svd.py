@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms
-from ccl_session.ml._base import Estimator
+from ccl_session.ml._base import Transformer
 from ccl_session.ml._moments import moments
 from ccl_session.ml._params import check_choice, check_count, draw_seed
 from ccl_session.ml._rows import Array, Rows
@@ -19,7 +19,7 @@ from ccl_session.ml._share import Share
 from ccl_session.ml._svd import Sampling, decompose, prefers_sampling
 
 
-class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+class TruncatedSVD(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
     """The leading singular vectors of a dense or sparse matrix, which is not centred.
 
     Parameters

@@ -57,7 +57,14 @@ def test_dask_input_works_without_a_session(comms, name):
     for data in (da.from_array(X, chunks=(40, 3)), dd.from_array(X, chunksize=40)):
         assert_allclose(host(answer(model, data)), answer(model, X))
         if hasattr(model, "score"):
-            assert model.score(data, da.from_array(y)) == pytest.approx(model.score(X, y))
+            assert model.score(data, comms.distribute(y)) == pytest.approx(model.score(X, y))
+
+
+def test_set_output_never_collects_a_distributed_result(comms):
+    model = ml.PCA(2, comms=comms).set_output(transform="pandas")
+    assert list(model.fit_transform(X).columns) == ["pca0", "pca1"]
+    assert isinstance(model.transform(da.from_array(X)), da.Array)
+    assert isinstance(model.fit_transform(comms.distribute(X)), Shards)
 
 
 def test_unknown_and_different_chunks(comms):

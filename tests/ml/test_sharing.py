@@ -1,6 +1,7 @@
 """Estimators among scikit-learn's tools, all on one session."""
 
 import copy
+import uuid
 
 import dask.array as da
 import joblib
@@ -66,6 +67,17 @@ def test_a_pipeline_passes_shards_along(grid):
         preprocessing.StandardScaler(), decomposition.PCA(4), linear_model.Ridge()
     )
     assert_allclose(host(ours.fit(shards, y).predict(shards)), theirs.fit(X, y).predict(X))
+
+
+def test_fit_transform_computes_a_lazy_array_once(comms, tmp_path):
+    def read(block):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return block
+
+    data = da.from_array(X, chunks=(50, 4)).map_blocks(read, meta=X[:0])
+    result = ml.StandardScaler(comms=comms).fit_transform(data)
+    assert_allclose(result.compute(), preprocessing.scale(X), atol=1e-12)
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_clones_and_copies_share_the_session(comms):

@@ -11,14 +11,14 @@ from ccl_session.ml._rows import Array, Rows, squared_norms
 def assign(rows: Rows, centres: Array) -> Array:
     """Each row's nearest centre, the first of equals. Centres are relative to ``rows.origin``."""
     xp, labels = rows.xp, rows.xp.empty(len(rows), np.int32)
+    if fused.applies(rows):
+        fused.assign(rows, centres, labels)
+        return labels
+
     # A score, x @ factors + norms, is the squared distance less |x|^2.
     factors = (-2 * centres.T).astype(rows.dtype, order="C")
     origin: Array = rows.origin
     norms = squared_norms(xp, centres).astype(rows.dtype)
-    if fused.applies(rows):
-        fused.assign(rows, factors, norms, labels)
-        return labels
-
     blocks = list(rows.spans(len(centres), least=64))
     height = blocks[0].stop if blocks else 0
     # Repeated, so that NumPy runs one long loop over a block, not a short one over each row.

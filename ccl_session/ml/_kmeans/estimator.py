@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from ccl_session import Comms
-from ccl_session.ml._base import Estimator
+from ccl_session.ml._base import Transformer
 from ccl_session.ml._kmeans import assign, lloyd
 from ccl_session.ml._params import check_choice, check_count, check_real, draw_seed, is_word
 from ccl_session.ml._placed import Placed
@@ -20,7 +20,7 @@ from ccl_session.ml._rows import Array, Rows
 from ccl_session.ml._scores import weighted_total
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
+class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # type: ignore[misc]
     """k-means by Lloyd's iteration, with one allreduce for each step.
 
     Parameters

@@ -13,8 +13,8 @@ from ccl_session.ml._rows import Array, Rows
 # The kernels' thread layout is written for these sizes.
 ROW_TILE, CENTRE_TILE, DEPTH_TILE = 128, 64, 16
 WARP = 32
-# As many blocks of `sum_by_label` as fit in the shared memory of a recent multiprocessor.
-BLOCKS_PER_MULTIPROCESSOR = 13
+# As many blocks of `sum_rows` as fit in the shared memory of a recent multiprocessor.
+BLOCKS_PER_MULTIPROCESSOR = 12
 # Offsets inside a tile are 32-bit.
 MAX_WIDTH = 2**31 // ROW_TILE - 1
 
@@ -53,19 +53,19 @@ def _tiles(length: int, tile: int) -> int:
     return -(-length // tile)
 
 
-def assign(rows: Rows, factors: Array, norms: Array, labels: Array) -> None:
-    xp, count = rows.xp, len(norms)
-    depth = _tiles(rows.width, DEPTH_TILE) * DEPTH_TILE
-    scorer = xp.zeros((depth + 1, _tiles(count, CENTRE_TILE) * CENTRE_TILE), rows.dtype)
-    scorer[: rows.width, :count] = factors
-    scorer[-1, :count] = norms
-    scorer[-1, count:] = np.inf
-    sizes = np.int64(len(rows)), np.int32(rows.width), np.int32(depth), np.int32(scorer.shape[1])
-    _module(xp, rows.dtype).get_function("assign")(
-        (_tiles(len(rows), ROW_TILE),),
-        (ROW_TILE,),
-        (rows.data, rows.origin, scorer, labels, *sizes),
-    )
+def _launch(rows: Rows, name: str, blocks: tuple[int, ...], threads: int, *args: Any) -> None:
+    _module(rows.xp, rows.dtype).get_function(name)(blocks, (threads,), args)
+
+
+def assign(rows: Rows, centres: Array, labels: Array) -> None:
+    xp, tiles = rows.xp, _tiles(len(centres), CENTRE_TILE)
+    width, depth = np.int32(rows.width), np.int32(_tiles(rows.width, DEPTH_TILE) * DEPTH_TILE)
+    scorer = xp.empty((int(depth) + 1, tiles * CENTRE_TILE), rows.dtype)
+    points, count = xp.ascontiguousarray(centres, np.float64), np.int32(len(centres))
+    _launch(rows, "make_scorer", (tiles,), CENTRE_TILE, points, scorer, count, width, depth)
+    arrays = rows.data, rows.origin, scorer, labels
+    sizes = np.int64(len(rows)), width, depth, np.int32(scorer.shape[1])
+    _launch(rows, "assign", (_tiles(len(rows), ROW_TILE),), ROW_TILE, *arrays, *sizes)
 
 
 def sum_by_label(rows: Rows, labels: Array, weights: Array | None, count: int) -> Array:
@@ -74,11 +74,10 @@ def sum_by_label(rows: Rows, labels: Array, weights: Array | None, count: int) -
     resident = _multiprocessors(xp, rows.data.device.id) * BLOCKS_PER_MULTIPROCESSOR
     down = max(1, min(resident // (across * deep), _tiles(len(rows), WARP)))
     stripes = xp.empty((down, count, rows.width + 1))
-    factors = xp.empty(1) if weights is None else xp.ascontiguousarray(weights)
     sizes = np.int64(len(rows)), np.int32(rows.width), np.int32(count)
-    _module(xp, rows.dtype).get_function("sum_by_label")(
-        (across, down, deep),
-        (WARP,),
-        (rows.data, rows.origin, labels, factors, stripes, *sizes, np.int32(weights is not None)),
-    )
+    launch = (across, down, deep), WARP, rows.data, rows.origin, labels, stripes, *sizes
+    if weights is None:
+        _launch(rows, "sum_rows", *launch)
+    else:
+        _launch(rows, "sum_weighted_rows", *launch, xp.ascontiguousarray(weights))
     return stripes.sum(axis=0)

@@ -2,9 +2,25 @@
 
 struct alignas(16) Four { REAL at[4]; };
 
+// The scorer has a column for each centre c: `depth` entries of -2c padded with zeros, then |c|^2.
+// Columns that only fill the last tile never win. One launch, because the GPU is idle meanwhile.
+extern "C" __global__ void make_scorer(
+    const double* __restrict__ points, REAL* __restrict__ scorer, int count, int width, int depth)
+{
+    const long long centre = blockIdx.x * CENTRE_TILE + threadIdx.x;
+    const long long centres = gridDim.x * CENTRE_TILE;
+    double norm = 0;
+    #pragma unroll 8
+    for (int column = 0; column < depth; column++) {
+        const double value = centre < count && column < width ? points[centre * width + column] : 0;
+        scorer[column * centres + centre] = -2 * value;
+        norm += value * value;
+    }
+    scorer[depth * centres + centre] = centre < count ? norm : __int_as_float(0x7f800000);
+}
+
 // Subtracts the origin, multiplies by the scorer and takes each row's least score, all on chip.
 // A block of 128 threads takes 128 rows against 64 centres at a time, and a thread 8 against 8.
-// The scorer has `depth` rows, padded with zeros, then a row of norms, padded with infinity.
 extern "C" __global__ void __launch_bounds__(128, sizeof(REAL) == 4 ? 3 : 1) assign(
     const REAL* __restrict__ x, const REAL* __restrict__ origin, const REAL* __restrict__ scorer,
     int* __restrict__ labels, long long length, int width, int depth, int centres)
@@ -35,7 +51,8 @@ extern "C" __global__ void __launch_bounds__(128, sizeof(REAL) == 4 ? 3 : 1) ass
                 for (int r = 0; r < 8; r++)
                     next_x[c][r] = x[min(down + 16 * r, last) * width + column];
                 const long long line = column0 + 8 * c + threadIdx.x / 16;
-                next_scorer[c] = ((const Four*)(scorer + line * centres + centre0))[threadIdx.x % 16];
+                const Four* entries = (const Four*)(scorer + line * centres + centre0);
+                next_scorer[c] = entries[threadIdx.x % 16];
             }
         };
 
@@ -81,7 +98,8 @@ extern "C" __global__ void __launch_bounds__(128, sizeof(REAL) == 4 ? 3 : 1) ass
             for (int lane = 1; lane < 8; lane *= 2) {
                 const REAL score = __shfl_xor_sync(0xffffffff, best, lane);
                 const int other = __shfl_xor_sync(0xffffffff, label, lane);
-                if (score < best || (score == best && other < label)) { best = score; label = other; }
+                const bool wins = score < best || (score == best && other < label);
+                if (wins) { best = score; label = other; }
             }
             const int row = 64 * (i / 4) + 4 * down + i % 4;
             if (across == 0 && (centre0 == 0 || best < best_scores[row])) {
@@ -96,17 +114,20 @@ extern "C" __global__ void __launch_bounds__(128, sizeof(REAL) == 4 ? 3 : 1) ass
 
 // Sums [x - origin, 1] by label. A block is one warp, which takes a stripe of the rows, 32 columns
 // and 64 centres. Each sum has one owner and one order, so that every run gives the same bits.
-extern "C" __global__ void __launch_bounds__(32) sum_by_label(
+template <bool WEIGHTED> __device__ void sum_stripe(
     const REAL* __restrict__ x, const REAL* __restrict__ origin, const int* __restrict__ labels,
     const double* __restrict__ weights, double* __restrict__ stripes,
-    long long length, int width, int centres, int weighted)
+    long long length, int width, int centres)
 {
-    __shared__ double sums[CENTRE_TILE][32];
+    // Rows of other blocks' centres go to a spare line, which keeps branches out of the loop.
+    __shared__ double sums[CENTRE_TILE + 1][32];
+    __shared__ double totals[CENTRE_TILE + 1];
     const int lane = threadIdx.x, column = blockIdx.x * 32 + lane;
     const int centre0 = blockIdx.z * CENTRE_TILE, source = min(column, width - 1);
     const REAL offset = origin[source];
-    for (int centre = 0; centre < CENTRE_TILE; centre++) sums[centre][lane] = 0;
-    double low_weight = 0, high_weight = 0;  // of the centres `lane` and `lane + 32`
+    for (int centre = 0; centre <= CENTRE_TILE; centre++) sums[centre][lane] = 0;
+    for (int centre = lane; centre <= CENTRE_TILE; centre += 32) totals[centre] = 0;
+    __syncwarp();
 
     const long long stride = gridDim.y * 32LL;
     long long first = blockIdx.y * 32LL;
@@ -115,8 +136,8 @@ extern "C" __global__ void __launch_bounds__(32) sum_by_label(
     REAL next_x[32];
     auto fetch = [&](long long from) {
         const int last = (int)min(32LL, length - from) - 1;
-        next_label = lane <= last ? labels[from + lane] - centre0 : -1;
-        next_weight = weighted && lane <= last ? weights[from + lane] : 1;
+        next_label = lane <= last ? labels[from + lane] : -1;
+        next_weight = WEIGHTED && lane <= last ? weights[from + lane] : 1;
         const REAL* top = x + from * width + source;
         #pragma unroll
         for (int r = 0; r < 32; r++) next_x[r] = top[min(r, last) * width];
@@ -124,21 +145,35 @@ extern "C" __global__ void __launch_bounds__(32) sum_by_label(
 
     if (first < length) fetch(first);
     for (; first < length; first += stride) {
-        const int own_label = next_label;
+        const int own_label = min((unsigned)(next_label - centre0), (unsigned)CENTRE_TILE);
         const double own_weight = next_weight;
         REAL values[32];
         #pragma unroll
         for (int r = 0; r < 32; r++) values[r] = next_x[r] - offset;
         if (first + stride < length) fetch(first + stride);
 
+        // Two rows at a time, so that their trips to shared memory overlap.
+        double peers_weight = 0;
         #pragma unroll
-        for (int r = 0; r < 32; r++) {
-            const int label = __shfl_sync(0xffffffff, own_label, r);
-            const double weight = weighted ? __shfl_sync(0xffffffff, own_weight, r) : 1;
-            if ((unsigned)label < CENTRE_TILE) sums[label][lane] += weight * values[r];
-            if (label == lane) low_weight += weight;
-            if (label == lane + 32) high_weight += weight;
+        for (int r = 0; r < 32; r += 2) {
+            int label[2];
+            double term[2];
+            #pragma unroll
+            for (int i = 0; i < 2; i++) {
+                label[i] = __shfl_sync(0xffffffff, own_label, r + i);
+                const double weight = WEIGHTED ? __shfl_sync(0xffffffff, own_weight, r + i) : 1;
+                term[i] = weight * values[r + i];
+                if (label[i] == own_label) peers_weight += weight;
+            }
+            const double upper = sums[label[0]][lane] + term[0], lower = sums[label[1]][lane];
+            sums[label[0]][lane] = upper;
+            sums[label[1]][lane] = (label[0] == label[1] ? upper : lower) + term[1];
         }
+        // Lanes with one label all store the same value.
+        const double total = totals[own_label] + peers_weight;
+        __syncwarp();
+        totals[own_label] = total;
+        __syncwarp();
     }
 
     const int count = min(CENTRE_TILE, centres - centre0);
@@ -146,6 +181,21 @@ extern "C" __global__ void __launch_bounds__(32) sum_by_label(
     if (column < width)
         for (int centre = 0; centre < count; centre++)
             out[centre * (width + 1) + column] = sums[centre][lane];
-    if (blockIdx.x == 0 && lane < count) out[lane * (width + 1) + width] = low_weight;
-    if (blockIdx.x == 0 && lane + 32 < count) out[(lane + 32) * (width + 1) + width] = high_weight;
+    if (blockIdx.x == 0)
+        for (int centre = lane; centre < count; centre += 32)
+            out[centre * (width + 1) + width] = totals[centre];
+}
+
+extern "C" __global__ void __launch_bounds__(32) sum_rows(
+    const REAL* x, const REAL* origin, const int* labels, double* stripes,
+    long long length, int width, int centres)
+{
+    sum_stripe<false>(x, origin, labels, nullptr, stripes, length, width, centres);
+}
+
+extern "C" __global__ void __launch_bounds__(32) sum_weighted_rows(
+    const REAL* x, const REAL* origin, const int* labels, double* stripes,
+    long long length, int width, int centres, const double* weights)
+{
+    sum_stripe<true>(x, origin, labels, weights, stripes, length, width, centres);
 }

@@ -8,13 +8,13 @@ import weakref
 from functools import partial
 from typing import Any, Self
 
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms, Shards
-from ccl_session.ml._base import Estimator
+from ccl_session.ml._base import Transformer
 from ccl_session.ml._input import read_companion
 from ccl_session.ml._nmf import job
 from ccl_session.ml._nmf.updates import Penalty, encode
@@ -36,7 +36,7 @@ def _block_key(data: Any) -> str | None:
     return _block_keys[data]
 
 
-class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+class NMF(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
     """Non-negative W and H whose product is near a dense or sparse X, in the Frobenius norm.
 
     Parameters
@@ -174,7 +174,7 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
         """W for the fitted components, by coordinate descent."""
         given = self._fitted_input(X)
         penalty = self._penalty(self.alpha_W, self.n_features_in_)
-        limits = {"tol": self.tol, "max_iter": self.max_iter}
+        limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter}
         fn = partial(encode, components=self.components_, penalty=penalty, **limits)
         return self._apply(given, fn, self.get_feature_names_out())
 
