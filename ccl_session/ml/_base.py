@@ -115,21 +115,22 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return apply(self.comms, given, type(self).__name__, fn, columns)
 
 
-def _host_output_only(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Keeps ``set_output``, which has wrapped the method, from collecting distributed results."""
-
-    @functools.wraps(method)
+def _by_kind(distributed: Callable[..., Any], host: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(host)
     def choose(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
-        return (inspect.unwrap(method) if is_distributed(X) else method)(self, X, *args, **kwargs)
+        return (distributed if is_distributed(X) else host)(self, X, *args, **kwargs)
 
     return choose
 
 
-class Transformer(TransformerMixin, Estimator):  # type: ignore[misc]
+class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
     def __init_subclass__(cls, **kwargs: Any) -> None:
+        """scikit-learn wraps these methods for ``set_output``, which would collect Dask results."""
+        plain = {name: vars(cls).get(name) for name in ("transform", "fit_transform")}
         super().__init_subclass__(**kwargs)
-        for name in ("transform", "fit_transform"):
-            setattr(cls, name, _host_output_only(getattr(cls, name)))
+        for name, method in plain.items():
+            if method is not None:
+                setattr(cls, name, _by_kind(method, getattr(cls, name)))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """``fit`` and then ``transform``, for which X is placed once."""

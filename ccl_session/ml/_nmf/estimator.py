@@ -91,7 +91,7 @@ class NMF(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
         self._fit(X, W, H, keep_w=False)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, W: Any = None, H: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: Any = None, W: Any = None, H: Any = None) -> Any:  # type: ignore[override]
         """Like ``fit``, but gives the fitted W."""
         return self._fit(X, W, H, keep_w=True)
 
