@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import tracemalloc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import scipy.sparse
-from distributed import Client, LocalCluster, wait
+from distributed import Client, wait
 from scipy.sparse import csgraph
 
-from benchmarks.harness import Row, medians, seconds
+from benchmarks.harness import Row, local_cluster, medians, seconds
 from ccl_session import Comms, graph
 from ccl_session.graph import Graph
 
@@ -24,7 +23,7 @@ def cpu() -> Iterator[Row]:
 
 def gpu() -> Iterator[Row]:
     scale, products = 22, 200
-    with _cluster(1, threads=8) as client, Comms(client, backend="auto") as comms:
+    with local_cluster(1) as cluster, Client(cluster) as client, Comms(client) as comms:
         assert comms.backend in ("nccl", "rccl"), "no GPU backend"
         edges = _persisted(scale)
         ours = Graph.from_edges(comms, edges)
@@ -45,7 +44,11 @@ def gpu() -> Iterator[Row]:
 
 def beside_peers(scale: int = 20) -> Iterator[Row]:
     where = f"R-MAT scale {scale}, 2 CPU workers"
-    with _cluster(2) as client, Comms(client, backend="tcp") as comms:
+    with (
+        local_cluster(2) as cluster,
+        Client(cluster) as client,
+        Comms(client, backend="tcp") as comms,
+    ):
         edges = _persisted(scale)
         sources, targets = edges.compute().to_numpy().T
 
@@ -72,6 +75,7 @@ def beside_peers(scale: int = 20) -> Iterator[Row]:
             "BFS",
             lambda: graph.bfs(ours, start),
             lambda: csgraph.breadth_first_order(matrix, start),
+            "after the first, which transposes the graph",
         )
 
         found = graph.connected_components(ours).compute()
@@ -98,7 +102,11 @@ def beside_peers(scale: int = 20) -> Iterator[Row]:
 
 def growth() -> Iterator[Row]:
     """Ten times the edges, and about as many times the vertices."""
-    with _cluster(4) as client, Comms(client, backend="tcp") as comms:
+    with (
+        local_cluster(4) as cluster,
+        Client(cluster) as client,
+        Comms(client, backend="tcp") as comms,
+    ):
         balance = Graph.from_edges(comms, graph.rmat_edges(20)).edges_per_rank
         small, large = _costs(comms, 17, 16), _costs(comms, 21, 10)
     kept, peak = large.pop("bytes") / small.pop("bytes")
@@ -113,7 +121,7 @@ def growth() -> Iterator[Row]:
 
 
 def traffic(scale: int = 18) -> Iterator[Row]:
-    with _cluster(16) as client:
+    with local_cluster(16) as cluster, Client(cluster) as client:
         edges = _persisted(scale)
         for prows, pcols in (16, 1), (4, 4):
             with Comms(client, backend="tcp", prows=prows) as comms:
@@ -122,14 +130,6 @@ def traffic(scale: int = 18) -> Iterator[Row]:
                 step = medians({"ours": lambda ours=ours: _pagerank_step(ours, 20)}, 3)["ours"]
                 note = f"a rank sends {sent:,.0f} bytes, {sent / ours.num_vertices:.2f} a vertex"
                 yield Row(f"PageRank step, R-MAT scale {scale}, {prows}x{pcols}", step, note=note)
-
-
-@contextmanager
-def _cluster(workers: int, threads: int = 1) -> Iterator[Client]:
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
-    cluster = LocalCluster(n_workers=workers, threads_per_worker=threads, **options)
-    with cluster, Client(cluster) as client:
-        yield client
 
 
 def _persisted(scale: int, edge_factor: int = 16):

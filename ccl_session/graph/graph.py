@@ -24,6 +24,8 @@ class Graph:
     """
 
     def __init__(self, resident: Resident) -> None:
+        if not isinstance(resident, Resident):
+            raise TypeError("make a Graph with Graph.from_edges, from_scipy or from_networkx")
         self._resident = resident
 
     @classmethod
@@ -156,6 +158,7 @@ class Graph:
 def ready(graph: Graph) -> Resident:
     """Checks an algorithm's first argument, and rebuilds it after a ``recover()``."""
     if not isinstance(graph, Graph):
-        raise TypeError(f"graph must be a ccl_session.graph.Graph, not {type(graph).__name__}")
+        kind = f"{type(graph).__module__}.{type(graph).__name__}"
+        raise TypeError(f"graph must be a ccl_session.graph.Graph, not {kind}")
     graph._resident.ensure_built()
     return graph._resident

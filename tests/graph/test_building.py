@@ -118,6 +118,7 @@ def test_a_graph_without_vertices_gives_empty_results(comms):
         ([(1, 2)], {"vertices": [3, None]}, ValueError, "null vertex ID in vertices"),
         ([(1, 2, 1.0), (3, 4, np.nan)], {}, ValueError, r"\(3, 4\) has weight NaN.*'weight'"),
         ([(1, 2, np.inf)], {}, ValueError, "finite"),
+        ([(1, 2, 1e308), (1, 3, 1e308)], {}, ValueError, "add up to beyond float64"),
         ([(1, 2, "heavy")], {}, TypeError, "weights must be real numbers"),
         ([(1.5, 2.0)], {}, TypeError, "not float64 as in column 'src'"),
         ([("a", 2)], {}, TypeError, "strings in column 'src' and integers in column 'dst'"),
@@ -154,3 +155,10 @@ def test_from_networkx(comms):
     assert not Graph.from_networkx(comms, roads).weighted
     with pytest.raises(TypeError, match="all integers or all strings"):
         Graph.from_networkx(comms, nx.grid_2d_graph(2, 2))
+
+
+def test_other_objects_are_not_taken_for_graphs(comms):
+    with pytest.raises(TypeError, match="not networkx"):
+        graph.pagerank(nx.path_graph(2))
+    with pytest.raises(TypeError, match="from_edges"):
+        Graph(comms)

@@ -87,6 +87,9 @@ def build(
                 f"{repeated} and is repeated with another; "
                 "choose with duplicates='sum', 'min' or 'max'"
             )
+        with np.errstate(over="ignore"):
+            if not xp.isfinite(grid.sum(abs(weights))[0]):
+                raise ValueError(f"the weights in column {spec.weight!r} add up to beyond float64")
         negative_edge = _describe_first(graph, keys, weights < 0)
     handle.state[key] = part
     progress(handle, _STAGES, _STAGES)
