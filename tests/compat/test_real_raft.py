@@ -2,9 +2,11 @@
 
 import importlib.util
 
+import dask
 import pytest
 from distributed import Client
 
+from ccl_session.compat import cugraph
 from ccl_session.compat.raft import Comms, local_handle
 from tests.compat.pinned import on_each_member
 from tests.helpers import assert_works, created
@@ -57,6 +59,19 @@ def test_raft_works_again_after_a_failed_job(comms):
     assert_works(comms)
     assert on_each_member(comms, perform, "comms_allreduce", 0) == [True] * 4
     assert created(comms) == [8] * 4
+
+
+def test_cugraph_s_usual_start(client):
+    settings = {"ccl-session.share-gpu": True, "ccl-session.n-workers": 4}
+    with client.as_current(), dask.config.set(settings):
+        cugraph.initialize(p2p=True)
+    try:
+        comms = cugraph.get_comms()
+        assert (comms.ucx_initialized, cugraph.get_2D_partition()) == (True, (2, 2, 1))
+        assert all(comms.run(lambda _, *args: perform(*args), comms.sessionId, "comm_split", 2))
+        assert client.submit(lambda: cugraph.get_default_handle().getHandle()).result()
+    finally:
+        cugraph.destroy()
 
 
 def test_on_a_local_cuda_cluster():
