@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import dask
 from distributed import Client
 
 from benchmarks.harness import Row, local_cluster, seconds
@@ -42,6 +43,8 @@ def _until_raised(error: type[Exception], work: Callable[[], object]) -> float:
 def _rows(backend: str, **options: Any) -> Iterator[Row]:
     samples = defaultdict(list)
     with (
+        # Or the cluster gives up a worker that is killed twice in a short time.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"}),
         local_cluster(RANKS) as cluster,
         Client(cluster) as client,
         Comms(client, backend=backend, **options) as comms,

@@ -4,12 +4,16 @@ import functools
 import subprocess
 import sys
 
+import dask
 import pytest
 from distributed import Client, LocalCluster
 
 from ccl_session import Comms
 
 WORKERS = 6
+
+# A local cluster otherwise gives up a worker that happens to be dead again 15 s after a death.
+dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"})
 
 needs_ucx = pytest.mark.skipif(sys.platform != "linux", reason="UCXX exists only for Linux")
 HOST_BACKENDS = ["tcp", pytest.param("ucx", marks=needs_ucx)]

@@ -261,7 +261,8 @@ class Communicator:
             group = self._make_group([ranks for _, ranks in table])
             suffix = f".split{len(self._splits) + 1}"
             name, label = f"{self._caller.name}{suffix}[{color}]", self._caller.label + suffix
-            self._splits[table] = group and Communicator(self._caller.context, name, label, group)
+            context = self._caller.context
+            self._splits[table] = Communicator(context, name, label, group) if group else None
         return self._splits[table]
 
     def _reduce_scatter(

@@ -24,8 +24,8 @@ LONG_DOUBLES = tuple(dtype for dtype in map(np.dtype, "gG") if np.finfo(dtype).b
 
 
 def parse_dtype(dtype: Any) -> DType:
-    if isinstance(dtype, str) and dtype in _SHORT_NAMES:
-        return _SHORT_NAMES[dtype]
+    if isinstance(dtype, str):
+        dtype = _SHORT_NAMES.get(dtype, dtype)
     try:
         parsed: DType = np.dtype(dtype)
     except TypeError:

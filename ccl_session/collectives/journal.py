@@ -141,6 +141,16 @@ class Journal:
                 traffic.setdefault(comm, {})[name] = figures
         return traffic
 
+    def totals(self) -> dict[str, dict[str, float]]:
+        """The same, by communicator only."""
+        totals: dict[str, dict[str, float]] = {}
+        for comm, operations in self.traffic().items():
+            for figures in operations.values():
+                total = totals.setdefault(comm, dict.fromkeys(figures, 0))
+                for name, value in figures.items():
+                    total[name] += value
+        return totals
+
     def begin(self, signature: Signature, nbytes: int) -> Call:
         state = self._ends.get(signature.end)
         if state is None:

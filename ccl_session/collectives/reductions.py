@@ -171,6 +171,7 @@ def _undefined(op: Operation, kind: str) -> str | None:
 
 
 def _round_factor(factor: float, dtype: DType) -> Any:
+    rounded: float | None
     if family(dtype) == "integer":
         limits = np.iinfo(dtype)
         fits = limits.min <= factor <= limits.max and factor == int(factor)

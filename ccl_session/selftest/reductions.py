@@ -14,8 +14,13 @@ from ccl_session.collectives.dtypes import FP8, LONG_DOUBLES, DType, family
 from ccl_session.selftest.trial import Trial, exactly, part
 
 OPERATIONS = ("sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "premul_sum")
-_BITWISE = {"band": operator.and_, "bor": operator.or_, "bxor": operator.xor}
-_EXACT = {"sum": operator.add, "prod": operator.mul, "min": np.minimum, "max": np.maximum}
+_BITWISE: dict[str, Any] = {"band": operator.and_, "bor": operator.or_, "bxor": operator.xor}
+_EXACT: dict[str, Any] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "min": np.minimum,
+    "max": np.maximum,
+}
 _DEFINED = {
     "bool": {"sum", "prod", "min", "max", *_BITWISE},
     "integer": set(OPERATIONS),
@@ -79,6 +84,7 @@ def _exact_case(
     random: np.random.Generator, name: str, dtype: DType, shape: tuple[int, ...], factors: Any
 ) -> tuple[Any, Any, None]:
     """Integers over their whole range, so that sums wrap and a careless mean would."""
+    inputs: Any
     if dtype.kind == "b":
         inputs = random.random(shape) < random.random(shape[1:]) ** 2
         inputs[:, 0, 0] = True

@@ -97,7 +97,7 @@ def add_handler(server: Scheduler | Worker, name: str, handler: Callable[..., An
 async def connect_to_scheduler(client: Client) -> Comm:
     """Through the client's pool, which closes it with the client."""
     assert client.scheduler is not None
-    return await client.rpc.connect(client.scheduler.address)
+    return await client.rpc.connect(str(client.scheduler.address))
 
 
 def call_on_loop(client: Client, callback: Callable[..., object], *args: object) -> None:
@@ -132,7 +132,7 @@ def hold(future: Future[Any]) -> Future[Any]:
 
 
 async def first_done(futures: Sequence[Future[Any]]) -> Future[Any]:
-    waits = {asyncio.ensure_future(future._state.wait()): future for future in futures}
+    waits = {asyncio.ensure_future(f._state.wait()): f for f in futures if f._state}
     try:
         done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     finally:

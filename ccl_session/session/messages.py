@@ -79,3 +79,5 @@ class Report(NamedTuple):
     interrupted: bool
     ledger: Ledger
     result: bytes | None
+    #: The rank's traffic so far by communicator, if the job added to it.
+    totals: dict[str, dict[str, float]] | None

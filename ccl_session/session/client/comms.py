@@ -279,7 +279,6 @@ class Comms:
             raise ValueError(f"workers lists {len(workers)}, but n_workers={settings.n_workers}")
         generation = 0 if tie.view is None else tie.view.generation + 1
         tie.reconnect()
-        tie.stats = None
         if self._finalizer is None:
             self._finalizer = weakref.finalize(self, tie.notify, "destroy")
             self._finalizer.atexit = False
@@ -287,7 +286,6 @@ class Comms:
 
     def _recover(self, workers: list[Hashable] | None) -> Steps[Self]:
         self._tie.open_view()
-        self._tie.stats = None
         return (yield from self._form("recover", workers))
 
     def _form(self, op: str, *args: object) -> Steps[Self]:
@@ -301,6 +299,7 @@ class Comms:
                 tie.notify("destroy")
                 tie.update(None)
             raise
+        tie.traffic.clear()
         for note in notes:
             warnings.warn(note, RuntimeWarning, stacklevel=7)
         announce(tie.settings, f"{op} gave {self!r}")
@@ -316,14 +315,9 @@ class Comms:
                 tie.update(None)
             announce(tie.settings, f"session {self.session_id} is destroyed")
 
-    def _stats(self) -> Steps[list[dict[str, Any]]]:
-        tie = self._tie
-        tie.open_view()
-        stats: list[dict[str, Any]] = yield from tie.request(
-            "stats", "poll", tie.header(), "stats", True
-        )
-        tie.stats = stats
-        return stats
+    def _stats(self) -> Steps[Any]:
+        self._tie.open_view()
+        return (yield from self._tie.request("stats", "poll", self._tie.header(), "stats", True))
 
     def _trace(self, path: str | os.PathLike[str]) -> Steps[None]:
         tie = self._tie

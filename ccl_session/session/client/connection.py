@@ -37,6 +37,8 @@ def disconnected() -> SessionClosedError:
 
 
 class Watcher(Protocol):
+    traffic: dict[int, Any]
+
     def update(self, view: View | None) -> None:
         """None means that the scheduler is out of reach."""
 
@@ -98,6 +100,10 @@ class Connection:
     def on_view(self, session_id: str, view: View) -> None:
         if (watcher := self.watchers.get(session_id)) is not None:
             watcher.update(view)
+
+    def on_traffic(self, session_id: str, totals: dict[int, Any]) -> None:
+        if (watcher := self.watchers.get(session_id)) is not None:
+            watcher.traffic.update(totals)
 
     def on_progress(self, operation_id: str, stage: str | None, done: float, total: Any) -> None:
         self.bars.update(operation_id, stage, done, total)

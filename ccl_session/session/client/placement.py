@@ -129,7 +129,7 @@ def _require_length(layout: Layout | None, length: int) -> None:
 
 
 def _with_whole_rows(collection: Any) -> Any:
-    if hasattr(collection, "divisions") and getattr(collection, "ndim", 0):
+    if hasattr(collection, "divisions") and getattr(collection, "ndim", 0) > 0:
         return collection
     if not getattr(collection, "chunks", None):
         raise TypeError(

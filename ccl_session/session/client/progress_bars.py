@@ -14,8 +14,11 @@ def is_interactive() -> bool:
     setting = dask.config.get("ccl-session.progress")
     if setting is not None:
         return bool(setting)
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())
+    return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def _in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 class ProgressBars:
@@ -50,4 +53,6 @@ def _new_bar() -> Any:
     # The text bar works in notebooks too, without widgets, and shows names as plain text.
     from tqdm import tqdm
 
-    return tqdm(delay=_DELAY_SECONDS, leave=False, miniters=0)
+    # A notebook paints standard error red.
+    file = sys.stdout if _in_notebook() else sys.stderr
+    return tqdm(file=file, delay=_DELAY_SECONDS, leave=False, miniters=0)

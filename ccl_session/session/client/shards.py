@@ -100,7 +100,12 @@ class Shards(Resident):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy refers to the same rows, and does not own them."""
-        unshared = {"_free": None, "_source": None, "_futures": None, "_arriving": []}
+        unshared: dict[str, Any] = {
+            "_free": None,
+            "_source": None,
+            "_futures": None,
+            "_arriving": [],
+        }
         return self._described().__dict__ | unshared
 
     def __repr__(self) -> str:

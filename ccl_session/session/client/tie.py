@@ -38,7 +38,8 @@ class Tie:
         self.session_id = session_id
         self.settings = settings
         self.view: View | None = None
-        self.stats: list[dict[str, Any]] | None = None
+        #: By rank and communicator, as of the last job that this process gave.
+        self.traffic: dict[int, Any] = {}
         self._client = client
         self._connection: Connection | None = None
         self._is_watching = not isinstance(client, str)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Sequence
@@ -21,11 +22,16 @@ def write_trace(
         title = f"rank {rank} ({worker})" + (", no answer" if calls is None else "")
         events.append(process | {"ph": "M", "name": "process_name", "args": {"name": title}})
         tracks: dict[str, int] = {}
+        free_from: dict[str, float] = {}
         for name, comm, start, seconds, details in calls or ():
-            if comm not in tracks:
-                tracks[comm] = len(events) + len(workers)
-                label = {"ph": "M", "name": "thread_name", "args": {"name": comm}}
-                events.append(process | label | {"tid": tracks[comm]})
+            # Perfetto drops calls that overlap on one track, as messages under way do.
+            names = itertools.chain([comm], (f"{comm} ({n})" for n in itertools.count(2)))
+            track = next(track for track in names if free_from.get(track, 0) <= start)
+            free_from[track] = start + seconds
+            if track not in tracks:
+                tracks[track] = len(events) + len(workers)
+                label = {"ph": "M", "name": "thread_name", "args": {"name": track}}
+                events.append(process | label | {"tid": tracks[track]})
             span = {"ph": "X", "ts": (start - origin) * 1e6, "dur": seconds * 1e6}
-            events.append(process | span | {"tid": tracks[comm], "name": name, "args": details})
+            events.append(process | span | {"tid": tracks[track], "name": name, "args": details})
     Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")

@@ -42,10 +42,9 @@ def comms_text(tie: Tie) -> str:
 
 def comms_html(tie: Tie) -> str:
     traffic: dict[str, Counter[str]] = defaultdict(Counter)
-    for rank in tie.stats or ():
-        for comm, operations in rank["calls"].items():
-            for figures in operations.values():
-                traffic[comm].update(figures)
+    for totals in list(tie.traffic.values()):
+        for comm, figures in totals.items():
+            traffic[comm].update(figures)
     template = _templates().get_template("comms.html.j2")
     return template.render(
         tie=tie, state=_STATES[tie.state], backend=_backend(tie), traffic=traffic

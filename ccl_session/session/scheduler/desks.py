@@ -74,10 +74,12 @@ class ClientDesk:
 
     def on_destroy(self, header: Header, at_once: bool = False) -> asyncio.Future[Any] | None:
         session = self._state.sessions.get(header.session)
-        if session is not None and at_once:
+        if session is None:
+            return None
+        if at_once:
             self._state.close(session)
             return None
-        return session and Destruction(self._state, session, self.link, header).outcome
+        return Destruction(self._state, session, self.link, header).outcome
 
     async def on_poll(self, header: Header, op: str, must_be_whole: bool) -> list[Any]:
         """Each rank's answer to a question that needs no turn, or None for a missing rank."""

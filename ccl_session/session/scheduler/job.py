@@ -63,6 +63,8 @@ class Job(Operation):
         if not ledgers_agree(report.ledger for report in reports):
             raise await inquiry.explain_mismatch(self, _RECORDS_DIFFER)
         self.session.silent.clear()
+        if totals := {rank: r.totals for rank, r in enumerate(reports) if r.totals}:
+            self.client.tell("traffic", self.session.id, totals)
         dask_internals.mark_spent(self.state.scheduler, self.keys)
         self._verdict.set_result(True)
         self._reports.clear()

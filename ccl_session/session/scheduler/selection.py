@@ -56,7 +56,7 @@ async def choose_backend(
     """The backend, each worker's findings, and warnings for the user."""
     workers, settings = operation.workers, operation.session.settings
     encrypted = any(map(is_encrypted, workers))
-    warnings = []
+    warnings: list[str] = []
     for backend in BACKENDS if wanted == "auto" else [wanted]:
         if wanted == "auto" and encrypted and backend == "ucx":
             continue

@@ -125,7 +125,9 @@ class Agent:
             ok = result is not FAILED
             slot.result = None if order.returns else result
             returned = result if ok and order.returns else None
-            report.set_result(Report(ok, context.interrupted, context.journal.ledger(), returned))
+            ledger = context.journal.ledger()
+            totals = context.journal.totals() if ledger else None
+            report.set_result(Report(ok, context.interrupted, ledger, returned, totals))
 
         self._start(_Step(step, member, order.timeout), work).add_done_callback(conclude)
         return report

@@ -1,0 +1,54 @@
+# Each target sets up what it needs, in a virtual environment of its own.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+OLDEST_DASK := 2026.7.1
+
+.PHONY: demo test lint notebooks test-oldest wheel bench
+
+demo: $(VENV)/.installed
+	$(BIN)/ccl-session demo $(ARGS)
+
+test: $(VENV)/.installed-test
+	$(BIN)/pytest -m "not notebooks" $(ARGS)
+
+notebooks: $(VENV)/.installed-test $(VENV)/.installed-notebooks
+	$(BIN)/pytest -m notebooks tests/test_notebooks.py
+
+lint: $(VENV)/.installed-test $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The oldest Dask goes in front of the environment's own.
+test-oldest: $(VENV)/.installed-test
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/oldest-dask \
+		dask==$(OLDEST_DASK) distributed==$(OLDEST_DASK)
+	PYTHONPATH=$(abspath $(VENV))/oldest-dask $(BIN)/python -c \
+		"import distributed; assert distributed.__version__ == '$(OLDEST_DASK)'"
+	PYTHONPATH=$(abspath $(VENV))/oldest-dask $(BIN)/pytest tests/session -k "not ucx" $(ARGS)
+
+# Builds the wheel, and runs the demo from it in a new environment outside this folder.
+wheel: $(BIN)/python
+	rm -rf dist
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+	set -e; trial=$$(mktemp -d); trap 'rm -rf "$$trial"' EXIT; \
+		$(PYTHON) -m venv "$$trial"; "$$trial/bin/pip" install --quiet dist/*.whl; \
+		cd "$$trial"; bin/ccl-session demo --workers 2
+
+# The peers bring packages that slow every worker's start, so they live apart.
+bench:
+	$(MAKE) VENV=.venv-bench .venv-bench/.installed-bench
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,97 @@
+"""What a person sees: views, progress, traces, logs, and the settings' schema."""
+
+import json
+import logging
+import time
+from importlib.resources import files
+from itertools import pairwise
+from pathlib import Path
+
+import dask
+import jsonschema
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+from ccl_session import Comms, progress
+from tests.helpers import sums
+
+
+def test_views_work_during_a_hang(bare, start, flag):
+    assert "not initialized" in repr(Comms(bare))
+    assert "not initialized" in Comms(bare)._repr_html_()
+    comms, go = start(), flag("go")
+    comms.run(sums)
+    hanging = comms.submit(lambda handle: handle.world.barrier() if handle.rank else go.wait())
+    html = comms._repr_html_()
+    assert "live, backend tcp, grid 2x2" in repr(comms)
+    assert all(worker in html for worker in comms.worker_addresses)
+    assert [html.count(text) for text in (">world<", ">row<", ">col<", ">32 B<")] == [1, 1, 1, 3]
+    go.set()
+    hanging[0].exception()
+
+
+def test_names_stay_text_in_html(session):
+    shards = session(2, 1).distribute(pd.DataFrame({"<script>": [1, 2, 3]}))
+    assert "&lt;script&gt;" in shards._repr_html_()
+    assert "<script>" not in shards._repr_html_()
+    assert repr(shards) == "<Shards: DataFrame of shape (3, 1), rows by rank [2, 1]>"
+
+
+@pytest.mark.parametrize("setting", [True, None])
+def test_progress_shows_only_to_a_person(session, capsys, setting):
+    def job(handle):
+        for step in range(14):
+            progress(handle, step, 14)
+            time.sleep(0.1)
+
+    with dask.config.set({"ccl-session.progress": setting}):
+        session(2, 1).options(name="slow fit").run(job)
+    shown = capsys.readouterr().err
+    assert ("slow fit" in shown and "/14" in shown) if setting else shown == ""
+
+
+def test_trace(start, tmp_path):
+    comms = start(workers=[0, 1])
+
+    def job(handle):
+        other = 1 - handle.rank
+        requests = [handle.world.irecv(np.empty(1), other), handle.world.isend(np.ones(1), other)]
+        handle.col.allreduce(np.ones(5))
+        return [request.wait() for request in requests]
+
+    comms.run(job)
+    comms.trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    names = {(e["pid"], e.get("tid")): e["args"]["name"] for e in events if e["ph"] == "M"}
+    sums = [e for e in events if e["name"] == "allreduce"]
+    assert [(names[e["pid"], None][:6], names[e["pid"], e["tid"]]) for e in sums] == [
+        ("rank 0", "col 0"),
+        ("rank 1", "col 0"),
+    ]
+    assert sums[0]["args"]["bytes"] == 40
+    assert "handle.col.allreduce" in sums[0]["args"]["source"]
+    for track in names:
+        spans = [e for e in events if e["ph"] == "X" and (e["pid"], e["tid"]) == track]
+        assert all(a["ts"] + a["dur"] <= b["ts"] + 1 for a, b in pairwise(spans))
+
+
+def test_logging_and_verbose(start, caplog, capsys):
+    with caplog.at_level(logging.INFO, "ccl_session"):
+        start().destroy()
+    assert "is destroyed" in caplog.text
+    assert "ccl_session:" not in capsys.readouterr().err
+    start(verbose=True)
+    assert "ccl_session: init gave <Comms" in capsys.readouterr().err
+
+
+def test_every_setting_has_a_default_a_schema_and_documentation():
+    defaults, schema = (
+        yaml.safe_load(files("ccl_session.session").joinpath(name).read_text())
+        for name in ("ccl-session.yaml", "ccl-session-schema.yaml")
+    )
+    jsonschema.validate(defaults, schema)
+    assert list(defaults["ccl-session"]) == list(schema["properties"]["ccl-session"]["properties"])
+    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text(encoding="utf-8")
+    assert [name for name in defaults["ccl-session"] if f"| `{name}` |" not in page] == []
