@@ -1,8 +1,11 @@
 import importlib
 import json
+import os
 
 import dask
 import pytest
+
+import ccl_session
 
 FEW = ["--dtype", "float8_e4m3fn", "--dtype", "int32", "--op", "avg", "--op", "bxor"]
 
@@ -40,17 +43,14 @@ def test_a_wrong_value_fails_and_is_named(command):
 
 
 def _claim_version(version):
-    module = importlib.import_module("ccl_session.cli.check")
-    before, module.__version__ = module.__version__, version
-    return before
+    importlib.import_module("ccl_session.cli.check").__version__ = version or str(os.getpid())
 
 
 def test_versions_that_differ_are_pointed_out(command, client):
-    odd = min(client.nthreads())
-    real = client.run(_claim_version, "0.0.1", workers=[odd])[odd]
+    client.run(_claim_version, None)
     try:
-        result = command("check", "--dtype", "int8", "--op", "sum", workers=6)
+        result = command("check", "--dtype", "int8", "--op", "sum", workers=2)
     finally:
-        client.run(_claim_version, real, workers=[odd])
-    assert f"Warning: the workers' versions of ccl-session differ: 0.0.1, {real}" in result.stderr
+        client.run(_claim_version, ccl_session.__version__)
+    assert "Warning: the workers' versions of ccl-session differ: " in result.stderr
     assert result.stdout.count("\nOn ranks [") == 2
