@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal, Self, TypeAlias
 
@@ -10,7 +9,7 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session import Comms
-from ccl_session.graph import inputs
+from ccl_session.graph import inputs, views
 from ccl_session.graph.partition.build import Spec
 from ccl_session.graph.resident import Resident
 
@@ -132,33 +131,16 @@ class Graph:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Graph: {', '.join(self._facts().values())}>"
+        return views.text(self._resident)
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            f'<tr><th style="text-align: left">{name}</th>'
-            f'<td style="text-align: left">{html.escape(fact)}</td></tr>'
-            for name, fact in self._facts().items()
-        )
-        return f"<table><caption><strong>Graph</strong></caption>{rows}</table>"
-
-    def _facts(self) -> dict[str, str]:
-        resident = self._resident
-        kind = "directed" if self.directed else "undirected"
-        vertices = "1 vertex" if self.num_vertices == 1 else f"{self.num_vertices:,} vertices"
-        edges = "1 edge" if self.num_edges == 1 else f"{self.num_edges:,} edges"
-        return {
-            "Size": f"{vertices}, {edges}",
-            "Kind": f"{kind}, weighted by {resident.spec.weight!r}" if self.weighted else kind,
-            "Vertices": f"{resident.summary.id_type.dtype} IDs",
-            "Place": "closed" if resident.closed else "on a {}x{} grid".format(*resident.shape),
-        }
+        return views.html(self._resident)
 
 
-def ready(graph: Graph) -> Resident:
+def ready(g: Graph) -> Resident:
     """Checks an algorithm's first argument, and rebuilds it after a ``recover()``."""
-    if not isinstance(graph, Graph):
-        kind = f"{type(graph).__module__}.{type(graph).__name__}"
-        raise TypeError(f"graph must be a ccl_session.graph.Graph, not {kind}")
-    graph._resident.ensure_built()
-    return graph._resident
+    if not isinstance(g, Graph):
+        kind = f"{type(g).__module__}.{type(g).__name__}"
+        raise TypeError(f"g must be a ccl_session.graph.Graph, not {kind}")
+    g._resident.ensure_built()
+    return g._resident

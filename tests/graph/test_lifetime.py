@@ -78,6 +78,7 @@ def test_views_need_no_workers_and_escape_names(comms):
         "<Graph: 1,500 vertices, 1 edge, undirected, weighted by '<b>', int64 IDs, on a 2x1 grid>"
     )
     assert "1,500 vertices" in ours._repr_html_()
+    assert ours._repr_html_().count(" edges</span>") == 2
     assert "&lt;b&gt;" in ours._repr_html_()
     assert "<b>" not in ours._repr_html_()
     ours.close()

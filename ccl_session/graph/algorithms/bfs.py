@@ -22,12 +22,12 @@ from ccl_session.graph.partition.local import LocalGraph
 _PULL_ADVANTAGE = 6
 
 
-def bfs(graph: Graph, source: int | str) -> dd.DataFrame:
+def bfs(g: Graph, source: int | str) -> dd.DataFrame:
     """Gives ``vertex``, its ``distance`` in edges from ``source``, and its ``predecessor``.
 
     Both are null where no path leads, and so is the predecessor of ``source``.
     """
-    resident = ready(graph)
+    resident = ready(g)
     return resident.compute("bfs", _job, resident.source(source))
 
 

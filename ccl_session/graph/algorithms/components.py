@@ -14,9 +14,9 @@ from ccl_session.graph.partition.grid import Grid
 from ccl_session.graph.partition.local import LocalGraph
 
 
-def connected_components(graph: Graph) -> dd.DataFrame:
+def connected_components(g: Graph) -> dd.DataFrame:
     """Gives ``vertex`` and ``label``, which counts the weak components from 0."""
-    return ready(graph).compute("connected-components", _job)
+    return ready(g).compute("connected-components", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:

@@ -11,13 +11,13 @@ from ccl_session.graph.partition.arrays import count_by_index, distinct
 from ccl_session.graph.partition.local import LocalGraph
 
 
-def core_number(graph: Graph) -> dd.DataFrame:
+def core_number(g: Graph) -> dd.DataFrame:
     """Gives ``vertex`` and ``core_number``: the largest k for which the vertex is in a subgraph
     whose degrees are all at least k.
 
     In a directed graph, in-edges and out-edges both count. Loops and weights are ignored.
     """
-    return ready(graph).compute("core-number", _job)
+    return ready(g).compute("core-number", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:

@@ -9,12 +9,12 @@ from ccl_session.graph.graph import Graph, ready
 from ccl_session.graph.partition.local import LocalGraph
 
 
-def degrees(graph: Graph) -> dd.DataFrame:
+def degrees(g: Graph) -> dd.DataFrame:
     """Gives ``vertex`` and ``degree``, and for a directed graph ``in_degree`` and ``out_degree``.
 
     They count edges, not weights. A loop adds 2 to ``degree``.
     """
-    return ready(graph).compute("degrees", _job)
+    return ready(g).compute("degrees", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:

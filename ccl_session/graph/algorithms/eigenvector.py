@@ -16,14 +16,14 @@ from ccl_session.graph.partition.local import LocalGraph
 _INERTIA = 0.25
 
 
-def eigenvector_centrality(graph: Graph, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
+def eigenvector_centrality(g: Graph, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
     """Gives ``vertex`` and ``eigenvector_centrality``, of Euclidean length 1.
 
     It is in proportion to the weighted sum over in-neighbours. ``tol`` bounds the L1 change in a
     step of the vector, scaled to sum to 1.
     """
     stopping = Stopping.checked("eigenvector_centrality", tol, max_iter)
-    resident = ready(graph)
+    resident = ready(g)
     resident.refuse_negative_weights("eigenvector_centrality")
     return resident.compute("eigenvector", _job, stopping)
 

@@ -13,13 +13,13 @@ from ccl_session.graph.partition.arrays import Array
 from ccl_session.graph.partition.local import LocalGraph
 
 
-def hits(graph: Graph, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
+def hits(g: Graph, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
     """Gives ``vertex``, ``hubs`` and ``authorities``. Each sums to 1, or is 0 without edges.
 
     Weights are used if there are any. ``tol`` bounds the L1 change of ``hubs`` in a step.
     """
     stopping = Stopping.checked("hits", tol, max_iter)
-    resident = ready(graph)
+    resident = ready(g)
     resident.refuse_negative_weights("hits")
     return resident.compute("hits", _job, stopping)
 

@@ -15,7 +15,7 @@ from ccl_session.graph.partition.local import LocalGraph
 
 
 def katz_centrality(
-    graph: Graph,
+    g: Graph,
     alpha: float = 0.1,
     beta: float = 1.0,
     tol: float = 1e-6,
@@ -32,7 +32,7 @@ def katz_centrality(
     alpha, beta = real("alpha", alpha, 0), real("beta", beta)
     hint = "alpha must be below 1 / the largest eigenvalue of the adjacency matrix"
     stopping = Stopping.checked("katz_centrality", tol, max_iter, hint)
-    return ready(graph).compute("katz", _job, alpha, beta, normalized, stopping)
+    return ready(g).compute("katz", _job, alpha, beta, normalized, stopping)
 
 
 def _job(

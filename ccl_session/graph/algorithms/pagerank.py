@@ -19,7 +19,7 @@ from ccl_session.graph.partition.local import LocalGraph
 
 
 def pagerank(
-    graph: Graph,
+    g: Graph,
     alpha: float = 0.85,
     personalization: Mapping[Any, float] | pd.Series | None = None,
     tol: float = 1e-6,
@@ -39,7 +39,7 @@ def pagerank(
     dtype = np.dtype(dtype).name
     if dtype not in ("float32", "float64"):
         raise ValueError(f"dtype must be float32 or float64, not {dtype}")
-    resident = ready(graph)
+    resident = ready(g)
     resident.refuse_negative_weights("pagerank")
     favoured = None
     if personalization is not None:

@@ -20,12 +20,12 @@ from ccl_session.graph.partition.arrays import (
 from ccl_session.graph.partition.local import LocalGraph
 
 
-def sssp(graph: Graph, source: int | str) -> dd.DataFrame:
+def sssp(g: Graph, source: int | str) -> dd.DataFrame:
     """Gives ``vertex``, its ``distance`` by weight from ``source``, and its ``predecessor``.
 
     Where no path leads they are ``inf`` and null. Without weights, each edge weighs 1.
     """
-    resident = ready(graph)
+    resident = ready(g)
     resident.refuse_negative_weights("sssp")
     return resident.compute("sssp", _job, resident.source(source))
 

@@ -35,12 +35,12 @@ _HOST_WEDGES = 2**18
 _DEVICE_WEDGES = 2**25
 
 
-def triangle_count(graph: Graph) -> dd.DataFrame:
+def triangle_count(g: Graph) -> dd.DataFrame:
     """Gives ``vertex`` and ``triangle_count``, the triangles that it is in.
 
     Directions, loops and weights are ignored. The graph has a third of the column's sum.
     """
-    return ready(graph).compute("triangle-count", _job)
+    return ready(g).compute("triangle-count", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:

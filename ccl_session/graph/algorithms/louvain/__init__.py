@@ -17,7 +17,7 @@ from ccl_session.graph.partition.local import LocalGraph
 
 
 def louvain(
-    graph: Graph, resolution: float = 1.0, *, threshold: float = 1e-7, seed: int = 0
+    g: Graph, resolution: float = 1.0, *, threshold: float = 1e-7, seed: int = 0
 ) -> tuple[dd.DataFrame, float]:
     """Gives a frame of ``vertex`` and ``community``, which counts from 0, and the modularity.
 
@@ -27,7 +27,7 @@ def louvain(
     """
     options = real("resolution", resolution, 0), real("threshold", threshold, 0)
     seed = whole("seed", seed, 0)
-    resident = ready(graph)
+    resident = ready(g)
     resident.refuse_negative_weights("louvain")
     key = f"modularity-{uuid.uuid4().hex}"
     try:
