@@ -7,6 +7,7 @@ all that a step does and none of a fit's set-up. The data has no clusters, so no
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -17,7 +18,7 @@ from benchmarks.harness import Row, local_cluster, medians, seconds
 from ccl_session import Comms, Handle, Shards, ml
 
 WIDTH = CLUSTERS = 64
-SHORT = 2
+SHORT = 1
 
 Fit = Callable[[int], np.ndarray]
 """Runs so many steps, and gives the centres."""
@@ -68,13 +69,22 @@ def cpu() -> Iterator[Row]:
             "scikit-learn": _fit_with(sklearn.cluster.KMeans, X),
             "dask-ml": _fit_with(dask_ml.cluster.KMeans, chunked),
         }
-        steps = {"ours": 20, "scikit-learn": 20, "dask-ml": 4}
+        steps = {"ours": 20, "scikit-learn": 20, "dask-ml": 2}
         with threadpool_limits(2):
             _check(fits, _fit_with(sklearn.cluster.KMeans, X.astype(np.float64))(1))
             times = medians({name: _per_step(fits[name], steps[name]) for name in fits}, rounds=5)
+            whole = medians(
+                {
+                    name: partial(seconds, partial(fits[name], 20))
+                    for name in ("ours", "scikit-learn")
+                },
+                3,
+            )
     work = "k-means step, 1 M x 64 float32, k = 64, 2 CPU workers"
     yield Row(work, times["ours"], "dask-ml", times["dask-ml"], goal=4)
     yield Row(work, times["ours"], "scikit-learn, 2 threads", times["scikit-learn"], goal=1 / 1.25)
+    work = "k-means, a whole fit of 20 steps on the same placed data"
+    yield Row(work, whole["ours"], "scikit-learn, 2 threads", whole["scikit-learn"])
 
 
 def _random_rows(handle: Handle, length: int) -> Any:
