@@ -7,6 +7,7 @@ import sys
 import dask
 import pytest
 from distributed import Client, LocalCluster
+from distributed.utils import get_mp_context
 
 from ccl_session import Comms
 
@@ -14,6 +15,13 @@ WORKERS = 6
 
 # A local cluster otherwise gives up a worker that happens to be dead again 15 s after a death.
 dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"})
+
+if sys.platform == "linux":
+    # Tests start and kill many workers, whose imports would take most of the time.
+    dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    get_mp_context().set_forkserver_preload(
+        ["dask.dataframe", "ccl_session.graph", "ccl_session.ml", "pytest"]
+    )
 
 needs_ucx = pytest.mark.skipif(sys.platform != "linux", reason="UCXX exists only for Linux")
 HOST_BACKENDS = ["tcp", pytest.param("ucx", marks=needs_ucx)]

@@ -27,7 +27,7 @@ def four_workers():
         yield client
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples(page, four_workers, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     four_workers.run(os.chdir, tmp_path)

@@ -260,7 +260,10 @@ class Communicator:
         if table not in self._splits:
             group = self._make_group([ranks for _, ranks in table])
             suffix = f".split{len(self._splits) + 1}"
-            name, label = f"{self._caller.name}{suffix}[{color}]", self._caller.label + suffix
+            name, label = (
+                f"{self._caller.name}{suffix}[{int(mine[1])}]",
+                self._caller.label + suffix,
+            )
             context = self._caller.context
             self._splits[table] = Communicator(context, name, label, group) if group else None
         return self._splits[table]

@@ -153,6 +153,9 @@ class Context:
         starts = [since for _, since in self._waits()]
         return perf_counter() - min(starts) if starts else 0.0
 
+    def oldest_request_age(self) -> float:
+        return max((perf_counter() - r._call.started for r in list(self.requests)), default=0.0)
+
     def snapshot(self) -> Snapshot:
         return self._at_ring or self._snapshot()
 

@@ -167,6 +167,15 @@ def give_up_async_slot(worker: Worker, job_id: str) -> None:
             worker.handle_stimulus(event)
 
 
+async def until_freed(worker: Worker, job_id: str) -> None:
+    """Waits a moment for the scheduler to free a job's task, whose error is then not logged."""
+    tasks = [t for t in worker.state.long_running if (t.annotations or {}).get(_JOB) == job_id]
+    for _ in range(100):
+        if all(task.state == "cancelled" for task in tasks):
+            return
+        await asyncio.sleep(0.01)
+
+
 def adopt_thread(worker: Worker) -> None:
     """Makes ``get_worker()`` work in this thread."""
     _worker_cvar.set(worker)
@@ -262,5 +271,8 @@ def fail_tasks(scheduler: Scheduler, keys: Iterable[Any], failure: Failure) -> N
         else:
             where = {"worker": task.processing_on.address} if task.processing_on else {}
             further = scheduler.transition(key, "erred", stimulus, cause=key, **where, **error)
+            for worker in where.values():
+                message = {"op": "free-keys", "keys": [key], "stimulus_id": stimulus}
+                scheduler.worker_send(worker, message)
         scheduler.transitions(further, stimulus)
         scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=stimulus)

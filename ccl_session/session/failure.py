@@ -7,6 +7,7 @@ import traceback
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from enum import Enum, auto
+from types import TracebackType
 
 import cloudpickle
 from tblib import pickling_support
@@ -24,6 +25,7 @@ class Fault(Enum):
     DISCONNECTED = auto()
 
 
+_MOST_FRAMES = 60
 _FAULTS: dict[type, Fault] = {
     CommsTimeoutError: Fault.TIMED_OUT,
     CollectiveMismatchError: Fault.DISAGREED,
@@ -47,8 +49,15 @@ def _stand_in(error: BaseException, text: str) -> BaseException:
         _pickled(twin)
     except Exception:
         twin = CommsError(text)
-    twin.__notes__ = list(getattr(error, "__notes__", ()))
-    return twin.with_traceback(error.__traceback__)
+    twin.__dict__["__notes__"] = list(map(str, getattr(error, "__notes__", ())))
+    return twin
+
+
+def _innermost(frames: TracebackType | None) -> TracebackType | None:
+    """Pickling a traceback recurses, and fails on one as long as a ``RecursionError``'s."""
+    for _ in range(sum(1 for _ in traceback.walk_tb(frames)) - _MOST_FRAMES):
+        frames = frames and frames.tb_next
+    return frames
 
 
 @dataclass(frozen=True)
@@ -63,20 +72,19 @@ class Failure:
     def of(cls, error: BaseException, note: str | None = None) -> Failure:
         if isinstance(error, FailureError):
             return error.failure
+        frames = _innermost(error.__traceback__)
         if not isinstance(error, Exception):
             # SystemExit and its kin would end the client instead of the job.
-            cause, error = error, CommsError(f"the job was ended by {error!r}")
-            error.__traceback__ = cause.__traceback__
+            error = CommsError(f"the job was ended by {error!r}")
         text = "".join(traceback.format_exception_only(error)).strip()
         if note is not None:
-            error.add_note(note)
+            # Not add_note, which a frozen dataclass refuses.
+            error.__dict__["__notes__"] = [*getattr(error, "__notes__", ()), note]
         try:
-            data = _pickled(error)
+            data = _pickled(error.with_traceback(frames))
         except Exception:
             data = _pickled(_stand_in(error, text))
-        return cls(
-            data, pickle.dumps(error.__traceback__), text, _FAULTS.get(type(error), Fault.RAISED)
-        )
+        return cls(data, pickle.dumps(frames), text, _FAULTS.get(type(error), Fault.RAISED))
 
     @classmethod
     def cancellation(cls) -> Failure:

@@ -47,8 +47,8 @@ class Link:
             _reject(future, LinkClosedError())
         else:
             number = next(self._numbers)
-            self._asked[number] = future
             self._send(op, number, args)
+            self._asked[number] = future
         return future
 
     async def serve(self) -> None:

@@ -73,6 +73,18 @@ def common_meta(described: Sequence[tuple[int, Rows]], what: str) -> Rows:
     return join(metas)
 
 
+def is_of_type(part: Rows, meta: Rows) -> bool:
+    if part.shape[1:] != meta.shape[1:] or is_frame(part) != is_frame(meta):
+        return False
+    return _types(part) == _types(meta)
+
+
+def _types(rows: Rows) -> list[Any]:
+    # Categorical types are equal in any order of their categories, but their codes are not.
+    dtypes = rows.dtypes if hasattr(rows, "columns") else [rows.dtype]
+    return [(dtype, list(getattr(dtype, "categories", ()))) for dtype in dtypes]
+
+
 def assemble(meta: Rows, parts: Sequence[Rows]) -> Rows:
     """The parts as one, of the type of ``meta``."""
     filled = [part for part in parts if count(part)]
@@ -80,7 +92,7 @@ def assemble(meta: Rows, parts: Sequence[Rows]) -> Rows:
         return meta
     if not is_frame(meta):
         return join([part.astype(meta.dtype, copy=False) for part in filled])
-    alike = all(np.all(part.dtypes == meta.dtypes) for part in filled)
+    alike = all(is_of_type(part, meta) for part in filled)
     return join(filled if alike else [meta, *filled])
 
 

@@ -25,7 +25,7 @@ _LEAST = {"prows": 1, "pcols": 1, "n_workers": 1, "streams_per_handle": 0}
 def parse_seconds(name: str, value: Any) -> float:
     """Takes Dask's spellings, such as "10 minutes", too."""
     try:
-        seconds = float(parse_timedelta(value))
+        seconds = float(value if isinstance(value, numbers.Real) else parse_timedelta(value))
     except (TypeError, ValueError, KeyError, IndexError):
         raise TypeError(f"{name} must be a number of seconds, not {value!r}") from None
     if not 0 < seconds < math.inf:

@@ -77,6 +77,19 @@ def test_scalars_come_back_as_scalars(comms):
     on_every_rank(comms, job)
 
 
+def test_scalars_have_the_same_bits_on_every_rank(comms):
+    def job(handle):
+        random, world = np.random.default_rng(handle.rank), handle.world
+        products = [
+            world.allreduce(complex(*random.normal(size=2)), "prod", emulate=True)
+            for _ in range(30)
+        ]
+        zeros = [world.allreduce(random.choice([0.0, -0.0]), op) for op in ["min", "max"] * 10]
+        return repr([products, zeros])
+
+    assert len(set(comms.run(job))) == 1
+
+
 class OnlyDLPack:
     def __init__(self, inner):
         self.__dlpack__, self.__dlpack_device__ = inner.__dlpack__, inner.__dlpack_device__
@@ -203,7 +216,7 @@ def test_splits_are_cached_on_the_whole_table(session, backend):
             b - a for a, b in zip(before, created(comms), strict=True)
         ]
 
-    assert split([0, 0, 1, 1]) == ([[0, 1], [0, 1], [2, 3], [2, 3]], [2] * 4)
+    assert split([0, False, True, 1]) == ([[0, 1], [0, 1], [2, 3], [2, 3]], [2] * 4)
     assert split([0, 0, 1, 1])[1] == [0] * 4
     # Ranks 0, 1 and 3 pass what they passed before, yet their groups differ.
     assert split([0, 0, 0, 1]) == ([[0, 1, 2]] * 3 + [[3]], [2] * 4)

@@ -1,5 +1,6 @@
 """A rank raises, is late, or disagrees. The processes live on, and so must the session."""
 
+import dataclasses
 import sys
 import threading
 import traceback
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError, UnsupportedOpError
-from tests.helpers import DEADLINE, assert_works, created, host, pids, sums, through
+from tests.helpers import DEADLINE, assert_works, created, host, pids, sums, through, until
 
 
 class OwnError(Exception):
@@ -33,6 +34,7 @@ def test_one_rank_raises(start, backend, door, where):
         through(door, comms)(raise_while_others_wait, where)
     assert caught.value.__notes__ == [f"Raised on rank 1, worker {comms.worker_addresses[1]}."]
     assert "raise_while_others_wait" in "".join(traceback.format_exception(caught.value))
+    until(lambda: all(rank["rebuilds"] for rank in comms.stats()))
     assert_works(comms)
     assert pids(comms) == before
     assert comms.run(lambda handle: handle.state["half"].allreduce(handle.rank)) == [1, 1, 5, 5]
@@ -61,11 +63,26 @@ def test_an_error_on_all_ranks_needs_no_rebuild(start, backend):
     assert created(comms) == [3] * 4
 
 
+def recurse():
+    return recurse()
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    code: int
+
+
+def raise_frozen(handle):
+    raise FrozenError(7)
+
+
 @pytest.mark.parametrize(
     ("job", "error", "message"),
     [
         (lambda handle: sys.exit(3), CommsError, r"ended by SystemExit\(3\)"),
         (lambda handle: next(iter(())), StopIteration, None),
+        (lambda handle: recurse(), RecursionError, None),
+        (raise_frozen, Exception, "FrozenError|^7"),
         (lambda handle: {}[threading.Lock()], KeyError, "lock"),
     ],
 )
@@ -175,6 +192,16 @@ def test_data_of_another_call_is_never_used(start, flag):
         comms.run(job)
     assert_works(comms)
     assert not used.is_set()
+
+
+def test_polling_for_a_message_that_will_never_come(start):
+    def job(handle):
+        request = handle.rank and handle.world.irecv(np.empty(1), 0)
+        while request and not request.test():
+            pass
+
+    with pytest.raises(CollectiveMismatchError, match="rank 0 left the job without sending"):
+        start(workers=[0, 1]).run(job)
 
 
 def dawdle(handle, go):

@@ -5,6 +5,9 @@ import pickle
 import subprocess
 import sys
 import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask
 import pytest
@@ -91,6 +94,7 @@ def test_a_list_of_names_or_addresses_is_the_rank_order(bare, start):
         ({"prows": 3}, None, ValueError, "prows=3 does not fit 4 workers.*4x1, 2x2, 1x4"),
         ({}, [0, "tcp://nowhere:1"], ValueError, "'tcp://nowhere:1', which is not in the cluster"),
         ({}, [0, 1, 0], ValueError, "more than once"),
+        ({}, [threading.Lock()], TypeError, "addresses or names"),
         ({}, [], ValueError, "workers is empty"),
         ({"n_workers": 3}, [0, 1], ValueError, "lists 2, but n_workers=3"),
         (
@@ -210,6 +214,21 @@ def test_a_dropped_session_is_freed_and_a_copy_does_not_own_it(bare):
     futures = comms.submit(sums)
     del comms
     assert len(bare.gather(futures)) == 4
+
+
+def test_of_two_inits_at_once_one_stands(bare):
+    comms = Comms(bare, backend="tcp")
+    with ThreadPoolExecutor(2) as pool, warnings.catch_warnings(action="ignore"):
+        attempts = [pool.submit(comms.init) for _ in range(2)]
+        assert None in [attempt.exception() for attempt in attempts]
+    assert_works(comms)
+    comms.destroy()
+
+
+def test_a_stored_reference_opens_without_its_cluster():
+    """A pickled parameter search holds one."""
+    comms = pickle.loads(Path(__file__).with_name("reference-1.pickle").read_bytes())
+    assert (comms.shape, comms.backend, comms.members[0]["interface"]) == ((2, 1), "tcp", "lo")
 
 
 def test_workers_in_one_process():

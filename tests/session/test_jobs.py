@@ -106,6 +106,13 @@ def test_jobs_from_dask_tasks_that_fill_every_worker(bare, start):
     assert [f.result(DEADLINE) for f in futures] == [(4 * number, 3) for number in range(6)]
 
 
+def test_release_through_a_copy(bare, start):
+    comms = start()
+    comms.run(append, "x")
+    bare.submit(lambda copy: copy.release("log"), comms).result()
+    until(lambda: comms.run(lambda handle: handle.state) == [{}] * 4)
+
+
 @pytest.mark.parametrize("use", ["run", "submit", "stats"])
 def test_a_job_cannot_start_a_job(session, use):
     comms = session(2, 1)

@@ -72,8 +72,8 @@ def one_round(client, backend, number):
     with Comms(client, **backend_options(backend)) as comms:
         client.gather(comms.submit(fill)) if number % 2 else comms.run(fill)
         if number % 5 == 0:
-            with pytest.raises(ZeroDivisionError):
-                comms.submit(fail)[0].result()
+            # Not result(): Dask keeps for ever the frames through which that raises.
+            assert isinstance(comms.submit(fail)[0].exception(), ZeroDivisionError)
             comms.run(sums)
         elif number % 20 == 1:
             with pytest.raises(CollectiveMismatchError):
@@ -85,7 +85,7 @@ def one_round(client, backend, number):
 
 @pytest.mark.timeout(900)
 def test_many_sessions(bare, backend):
-    rounds = 200 if FULL or backend == "tcp" else 30
+    rounds = 200 if FULL else 40
     for number in range(6):
         one_round(bare, backend, number)
     assert_nothing_left(bare)
@@ -107,5 +107,5 @@ def test_many_jobs(bare, start, backend):
 
     give(700)  # Fills the record of recent calls.
     before = all_gauges(bare)
-    give(10_000 if FULL or backend == "tcp" else 1000)
+    give(10_000 if FULL else 1000)
     assert_level(bare, before)

@@ -137,6 +137,25 @@ def test_a_worker_dies_during_init(bare, backend, rank, method):
         assert_works(comms)
 
 
+def test_a_worker_that_recover_drops_may_die_meanwhile(bare, start):
+    comms = start()
+    kept, dropped = comms.worker_addresses[:2], comms.worker_addresses[2]
+
+    def delay_next_connect():
+        from ccl_session.session.worker.member import Member
+
+        def connect(*args, original=Member.connect):
+            Member.connect = original
+            time.sleep(0.5)
+            original(*args)
+
+        Member.connect = connect
+
+    bare.run(delay_next_connect, workers=kept[:1])
+    bare.run(die_in, "close", workers=[dropped])
+    assert_works(comms.recover(kept))
+
+
 def test_a_worker_dies_during_destroy(bare, start, backend):
     comms = start(backend)
     victim = comms.worker_addresses[1]

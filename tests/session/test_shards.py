@@ -67,6 +67,18 @@ def test_frames(comms, partitions):
         assert not comms.collect(renumbered, like=shards).to_dask().known_divisions
 
 
+def test_all_ranks_get_one_type(comms):
+    results = [np.empty(0), np.ones((2, 3), "int32"), np.ones((1, 3), "float32")]
+    shards = comms.collect(comms.submit(lambda handle: results[handle.rank]))
+    assert comms.run(lambda _, x: (x.shape[1:], x.dtype), shards) == [((3,), np.float64)] * 3
+
+    def labels(handle):
+        return pd.Series(["a", "b"], dtype=pd.CategoricalDtype(["a", "b"][:: (-1) ** handle.rank]))
+
+    shards = comms.collect(comms.submit(labels))
+    assert comms.run(lambda _, x: x.cat.codes.tolist(), shards) == [[0, 1]] * 3
+
+
 def test_sparse_rows(comms):
     shards = comms.distribute(scipy.sparse.coo_matrix(X))
     for rows, positions in parts(shards):

@@ -29,7 +29,11 @@ class HostKernel(NamedTuple):
 
     def combine(self, left: Array, right: Array, out: Array) -> None:
         ufunc, dtype = self
-        ufunc(left.view(dtype), right.view(dtype), out.view(dtype))
+        if len(out) == dtype.itemsize:
+            # For one element NumPy picks its loop, and so the last bit, by which operand is out.
+            out.view(dtype)[:] = ufunc(left.view(dtype), right.view(dtype))
+        else:
+            ufunc(left.view(dtype), right.view(dtype), out.view(dtype))
 
 
 def _blocks(buffer: Array, counts: Sequence[int]) -> list[Array]:

@@ -9,18 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from ccl_session.backends.host.transport import NAP_SECONDS, Transport
+from ccl_session.backends.pacing import yield_core
 from ccl_session.backends.protocol import Alarm, Array, Findings, LinkBrokenError, Site
 from ccl_session.errors import BackendUnavailableError
 
 _CLOSE_NANOSECONDS = 200_000_000
+_QUICK_POLLS = range(32)
+_DEFAULTS = {
+    # Only endpoints with error handling survive a peer's death. Without these two settings they
+    # use neither shared memory nor the single copy between processes.
+    "UCX_MM_ERROR_HANDLING": "y",
+    "UCX_CMA_MEMORY_INVALIDATE": "y",
+    # UCXX sets variables of which UCX then warns, on standard output.
+    "UCX_WARN_UNUSED_ENV_VARS": "n",
+}
 
 
 def _import_ucxx() -> Any:
-    # Only endpoints with error handling survive a peer's death, and without this setting
-    # those never use shared memory.
-    os.environ.setdefault("UCX_MM_ERROR_HANDLING", "y")
-    # UCXX sets variables of which UCX then warns, on standard output.
-    os.environ.setdefault("UCX_WARN_UNUSED_ENV_VARS", "n")
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
     try:
         import ucxx
         import ucxx._lib.arr
@@ -95,17 +102,28 @@ class UcxTransport(Transport):
             self._endpoints.append(endpoint)
 
     def isend(self, peer: int, tag: int, data: Array) -> _Transfer:
-        self.bytes_sent += data.nbytes
-        salted = self._tag(tag ^ self._salts[self.rank])
-        try:
-            request = self._endpoints[peer].tag_send(self._array(data), salted)
-        except self._api.UCXError as error:
-            raise LinkBrokenError(f"UCX failed with rank {peer}: {error}") from error
-        return _Transfer(request, data, peer, self.live)
+        return _Transfer(self._send(peer, tag, data), data, peer, self.live)
 
     def irecv(self, peer: int, tag: int, data: Array) -> _Transfer:
         request = self._worker.tag_recv(self._array(data), self._tag(tag ^ self._salts[peer]))
         return _Transfer(request, data, peer, self.live)
+
+    def swap(self, tag: int, dest: int, outgoing: Array, source: int, incoming: Array) -> None:
+        """Most answers come within microseconds, and then need none of a transfer's upkeep."""
+        worker, salts = self._worker, self._salts
+        send = self._send(dest, tag, outgoing)
+        receive = worker.tag_recv(self._array(incoming), self._tag(tag ^ salts[source]))
+        for _ in _QUICK_POLLS:
+            worker.progress_once()
+            if receive.completed and send.completed:
+                if not (receive.status or send.status):
+                    return
+                break
+            yield_core()
+        live = self.live
+        self.wait(
+            [_Transfer(send, outgoing, dest, live), _Transfer(receive, incoming, source, live)]
+        )
 
     def progress(self) -> bool:
         moved: bool = self._worker.progress_once()
@@ -126,3 +144,11 @@ class UcxTransport(Transport):
             transfer.request = None
         self._endpoints, self._worker = [], None
         self.live.clear()
+
+    def _send(self, peer: int, tag: int, data: Array) -> Any:
+        self.bytes_sent += data.nbytes
+        salted = self._tag(tag ^ self._salts[self.rank])
+        try:
+            return self._endpoints[peer].tag_send(self._array(data), salted)
+        except self._api.UCXError as error:
+            raise LinkBrokenError(f"UCX failed with rank {peer}: {error}") from error

@@ -8,6 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
+from numbers import Integral
 from typing import Any, Self
 
 import cloudpickle
@@ -21,6 +22,7 @@ from ccl_session.session.client.progress_bars import is_interactive
 from ccl_session.session.client.shards import Shards
 from ccl_session.session.client.tie import Steps, Tie
 from ccl_session.session.client.trace import write_trace
+from ccl_session.session.failure import FailureError
 from ccl_session.session.logs import announce
 from ccl_session.session.settings import Settings, parse_seconds
 
@@ -293,8 +295,8 @@ class Comms:
         header = tie.header(show_progress=is_interactive())
         try:
             _, notes = yield from tie.request(op, op, header, *args)
-        except BaseException:
-            if op == "init":
+        except BaseException as error:
+            if op == "init" and not isinstance(error, FailureError):
                 # An interrupt may have come just as the session was formed.
                 tie.notify("destroy")
                 tie.update(None)
@@ -335,4 +337,7 @@ def _listed(workers: Iterable[Hashable] | None) -> list[Hashable] | None:
         raise TypeError(f"workers must be a list of addresses or names, not {workers!r}")
     if not (listed := list(workers)):
         raise ValueError("workers is empty; list at least one, or leave it out for all")
+    for entry in listed:
+        if not isinstance(entry, str | Integral | tuple):
+            raise TypeError(f"workers must list addresses or names, not {entry!r}")
     return listed

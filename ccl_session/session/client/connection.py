@@ -141,7 +141,11 @@ class Connection:
         elif future is None:
             self._link.tell(op, *args)
         else:
-            self._link.ask(op, *args).add_done_callback(partial(self._on_answer, future))
+            try:
+                self._link.ask(op, *args).add_done_callback(partial(self._on_answer, future))
+            except Exception as error:
+                del self._open[future]
+                _settle(future.set_exception, error)
 
     def _on_answer(self, future: Future[Any], answer: asyncio.Future[Any]) -> None:
         self._open.pop(future, None)

@@ -12,7 +12,7 @@ from distributed import Future, futures_of
 from ccl_session.collectives.handle import Handle
 from ccl_session.session import rows
 from ccl_session.session.client.layout import Layout
-from ccl_session.session.client.shards import Shards, cut, keep, partitions_of, place
+from ccl_session.session.client.shards import Shards, cut, held, partitions_of, place
 from ccl_session.session.client.tie import Steps
 from ccl_session.session.payload import PerRank
 
@@ -80,6 +80,8 @@ def _adopt(
     if layout is not None and counts != layout.counts:
         raise ValueError(f"the results have {counts} rows by rank, but like has {layout.counts}")
     shards._meta = rows.common_meta([answer[:2] for answer in answers], "the ranks' results")
+    if not all(rows.is_of_type(meta, shards._meta) for _, meta, _ in answers):
+        yield from launcher._run(_conform, shards._key, shards._meta)
     shards._layout, shards._futures = layout or Layout.one_each(counts), futures
     if all(in_bounds for _, _, in_bounds in answers):
         shards._divisions = divisions
@@ -99,7 +101,7 @@ def _bounds(layout: Layout | None, divisions: Any, size: int) -> list[list[tuple
 
 def _keep_result(handle: Handle, key: str, result: Any, bounds: Any) -> tuple[int, rows.Rows, bool]:
     length, meta = rows.describe(result, "a result to collect")
-    keep(key, result)
+    held()[key] = result
     if bounds is None or not rows.is_frame(result):
         return length, meta, False
     try:
@@ -111,6 +113,10 @@ def _keep_result(handle: Handle, key: str, result: Any, bounds: Any) -> tuple[in
     except TypeError:
         in_bounds = False
     return length, meta, bool(in_bounds)
+
+
+def _conform(handle: Handle, key: str, meta: rows.Rows) -> None:
+    held()[key] = rows.assemble(meta, [held()[key]])
 
 
 def _layout_of(comms: Comms, like: Shards | None) -> Layout | None:

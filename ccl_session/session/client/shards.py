@@ -204,13 +204,14 @@ def place(handle: Handle, key: str, meta: rows.Rows, pieces: Sequence[Piece]) ->
                 f"a partition that had {length} rows now has {rows.count(part)}; "
                 "its source has changed, so distribute it again"
             )
-    keep(key, rows.assemble(meta, [rows.take(part, a, b) for part, _, a, b in pieces]))
+    held()[key] = rows.assemble(meta, [rows.take(part, a, b) for part, _, a, b in pieces])
 
 
-def keep(key: str, data: rows.Rows) -> None:
+def held() -> dict[str, rows.Rows]:
+    """The rows of the rank whose job is running."""
     member = running_member.get()
     assert member is not None
-    member.shards[key] = data
+    return member.shards
 
 
 def _export(handle: Handle, data: rows.Rows) -> rows.Rows:

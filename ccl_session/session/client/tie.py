@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import itertools
 import threading
 import uuid
 import weakref
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from distributed import Client, get_client, get_worker
 
+from ccl_session.backends.protocol import Findings
 from ccl_session.errors import CommsError, SessionClosedError
 from ccl_session.session.client.connection import Connection, disconnected
 from ccl_session.session.dask_internals import give_up_slot
@@ -48,7 +51,8 @@ class Tie:
     def __reduce__(self) -> tuple[Any, ...]:
         client = self._client
         address = client if isinstance(client, str) else getattr(client.scheduler, "address", "")
-        return _find_tie, (self.session_id, self.settings, address, self.view)
+        view = self.view and asdict(self.view)
+        return _find_tie, (self.session_id, asdict(self.settings), address, view)
 
     @property
     def client(self) -> Client:
@@ -114,9 +118,20 @@ class Tie:
         return Header(self.session_id, uuid.uuid4().hex, _this_thread.lane, timeout, show_progress)
 
     def notify(self, op: str, *args: object) -> None:
-        """Asks for an operation without waiting. Safe in a finalizer, so it opens no connection."""
+        """Asks for an operation without waiting. Safe in a finalizer."""
+        message = op, self.header(), *args
         if self._connection is not None:
-            self._connection.tell(op, self.header(), *args)
+            self._connection.tell(*message)
+        elif self.view is not None:
+            # A copy that has not been used yet. Connecting would block.
+            run = contextvars.copy_context().run
+            threading.Thread(
+                target=run, args=(self._connect_and_tell, message), daemon=True
+            ).start()
+
+    def _connect_and_tell(self, message: tuple[Any, ...]) -> None:
+        with suppress(Exception):  # If the cluster is gone, so is what was to be dropped.
+            self.connection.tell(*message)
 
     def request(
         self,
@@ -206,8 +221,10 @@ def _resume(steps: Steps[Any], future: Future[Any]) -> Future[Any]:
     return steps.throw(error)
 
 
-def _find_tie(session_id: str, settings: Settings, address: str, view: View | None) -> Tie:
-    tie = Tie._all.get(session_id) or Tie(session_id, settings, address)
-    if view is not None and (tie.view is None or tie.view.generation < view.generation):
-        tie.view, tie._is_watching = view, False
+def _find_tie(session_id: str, settings: dict[str, Any], address: str, view: Any) -> Tie:
+    """Stored searches and pipelines hold this name and these plain values, so both must last."""
+    tie = Tie._all.get(session_id) or Tie(session_id, Settings.resolve(**settings), address)
+    if view is not None and (tie.view is None or tie.view.generation < view["generation"]):
+        findings = tuple(Findings(**member) for member in view["findings"])
+        tie.view, tie._is_watching = View(**view | {"findings": findings}), False
     return tie

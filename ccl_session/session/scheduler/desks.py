@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -129,8 +128,7 @@ class WorkerDesk:
         session = self._state.sessions.get(session_id)
         if session is not None and session.view is not None and session.breakage is None:
             session.needs_rebuild = True
-            header = Header(session_id, uuid.uuid4().hex, -1, session.settings.timeout)
-            Repair(self._state, session, session.owner, header)
+            Repair(self._state, session)
 
     async def _offer_when_known(self, job_id: str) -> Any:
         """A job and its tasks come by different connections, and the job may be the larger."""

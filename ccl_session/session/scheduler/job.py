@@ -14,6 +14,7 @@ from ccl_session.session.link import Link
 from ccl_session.session.messages import Header, JobSpec, Order, Report
 from ccl_session.session.scheduler import inquiry
 from ccl_session.session.scheduler.building import rebuild_if_needed
+from ccl_session.session.scheduler.lifecycle import Repair
 from ccl_session.session.scheduler.operation import Operation
 from ccl_session.session.scheduler.state import Session, State
 
@@ -158,3 +159,5 @@ class Job(Operation):
         )
         if complete:
             self._reports.clear()
+            if self.session.needs_rebuild:
+                Repair(self.state, self.session)

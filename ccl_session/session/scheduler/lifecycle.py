@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from time import monotonic
@@ -71,11 +72,11 @@ class Formation(Operation):
         view = View(generation, backend, shape, tuple(self.workers), in_order)
 
         self.show_progress("connecting", 1, 2)
-        self._is_building = True
+        self._is_building = session.is_moving = True
         for worker in session.workers:
             self.state.tell(worker, "close", session.id)
         await build(self, view)
-        session.breakage, session.on_chosen_workers = None, chosen
+        session.breakage, session.on_chosen_workers, session.is_moving = None, chosen, False
         session.publish(view)
         return view, warnings
 
@@ -151,6 +152,7 @@ class Formation(Operation):
     def _on_failure(self, failure: Failure) -> None:
         session = self.session
         if self._is_building:
+            session.is_moving = False
             for worker in self.workers:
                 self.state.tell(worker, "close", session.id)
         if session.view is None:
@@ -161,7 +163,11 @@ class Formation(Operation):
 
 
 class Repair(Operation):
-    """Rebuilds the communicators after a failure outside a job, as no job may follow to do it."""
+    """Rebuilds the communicators after a failure, as calls from outside jobs cannot ask for it."""
+
+    def __init__(self, state: State, session: Session) -> None:
+        header = Header(session.id, uuid.uuid4().hex, -1, session.settings.timeout)
+        super().__init__(state, session, session.owner, header)
 
     async def work(self) -> None:
         self.workers = self.session.workers

@@ -40,6 +40,8 @@ class Session:
     #: Whether the user listed the workers, so that recovery takes no others.
     on_chosen_workers: bool = False
     needs_rebuild: bool = False
+    #: Whether it is moving to other workers, so that the view's no longer matter.
+    is_moving: bool = False
     #: Why jobs cannot run until it is recovered.
     breakage: Failure | None = None
     #: Members that did not answer at a deadline, and that recovery need not wait long for.
@@ -115,7 +117,8 @@ class State:
         if (link := self.links.pop(worker, None)) is not None:
             link.close()
         for session in self.sessions.values():
-            if session.view is not None and worker in (workers := session.workers):
+            workers = session.workers
+            if session.view is not None and worker in workers and not session.is_moving:
                 lost = sorted({*session.view.lost, workers.index(worker)})
                 advice = "call recover() to go on with the workers that remain"
                 session.breakage = Failure.of(loss(workers, lost, advice))

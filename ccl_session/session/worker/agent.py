@@ -116,7 +116,8 @@ class Agent:
         report: asyncio.Future[Report] = self._loop.create_future()
 
         def conclude(done: asyncio.Future[Any]) -> None:
-            context, result = member.context, done.result()
+            context, result = member.context, FAILED if done.exception() else done.result()
+            context.interrupted |= done.exception() is not None
             if context.alarm.error is not None:
                 context.interrupt()
                 if member not in self._closing:
@@ -224,6 +225,8 @@ class Agent:
 
     def _watch_job(self, step: _Step, timeout: float) -> None:
         now, waited = monotonic(), self._enforce_deadline(step.member, timeout)
+        # A job that polls a request never waits long in one call, yet may wait for ever.
+        waited = max(waited, step.member.context.oldest_request_age())
         if waited < STALL_SECONDS:
             step.next_stall_report = 0.0
         elif now >= step.next_stall_report:

@@ -6,12 +6,12 @@ import asyncio
 import pickle
 from typing import Any
 
-from distributed import Reschedule, Worker, WorkerPlugin, get_worker
+from distributed import Worker, WorkerPlugin, get_worker
 from distributed.comm import Comm
 
 from ccl_session.collectives.handle import Handle
 from ccl_session.errors import CommsError, SessionClosedError
-from ccl_session.session.dask_internals import add_handler, give_up_async_slot
+from ccl_session.session.dask_internals import add_handler, give_up_async_slot, until_freed
 from ccl_session.session.failure import FailureError
 from ccl_session.session.link import LinkClosedError
 from ccl_session.session.messages import LINK_HANDLER, PLUGIN_NAME
@@ -84,8 +84,8 @@ async def rank_task(job_id: str, pickled_keys: bytes, *inputs: Any) -> Any:
     finally:
         del agent.slots[job_id]
     if not succeeded:
-        # The scheduler has given the task the job's error. This ends it here without a log entry.
-        raise Reschedule
+        await until_freed(worker, job_id)
+        raise CommsError("the job failed; the scheduler has given its tasks the cause")
     return slot.result
 
 
