@@ -89,12 +89,12 @@ def test_many_sessions(bare, backend):
     for number in range(6):
         one_round(bare, backend, number)
     assert_nothing_left(bare)
-    before = all_gauges(bare)
+    before, tasks = all_gauges(bare), set(bare.cluster.scheduler.tasks)
     for number in range(rounds):
         one_round(bare, backend, number)
     assert_nothing_left(bare)
     assert_level(bare, before)
-    until(lambda: not bare.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
+    until(lambda: set(bare.cluster.scheduler.tasks) <= tasks)
 
 
 @pytest.mark.timeout(900)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import sys
 from typing import Any
 
@@ -23,26 +24,31 @@ def _in_notebook() -> bool:
 
 class ProgressBars:
     def __init__(self) -> None:
-        self._names: dict[str, str] = {}
+        self._expected: dict[str, tuple[str, contextvars.Context]] = {}
         self._bars: dict[str, Any] = {}
 
     def expect(self, operation_id: str, name: str) -> None:
-        self._names[operation_id] = name
+        # A notebook sends output to the cell that the context names.
+        self._expected[operation_id] = name, contextvars.copy_context()
 
     def update(self, operation_id: str, stage: str | None, done: float, total: Any) -> None:
-        if (name := self._names.get(operation_id)) is None:
-            return
+        if (expected := self._expected.get(operation_id)) is not None:
+            name, context = expected
+            label = name if stage is None else f"{name}: {stage}"
+            context.copy().run(self._draw, operation_id, label, done, total)
+
+    def close(self, operation_id: str) -> None:
+        expected, bar = self._expected.pop(operation_id, None), self._bars.pop(operation_id, None)
+        if expected is not None and bar is not None:
+            expected[1].copy().run(bar.close)
+
+    def _draw(self, operation_id: str, label: str, done: float, total: Any) -> None:
         if operation_id not in self._bars:
             self._bars[operation_id] = _new_bar()
         bar = self._bars[operation_id]
-        bar.desc = name if stage is None else f"{name}: {stage}"
+        bar.desc = label
         bar.total = total and _tidy(total)
         bar.update(_tidy(done) - bar.n)
-
-    def close(self, operation_id: str) -> None:
-        self._names.pop(operation_id, None)
-        if (bar := self._bars.pop(operation_id, None)) is not None:
-            bar.close()
 
 
 def _tidy(number: float) -> float:
