@@ -38,6 +38,7 @@ def _prepare_worker() -> None:
     """Lets raft-dask's ranks share the GPU too, and keeps imports out of both sides' times."""
     os.environ.update(NCCL_HOSTID=f"{os.uname().nodename}-{os.getpid()}", NCCL_NET="Socket")
     os.environ["NCCL_SOCKET_IFNAME"] = "=lo"
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # raft-dask needs it.
     import cupy  # noqa: F401
     import raft_dask.common  # noqa: F401
 

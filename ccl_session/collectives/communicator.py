@@ -75,15 +75,15 @@ class Communicator:
         plain = type(x) is self._array_type and dtype is None and isinstance(op, str)
         if plain:
             device = None if caller.buffers.device is None else x.data.device_id
-            key, flags = (op, x.dtype, x.shape, device), x.flags
+            key = op, x.dtype, x.shape, x.strides, device
             repeat = self._repeats.get(key)
-            if repeat is not None and flags.c_contiguous and caller.alarm.error is None:
+            if repeat is not None and caller.alarm.error is None:
                 signature, nbytes, action, kernel, empty = repeat
                 if out is None:
                     out = empty(key[2], key[1])
                     caller.context.perform(signature, nbytes, action, x, out, kernel)
                     return out
-                if out is x and getattr(flags, "writeable", True):
+                if out is x and (device is not None or x.flags.writeable):
                     caller.context.perform(signature, nbytes, action, x, x, kernel)
                     return x
 
@@ -95,7 +95,8 @@ class Communicator:
         terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name}
         signature = caller.signature("allreduce", **terms)
         caller.perform(signature, len(data), reduction.allreduce, caller.group, data, target.data)
-        if plain and isinstance(reduction, Native) and x.dtype.isnative and not caller.checks:
+        is_direct = plain and x.flags.c_contiguous and x.dtype.isnative
+        if is_direct and isinstance(reduction, Native) and not caller.checks:
             action, empty = caller.group.allreduce, caller.context.fabric.xp.empty
             remember(self._repeats, key, (signature, len(data), action, reduction.kernel, empty))
         return buffers.deliver(target)

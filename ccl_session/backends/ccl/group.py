@@ -37,15 +37,17 @@ class CclGroup(Group):
 
     def allreduce(self, call: Ticket | None, src: Array, dst: Array, kernel: CclKernel) -> None:
         type_code, op_code, itemsize, scalar = kernel
-        data = src.data.ptr, dst.data.ptr, src.nbytes // itemsize, type_code
+        source, target, count = src.data.ptr, dst.data.ptr, src.nbytes // itemsize
         if self.size > 1 or scalar is not None:
+            data = source, target, count, type_code
             self._reduce_with(call, kernel, lambda op: [(self._api.ncclAllReduce, (*data, op))])
             return
         # Alone, there is no peer to wait for and nothing to keep track of.
         driver = self._driver
+        stream = driver.current_stream().ptr
         with driver.lock:
             status = self._api.ncclAllReduce(
-                *data, op_code, self._comm, driver.current_stream().ptr
+                source, target, count, type_code, op_code, self._comm, stream
             )
         if status:
             driver.settle(self._comm, "ncclAllReduce", status)
