@@ -119,7 +119,7 @@ class Tie:
 
     def notify(self, op: str, *args: object) -> None:
         """Asks for an operation without waiting. Safe in a finalizer."""
-        message = op, self.header(), *args
+        message: tuple[Any, ...] = op, self.header(), *args
         if self._connection is not None:
             self._connection.tell(*message)
         elif self.view is not None:

@@ -116,7 +116,8 @@ class Agent:
         report: asyncio.Future[Report] = self._loop.create_future()
 
         def conclude(done: asyncio.Future[Any]) -> None:
-            context, result = member.context, FAILED if done.exception() else done.result()
+            context = member.context
+            result: Any = FAILED if done.exception() else done.result()
             context.interrupted |= done.exception() is not None
             if context.alarm.error is not None:
                 context.interrupt()
