@@ -4,16 +4,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_DASK := 2026.7.1
 
-.PHONY: demo test lint notebooks test-oldest wheel bench
+.PHONY: demo test lint examples test-oldest wheel bench
 
 demo: $(VENV)/.installed
 	$(BIN)/ccl-session demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -m "not notebooks" $(ARGS)
+	$(BIN)/pytest -m "not examples" $(ARGS)
 
-notebooks: $(VENV)/.installed-test $(VENV)/.installed-notebooks
-	$(BIN)/pytest -m notebooks tests/test_notebooks.py
+examples: $(VENV)/.installed-test $(VENV)/.installed-notebooks
+	$(BIN)/pytest -m examples tests/test_docs.py tests/test_notebooks.py
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .

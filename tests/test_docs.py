@@ -27,6 +27,7 @@ def four_workers():
         yield client
 
 
+@pytest.mark.examples
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples(page, four_workers, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -38,6 +39,7 @@ def test_examples(page, four_workers, tmp_path, monkeypatch):
         names["comms"].destroy()
 
 
+@pytest.mark.examples
 def test_the_readme_example_is_a_whole_program(tmp_path):
     (code,) = blocks(ROOT / "README.md")
     (tmp_path / "example.py").write_text(code)

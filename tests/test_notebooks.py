@@ -35,7 +35,7 @@ def test_it_is_stored_without_outputs(path):
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
 
 
-@pytest.mark.notebooks
+@pytest.mark.examples
 @each_notebook
 def test_it_runs_and_draws(path, tmp_path):
     import nbformat
@@ -44,7 +44,7 @@ def test_it_runs_and_draws(path, tmp_path):
     assert {"image/png", "text/html"} <= {kind for o in outputs for kind in o.get("data", ())}
 
 
-@pytest.mark.notebooks
+@pytest.mark.examples
 def test_a_long_job_shows_a_bar(tmp_path):
     from nbformat.v4 import new_code_cell, new_notebook
 

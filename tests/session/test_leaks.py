@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from collections import Counter
 from contextlib import suppress
 
 import psutil
@@ -33,7 +34,8 @@ def gpu_memory():
 def gauges():
     gc.collect()
     process, gpu = psutil.Process(), gpu_memory()
-    ours = sum(str(type(o).__module__).startswith("ccl_session.") for o in gc.get_objects())
+    kinds = Counter(map(type, gc.get_objects()))
+    ours = sum(n for kind, n in kinds.items() if str(kind.__module__).startswith("ccl_session."))
     return {
         "threads": process.num_threads(),
         "descriptors": process.num_fds(),
