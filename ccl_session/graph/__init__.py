@@ -1,20 +1,20 @@
 """Graph algorithms on a session's 2D grid, on NumPy or CuPy."""
 
-from ccl_session.graph.algorithms.bfs import bfs
-from ccl_session.graph.algorithms.components import connected_components
-from ccl_session.graph.algorithms.cores import core_number
-from ccl_session.graph.algorithms.degrees import degrees
-from ccl_session.graph.algorithms.eigenvector import eigenvector_centrality
-from ccl_session.graph.algorithms.hits import hits
-from ccl_session.graph.algorithms.iteration import ConvergenceError
-from ccl_session.graph.algorithms.katz import katz_centrality
-from ccl_session.graph.algorithms.louvain import louvain
-from ccl_session.graph.algorithms.pagerank import pagerank
-from ccl_session.graph.algorithms.sssp import sssp
-from ccl_session.graph.algorithms.triangles import triangle_count
-from ccl_session.graph.graph import Graph
-from ccl_session.graph.reading import read_edges
-from ccl_session.graph.rmat import rmat_edges
+from ccl_session.graph._algorithms.bfs import bfs
+from ccl_session.graph._algorithms.components import connected_components
+from ccl_session.graph._algorithms.cores import core_number
+from ccl_session.graph._algorithms.degrees import degrees
+from ccl_session.graph._algorithms.eigenvector import eigenvector_centrality
+from ccl_session.graph._algorithms.hits import hits
+from ccl_session.graph._algorithms.iteration import ConvergenceError
+from ccl_session.graph._algorithms.katz import katz_centrality
+from ccl_session.graph._algorithms.louvain import louvain
+from ccl_session.graph._algorithms.pagerank import pagerank
+from ccl_session.graph._algorithms.sssp import sssp
+from ccl_session.graph._algorithms.triangles import triangle_count
+from ccl_session.graph._graph import Graph
+from ccl_session.graph._reading import read_edges
+from ccl_session.graph._rmat import rmat_edges
 
 __all__ = [
     "ConvergenceError",

@@ -71,7 +71,7 @@ def test_edges_are_on_the_gpu(session):
 
 def set_kernels(handle, allowed):
     """Without its kernels, an NVIDIA GPU takes the path of an AMD one."""
-    from ccl_session.graph.partition import kernels
+    from ccl_session.graph._partition import kernels
 
     if allowed:
         kernels.available = handle.state.pop("available", kernels.available)

@@ -6,8 +6,8 @@ import networkx as nx
 import pytest
 
 from ccl_session import Comms, graph
-from ccl_session.graph.reading import files
-from tests.graph.test_read_support import save
+from ccl_session.graph._reading import files
+from tests.graph.edge_files import save
 
 
 def distances(g, source):

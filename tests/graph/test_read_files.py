@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ccl_session.graph.reading.encoding import MAX_LINE_BYTES
-from tests.graph.test_read_support import load, read, rows_of, save
+from ccl_session.graph._reading.encoding import MAX_LINE_BYTES
+from tests.graph.edge_files import load, read, rows_of, save
 
 PATH = [(i, i + 1) for i in range(300)]
 LINES = "".join(f"{a} {b}\r\n" for a, b in PATH)

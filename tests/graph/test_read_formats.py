@@ -12,7 +12,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from tests.graph.test_read_support import load, read, rows_of, save
+from tests.graph.edge_files import load, read, rows_of, save
 
 
 def market(kind, body):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.graph.test_read_support import load, read, rows_of, save
+from tests.graph.edge_files import load, read, rows_of, save
 
 NUMBERS = [(1, 2, 0.5), (2, 3, 1.25), (30, 1, 2.0)]
 SAVED_NUMBERS = {

@@ -1,0 +1,41 @@
+"""Hubs and authorities."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import dask.dataframe as dd
+import pandas as pd
+
+from ccl_session.graph._algorithms.iteration import Stopping, divide
+from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._partition.arrays import Array
+from ccl_session.graph._partition.local import LocalGraph
+
+
+def hits(g: Graph, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
+    """Gives ``vertex``, ``hubs`` and ``authorities``. Each sums to 1, or is 0 without edges.
+
+    Weights are used if there are any. ``tol`` bounds the L1 change of ``hubs`` in a step.
+    """
+    stopping = Stopping.checked("hits", tol, max_iter)
+    resident = ready(g)
+    resident.refuse_negative_weights("hits")
+    return resident.compute("hits", _job, stopping)
+
+
+def _job(graph: LocalGraph, stopping: Stopping) -> pd.DataFrame:
+    hubs, authorities = stopping.run(graph, _steps(graph))
+    return graph.result(hubs=hubs, authorities=authorities)
+
+
+def _steps(graph: LocalGraph) -> Iterator[tuple[Array, tuple[Array, Array]]]:
+    def scaled(scores: Array) -> Array:
+        return divide(scores, graph.grid.sum(scores)[0])
+
+    from_sources, from_targets = graph.incoming.product(), graph.outgoing.product()
+    hubs = scaled(graph.full(1))
+    while True:
+        authorities = scaled(from_sources(hubs))
+        last, hubs = hubs, scaled(from_targets(authorities))
+        yield graph.grid.sum(abs(hubs - last))[0], (hubs, authorities)

@@ -1,0 +1,118 @@
+"""PageRank."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike
+
+from ccl_session.graph._algorithms.iteration import Stopping
+from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._inputs import real
+from ccl_session.graph._partition import kernels
+from ccl_session.graph._partition.arrays import Array, namespace
+from ccl_session.graph._partition.local import LocalGraph
+
+
+def pagerank(
+    g: Graph,
+    alpha: float = 0.85,
+    personalization: Mapping[Any, float] | pd.Series | None = None,
+    tol: float = 1e-6,
+    max_iter: int = 100,
+    *,
+    dtype: DTypeLike = "float64",
+) -> dd.DataFrame:
+    """Gives ``vertex`` and ``pagerank``, which sums to 1. Weights are used if there are any.
+
+    The walk restarts with chance ``1 - alpha``, and at vertices without out-edges: anywhere, or
+    in proportion to ``personalization``, a dict or pandas Series from vertices to numbers.
+    ``tol`` bounds the L1 change of the whole vector in a step; ``tol=0`` runs exactly
+    ``max_iter`` steps. ``dtype`` is float64 or float32.
+    """
+    alpha = real("alpha", alpha, 0, 1)
+    stopping = Stopping.checked("pagerank", tol, max_iter)
+    dtype = np.dtype(dtype).name
+    if dtype not in ("float32", "float64"):
+        raise ValueError(f"dtype must be float32 or float64, not {dtype}")
+    resident = ready(g)
+    resident.refuse_negative_weights("pagerank")
+    favoured = None
+    if personalization is not None:
+        favoured = resident.to_owners("personalization", _chances(personalization))
+    return resident.compute("pagerank", _job, alpha, favoured, dtype, stopping)
+
+
+def _chances(personalization: Any) -> pd.Series:
+    if isinstance(personalization, Mapping):
+        vertices = pd.Series(list(personalization), dtype=object)
+        personalization = pd.Series(list(personalization.values()), vertices)
+    if not isinstance(personalization, pd.Series):
+        kind = type(personalization).__name__
+        raise TypeError(f"personalization must be a dict or a pandas Series, not {kind}")
+    values = pd.to_numeric(personalization, errors="coerce").astype("float64")
+    for vertex, value in personalization[~(np.isfinite(values) & (values >= 0))].items():
+        raise ValueError(
+            f"personalization must be finite and not negative, but vertex {vertex!r} has {value!r}"
+        )
+    for vertex in values.index[values.index.duplicated()]:
+        raise ValueError(f"personalization names vertex {vertex!r} more than once")
+    if not values.any():
+        raise ValueError("personalization must be above zero for some vertex")
+    values = values / values.max()
+    return values / values.sum()
+
+
+def _job(
+    graph: LocalGraph, alpha: float, favoured: pd.Series | None, dtype: str, stopping: Stopping
+) -> pd.DataFrame:
+    scores = graph.full(1 / max(graph.part.num_vertices, 1), dtype)
+    if favoured is None:
+        restart = scores.copy()
+    else:
+        restart = graph.full(0, dtype)
+        restart[graph.slots_of(favoured, "personalization")] = graph.xp.asarray(favoured.to_numpy())
+    return graph.result(pagerank=stopping.run(graph, _steps(graph, alpha, restart, scores)))
+
+
+def _steps(
+    graph: LocalGraph, alpha: float, restart: Array, scores: Array
+) -> Iterator[tuple[Array, Array]]:
+    """A step gathers along the grid row, reduces along the column, and sums two scalars."""
+    xp, dtype = graph.xp, scores.dtype.name
+    out_weight = graph.incoming.minor_totals(graph.incoming.block.weights)
+    fraction = xp.where(out_weight > 0, 1 / out_weight, 0).astype(dtype)
+    shares = scores * fraction
+    multiply = graph.incoming.product(dtype)
+    plan_update = kernels.pagerank_update if kernels.available(xp) else _plain_update
+    update = plan_update(alpha, restart, fraction, scores, shares)
+    totals = graph.grid.sum(scores, scores * (fraction == 0))
+    while True:
+        totals = graph.world.allreduce(update(multiply(shares), totals))
+        yield totals[0], scores
+
+
+def _plain_update(
+    alpha: float, restart: Array, fraction: Array, scores: Array, shares: Array
+) -> Callable[[Array, Array], Array]:
+    """Plans the new ``scores`` and ``shares``, in place, and their totals on this rank.
+
+    The totals are the L1 change, and the score of the vertices without out-edges.
+    """
+    xp = namespace(scores)
+    dangling = xp.flatnonzero(fraction == 0)
+
+    def update(received: Array, last_totals: Array) -> Array:
+        restarting = (alpha * last_totals[1] + (1 - alpha)).astype(scores.dtype)
+        new = restart * restarting
+        new += xp.multiply(received, alpha, out=shares)
+        change = xp.abs(xp.subtract(new, scores, out=shares), out=shares).sum(dtype="float64")
+        scores[:] = new
+        xp.multiply(new, fraction, out=shares)
+        return xp.stack([change, new[dangling].sum(dtype="float64")])
+
+    return update

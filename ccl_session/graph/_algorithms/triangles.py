@@ -1,0 +1,86 @@
+"""Triangle counts.
+
+Each edge points from its higher vertex number to its lower, which is toward the higher degree, so
+no vertex has many out-edges. A triangle is then an apex with out-edges to v and w, and an edge
+from v to w. The rank that holds that edge finds the triangle: the apexes' out-edges come to it
+along its grid row and column, a batch at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from ccl_session import progress
+from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._partition.adjacency import Adjacency
+from ccl_session.graph._partition.arrays import (
+    Array,
+    find,
+    namespace,
+    pair,
+    ranges,
+    reduce_by_key,
+    repeat,
+    unpair,
+)
+from ccl_session.graph._partition.local import LocalGraph
+from ccl_session.graph._partition.shuffle import shuffle
+
+_HOST_WEDGES = 2**18
+_DEVICE_WEDGES = 2**25
+
+
+def triangle_count(g: Graph) -> dd.DataFrame:
+    """Gives ``vertex`` and ``triangle_count``, the triangles that it is in.
+
+    Directions, loops and weights are ignored. The graph has a third of the column's sum.
+    """
+    return ready(g).compute("triangle-count", _job)
+
+
+def _job(graph: LocalGraph) -> pd.DataFrame:
+    xp, grid = graph.xp, graph.grid
+    left, right = graph.incoming.ends()
+    proper = left != right if graph.part.directed else left > right
+    left, right = left[proper], right[proper]
+    edges = Adjacency(grid, shuffle(grid, xp.maximum(left, right), xp.minimum(left, right)))
+    tails, heads = edges.ends()
+    # The same edges, placed so that their heads are along the grid column.
+    turned_heads, turned_tails = Adjacency(grid, shuffle(grid, heads, tails)).ends()
+    closing = pair(edges.block.majors(), edges.block.minors)
+
+    at_col, at_row, at_own = xp.zeros(grid.col.span), xp.zeros(grid.row.span), graph.full(0)
+    batches = max(grid.handle.shape)
+    for batch in range(batches):
+        mine, turned = (t // grid.world.size % batches == batch for t in (tails, turned_tails))
+        to_w = xp.sort(grid.row.comm.allgatherv(pair(tails[mine], heads[mine])))
+        to_v = xp.sort(grid.col.comm.allgatherv(pair(turned_tails[turned], turned_heads[turned])))
+        apexes, v = unpair(to_v)
+        v, w = grid.col.locate(v)[1], grid.row.locate(unpair(to_w)[1])[1]
+        found = xp.zeros(len(to_v))
+        for arms, other_arms in _wedges(to_v, to_w):
+            closed = find(closing, pair(v[arms], w[other_arms]))
+            xp.add.at(found, arms[closed], 1.0)
+            xp.add.at(at_row, w[other_arms[closed]], 1.0)
+        xp.add.at(at_col, v, found)
+        xp.add.at(at_own, *grid.send(*reduce_by_key(apexes, found, "sum")))
+        progress(grid.handle, batch + 1, batches)
+    counts = at_own + grid.col.reduce(at_col) + grid.row.reduce(at_row)
+    return graph.result(triangle_count=counts.astype("int64"))
+
+
+def _wedges(to_v: Array, to_w: Array) -> Iterator[tuple[Array, Array]]:
+    """The positions of all pairs of edges from one apex with w < v, in pieces of bounded size."""
+    xp = namespace(to_v)
+    starts = xp.searchsorted(to_w, to_v >> 32 << 32)
+    counts = xp.searchsorted(to_w, to_v) - starts
+    piece = _HOST_WEDGES if xp is np else _DEVICE_WEDGES
+    cuts = xp.searchsorted(xp.cumsum(counts), xp.arange(0, int(counts.sum()), piece))
+    for first, last in pairwise([*cuts.tolist(), len(to_v)]):
+        some = counts[first:last]
+        yield repeat(xp.arange(first, last), some), ranges(starts[first:last], some)

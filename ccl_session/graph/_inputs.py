@@ -1,0 +1,105 @@
+"""Checks what users pass, on the client, and brings edges and vertices into one form."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from ccl_session.graph._partition.build import Spec
+
+
+def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return _within(name, float(value), low, high)
+
+
+def whole(name: str, value: Any, low: int, high: float = math.inf) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    _within(name, int(value), low, high)
+    return int(value)
+
+
+def _within(name: str, value: float, low: float, high: float) -> float:
+    if not -math.inf < value < math.inf:
+        raise ValueError(f"{name} must be finite, not {value}")
+    if not low <= value <= high:
+        bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+        raise ValueError(f"{name} must be {bounds}, not {value}")
+    return value
+
+
+def edge_columns(edges: Any, spec: Spec) -> Any:
+    """Only the columns that the graph needs, so that no other is read or moved."""
+    if not isinstance(edges, pd.DataFrame | dd.DataFrame):
+        raise TypeError(f"edges must be a pandas or Dask DataFrame, not {type(edges).__name__}")
+    wanted = {"source": spec.source, "target": spec.target}
+    if spec.weight is not None:
+        wanted["weight"] = spec.weight
+    columns = list(edges.columns)
+    for argument, name in wanted.items():
+        if columns.count(name) != 1:
+            problem = "several columns" if name in columns else "no column"
+            raise ValueError(f"edges has {problem} {name!r} for {argument}; it has {columns}")
+    return edges[list(dict.fromkeys(wanted.values()))]
+
+
+def vertex_list(vertices: Any) -> Any:
+    """A range, or a pandas or Dask Series."""
+    if vertices is None:
+        return range(0)
+    if isinstance(vertices, range | pd.Series | dd.Series):
+        return vertices
+    if isinstance(vertices, dd.Index | pd.Index):
+        return vertices.to_series()
+    if isinstance(vertices, np.ndarray | da.Array):
+        if vertices.ndim != 1:
+            raise ValueError(f"vertices must have one dimension, not shape {vertices.shape}")
+        if isinstance(vertices, da.Array):
+            return dd.from_dask_array(vertices, columns="vertex")
+        return pd.Series(vertices)
+    not_a_list = str | bytes | pd.DataFrame | dd.DataFrame
+    if isinstance(vertices, not_a_list) or not isinstance(vertices, Iterable):
+        raise TypeError(f"vertices must be a collection of IDs, not {type(vertices).__name__}")
+    return _id_series(vertices)
+
+
+def _id_series(ids: Iterable[Any]) -> pd.Series:
+    """Never by way of floats, which would round large IDs."""
+    series = pd.Series(list(ids), dtype=object)
+    inferred = series.infer_objects()
+    return series if inferred.dtype.kind == "f" else inferred
+
+
+def scipy_edges(matrix: Any) -> pd.DataFrame:
+    if not scipy.sparse.issparse(matrix):
+        raise TypeError(f"matrix must be a SciPy sparse array, not {type(matrix).__name__}")
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"matrix must be square, not of shape {matrix.shape}")
+    # To SciPy, repeated entries are one entry with their sum.
+    entries = matrix.tocsr(copy=True)
+    entries.sum_duplicates()
+    entries = entries.tocoo()
+    edges = pd.DataFrame({"src": entries.row, "dst": entries.col}, dtype="int64")
+    return edges[entries.data] if matrix.dtype == bool else edges.assign(weight=entries.data)
+
+
+def networkx_edges(graph: Any, weight: str | None) -> pd.DataFrame:
+    if not hasattr(graph, "is_multigraph"):
+        raise TypeError(f"graph must be a NetworkX graph, not {type(graph).__name__}")
+    rows = list(graph.edges(data=True))
+    edges = pd.DataFrame(
+        {"src": _id_series(row[0] for row in rows), "dst": _id_series(row[1] for row in rows)}
+    )
+    if weight is not None and any(weight in row[2] for row in rows):
+        edges["weight"] = [row[2].get(weight, 1) for row in rows]
+    return edges

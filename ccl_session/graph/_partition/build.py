@@ -1,0 +1,149 @@
+"""The job that turns each rank's rows of an edge list into its part of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ccl_session import Handle, progress
+from ccl_session.graph._partition.arrays import Array, find, run_starts
+from ccl_session.graph._partition.block import Block
+from ccl_session.graph._partition.grid import Grid
+from ccl_session.graph._partition.ids import IdType, agree_on_type, raise_anywhere
+from ccl_session.graph._partition.local import LocalGraph, Part
+from ccl_session.graph._partition.renumber import Numbering, renumber
+from ccl_session.graph._partition.shuffle import key_parts, shuffle_keys
+
+_STAGES = 3
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How to read the edge list."""
+
+    source: Hashable
+    target: Hashable
+    weight: Hashable | None
+    directed: bool
+    duplicates: str | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the client knows of a graph."""
+
+    id_type: IdType
+    num_vertices: int
+    num_edges: int
+    edges_per_rank: tuple[int, ...]
+    negative_edge: str | None  # One of them, described.
+
+
+def build(
+    handle: Handle, key: str, spec: Spec, edges: pd.DataFrame, vertices: pd.Series | range
+) -> Summary:
+    xp, world = handle.xp, handle.world
+    if isinstance(vertices, range):
+        vertices = _materialize(vertices[handle.rank :: handle.size])
+    ends = [edges[spec.source], edges[spec.target]]
+    names = f"column {spec.source!r}", f"column {spec.target!r}", "vertices"
+    id_type = agree_on_type(world, dict(zip(names, [*ends, vertices], strict=True)))
+    weights = None if spec.weight is None else xp.asarray(_weights(handle, spec, edges))
+
+    progress(handle, 1, _STAGES)
+
+    numbering = renumber(world, *(id_type.convert(ids) for ids in [*ends, vertices]))
+    ids, slots = numbering.owned, numbering.slots
+    grid = Grid(handle, slots)
+    keys, weights = _keys(grid, numbering, weights, spec.directed)
+    del numbering
+    progress(handle, 2, _STAGES)
+
+    keys, weights = shuffle_keys(grid, keys, weights, spec.duplicates)
+    # A loop lives at its vertex's owner, the one rank in both that vertex's row and column.
+    own_slots = xp.arange(slots)
+    own_majors, own_minors = (own_slots + axis.comm.rank * slots for axis in (grid.col, grid.row))
+    loops = find(keys, own_majors * grid.row.span + own_minors)
+    counts = world.allgather(np.array([[len(ids), len(keys), int(loops.sum())]]))
+    num_vertices, stored, num_loops = counts.sum(axis=0).tolist()
+    part = Part(
+        directed=spec.directed,
+        id_type=id_type,
+        ids=ids,
+        loops=loops,
+        first_row=int(counts[: handle.rank, 0].sum()),
+        num_vertices=num_vertices,
+        incoming=Block.from_keys(keys, weights, (grid.col.span, grid.row.span)),
+    )
+
+    negative_edge = None
+    if weights is not None:
+        graph = LocalGraph(handle, part)
+        if repeated := _describe_first(graph, keys, ~run_starts(keys)):
+            raise ValueError(
+                f"{repeated} and is repeated with another; "
+                "choose with duplicates='sum', 'min' or 'max'"
+            )
+        with np.errstate(over="ignore"):
+            if not xp.isfinite(grid.sum(abs(weights))[0]):
+                raise ValueError(f"the weights in column {spec.weight!r} add up to beyond float64")
+        negative_edge = _describe_first(graph, keys, weights < 0)
+    handle.state[key] = part
+    progress(handle, _STAGES, _STAGES)
+    num_edges = stored if spec.directed else (stored + num_loops) // 2
+    return Summary(id_type, num_vertices, num_edges, tuple(counts[:, 1].tolist()), negative_edge)
+
+
+def _materialize(vertices: range) -> pd.Series:
+    if max(abs(vertices.start), abs(vertices.stop)) < 2**62:
+        return pd.Series(pd.RangeIndex(vertices))
+    return pd.Series(list(vertices), dtype=object)
+
+
+def _weights(handle: Handle, spec: Spec, edges: pd.DataFrame) -> Array:
+    column = edges[spec.weight].infer_objects()
+    error: Exception | None = None
+    if column.dtype.kind in "biuf" or column.isna().all():
+        weights = column.to_numpy("float64", na_value=np.nan)
+        for row in np.flatnonzero(~np.isfinite(weights))[:1]:
+            source, target = (edges[end].iloc[[row]].item() for end in (spec.source, spec.target))
+            error = ValueError(
+                f"weights must be finite, but edge ({source!r}, {target!r}) has weight "
+                f"{'NaN' if np.isnan(weights[row]) else weights[row]} in column {spec.weight!r}"
+            )
+    else:
+        error = TypeError(f"weights must be real numbers, but {spec.weight!r} is {column.dtype}")
+    raise_anywhere(handle.world, error)
+    return weights
+
+
+def _keys(
+    grid: Grid, numbering: Numbering, weights: Array | None, directed: bool
+) -> tuple[Array, Array | None]:
+    """The shuffle's keys, with targets as major ends."""
+    as_major, as_minor = key_parts(grid, grid.xp.asarray(numbering.numbers))
+    sources, targets = grid.xp.asarray(numbering.sources), grid.xp.asarray(numbering.targets)
+    keys = as_major[targets]
+    keys += as_minor[sources]
+    if directed:
+        return keys, weights
+    proper = sources != targets
+    keys = grid.xp.concatenate([keys, (as_major[sources] + as_minor[targets])[proper]])
+    return keys, None if weights is None else grid.xp.concatenate([weights, weights[proper]])
+
+
+def _describe_first(graph: LocalGraph, keys: Array, chosen: Array) -> str | None:
+    """Words for one chosen edge of any rank, the same on all ranks."""
+    if not graph.world.allreduce(int(chosen.any()), "max"):
+        return None
+    grid, weights = graph.grid, graph.part.incoming.weights
+    assert weights is not None
+    first = graph.xp.flatnonzero(chosen)[:1]
+    source = grid.row.numbers(keys[first] % grid.row.span)
+    target = grid.col.numbers(keys[first] // grid.row.span)
+    ends = tuple(graph.ids_of(graph.xp.concatenate([source, target])).tolist())
+    words = f"edge {ends} has weight {float(weights[first[0]])}" if ends else None
+    return str(next(filter(None, graph.world.allgather_object(words))))

@@ -1,0 +1,142 @@
+"""Users' vertex IDs: their type, their owner, and how they travel. They stay in host memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ccl_session import Communicator
+from ccl_session.graph._partition.arrays import Array
+
+_TEXT = pd.StringDtype("pyarrow")
+
+
+@dataclass(frozen=True)
+class IdType:
+    """``dtype`` is what results show; ranks work in int64, uint64 or Arrow strings."""
+
+    dtype: Any
+
+    @property
+    def is_text(self) -> bool:
+        return not pd.api.types.is_integer_dtype(self.dtype)
+
+    def convert(self, ids: pd.Series) -> pd.Series:
+        if self.is_text:
+            return ids.astype(_TEXT)
+        return ids.astype("uint64" if self.dtype.kind == "u" else "int64")
+
+    def misfits(self, ids: pd.Index) -> list[object]:
+        """Those of a user's IDs that can't be of this type."""
+        if self.is_text:
+            return [value for value in ids.tolist() if not isinstance(value, str)]
+        low, high = _limits(self.dtype)
+        return [
+            value
+            for value in ids.tolist()
+            if isinstance(value, bool)
+            or not (isinstance(value, int | np.integer) and low <= int(value) <= high)
+        ]
+
+    def show(self, ids: pd.Series, nullable: bool = False) -> Any:
+        shown = ids.astype(self.dtype).array
+        if isinstance(self.dtype, np.dtype):
+            return pd.array(shown.to_numpy()) if nullable else shown.to_numpy()
+        return shown
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What one rank found in one column of IDs. ``bounds`` is for integers."""
+
+    name: str
+    dtype: Any
+    rows: int
+    bounds: tuple[int, int] | None = None
+
+
+def raise_anywhere(world: Communicator, error: Exception | None) -> None:
+    """Raises the first rank's error on all ranks, which spares the session a repair."""
+    for found in world.allgather_object(error):
+        if found is not None:
+            raise found
+
+
+def agree_on_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdType:
+    """The type that holds every rank's IDs: if one does, that of the first such column."""
+    # Nulls come first, as one of them turns a whole column of integers into floats.
+    nulls = [name for name, ids in columns.items() if ids.isna().any()]
+    raise_anywhere(world, ValueError(f"there is a null vertex ID in {nulls[0]}") if nulls else None)
+    surveys, error = [], None
+    try:
+        surveys = [_survey(name, ids) for name, ids in columns.items()]
+    except TypeError as found:
+        error = found
+    raise_anywhere(world, error)
+    everyone = [survey for theirs in world.allgather_object(surveys) for survey in theirs]
+    filled = [survey for survey in everyone if survey.rows]
+    if not filled:
+        return IdType(next((s.dtype for s in everyone if s.dtype is not None), np.dtype("int64")))
+    text = [survey for survey in filled if survey.bounds is None]
+    if text:
+        for other in filled:
+            if other.bounds:
+                raise TypeError(
+                    f"vertex IDs must be all integers or all strings, but there are strings in "
+                    f"{text[0].name} and integers in {other.name}"
+                )
+        return IdType(text[0].dtype)
+    bounds = [bound for survey in filled for bound in survey.bounds or ()]
+    low, high = min(bounds), max(bounds)
+    in_order = [survey.dtype for name in columns for survey in filled if survey.name == name]
+    for dtype in [*in_order, np.dtype("int64"), np.dtype("uint64")]:
+        least, most = _limits(dtype)
+        if least <= low and high <= most:
+            return IdType(dtype)
+    raise ValueError(f"vertex IDs run from {low} to {high}, which no 64-bit integer type holds")
+
+
+def _survey(name: str, ids: pd.Series) -> _Survey:
+    if isinstance(ids.dtype, pd.CategoricalDtype):
+        ids = ids.astype(ids.dtype.categories.dtype)
+    kind, untyped = pd.api.types.infer_dtype(ids), pd.api.types.is_object_dtype(ids.dtype)
+    if kind == "string" or (not untyped and pd.api.types.is_string_dtype(ids.dtype)):
+        return _Survey(name, _TEXT if untyped else ids.dtype, len(ids))
+    if kind == "integer":
+        bounds = (int(ids.min()), int(ids.max())) if len(ids) else None
+        return _Survey(name, np.dtype("int64") if untyped else ids.dtype, len(ids), bounds)
+    if len(ids):
+        found = f"{kind} objects" if untyped else ids.dtype
+        raise TypeError(f"vertex IDs must be all integers or all strings, not {found} as in {name}")
+    return _Survey(name, None, 0)
+
+
+def _limits(dtype: Any) -> tuple[int, int]:
+    limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
+    return limits.min, limits.max
+
+
+def owners(ids: pd.Series, size: int) -> Array:
+    """The rank that owns each converted ID. A hash spreads any pattern of IDs evenly."""
+    hashes = pd.util.hash_array(ids.to_numpy(), categorize=False)
+    return (hashes % np.uint64(size)).astype(np.min_scalar_type(size))
+
+
+def exchange_ids(comm: Communicator, ids: pd.Series, counts: Sequence[int]) -> pd.Series:
+    """``alltoallv`` of converted IDs. Strings go unpadded, so one long ID costs only itself."""
+    if ids.dtype != _TEXT:
+        return pd.Series(comm.alltoallv(ids.to_numpy(), counts)[0], copy=False)
+    chunks = pa.chunked_array(pa.array(ids, pa.large_string()))
+    text = pa.concat_arrays([pa.array([], pa.large_string()), *chunks.chunks])
+    offsets = np.frombuffer(text.buffers()[1], "int64", len(text) + 1)
+    characters = np.frombuffer(text.buffers()[2] or b"", "uint8", offsets[-1])
+    lengths, _ = comm.alltoallv(np.diff(offsets), counts)
+    characters, _ = comm.alltoallv(characters, np.diff(offsets[np.cumsum([0, *counts])]).tolist())
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    buffers = pa.py_buffer(offsets), pa.py_buffer(characters)
+    return pd.Series(pa.LargeStringArray.from_buffers(len(lengths), *buffers), dtype=_TEXT)

@@ -1,0 +1,74 @@
+"""Plans and launches the CUDA kernels. Each has a plain twin, which NumPy and ROCm use."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from ccl_session.graph._partition.arrays import Array, namespace
+from ccl_session.graph._partition.block import Block
+
+_THREADS = 1024
+_EDGES_PER_THREAD = 32
+_MAX_UPDATE_BLOCKS = 1024
+_C_TYPES = {"float32": "float", "float64": "double"}
+
+
+def available(xp: Any) -> bool:
+    """The kernels assume NVIDIA's warps of 32 threads."""
+    return xp is not np and not xp.cuda.runtime.is_hip
+
+
+@functools.cache
+def _kernel(name: str) -> Any:
+    import cupy
+
+    source = resources.files(__package__).joinpath("kernels.cu").read_text()
+    module = cupy.RawModule(code=f"#define THREADS {_THREADS}\n{source}", name_expressions=[name])
+    return module.get_function(name)
+
+
+def block_product(block: Block, dtype: str) -> Callable[[Array], Array]:
+    """Gives each row threads in proportion to its length, and starts the longest rows first."""
+    xp = namespace(block.minors)
+    widest = _THREADS.bit_length() - 1
+    shifts = xp.searchsorted(xp.asarray(_EDGES_PER_THREAD << np.arange(widest)), block.lengths())
+    rows = xp.argsort(-shifts).astype("int32")
+    ends = xp.searchsorted(-shifts[rows], xp.arange(-widest, 1), side="right").tolist()
+    plan = []
+    for shift, start, end in zip(range(widest, -1, -1), [0, *ends], ends, strict=False):
+        firsts = np.arange(start, end, _THREADS >> shift)
+        plan.append(np.stack(np.broadcast_arrays(firsts, end, shift), axis=1))
+    tasks = xp.asarray(np.concatenate(plan), "int32", order="C")
+
+    weights = (
+        xp.empty(0, dtype) if block.weights is None else block.weights.astype(dtype, copy=False)
+    )
+    kernel = _kernel(f"product<{_C_TYPES[dtype]}, {int(block.weights is not None)}>")
+    result = xp.empty(block.height, dtype)
+
+    def multiply(x: Array) -> Array:
+        arguments = tasks, rows, block.offsets, block.minors, weights, x, result
+        kernel((len(tasks),), (_THREADS,), arguments)
+        return result
+
+    return multiply
+
+
+def pagerank_update(
+    alpha: float, restart: Array, fraction: Array, scores: Array, shares: Array
+) -> Callable[[Array, Array], Array]:
+    kernel = _kernel(f"pagerank_update<{_C_TYPES[scores.dtype.name]}>")
+    blocks = min(-(-len(scores) // _THREADS), _MAX_UPDATE_BLOCKS)
+    parts = namespace(scores).empty((2, blocks))
+    fixed = np.float64(alpha), np.int64(len(scores)), scores, shares, parts
+
+    def update(received: Array, last_totals: Array) -> Array:
+        kernel((blocks,), (_THREADS,), (received, restart, fraction, last_totals, *fixed))
+        return parts.sum(axis=1)
+
+    return update

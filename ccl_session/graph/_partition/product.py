@@ -1,0 +1,57 @@
+"""The product of one block and a dense vector. A block without weights reads none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse
+
+from ccl_session.graph._partition import kernels
+from ccl_session.graph._partition.arrays import Array, namespace, to_host
+from ccl_session.graph._partition.block import Block
+
+_HOST_TILE_EDGES = 2**16
+_DEVICE_TILE_EDGES = 2**24
+
+
+def block_product(block: Block, dtype: str) -> Callable[[Array], Array]:
+    """Plans ``x -> block @ x``. Each call overwrites the result of the last."""
+    if kernels.available(namespace(block.minors)):
+        return kernels.block_product(block, dtype)
+    return _tiled_product(block, dtype)
+
+
+def _tiled_product(block: Block, dtype: str) -> Callable[[Array], Array]:
+    """Sparse libraries want a value for each edge. Tiles share a few ones that stay in cache."""
+    xp = namespace(block.minors)
+    if xp is np:
+        csr, tile_edges = scipy.sparse.csr_array, _HOST_TILE_EDGES
+    else:
+        import cupyx.scipy.sparse
+
+        csr, tile_edges = cupyx.scipy.sparse.csr_matrix, _DEVICE_TILE_EDGES
+
+    offsets = to_host(block.offsets)
+    cuts = np.unique(np.searchsorted(offsets, [*range(0, offsets[-1], tile_edges), offsets[-1]]))
+    ones = xp.ones(int(np.diff(offsets[cuts]).max(initial=0)), dtype)
+    tiles = []
+    for first, last in pairwise(cuts.tolist()):
+        start, stop = int(offsets[first]), int(offsets[last])
+        values = ones[: stop - start] if block.weights is None else block.weights[start:stop]
+        # The constructor would copy these views.
+        tile = csr((last - first, block.width), dtype=dtype)
+        tile.data = values.astype(dtype, copy=False)
+        tile.indices = block.minors[start:stop]
+        tile.indptr = (block.offsets[first : last + 1] - start).astype("int32")
+        tile.has_canonical_format = True
+        tiles.append((slice(first, last), tile))
+    result = xp.zeros(block.height, dtype)
+
+    def multiply(x: Array) -> Array:
+        for rows, tile in tiles:
+            result[rows] = tile @ x
+        return result
+
+    return multiply

@@ -1,0 +1,73 @@
+"""Gives every vertex ID an owner and a number. No rank learns more IDs than it meets or owns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ccl_session import Communicator
+from ccl_session.graph._partition.arrays import NO_VERTEX, Array
+from ccl_session.graph._partition.ids import exchange_ids, owners
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """``sources`` and ``targets`` hold codes, which mean something on this rank only."""
+
+    sources: Array
+    targets: Array
+    numbers: Array  # By code.
+    owned: pd.Series  # This rank's IDs, by slot.
+    slots: int
+
+
+def renumber(
+    world: Communicator, sources: pd.Series, targets: pd.Series, vertices: pd.Series
+) -> Numbering:
+    codes, ids = _encode([sources, targets, vertices])
+    uses = np.bincount(codes[0], minlength=len(ids)) + np.bincount(codes[1], minlength=len(ids))
+    met = uses > 0
+    met[codes[2]] = True
+    numbers = np.zeros(len(ids), "int32")
+    numbers[met], owned, slots = _ask_owners(world, pd.Series(ids[met]), uses[met])
+    return Numbering(codes[0], codes[1], numbers, owned, slots)
+
+
+def _encode(columns: list[pd.Series]) -> tuple[list[Array], pd.Index]:
+    """Each column as codes, and the ID that each code stands for."""
+    lengths = [len(column) for column in columns]
+    if columns[0].dtype == "int64":
+        # Small integers can be their own codes, which is several times faster than hashing.
+        arrays = [column.to_numpy() for column in columns]
+        largest = max(int(array.view("uint64").max(initial=0)) for array in arrays)
+        if largest < sum(lengths):
+            return arrays, pd.RangeIndex(largest + 1)
+    codes, ids = pd.factorize(pd.concat(columns, ignore_index=True), size_hint=1)
+    return np.split(codes, np.cumsum(lengths[:-1])), ids
+
+
+def _ask_owners(world: Communicator, met: pd.Series, uses: Array) -> tuple[Array, pd.Series, int]:
+    """Takes the distinct IDs that this rank met, and how often it met each.
+
+    Gives their numbers, the IDs that this rank owns by slot, and the slots of a rank.
+    """
+    destinations = owners(met, world.size)
+    order = np.argsort(destinations, kind="stable")
+    counts = np.bincount(destinations, minlength=world.size).tolist()
+    asked = exchange_ids(world, met.take(order), counts)
+    asked_uses, asked_counts = world.alltoallv(uses[order], counts)
+
+    # Sorted first, so that slots don't depend on how the input was partitioned.
+    codes, owned = pd.factorize(asked, sort=True)
+    by_degree = np.argsort(-np.bincount(codes, asked_uses), kind="stable")
+    slots = max(1, world.allreduce(len(owned), "max"))
+    if slots * world.size > NO_VERTEX:
+        raise ValueError(f"the graph has too many vertices: the limit is about {NO_VERTEX:,}")
+    own_numbers = np.empty(len(owned), "int32")
+    own_numbers[by_degree] = np.arange(len(owned)) * world.size + world.rank
+
+    numbers = np.empty(len(met), "int32")
+    numbers[order] = world.alltoallv(own_numbers[codes], asked_counts)[0]
+    return numbers, pd.Series(owned.take(by_degree)), slots

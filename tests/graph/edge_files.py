@@ -1,0 +1,28 @@
+"""Reads files as ``read_edges`` does, up to the frame and without a cluster."""
+
+import pandas as pd
+
+from ccl_session.graph._reading.frame import BLOCK_BYTES, edge_frame
+from ccl_session.graph._reading.options import Options
+
+
+def save(folder, content, name="edges.txt"):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def load(path, block_bytes=BLOCK_BYTES, **options):
+    return edge_frame(path, Options(**options), map, 3, block_bytes)
+
+
+def rows_of(frame):
+    """The edges, sorted. Every partition must have the declared types."""
+    edges = frame.edges.compute(scheduler="sync")
+    pd.testing.assert_series_equal(edges.dtypes, frame.edges.dtypes)
+    return sorted(zip(*(edges[name].tolist() for name in edges), strict=True))
+
+
+def read(folder, content, **options):
+    return rows_of(load(save(folder, content), **options))
