@@ -46,9 +46,9 @@ class Graph:
         a sequence, an array, or a pandas or Dask Series. A repeated edge counts once; if its
         weights differ, ``duplicates`` must say whether to take their "sum", "min" or "max".
         """
-        if duplicates not in (None, "sum", "min", "max"):
-            raise ValueError(f"duplicates must be 'sum', 'min', 'max' or None, not {duplicates!r}")
-        spec = Spec(source, target, weight, bool(directed), duplicates)
+        _inputs.check_session(comms)
+        _inputs.check_duplicates(duplicates)
+        spec = Spec(source, target, weight, _inputs.flag("directed", directed), duplicates)
         edges = _inputs.edge_columns(edges, spec)
         return cls(Resident(comms, spec, edges, _inputs.vertex_list(vertices)))
 
@@ -140,7 +140,6 @@ class Graph:
 def ready(g: Graph) -> Resident:
     """Checks an algorithm's first argument, and rebuilds it after a ``recover()``."""
     if not isinstance(g, Graph):
-        kind = f"{type(g).__module__}.{type(g).__name__}"
-        raise TypeError(f"g must be a ccl_session.graph.Graph, not {kind}")
+        raise TypeError(f"g must be a ccl_session.graph.Graph, not {_inputs.type_name(g)}")
     g._resident.ensure_built()
     return g._resident

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import dask.array as da
@@ -13,7 +13,34 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from ccl_session import Comms
+from ccl_session.graph._partition.arrays import NO_VERTEX
 from ccl_session.graph._partition.build import Spec
+from ccl_session.graph._partition.renumber import too_many_vertices
+
+
+def type_name(value: object) -> str:
+    """With its library, since Polars and cuDF have a DataFrame too, and NetworkX a Graph."""
+    library = type(value).__module__.partition(".")[0]
+    return f"{library}.{type(value).__name__}".removeprefix("builtins.")
+
+
+def check_session(comms: Any) -> None:
+    if not isinstance(comms, Comms):
+        raise TypeError(f"comms must be a Comms, not {type_name(comms)}")
+    if comms.client.asynchronous:
+        raise TypeError("ccl_session.graph blocks, so it needs a session on a synchronous Client")
+
+
+def check_duplicates(duplicates: Any) -> None:
+    if duplicates not in (None, "sum", "min", "max"):
+        raise ValueError(f"duplicates must be 'sum', 'min', 'max' or None, not {duplicates!r}")
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -41,12 +68,15 @@ def _within(name: str, value: float, low: float, high: float) -> float:
 def edge_columns(edges: Any, spec: Spec) -> Any:
     """Only the columns that the graph needs, so that no other is read or moved."""
     if not isinstance(edges, pd.DataFrame | dd.DataFrame):
-        raise TypeError(f"edges must be a pandas or Dask DataFrame, not {type(edges).__name__}")
+        raise TypeError(f"edges must be a pandas or Dask DataFrame, not {type_name(edges)}")
     wanted = {"source": spec.source, "target": spec.target}
     if spec.weight is not None:
         wanted["weight"] = spec.weight
     columns = list(edges.columns)
     for argument, name in wanted.items():
+        # True and False would pass for the columns 1 and 0.
+        if isinstance(name, bool | dd.Series) or not isinstance(name, Hashable):
+            raise TypeError(f"{argument} must be a column's name, not {type_name(name)}")
         if columns.count(name) != 1:
             problem = "several columns" if name in columns else "no column"
             raise ValueError(f"edges has {problem} {name!r} for {argument}; it has {columns}")
@@ -57,10 +87,12 @@ def vertex_list(vertices: Any) -> Any:
     """A range, or a pandas or Dask Series."""
     if vertices is None:
         return range(0)
+    if isinstance(vertices, range) and vertices[NO_VERTEX:]:
+        raise too_many_vertices()  # Before the workers run out of memory for them.
+    if isinstance(vertices, dd.Index | pd.Index):  # Dask's Index is a Series too.
+        return vertices.to_series()
     if isinstance(vertices, range | pd.Series | dd.Series):
         return vertices
-    if isinstance(vertices, dd.Index | pd.Index):
-        return vertices.to_series()
     if isinstance(vertices, np.ndarray | da.Array):
         if vertices.ndim != 1:
             raise ValueError(f"vertices must have one dimension, not shape {vertices.shape}")
@@ -69,7 +101,7 @@ def vertex_list(vertices: Any) -> Any:
         return pd.Series(vertices)
     not_a_list = str | bytes | pd.DataFrame | dd.DataFrame
     if isinstance(vertices, not_a_list) or not isinstance(vertices, Iterable):
-        raise TypeError(f"vertices must be a collection of IDs, not {type(vertices).__name__}")
+        raise TypeError(f"vertices must be a collection of IDs, not {type_name(vertices)}")
     return _id_series(vertices)
 
 
@@ -82,7 +114,7 @@ def _id_series(ids: Iterable[Any]) -> pd.Series:
 
 def scipy_edges(matrix: Any) -> pd.DataFrame:
     if not scipy.sparse.issparse(matrix):
-        raise TypeError(f"matrix must be a SciPy sparse array, not {type(matrix).__name__}")
+        raise TypeError(f"matrix must be a SciPy sparse array, not {type_name(matrix)}")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"matrix must be square, not of shape {matrix.shape}")
     # To SciPy, repeated entries are one entry with their sum.
@@ -95,7 +127,9 @@ def scipy_edges(matrix: Any) -> pd.DataFrame:
 
 def networkx_edges(graph: Any, weight: str | None) -> pd.DataFrame:
     if not hasattr(graph, "is_multigraph"):
-        raise TypeError(f"graph must be a NetworkX graph, not {type(graph).__name__}")
+        raise TypeError(f"graph must be a NetworkX graph, not {type_name(graph)}")
+    if not isinstance(weight, str | None):
+        raise TypeError(f"weight must be an edge attribute's name or None, not {weight!r}")
     rows = list(graph.edges(data=True))
     edges = pd.DataFrame(
         {"src": _id_series(row[0] for row in rows), "dst": _id_series(row[1] for row in rows)}

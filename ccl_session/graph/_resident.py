@@ -21,10 +21,6 @@ from ccl_session.graph._partition.local import LocalGraph, absent_vertex
 
 class Resident:
     def __init__(self, comms: Comms, spec: Spec, edges: Any, vertices: Any) -> None:
-        if not isinstance(comms, Comms):
-            raise TypeError(f"comms must be a Comms, not {type(comms).__name__}")
-        if comms.client.asynchronous:
-            raise TypeError("graphs need a session on a synchronous Client")
         self.comms = comms
         self.spec = spec
         self.closed = False
@@ -57,6 +53,15 @@ class Resident:
             self.summary: Summary = job.run(build, self._key, self.spec, edges, vertices)[0]
         self._generation, self.shape = generation, comms.shape
 
+    @property
+    def absence(self) -> str | None:
+        """Why the ranks don't hold the graph, as far as the client knows."""
+        if self.closed:
+            return "closed"
+        if self._generation == self.comms.generation:
+            return None
+        return "lost" if self._recipe is None else "to be rebuilt on its next use"
+
     def ensure_built(self) -> None:
         with self._rebuilding:
             if self.closed:
@@ -65,8 +70,8 @@ class Resident:
                 return
             if self._recipe is None:
                 raise CommsError(
-                    "the graph was lost in recover(); build it again. Only a graph made from a "
-                    "Dask DataFrame or a file is rebuilt by itself."
+                    "the graph was lost in destroy() or recover(); build it again. Only a graph "
+                    "made from a Dask DataFrame or a file is rebuilt by itself."
                 )
             self._build(*self._recipe)
 
@@ -88,7 +93,7 @@ class Resident:
         """Splits values, indexed by vertex ID, so that each rank gets those of its vertices."""
         id_type = self.summary.id_type
         if misfits := id_type.misfits(values.index):
-            raise absent_vertex(role, misfits[0])
+            raise ValueError(f"{absent_vertex(role, misfits[0])}, whose IDs are {id_type.dtype}")
         ids = id_type.convert(pd.Series(values.index))
         ranks = owners(ids, self.comms.size)
         order = np.argsort(ranks, kind="stable")

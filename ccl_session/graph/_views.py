@@ -9,7 +9,7 @@ from ccl_session.graph._resident import Resident
 _BAR = (
     '<div style="display:flex;align-items:center;gap:8px"><span style="width:5em">rank {}</span>'
     '<span style="height:.8em;width:{:.0f}px;background:rgba(66,133,244,.7)"></span>'
-    "<span>{:,} edges</span></div>"
+    "<span>{:,} stored edges</span></div>"
 )
 
 
@@ -18,12 +18,13 @@ def text(resident: Resident) -> str:
 
 
 def html(resident: Resident) -> str:
-    counts = () if resident.closed else resident.summary.edges_per_rank
+    counts = () if resident.absence else resident.summary.edges_per_rank
     fullest = max(counts, default=0) or 1
     bars = "".join(_BAR.format(rank, 160 * n / fullest, n) for rank, n in enumerate(counts))
     facts = " &middot; ".join(map(escape, _facts(resident, "\N{MULTIPLICATION SIGN}")))
     return (
-        f'<div><p style="margin:4px 0"><strong>Graph</strong> {facts}</p>'
+        '<div class="tex2jax_ignore mathjax_ignore">'  # A column's name is not a formula.
+        f'<p style="margin:4px 0"><strong>Graph</strong> {facts}</p>'
         f'<div style="max-height:12em;overflow:auto">{bars}</div></div>'
     )
 
@@ -36,5 +37,5 @@ def _facts(resident: Resident, times: str) -> list[str]:
         "directed" if spec.directed else "undirected",
         *([] if spec.weight is None else [f"weighted by {spec.weight!r}"]),
         f"{summary.id_type.dtype} IDs",
-        "closed" if resident.closed else f"on a {prows}{times}{pcols} grid",
+        resident.absence or f"on a {prows}{times}{pcols} grid",
     ]

@@ -117,7 +117,7 @@ def check_hits(ours, reference):
 
 
 def check_louvain(ours, reference, resolution=1):
-    result, modularity = graph.louvain(ours, resolution)
+    result, modularity = graph.louvain(ours, resolution=resolution)
     communities = groups(result, "community")
     if not reference.size("weight"):
         assert (len(communities), modularity) == (len(reference), 0)

@@ -31,6 +31,24 @@ def test_personalized_pagerank(web):
     assert column(result, "pagerank") == close_to(expected, 1e-6)
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", 1e60), ("float64", 1e300)])
+def test_pagerank_takes_weights_of_any_size(comms, dtype, scale):
+    edges = [(1, 2, 1), (1, 3, 3), (2, 3, 1), (3, 1, 2), (3, 4, 1), (4, 1, 0)]
+    reference = nx.DiGraph()
+    reference.add_weighted_edges_from(edges)
+    factors = {1: scale, 2: 1e-20 / scale, 3: 1, 4: 1}
+    ours = build(comms, [(a, b, weight * factors[a]) for a, b, weight in edges])
+    expected = nx.pagerank(reference, tol=1e-10)
+    assert column(graph.pagerank(ours, dtype=dtype), "pagerank") == close_to(expected, 1e-5)
+
+
+def test_louvain_with_the_largest_weights(comms):
+    ours = build(comms, [(1, 1, 1e308), (2, 3, 2.5e307)], directed=False)
+    result, modularity = graph.louvain(ours)
+    assert oracle.groups(result, "community") == {frozenset([1]), frozenset([2, 3])}
+    assert modularity == close_to(1 - 0.8**2 - 0.2**2)
+
+
 def test_zero_tol_runs_exactly_max_iter_steps(web):
     reference = samples.web()
     three_steps = np.linalg.matrix_power(nx.google_matrix(reference), 3).mean(axis=0)
@@ -69,6 +87,11 @@ def test_eigenvector_of_a_bipartite_graph_at_any_scale(comms, weight):
 def test_an_absent_source_is_named(comms, search, source):
     with pytest.raises(ValueError, match=f"source vertex {source!r} is not in the graph"):
         search(build(comms, [(1, 2)]), source)
+
+
+def test_a_source_of_another_type_is_told_the_type(comms):
+    with pytest.raises(ValueError, match=r"vertex 1\.0 is not in the graph, whose IDs are int64"):
+        graph.bfs(build(comms, [(1, 2)]), 1.0)
 
 
 def test_negative_weights_are_refused_where_they_have_no_meaning(comms):

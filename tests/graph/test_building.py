@@ -1,9 +1,12 @@
 """Edge lists in all their forms become graphs, or errors that name the cause."""
 
+from decimal import Decimal
+
 import dask.array as da
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -63,6 +66,10 @@ def test_ids_keep_their_type(comms, dtype, ids, nullable):
     assert column(result, "predecessor") == dict(zip(ids, [None, *ids[:2]], strict=True))
 
 
+def arrow_dictionary(values):
+    return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values).dictionary_encode()))
+
+
 @pytest.mark.parametrize(
     ("sources", "targets"),
     [
@@ -70,6 +77,8 @@ def test_ids_keep_their_type(comms, dtype, ids, nullable):
         (pd.Series([-1, 2], dtype="int8"), pd.Series([2, 2**53 + 1], dtype="uint64")),
         (pd.Series(["a", "b"], dtype="category"), pd.Series(["b", "c"], dtype=object)),
         (pd.Series([5, 2**53 + 1], dtype="category"), pd.Series([5, 6], dtype=object)),
+        (arrow_dictionary(["a", "b"]), pd.Series(["b", "c"])),
+        (arrow_dictionary([5, 2**53 + 1]), pd.Series([5, 6])),
     ],
 )
 def test_columns_of_different_types_meet_without_loss(comms, sources, targets):
@@ -85,9 +94,10 @@ def test_columns_of_different_types_meet_without_loss(comms, sources, targets):
         np.array,
         pd.Series,
         lambda ids: lazy(pd.Series(ids), 2),
+        lambda ids: lazy(pd.Series(0, ids), 2).index,
         lambda ids: da.from_array(np.array(ids), chunks=3),
     ],
-    ids=["range", "set", "array", "Series", "Dask Series", "Dask array"],
+    ids=["range", "set", "array", "Series", "Dask Series", "Dask Index", "Dask array"],
 )
 def test_vertices_adds_isolated_ones(comms, form):
     ours = build(comms, [(1, 9)], vertices=form(range(1, 6)))
@@ -126,11 +136,23 @@ def test_a_graph_without_vertices_gives_empty_results(comms):
         ([(1, 2)], {"target": "to"}, ValueError, r"no column 'to' for target.*\['src', 'dst'\]"),
         ([(1, 2)], {"duplicates": "mean"}, ValueError, "duplicates.*'mean'"),
         ([(1, 2)], {"vertices": 5}, TypeError, "vertices must be a collection"),
+        ([(1, 2)], {"vertices": range(2**70)}, ValueError, "too many vertices"),
+        ([(1, 2)], {"directed": None}, TypeError, "directed must be True or False, not None"),
+        ([(1, 2)], {"source": True}, TypeError, "source must be a column's name, not bool"),
+        ([(1, 2)], {"target": pd.Series([2])}, TypeError, "target .* name, not pandas.Series"),
+        ([(1, 2, Decimal(1)), (3, 4, None)], {}, ValueError, r"\(3, 4\) has weight NaN"),
     ],
 )
 def test_bad_input_is_named(comms, edges, options, error, words):
     with pytest.raises(error, match=words):
         build(comms, edges, **options)
+
+
+@pytest.mark.parametrize("dtype", [object, pd.ArrowDtype(pa.decimal128(5, 2))])
+def test_decimal_weights(comms, dtype):
+    table = frame([(1, 2)]).assign(cost=pd.Series([Decimal("1.25")], dtype=dtype))
+    ours = Graph.from_edges(comms, table, weight="cost")
+    assert column(graph.sssp(ours, 1), "distance") == {1: 0, 2: 1.25}
 
 
 def test_from_scipy(comms):
@@ -153,6 +175,8 @@ def test_from_networkx(comms):
     ours = Graph.from_networkx(comms, roads, weight="km", duplicates="min")
     assert column(graph.sssp(ours, "c"), "distance") == {"a": 3, "b": 1, "c": 0}
     assert not Graph.from_networkx(comms, roads).weighted
+    with pytest.raises(TypeError, match="weight must be an edge attribute's name"):
+        Graph.from_networkx(comms, roads, weight=True)
     with pytest.raises(TypeError, match="all integers or all strings"):
         Graph.from_networkx(comms, nx.grid_2d_graph(2, 2))
 

@@ -64,9 +64,12 @@ def test_recover_rebuilds_what_can_be(client, comms):
     from_dask = Graph.from_edges(comms, lazy(frame(PATH), 2), vertices=[9])
     from_pandas = build(comms, PATH)
     comms.recover(sorted(client.nthreads())[1:4])
+    assert repr(from_dask).endswith("to be rebuilt on its next use>")
+    assert repr(from_pandas).endswith("lost>")
+    assert "rank 0" not in from_pandas._repr_html_()
     assert column(graph.bfs(from_dask, 2), "distance") == {1: None, 2: 0, 3: 1, 9: None}
     assert len(from_dask.edges_per_rank) == 3
-    with pytest.raises(CommsError, match=r"lost in recover\(\); build it again"):
+    with pytest.raises(CommsError, match=r"lost in .* recover\(\); build it again"):
         graph.degrees(from_pandas)
 
 
@@ -78,7 +81,7 @@ def test_views_need_no_workers_and_escape_names(comms):
         "<Graph: 1,500 vertices, 1 edge, undirected, weighted by '<b>', int64 IDs, on a 2x1 grid>"
     )
     assert "1,500 vertices" in ours._repr_html_()
-    assert ours._repr_html_().count(" edges</span>") == 2
+    assert ours._repr_html_().count(" stored edges</span>") == 2
     assert "&lt;b&gt;" in ours._repr_html_()
     assert "<b>" not in ours._repr_html_()
     ours.close()

@@ -5,7 +5,7 @@ import gzip
 import networkx as nx
 import pytest
 
-from ccl_session import Comms, graph
+from ccl_session import Comms, SessionClosedError, graph
 from ccl_session.graph._reading import files
 from tests.graph.edge_files import save
 
@@ -42,6 +42,16 @@ def test_the_session_goes_on_after_a_bad_file(session, tmp_path):
         graph.read_edges(comms, save(tmp_path, "1,2\n3,\n"))
     with graph.read_edges(comms, save(tmp_path, "src,dst\n")) as g:
         assert (g.num_vertices, g.num_edges) == (0, 0)
+
+
+def test_wrong_arguments_are_named_before_any_file_is_read(client, session, tmp_path):
+    absent = tmp_path / "absent"
+    with pytest.raises(TypeError, match=r"comms must be a Comms, not distributed\.Client"):
+        graph.read_edges(client, absent)
+    with pytest.raises(SessionClosedError, match="has not started"):
+        graph.read_edges(Comms(client), absent)
+    with pytest.raises(ValueError, match="duplicates must be"):
+        graph.read_edges(session(2, 2), absent, duplicates="mean")
 
 
 def test_recovery_reads_the_file_again(client, tmp_path):

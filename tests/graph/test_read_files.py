@@ -111,6 +111,13 @@ def test_folders_globs_and_lists(tmp_path, monkeypatch):
         load([])
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no named pipes")
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "edges")
+    with pytest.raises(ValueError, match="edges: this is a pipe"):
+        load(tmp_path / "edges")
+
+
 def test_urls():
     fsspec.filesystem("memory").pipe({"/edges/a": b"1 2\n", "/edges/b": b"3 4\n"})
     assert rows_of(load("memory://edges/*")) == [(1, 2), (3, 4)]

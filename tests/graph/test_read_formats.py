@@ -131,6 +131,7 @@ def test_parquet_parts_and_text_have_one_type(tmp_path):
     [
         ("dst", [1, 2, None], "row 3: the target ID is null"),
         ("dst", [1, 2, np.nan], "row 3: the target ID is null"),
+        ("dst", ["a", "b", ""], "row 3: the target ID is empty"),
         ("src", [1, 2, 2.5], "row 3: the source ID 2.5 is a float"),
         ("src", [1, 2, 2.0**53], "row 3: the source ID 9007199254740992.0 is a float"),
         ("src", [[1], [2], [3]], "the source column 'src' holds list"),

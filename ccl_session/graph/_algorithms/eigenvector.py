@@ -16,7 +16,7 @@ from ccl_session.graph._partition.local import LocalGraph
 _INERTIA = 0.25
 
 
-def eigenvector_centrality(g: Graph, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
+def eigenvector_centrality(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
     """Gives ``vertex`` and ``eigenvector_centrality``, of Euclidean length 1.
 
     It is in proportion to the weighted sum over in-neighbours. ``tol`` bounds the L1 change in a

@@ -13,7 +13,7 @@ from ccl_session.graph._partition.arrays import Array
 from ccl_session.graph._partition.local import LocalGraph
 
 
-def hits(g: Graph, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
+def hits(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
     """Gives ``vertex``, ``hubs`` and ``authorities``. Each sums to 1, or is 0 without edges.
 
     Weights are used if there are any. ``tol`` bounds the L1 change of ``hubs`` in a step.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ccl_session.graph._algorithms.iteration import Stopping, divide
 from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._inputs import real
+from ccl_session.graph._inputs import flag, real
 from ccl_session.graph._partition.arrays import Array
 from ccl_session.graph._partition.local import LocalGraph
 
@@ -18,9 +18,9 @@ def katz_centrality(
     g: Graph,
     alpha: float = 0.1,
     beta: float = 1.0,
+    *,
     tol: float = 1e-6,
     max_iter: int = 1000,
-    *,
     normalized: bool = True,
 ) -> dd.DataFrame:
     """Gives ``vertex`` and ``katz_centrality``: ``beta`` plus ``alpha`` times the weighted sum
@@ -30,6 +30,7 @@ def katz_centrality(
     bounds the mean change of a vertex in a step, in units of ``beta``.
     """
     alpha, beta = real("alpha", alpha, 0), real("beta", beta)
+    normalized = flag("normalized", normalized)
     hint = "alpha must be below 1 / the largest eigenvalue of the adjacency matrix"
     stopping = Stopping.checked("katz_centrality", tol, max_iter, hint)
     return ready(g).compute("katz", _job, alpha, beta, normalized, stopping)

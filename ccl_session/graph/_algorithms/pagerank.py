@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import dask.dataframe as dd
@@ -10,10 +11,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 
-from ccl_session.graph._algorithms.iteration import Stopping
+from ccl_session.graph._algorithms.iteration import Stopping, divide
 from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._inputs import real
+from ccl_session.graph._inputs import real, type_name
 from ccl_session.graph._partition import kernels
+from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.arrays import Array, namespace
 from ccl_session.graph._partition.local import LocalGraph
 
@@ -52,7 +54,7 @@ def _chances(personalization: Any) -> pd.Series:
         vertices = pd.Series(list(personalization), dtype=object)
         personalization = pd.Series(list(personalization.values()), vertices)
     if not isinstance(personalization, pd.Series):
-        kind = type(personalization).__name__
+        kind = type_name(personalization)
         raise TypeError(f"personalization must be a dict or a pandas Series, not {kind}")
     values = pd.to_numeric(personalization, errors="coerce").astype("float64")
     for vertex, value in personalization[~(np.isfinite(values) & (values >= 0))].items():
@@ -84,16 +86,28 @@ def _steps(
 ) -> Iterator[tuple[Array, Array]]:
     """A step gathers along the grid row, reduces along the column, and sums two scalars."""
     xp, dtype = graph.xp, scores.dtype.name
-    out_weight = graph.incoming.minor_totals(graph.incoming.block.weights)
-    fraction = xp.where(out_weight > 0, 1 / out_weight, 0).astype(dtype)
+    multiply, fraction = _plan_walk(graph, dtype)
     shares = scores * fraction
-    multiply = graph.incoming.product(dtype)
     plan_update = kernels.pagerank_update if kernels.available(xp) else _plain_update
     update = plan_update(alpha, restart, fraction, scores, shares)
     totals = graph.grid.sum(scores, scores * (fraction == 0))
     while True:
         totals = graph.world.allreduce(update(multiply(shares), totals))
         yield totals[0], scores
+
+
+def _plan_walk(graph: LocalGraph, dtype: str) -> tuple[Callable[[Array], Array], Array]:
+    """The product, and the fraction of each vertex's score that goes into it: 0 if it dangles."""
+    edges, block = graph.incoming, graph.incoming.block
+    out_weight = edges.minor_totals(block.weights)
+    leaves = out_weight > 0
+    if block.weights is None:
+        return edges.product(dtype), divide(leaves, out_weight).astype(dtype)
+    # Weights may be beyond the range of ``dtype``, and so may their inverses. Chances are not.
+    chances = edges.minor.gather(out_weight + ~leaves)[block.minors]
+    graph.xp.divide(block.weights, chances, out=chances)
+    walk = Adjacency(graph.grid, replace(block, weights=chances))
+    return walk.product(dtype), leaves.astype(dtype)
 
 
 def _plain_update(

@@ -38,6 +38,7 @@ def unpair(keys: Array) -> tuple[Array, Array]:
 
 
 def repeat(values: Array, counts: Array) -> Array:
+    """CuPy's ``repeat`` may want its counts on the host."""
     xp = namespace(values)
     if xp is np:
         return values.repeat(counts)
@@ -61,19 +62,9 @@ def run_starts(ordered: Array) -> Array:
 
 
 def distinct(values: Array) -> Array:
+    """NumPy's ``unique`` hashes integers, which is many times slower than sorting them."""
     ordered = namespace(values).sort(values)
     return ordered[run_starts(ordered)]
-
-
-def factorize(values: Array) -> tuple[Array, Array]:
-    """The distinct values, ascending, and where each of ``values`` is among them."""
-    xp = namespace(values)
-    order = xp.argsort(values)
-    ordered = values[order]
-    starts = run_starts(ordered)
-    codes = xp.empty(len(values), "int64")
-    codes[order] = xp.cumsum(starts) - 1
-    return ordered[starts], codes
 
 
 def find(ordered: Array, wanted: Array) -> Array:

@@ -106,7 +106,8 @@ def _materialize(vertices: range) -> pd.Series:
 def _weights(handle: Handle, spec: Spec, edges: pd.DataFrame) -> Array:
     column = edges[spec.weight].infer_objects()
     error: Exception | None = None
-    if column.dtype.kind in "biuf" or column.isna().all():
+    is_decimal = pd.api.types.infer_dtype(column) == "decimal"  # As databases give them.
+    if column.dtype.kind in "biuf" or is_decimal or column.isna().all():
         weights = column.to_numpy("float64", na_value=np.nan)
         for row in np.flatnonzero(~np.isfinite(weights))[:1]:
             source, target = (edges[end].iloc[[row]].item() for end in (spec.source, spec.target))

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ccl_session import Communicator, Handle
-from ccl_session.graph._partition.arrays import Array, factorize, namespace, to_host
+from ccl_session.graph._partition.arrays import Array, namespace, to_host
 
 
 def _pack(columns: Sequence[Array]) -> Array:
@@ -131,7 +131,7 @@ class Grid:
         Gives the slots asked of this rank, how many by each rank, and where each of ``numbers``
         will be among the answers.
         """
-        indices, places = factorize(self.everyone.locate(numbers)[1])
+        indices, places = self.xp.unique(self.everyone.locate(numbers)[1], return_inverse=True)
         counts = counts_per_span(indices, self.slots, self.world.size)
         (asked,), asked_counts = exchange(self.world, counts, indices)
         return asked - self.world.rank * self.slots, asked_counts, places

@@ -104,6 +104,8 @@ def agree_on_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdTy
 def _survey(name: str, ids: pd.Series) -> _Survey:
     if isinstance(ids.dtype, pd.CategoricalDtype):
         ids = ids.astype(ids.dtype.categories.dtype)
+    elif isinstance(ids.dtype, pd.ArrowDtype) and pa.types.is_dictionary(ids.dtype.pyarrow_dtype):
+        ids = ids.astype(pd.ArrowDtype(ids.dtype.pyarrow_dtype.value_type))
     kind, untyped = pd.api.types.infer_dtype(ids), pd.api.types.is_object_dtype(ids.dtype)
     if kind == "string" or (not untyped and pd.api.types.is_string_dtype(ids.dtype)):
         return _Survey(name, _TEXT if untyped else ids.dtype, len(ids))

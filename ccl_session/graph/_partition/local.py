@@ -62,7 +62,7 @@ class LocalGraph:
         slots = np.full(len(values), -1)
         slots[rows[named]] = named
         absent = values.index[slots < 0][:1].tolist()
-        raise_anywhere(self.world, absent_vertex(role, absent[0]) if absent else None)
+        raise_anywhere(self.world, ValueError(absent_vertex(role, absent[0])) if absent else None)
         return self.xp.asarray(slots)
 
     def ids_of(self, numbers: Array) -> Any:
@@ -84,5 +84,5 @@ class LocalGraph:
         return pd.DataFrame(table, index=pd.RangeIndex(first, first + len(ids)))
 
 
-def absent_vertex(role: str, vertex: object) -> ValueError:
-    return ValueError(f"{role} vertex {vertex!r} is not in the graph")
+def absent_vertex(role: str, vertex: object) -> str:
+    return f"{role} vertex {vertex!r} is not in the graph"

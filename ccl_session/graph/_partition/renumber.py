@@ -35,6 +35,10 @@ def renumber(
     return Numbering(codes[0], codes[1], numbers, owned, slots)
 
 
+def too_many_vertices() -> ValueError:
+    return ValueError(f"the graph has too many vertices: the limit is about {NO_VERTEX:,}")
+
+
 def _encode(columns: list[pd.Series]) -> tuple[list[Array], pd.Index]:
     """Each column as codes, and the ID that each code stands for."""
     lengths = [len(column) for column in columns]
@@ -64,7 +68,7 @@ def _ask_owners(world: Communicator, met: pd.Series, uses: Array) -> tuple[Array
     by_degree = np.argsort(-np.bincount(codes, asked_uses), kind="stable")
     slots = max(1, world.allreduce(len(owned), "max"))
     if slots * world.size > NO_VERTEX:
-        raise ValueError(f"the graph has too many vertices: the limit is about {NO_VERTEX:,}")
+        raise too_many_vertices()
     own_numbers = np.empty(len(owned), "int32")
     own_numbers[by_degree] = np.arange(len(owned)) * world.size + world.rank
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ccl_session import Comms
+from ccl_session.graph import _inputs
 from ccl_session.graph._graph import Duplicates, Graph
 from ccl_session.graph._reading.frame import edge_frame
 from ccl_session.graph._reading.options import Options
@@ -46,6 +47,8 @@ def read_edges(
     the marks that begin a ``comment``, the weights' ``decimal`` mark, the ``encoding``, and
     whether the ``id_type`` is ``int`` or ``str``.
     """
+    _inputs.check_session(comms)
+    _inputs.check_duplicates(duplicates)
     options = Options(
         directed, source, target, weight, header, sep, comment, decimal, encoding, id_type
     )
@@ -63,7 +66,7 @@ def read_edges(
         )
         return client.gather(futures)
 
-    frame = edge_frame(path, options, on_workers, len(members))
+    frame = edge_frame(path, options, on_workers, comms.size)
     return Graph.from_edges(
         comms,
         frame.edges,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bz2
+import glob
 import gzip
 import lzma
 import os
@@ -13,6 +14,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 import fsspec
@@ -72,6 +74,8 @@ class File:
 
 def _open(path: str) -> Any:
     system, name = _locate(path)
+    if "://" not in path and Path(path).is_fifo():  # Opening it would wait for a writer.
+        raise Flaw("this is a pipe, which cannot be read twice; save the edges to a file")
     try:
         return system.open(name, "rb")
     except FileNotFoundError:
@@ -125,9 +129,9 @@ def find(patterns: Sequence[str], client_directory: str) -> list[str]:
 
 def _expand(pattern: str, directory: str | None = None) -> list[str]:
     system, name = _locate(pattern)
-    glob = name
+    wildcard = name
     if directory is not None:
-        glob = os.path.abspath(os.path.join(re.sub(r"([*?[])", r"[\1]", directory), name))
+        wildcard = os.path.abspath(os.path.join(glob.escape(directory), name))
         name = os.path.abspath(os.path.join(directory, name))
     if system.exists(name):  # Brackets in a real name are no pattern.
         matches = [name]
@@ -135,7 +139,7 @@ def _expand(pattern: str, directory: str | None = None) -> list[str]:
         wants_hidden = _is_hidden(os.path.basename(name))
         matches = [
             match
-            for match in sorted(system.glob(glob))
+            for match in sorted(system.glob(wildcard))
             if wants_hidden or not _is_hidden(os.path.basename(match))
         ]
     paths = []

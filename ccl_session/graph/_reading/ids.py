@@ -35,7 +35,8 @@ def survey_ids(rows: Rows, role: str, *, is_typed: bool, id_type: type | None) -
     if is_text(ids):
         is_missing = pc.or_kleene(is_missing, pc.equal(ids, ""))
     if (row := first_true(is_missing)) >= 0:
-        raise Flaw(f"the {role} ID is {'null' if is_typed else 'empty'}", rows.line(row))
+        kind = "empty" if ids[row].as_py() == "" else "null"
+        raise Flaw(f"the {role} ID is {kind}", rows.line(row))
     if not len(ids):
         return
     if pa.types.is_floating(ids.type):

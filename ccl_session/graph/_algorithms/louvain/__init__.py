@@ -17,7 +17,7 @@ from ccl_session.graph._partition.local import LocalGraph
 
 
 def louvain(
-    g: Graph, resolution: float = 1.0, *, threshold: float = 1e-7, seed: int = 0
+    g: Graph, *, resolution: float = 1.0, threshold: float = 1e-7, seed: int = 0
 ) -> tuple[dd.DataFrame, float]:
     """Gives a frame of ``vertex`` and ``community``, which counts from 0, and the modularity.
 
@@ -29,6 +29,7 @@ def louvain(
     seed = whole("seed", seed, 0)
     resident = ready(g)
     resident.refuse_negative_weights("louvain")
+    # A job's result is the frame, so the modularity waits in the ranks' state.
     key = f"modularity-{uuid.uuid4().hex}"
     try:
         communities = resident.compute("louvain", _job, *options, seed, key)

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass
 
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import Array, distinct, factorize, totals
+from ccl_session.graph._partition.arrays import Array, distinct, totals
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._partition.shuffle import shuffle
@@ -47,10 +47,10 @@ class Level:
         xp, grid, edges = graph.xp, graph.grid, graph.incoming
         targets, sources = edges.ends()
         weights = xp.ones(len(targets)) if edges.block.weights is None else edges.block.weights
-        if not graph.part.directed:
-            weights = weights * (1 + (sources == targets))
         _, bits = math.frexp(float(grid.sum(weights)[0]))
         weights = xp.rint(xp.ldexp(weights, _TOTAL_BITS - bits))
+        if not graph.part.directed:
+            weights *= 1 + (sources == targets)
         in_weights = edges.major.reduce(totals(edges.block.majors(), weights, edges.block.height))
         out_weights = edges.minor_totals(weights)
         total, loops = grid.sum(weights, weights[sources == targets]).tolist()
@@ -99,7 +99,7 @@ class Level:
         return self.links.block.weights
 
     def _community_weights(self, grid: Grid, labels: Array) -> list[Array]:
-        communities, codes = factorize(labels)
+        communities, codes = grid.xp.unique(labels, return_inverse=True)
         parts = (totals(codes, w, len(communities)) for w in (self.out_weights, self.in_weights))
         slots, *arrived = grid.send(communities, *parts)
         return [totals(slots, weights, grid.slots) for weights in arrived]

@@ -10,7 +10,7 @@ import numpy as np
 from ccl_session import Handle, progress
 from ccl_session.graph._algorithms.louvain.level import Level, link
 from ccl_session.graph._algorithms.louvain.moving import move_vertices
-from ccl_session.graph._partition.arrays import Array, factorize, to_host
+from ccl_session.graph._partition.arrays import Array, to_host
 from ccl_session.graph._partition.grid import Grid
 
 # On a level this small, the ranks would only wait for each other, and one unlucky move shows in
@@ -18,6 +18,7 @@ from ccl_session.graph._partition.grid import Grid
 _SMALL_LINKS = 2**12
 _ATTEMPTS = 8
 
+# The handle of a grid of one rank, on which every exchange is skipped or gives its input back.
 _NOBODY_ELSE = SimpleNamespace(rank=0, size=1, ranks=[0], allreduce=lambda x, op="sum": x)
 _ALONE = cast(
     Handle,
@@ -64,7 +65,7 @@ def _copy(level: Level) -> tuple[Array, Level]:
     """The numbers of the vertices that have links, and a level of just those in host memory."""
     grid = level.grid
     majors, minors, weights = map(grid.world.allgatherv, (*level.links.ends(), level.weights))
-    linked, codes = factorize(grid.xp.concatenate([majors, minors]))
+    linked, codes = grid.xp.unique(grid.xp.concatenate([majors, minors]), return_inverse=True)
     out_weights, in_weights = map(to_host, grid.fetch(linked, level.out_weights, level.in_weights))
     alone = Grid(_ALONE, len(linked))
     majors, minors = to_host(codes).reshape(2, -1)
