@@ -12,7 +12,7 @@ import click
 from ccl_session import Comms
 from ccl_session.cli.measurement import COLLECTIVES, OPERATIONS, Case, measure
 from ccl_session.cli.output import echo_json, headline, json_option, session_facts
-from ccl_session.cli.target import COUNT, Target, with_target
+from ccl_session.cli.target import COMMUNICATORS, COUNT, Target, with_target
 from ccl_session.collectives.dtypes import NUMBER_TYPES, family
 
 _TYPES = {
@@ -59,7 +59,7 @@ def _parse_size(context: object, parameter: object, text: str) -> int:
 @click.option("-o", "--op", type=click.Choice(list(OPERATIONS)), default="sum")
 @click.option(
     "--communicator",
-    type=click.Choice(["world", "row", "col"]),
+    type=click.Choice(COMMUNICATORS),
     default="world",
     help="All rows, or all columns, run at once.",
 )
@@ -153,11 +153,11 @@ def _show_header(comms: Comms, case: Case) -> None:
 
 
 def _show_row(row: dict[str, Any]) -> None:
-    *facts, out_of_place, in_place = row.values()
-    click.echo(_LINE.format("", *facts, *_cells(out_of_place), *_cells(in_place)))
+    facts = (row[key] for key in ("size", "count", "type", "redop", "root"))
+    click.echo(_LINE.format("", *facts, *_cells(row["out_of_place"]), *_cells(row["in_place"])))
 
 
 def _cells(timing: dict[str, Any] | None) -> list[str]:
     if timing is None:
         return 4 * ["N/A"]
-    return list(map(format, timing.values(), (".1f", ".2f", ".2f", "d")))
+    return "{time_us:.1f} {algbw:.2f} {busbw:.2f} {wrong}".format_map(timing).split()

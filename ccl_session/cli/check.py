@@ -8,16 +8,14 @@ import socket
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 import click
 
 from ccl_session import Comms, Handle, __version__, selftest
 from ccl_session.cli.output import echo_json, echo_table, headline, json_option, session_facts
-from ccl_session.cli.target import Target, with_target
+from ccl_session.cli.target import COMMUNICATORS, Target, with_target
 
-_COMMUNICATORS = ("world", "row", "col")
 _TYPES = {dtype.name: dtype for dtype in selftest.NUMBER_TYPES}
 #: Libraries and networks switch algorithm and protocol with size, so small rows don't prove all.
 _LARGE_WIDTH = 2**16 + 1
@@ -101,19 +99,24 @@ def _self_test(
         "small": {"dtypes": [_TYPES[name] for name in dtypes], "operations": operations},
         "large": {"dtypes": [_TYPES["float32"]], "operations": ["sum"], "width": _LARGE_WIDTH},
     }
-    for name in _COMMUNICATORS:
+    for name in COMMUNICATORS:
         for size, cases in sizes.items():
             (outcome,) = selftest.run(comms, communicators=[name], all_roots=False, **cases)
-            yield asdict(outcome) | {"messages": size}
+            yield {
+                "communicator": name,
+                "messages": size,
+                "compared": outcome.verified,
+                "refused": outcome.refused,
+                "failures": outcome.failures,
+            }
 
 
 def _show_workers(workers: Sequence[dict[str, Any]]) -> None:
-    columns = ("rank", "worker", "host", "interface", "device")
-    blanks = {"interface": "-", "device": "CPU"}
     rows = [
-        [worker[name] or blanks.get(name, worker[name]) for name in columns] for worker in workers
+        (w["rank"], w["worker"], w["host"], w["interface"] or "-", w["device"] or "CPU")
+        for w in workers
     ]
-    echo_table([columns, *rows])
+    echo_table([("rank", "worker", "host", "interface", "device"), *rows])
     alike: dict[str, list[int]] = {}
     for worker in workers:
         lines = [", ".join(f"{name} {version}" for name, version in worker["packages"].items())]
@@ -128,6 +131,6 @@ def _show_workers(workers: Sequence[dict[str, Any]]) -> None:
 def _show_test(test: dict[str, Any]) -> None:
     click.echo(
         f"  {test['communicator']:<5}  {test['messages']} messages  "
-        f"{test['verified']:>7,} compared  {test['refused']:>5,} rightly refused  "
+        f"{test['compared']:>7,} compared  {test['refused']:>5,} rightly refused  "
         f"{len(test['failures']):,} wrong"
     )

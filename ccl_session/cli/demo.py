@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import importlib
-import inspect
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -15,9 +12,10 @@ import numpy as np
 
 from ccl_session import Comms
 from ccl_session.cli.output import echo_table, headline
-from ccl_session.cli.target import COUNT, Target, with_target
+from ccl_session.cli.target import Target, with_target
 
 _NEIGHBORS = 10
+_TOP = 5
 _CLUSTERS = 10
 #: Tight enough for every digit that is printed.
 _TOLERANCE = 1e-10
@@ -27,49 +25,20 @@ T = TypeVar("T")
 # pandas and scikit-learn are imported where they are used, which keeps them out of --help.
 
 
-def _parse_reading(context: object, parameter: object, pairs: Sequence[str]) -> dict[str, Any]:
-    if not pairs:
-        return {}
-    from ccl_session.graph import read_edges
-
-    known = inspect.getfullargspec(read_edges).kwonlyargs
-    reading = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not equals or name not in known:
-            raise click.BadParameter(f"{pair!r} must be NAME=VALUE, for one of {', '.join(known)}")
-        try:
-            reading[name] = ast.literal_eval(text)
-        except (SyntaxError, ValueError):
-            reading[name] = {"int": int, "str": str}.get(text, text) if name == "id_type" else text
-    return reading
-
-
 @click.command(short_help="Run PageRank and k-means on one session.")
 @click.argument("edge_file", required=False)
-@click.option("--top", type=COUNT, default=5, show_default=True, help="The vertices to show.")
-@click.option(
-    "--read",
-    "reading",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=_parse_reading,
-    help="An argument of graph.read_edges, such as directed=False. Repeatable.",
-)
 @with_target
-def demo(target: Target, edge_file: str | None, top: int, reading: dict[str, Any]) -> None:
+def demo(target: Target, edge_file: str | None) -> None:
     """Builds the communicators once, then runs PageRank and k-means on them.
 
     k-means clusters scikit-learn's handwritten digits. PageRank ranks the vertices of EDGE_FILE,
     or without one the digits, each linked to those most like it.
     """
-    if reading and edge_file is None:
-        raise click.UsageError("--read needs an EDGE_FILE")
     with target.session() as (comms, init_seconds):
         times = {"init": init_seconds}
         _show_grid(comms)
         digits = _timed(times, "imports", lambda: _prepare(comms))
-        _rank_vertices(comms, digits, edge_file, reading, top, times)
+        _rank_vertices(comms, digits, edge_file, times)
         _cluster(comms, digits, times)
         click.echo("\nTime")
         echo_table((step, f"{seconds:7.3f} s") for step, seconds in times.items())
@@ -85,11 +54,10 @@ def _timed(times: dict[str, float], step: str, work: Callable[[], T]) -> T:
 
 def _show_grid(comms: Comms) -> None:
     click.echo(headline(comms))
-    modules = comms.run(lambda handle: handle.xp.__name__)
-    places = itertools.product(*map(range, comms.shape))
+    seats = comms.run(lambda handle: (handle.rank, handle.coords, handle.xp.__name__))
     rows = [
-        (rank, *next(places), member["worker"], module, member["device"] or "CPU")
-        for rank, (member, module) in enumerate(zip(comms.members, modules, strict=True))
+        (rank, *coords, member["worker"], module, member["device"] or "CPU")
+        for member, (rank, coords, module) in zip(comms.members, seats, strict=True)
     ]
     echo_table([("rank", "row", "col", "worker", "arrays", "device"), *rows])
 
@@ -121,12 +89,7 @@ def _neighbor_edges(points: Any) -> Any:
 
 
 def _rank_vertices(
-    comms: Comms,
-    digits: Any,
-    edge_file: str | None,
-    reading: dict[str, Any],
-    top: int,
-    times: dict[str, float],
+    comms: Comms, digits: Any, edge_file: str | None, times: dict[str, float]
 ) -> None:
     from ccl_session import graph
 
@@ -135,12 +98,12 @@ def _rank_vertices(
         g = _timed(times, "load graph", lambda: graph.Graph.from_edges(comms, edges))
     else:
         title = click.format_filename(edge_file)
-        g = _timed(times, "load graph", lambda: graph.read_edges(comms, edge_file, **reading))
+        g = _timed(times, "load graph", lambda: graph.read_edges(comms, edge_file))
     with g:
         scores = _timed(times, "PageRank", lambda: graph.pagerank(g, tol=_TOLERANCE, max_iter=500))
         kind = f"{'weighted ' * g.weighted}{'directed' if g.directed else 'undirected'}"
         size = f"{g.num_vertices:,} vertices, {g.num_edges:,} {kind} edges"
-    best = scores.nlargest(top, "pagerank").compute()
+    best = scores.nlargest(_TOP, "pagerank").compute()
     click.echo(f"\nPageRank of {title}: {size}")
     rows = zip(best["vertex"], map("{:#.6g}".format, best["pagerank"]), strict=True)
     echo_table([("vertex", "pagerank"), *rows])

@@ -17,6 +17,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 #: Their messages stand alone. Any other error is shown with its type.
 _SELF_EXPLAINING = (CommsError, OSError, ValueError, TypeError)
+#: The library advises in Python's words.
+_ADVICE = {
+    "pass share_gpu=True": "pass --share-gpu",
+    "list them in workers=, or pass n_workers=": "or pass --workers N",
+}
 
 
 @contextmanager
@@ -49,7 +54,9 @@ def _explain(error: Exception) -> str:
 
 
 def _with_flags(message: str) -> str:
-    return message.replace("pass share_gpu=True", "pass --share-gpu")
+    for advice, with_flag in _ADVICE.items():
+        message = message.replace(advice, with_flag)
+    return message
 
 
 def echo_json(document: dict[str, Any]) -> None:

@@ -11,21 +11,28 @@ from pathlib import Path
 from typing import Any
 
 import click
-import dask
-from dask.utils import parse_timedelta
-from distributed import Client
+from distributed import Client, SpecCluster
 
 from ccl_session import Comms
 from ccl_session.backends import BACKENDS, GPU_BACKENDS
 from ccl_session.cli.gpus import Gpus, find_gpus
 from ccl_session.cli.local_cluster import local_cluster
 from ccl_session.cli.output import plain_messages
+from ccl_session.session.settings import Settings, parse_seconds
 
 #: The fewest that make a grid with both rows and columns.
 _DEFAULT_WORKERS = 4
 
+COMMUNICATORS = ("world", "row", "col")
 COUNT = click.IntRange(min=1)
-_SECONDS = click.FloatRange(min=0, min_open=True)
+
+
+def _parse_time(context: object, parameter: object, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_seconds("the time", text)
+    except (TypeError, ValueError):
+        raise click.BadParameter(f"{text!r} is not a time such as 30, 90s or 10m") from None
+
 
 _OPTIONS = [
     click.option("--scheduler", metavar="ADDRESS", help="Join this cluster; start none."),
@@ -36,6 +43,7 @@ _OPTIONS = [
     ),
     click.option(
         "--workers",
+        "n_workers",
         type=COUNT,
         help=f"Start this many (default: one for each GPU, or {_DEFAULT_WORKERS}). "
         "On a joined cluster, wait for this many and use them (default: all).",
@@ -48,68 +56,46 @@ _OPTIONS = [
     click.option("--prows", type=COUNT, help="The grid's rows (default: the squarest grid)."),
     click.option("--share-gpu", is_flag=True, default=None, help="Let ranks share a GPU."),
     click.option("--interface", metavar="NAME", help="The ranks' network interface."),
-    click.option("--timeout", type=_SECONDS, metavar="SECONDS", help="The limit for one call."),
+    click.option(
+        "--timeout",
+        callback=_parse_time,
+        metavar="TIME",
+        help="The limit for one call: seconds, or such as 10m.",
+    ),
     click.option(
         "--init-timeout",
-        type=_SECONDS,
-        metavar="SECONDS",
+        callback=_parse_time,
+        metavar="TIME",
         help="The limit for reaching the scheduler, and for init.",
     ),
-    click.option("-v", "--verbose", is_flag=True, help="Show logs, and an error's traceback."),
+    click.option(
+        "-v", "--verbose", is_flag=True, default=None, help="Show logs, and an error's traceback."
+    ),
 ]
 
 
 @dataclass(frozen=True)
 class Target:
-    """What is None comes from ``dask.config``."""
-
     scheduler: str | None
     scheduler_file: Path | None
-    workers: int | None
-    backend: str | None
-    prows: int | None
-    share_gpu: bool | None
-    interface: str | None
-    timeout: float | None
-    init_timeout: float | None
-    verbose: bool
+    #: Arguments of ``Comms``. What is None comes from ``dask.config``.
+    arguments: dict[str, Any]
 
     @contextmanager
     def session(self) -> Iterator[tuple[Comms, float]]:
         """A live session, and the seconds that its ``init`` took."""
+        settings = Settings.resolve(**self.arguments)
         with ExitStack() as stack:
             if self.scheduler is None and self.scheduler_file is None:
-                client = Client(stack.enter_context(self._start_cluster()))
+                client = Client(stack.enter_context(_start_cluster(settings)))
             else:
-                client = self._join()
-            comms = Comms(
-                stack.enter_context(client),
-                backend=self.backend,
-                prows=self.prows,
-                n_workers=self.workers,
-                share_gpu=self.share_gpu,
-                interface=self.interface,
-                timeout=self.timeout,
-                init_timeout=self.init_timeout,
-                verbose=self.verbose or None,
-            )
+                client = self._join(settings.init_timeout)
+            comms = Comms(stack.enter_context(client), **self.arguments)
             start = time.perf_counter()
             with comms:
                 yield comms, time.perf_counter() - start
 
-    def _setting(self, name: str) -> Any:
-        return dask.config.get(f"ccl-session.{name}", override_with=getattr(self, name))
-
-    def _start_cluster(self) -> Any:
-        gpus = find_gpus() if self._setting("backend") in ("auto", *GPU_BACKENDS) else Gpus()
-        usual = len(gpus.devices) or _DEFAULT_WORKERS
-        if self._setting("share_gpu"):
-            usual = max(usual, _DEFAULT_WORKERS)
-        count = self.workers or dask.config.get("ccl-session.n-workers") or usual
-        return local_cluster(count, gpus, self.verbose)
-
-    def _join(self) -> Client:
-        seconds = parse_timedelta(self._setting("init_timeout"))
+    def _join(self, seconds: float) -> Client:
         if self.scheduler_file is not None:
             _await_file(self.scheduler_file, seconds)
         file = self.scheduler_file and str(self.scheduler_file)
@@ -121,6 +107,14 @@ class Target:
             raise OSError(
                 f"cannot join the cluster at {self.scheduler or file}: {cause}"
             ) from error
+
+
+def _start_cluster(settings: Settings) -> SpecCluster:
+    gpus = find_gpus() if settings.backend in ("auto", *GPU_BACKENDS) else Gpus()
+    usual = len(gpus.devices) or _DEFAULT_WORKERS
+    if settings.share_gpu:
+        usual = max(usual, _DEFAULT_WORKERS)
+    return local_cluster(settings.n_workers or usual, gpus, settings.verbose)
 
 
 def _await_file(path: Path, seconds: float) -> None:
@@ -136,11 +130,12 @@ def with_target(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the shared options to a command, which gets them as its first argument."""
 
     @functools.wraps(command)
-    def wrapper(**options: Any) -> None:
-        target = Target(**{field.name: options.pop(field.name) for field in fields(Target)})
-        if target.scheduler is not None and target.scheduler_file is not None:
+    def wrapper(scheduler: str | None, scheduler_file: Path | None, **options: Any) -> None:
+        if scheduler is not None and scheduler_file is not None:
             raise click.UsageError("give --scheduler or --scheduler-file, not both")
-        with plain_messages(target.verbose, options.get("as_json", False)):
-            command(target, **options)
+        names = options.keys() & {field.name for field in fields(Settings)}
+        arguments = {name: options.pop(name) for name in names}
+        with plain_messages(bool(arguments["verbose"]), options.get("as_json", False)):
+            command(Target(scheduler, scheduler_file, arguments), **options)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), wrapper)

@@ -14,6 +14,10 @@ BUS_FACTORS = {
 def rows_of(result):
     report = json.loads(result.stdout)
     assert (result.exit_code, report["ok"], report["wrong"]) == (0, True, 0)
+    assert " ".join(report) == "ok backend ranks grid collective communicator rows wrong avg_busbw"
+    for row in report["rows"]:
+        assert " ".join(row) == "size count type redop root out_of_place in_place"
+        assert " ".join(row["out_of_place"]) == "time_us algbw busbw wrong"
     return report["rows"]
 
 

@@ -15,13 +15,16 @@ def test_json_lists_the_workers_and_every_communicator(command, client):
     report = json.loads(result.stdout)
     assert (result.exit_code, report["ok"], report["grid"]) == (0, True, [2, 2])
     assert [worker["rank"] for worker in report["workers"]] == [0, 1, 2, 3]
+    assert " ".join(report) == "ok backend ranks grid workers tests"
+    assert " ".join(report["tests"][0]) == "communicator messages compared refused failures"
     for worker in report["workers"]:
+        assert " ".join(worker) == "rank worker version path device interface host packages"
         assert worker["worker"] in client.nthreads()
         assert worker["interface"].startswith("lo")
         assert worker["packages"]["dask"] == dask.__version__
     tests = {(test["communicator"], test["messages"]): test for test in report["tests"]}
     assert set(tests) == {(c, m) for c in ("world", "row", "col") for m in ("small", "large")}
-    assert all(test["verified"] and not test["failures"] for test in tests.values())
+    assert all(test["compared"] and not test["failures"] for test in tests.values())
     assert tests["world", "small"]["refused"], "bxor of floats must have been tried"
 
 

@@ -44,13 +44,12 @@ def test_the_digits_are_linked_to_their_nearest():
 
 @pytest.mark.parametrize("workers", [1, 3, 6])
 def test_a_file_gives_networkx_s_values(command, tmp_path, workers):
-    graph = nx.les_miserables_graph()
+    graph = nx.DiGraph(list(nx.les_miserables_graph().edges))
     path = tmp_path / "characters.csv"
     nx.to_pandas_edgelist(graph).to_csv(path, index=False)
-    reading = ["--read", "directed=False", "--read", "weight=weight"]
-    result = command("demo", path, "--top", 3, *reading, workers=workers)
-    assert "77 vertices, 254 weighted undirected edges" in result.stdout
-    assert_shows_the_top(result.stdout, graph, 3)
+    result = command("demo", path, workers=workers)
+    assert "77 vertices, 254 directed edges" in result.stdout
+    assert_shows_the_top(result.stdout, graph, 5)
 
 
 def test_control_codes_in_a_name_are_shown_not_obeyed(command, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from ccl_session.cli import main
-from tests.conftest import gpu_backend
+from tests.conftest import gpu_backend, local_cluster
 
 
 def assert_refused(result, cause, status=1):
@@ -20,8 +20,8 @@ def assert_refused(result, cause, status=1):
     [
         (["demo", "--workers", "0"], "--workers"),
         (["demo", "--backend", "mpi"], "'tcp'"),
-        (["demo", "edges.csv", "--read", "colour=red"], "directed"),
-        (["demo", "--read", "directed=False"], "needs an EDGE_FILE"),
+        (["check", "--timeout", "soon"], "'soon' is not a time"),
+        (["check", "--init-timeout", "inf"], "'inf' is not a time"),
         (["check", "--scheduler", "127.0.0.1:1", "--scheduler-file", "f"], "not both"),
         (["bench", "-b", "1.5X"], "is not a size"),
         (["bench", "-b", "2M", "-e", "1MiB"], "2097152 is more than --max-bytes 1048576"),
@@ -45,7 +45,13 @@ def test_a_fault_is_one_message(command, words, cause):
 
 
 def test_too_few_workers(command):
-    assert_refused(command("check", "--init-timeout", 0.2, workers=7), "7")
+    assert_refused(command("check", "--init-timeout", "200ms", workers=7), "after init_timeout=0.2")
+
+
+def test_advice_names_the_flag():
+    with local_cluster(0) as cluster:
+        result = CliRunner().invoke(main, ["check", "--scheduler", cluster.scheduler_address])
+    assert_refused(result, "start some, or pass --workers N to wait")
 
 
 def test_a_missing_library_is_named_in_json_too(command):
