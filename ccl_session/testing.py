@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -25,9 +26,9 @@ _TIMEOUT_SECONDS = 30
 
 @pytest.fixture(scope="session")
 def ccl_client() -> Iterator[Client]:
-    """A client of worker processes on loopback, for the whole run. Override it for your own."""
+    """A client of four workers on loopback, for the whole run. Override it for your own."""
     cluster = LocalCluster(
-        n_workers=0,
+        n_workers=_GRID[0] * _GRID[1],
         threads_per_worker=1,
         memory_limit=0,
         host="127.0.0.1",
@@ -50,15 +51,32 @@ def ccl_comms(request: pytest.FixtureRequest, ccl_client: Client) -> Iterator[Co
     cluster = ccl_client.cluster
     if isinstance(cluster, LocalCluster) and len(cluster.worker_spec) < settings["n_workers"]:
         cluster.scale(settings["n_workers"])
+    with comms:
+        yield comms
+
+
+@pytest.fixture(autouse=True)
+def _ccl_scope(request: pytest.FixtureRequest) -> Iterator[None]:
+    """For a test that uses the cluster, makes its client the current one."""
     with ExitStack() as stack:
-        module = request.module
-        is_loaded = sys.modules.get(module.__name__) is module
-        if is_loaded and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-            # Workers may be unable to import a test module, and would not explain its asserts.
+        if "ccl_client" in request.fixturenames:
+            stack.enter_context(request.getfixturevalue("ccl_client").as_current())
+            stack.enter_context(_pickled_by_value(request.module))
+        yield
+
+
+@contextmanager
+def _pickled_by_value(module: ModuleType | None) -> Iterator[None]:
+    """Workers may be unable to import a test module, and would not explain its asserts."""
+    with ExitStack() as stack:
+        if (
+            module is not None
+            and sys.modules.get(module.__name__) is module
+            and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+        ):
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        stack.enter_context(ccl_client.as_current())
-        yield stack.enter_context(comms)
+        yield
 
 
 def _settings(parameter: object) -> dict[str, Any]:

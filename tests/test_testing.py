@@ -4,12 +4,17 @@ import sys
 A_LIBRARY_S_TESTS = """
 import pytest
 
-from ccl_session import CollectiveMismatchError
+from ccl_session import CollectiveMismatchError, Comms
 
 
 def row_sum(handle):
     handle.state["used"] = True
     return handle.row.allreduce(handle.rank)
+
+
+def test_a_session_of_one_s_own(ccl_client):
+    with Comms(backend="tcp") as comms:
+        assert (comms.client, comms.run(row_sum)) == (ccl_client, [1, 1, 5, 5])
 
 
 def test_default(ccl_comms):
@@ -54,7 +59,7 @@ def test_the_fixtures_in_a_library_s_own_run(tmp_path):
     # In this mode, workers cannot import the test module.
     words = [sys.executable, "-m", "pytest", "--import-mode=importlib", str(tmp_path)]
     output = subprocess.run(words, capture_output=True, text=True, timeout=170).stdout
-    assert "1 failed, 4 passed, 1 error" in output
+    assert "1 failed, 5 passed, 1 error" in output
     assert "assert (1 + 40) == 40" in output
     assert "Raised on rank 1" in output
     assert "takes (prows, pcols) or a dict of settings, not '2x2'" in output
