@@ -2,10 +2,12 @@
 
 import json
 import logging
+import re
 import time
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 import dask
 import jsonschema
@@ -15,6 +17,8 @@ import pytest
 import yaml
 
 from ccl_session import Comms, progress
+from ccl_session.session.client import progress_bars
+from ccl_session.session.client.views import shards_html, shards_text
 from tests.helpers import sums
 
 
@@ -39,17 +43,37 @@ def test_names_stay_text_in_html(session):
     assert repr(shards) == "<Shards: DataFrame of shape (3, 1), rows by rank [2, 1]>"
 
 
+def test_shards_that_are_gone_show_why():
+    facts = pd.Series([], dtype="int8"), (3,), [2, 1]
+    assert shards_text(*facts, "lost") == "<Shards: int8 Series of shape (3,), lost>"
+    assert ">1 row<" in shards_html(*facts)
+    assert "rank" not in shards_html(*facts, "lost")
+    assert ">lost<" in shards_html(*facts, "lost")
+
+
+def test_traffic_adds_up_but_time_does_not(session):
+    comms = session(2, 1)
+    traffic = {rank: {"world": {"calls": 3, "bytes": 8, "seconds": 2 + rank}} for rank in (0, 1)}
+    with mock.patch.object(comms._tie, "traffic", traffic):
+        cells = re.findall(r">([^<]+)</td>", comms._repr_html_())
+    assert cells[-4:] == ["world", "6", "16 B", "3.00 s"]
+
+
 @pytest.mark.parametrize("setting", [True, None])
-def test_progress_shows_only_to_a_person(session, capsys, setting):
+def test_progress_shows_only_to_a_person_even_in_one_long_step(
+    session, capsys, monkeypatch, setting
+):
+    monkeypatch.setattr(progress_bars, "_DELAY_SECONDS", 0.05)
+    monkeypatch.setattr(progress_bars, "_TICK_SECONDS", 0.05)
+
     def job(handle):
-        for step in range(14):
-            progress(handle, step, 14)
-            time.sleep(0.1)
+        progress(handle, 3, 14)
+        time.sleep(0.7)
 
     with dask.config.set({"ccl-session.progress": setting}):
         session(2, 1).options(name="slow fit").run(job)
     shown = capsys.readouterr().err
-    assert ("slow fit" in shown and "/14" in shown) if setting else shown == ""
+    assert ("slow fit" in shown and "3/14" in shown) if setting else shown == ""
 
 
 def test_trace(start, tmp_path):

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 import sys
+import threading
 from typing import Any
 
 import dask
 
 _DELAY_SECONDS = 1.0
+_TICK_SECONDS = 0.5
+#: Stages are of unlike lengths, so a rate and a forecast would mislead.
+_STAGE_FORMAT = "{desc} {n_fmt}/{total_fmt} [{elapsed}]"
 
 
 def is_interactive() -> bool:
@@ -23,42 +28,70 @@ def _in_notebook() -> bool:
 
 
 class ProgressBars:
+    """``update`` is for the client's event loop, and the rest for any thread."""
+
     def __init__(self) -> None:
-        self._expected: dict[str, tuple[str, contextvars.Context]] = {}
-        self._bars: dict[str, Any] = {}
+        self._bars: dict[str, _Bar] = {}
 
     def expect(self, operation_id: str, name: str) -> None:
-        # A notebook sends output to the cell that the context names.
-        self._expected[operation_id] = name, contextvars.copy_context()
+        self._bars[operation_id] = _Bar(name)
 
     def update(self, operation_id: str, stage: str | None, done: float, total: Any) -> None:
-        if (expected := self._expected.get(operation_id)) is not None:
-            name, context = expected
-            label = name if stage is None else f"{name}: {stage}"
-            context.copy().run(self._draw, operation_id, label, done, total)
+        if (bar := self._bars.get(operation_id)) is not None:
+            bar.update(stage, done, total)
 
     def close(self, operation_id: str) -> None:
-        expected, bar = self._expected.pop(operation_id, None), self._bars.pop(operation_id, None)
-        if expected is not None and bar is not None:
-            expected[1].copy().run(bar.close)
+        if (bar := self._bars.pop(operation_id, None)) is not None:
+            bar.close()
 
-    def _draw(self, operation_id: str, label: str, done: float, total: Any) -> None:
-        if operation_id not in self._bars:
-            self._bars[operation_id] = _new_bar()
-        bar = self._bars[operation_id]
-        bar.desc = label
-        bar.total = total and _tidy(total)
-        bar.update(_tidy(done) - bar.n)
+
+class _Bar:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        # A notebook sends output to the cell that the context names.
+        self._context = contextvars.copy_context()
+        self._lock = threading.Lock()
+        self._tqdm: Any = None
+        self._is_closed = False
+
+    def update(self, stage: str | None, done: float, total: Any) -> None:
+        with self._lock:
+            if self._is_closed:
+                return
+            if self._tqdm is None:
+                self._tqdm = _new_tqdm(None if stage is None else _STAGE_FORMAT)
+                self._tick_later()
+            self._tqdm.desc = self._name if stage is None else f"{self._name}: {stage}"
+            self._tqdm.total = total and _tidy(total)
+            self._context.run(self._tqdm.update, _tidy(done) - self._tqdm.n)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            if self._tqdm is not None:
+                self._context.run(self._tqdm.close)
+
+    def _tick_later(self) -> None:
+        asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+
+    def _tick(self) -> None:
+        """tqdm draws only when it is updated, and one step may take minutes."""
+        with self._lock:
+            if not self._is_closed:
+                self._context.run(self._tqdm.update, 0)
+                self._tick_later()
 
 
 def _tidy(number: float) -> float:
     return int(number) if float(number).is_integer() else number
 
 
-def _new_bar() -> Any:
+def _new_tqdm(bar_format: str | None) -> Any:
     # The text bar works in notebooks too, without widgets, and shows names as plain text.
     from tqdm import tqdm
 
-    # A notebook paints standard error red.
-    file = sys.stdout if _in_notebook() else sys.stderr
-    return tqdm(file=file, delay=_DELAY_SECONDS, leave=False, miniters=0)
+    # A notebook paints standard error red, and cannot move its cursor up to another bar.
+    place = {"file": sys.stdout, "position": 0} if _in_notebook() else {"file": sys.stderr}
+    return tqdm(
+        bar_format=bar_format, delay=_DELAY_SECONDS, leave=False, miniters=0, smoothing=0, **place
+    )

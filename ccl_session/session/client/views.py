@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import jinja2
+import numpy as np
 from dask.utils import format_bytes, format_time
 
 from ccl_session.session.client.tie import Tie
@@ -41,18 +42,28 @@ def comms_text(tie: Tie) -> str:
 
 
 def comms_html(tie: Tie) -> str:
-    traffic: dict[str, Counter[str]] = defaultdict(Counter)
+    traffic: dict[str, list[dict[str, float]]] = defaultdict(list)
     for totals in list(tie.traffic.values()):
         for comm, figures in totals.items():
-            traffic[comm].update(figures)
+            traffic[comm].append(figures)
     template = _templates().get_template("comms.html.j2")
     return template.render(
         tie=tie, state=_STATES[tie.state], backend=_backend(tie), traffic=traffic
     )
 
 
-def shards_html(meta: Any, shape: tuple[int, ...], counts: Sequence[int]) -> str:
+def _kind(meta: Any) -> str:
+    if isinstance(meta, np.ndarray):
+        return str(meta.dtype)
+    return f"{getattr(meta, 'dtype', '')} {type(meta).__name__}".strip()
+
+
+def shards_text(meta: Any, shape: tuple[int, ...], counts: Sequence[int], note: str = "") -> str:
+    """A note says why the ranks don't hold the rows, and takes the place of the counts."""
+    return f"<Shards: {_kind(meta)} of shape {shape}, {note or f'rows by rank {counts}'}>"
+
+
+def shards_html(meta: Any, shape: tuple[int, ...], counts: Sequence[int], note: str = "") -> str:
     columns = list(getattr(meta, "columns", ()))
-    kind = "DataFrame" if hasattr(meta, "columns") else meta.dtype
     template = _templates().get_template("shards.html.j2")
-    return template.render(kind=kind, columns=columns, shape=shape, counts=counts)
+    return template.render(kind=_kind(meta), columns=columns, shape=shape, counts=counts, note=note)
