@@ -1,9 +1,11 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 SET_UP = """
@@ -12,20 +14,22 @@ from distributed import Client
 from ccl_session import Comms, progress
 
 def long_job(handle):
-    for step in range(8):
-        progress(handle, step, 8)
-        time.sleep(0.25)
+    while True:
+        progress(handle, 3, 8)
+        handle.world.barrier()
+        time.sleep(0.1)
 
-client = Client(n_workers=1, dashboard_address="127.0.0.1:0")
+client = Client(n_workers=2, dashboard_address="127.0.0.1:0", preload=PRELOAD)
 comms = Comms(client, backend="tcp").init()
 """
 
 
-def execute(notebook, folder):
+def execute(notebook, folder, **options):
     """The outputs of all cells."""
     from nbclient import NotebookClient
 
-    NotebookClient(notebook, timeout=150, resources={"metadata": {"path": folder}}).execute()
+    resources = {"metadata": {"path": folder}}
+    NotebookClient(notebook, timeout=150, resources=resources, **options).execute()
     return [output for cell in notebook.cells for output in cell.get("outputs", ())]
 
 
@@ -45,12 +49,19 @@ def test_it_runs_and_draws(path, tmp_path):
 
 
 @pytest.mark.examples
-def test_a_long_job_shows_a_bar(tmp_path):
+def test_a_long_job_shows_a_bar_and_the_stop_button_ends_only_it(tmp_path):
     from nbformat.v4 import new_code_cell, new_notebook
 
-    cells = [SET_UP, "comms.run(long_job)", "client.close()"]
-    notebook = new_notebook(cells=[new_code_cell(text) for text in cells])
-    execute(notebook, tmp_path)
-    shown = "".join(output.get("text", "") for output in notebook.cells[1].outputs)
+    manual = (ROOT / "docs" / "sessions.md").read_text("utf-8")
+    set_up = SET_UP.replace("PRELOAD", re.search(r'preload=(".*")', manual)[1])
+    endless = new_code_cell("comms.run(long_job)", metadata={"tags": ["raises-exception"]})
+    after = "assert comms.run(lambda handle: handle.world.allreduce(1)) == [2, 2]; client.close()"
+    execute(
+        new_notebook(cells=[new_code_cell(set_up), endless, new_code_cell(after)]),
+        tmp_path,
+        timeout_func=lambda cell: 4 if cell.source == endless.source else 150,
+        interrupt_on_timeout=True,
+    )
+    shown = "".join(output.get("text", "") for output in endless.outputs)
     assert "long_job" in shown
-    assert "/8 [" in shown
+    assert "3/8 [" in shown
