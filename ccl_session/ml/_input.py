@@ -35,6 +35,8 @@ def meta_of(data: Any) -> Any:
     """An empty host array or frame with the type and columns of distributed data."""
     if isinstance(data, Shards):
         return data.meta
+    if not hasattr(data, "_meta"):
+        raise TypeError(f"Dask data must be an array or a frame, not a {type(data).__name__}")
     if not isinstance(data, da.Array):
         return data._meta
     if np.isnan(data.shape[1:]).any():
@@ -69,10 +71,6 @@ class Input:
     def is_distributed(self) -> bool:
         return is_distributed(self.data)
 
-    @property
-    def is_sparse(self) -> bool:
-        return is_sparse(self.data)
-
 
 def column_types(meta: Any, name: str) -> list[np.dtype[Any]]:
     """The NumPy types of the columns, which have to hold numbers."""
@@ -88,18 +86,20 @@ def column_types(meta: Any, name: str) -> list[np.dtype[Any]]:
     return [meta.dtype]
 
 
-def read_input(X: Any, owner: str, *, sparse: bool, non_negative: bool) -> Input:
+def read_input(X: Any, owner: str, *, sparse: bool = False, non_negative: bool = False) -> Input:
     """Values of distributed data are left for the ranks to check."""
     if not is_distributed(X):
+        # "numeric" would leave a list that holds None as objects, and unchecked.
+        has_type = isinstance(X, np.ndarray | pd.DataFrame) or scipy.sparse.issparse(X)
         data = check_array(
             X,
             accept_sparse="csr" if sparse else False,
-            dtype=[np.float64, np.float32] if _holds_objects(X) else "numeric",
+            dtype="numeric" if has_type else [np.float64, np.float32],
             ensure_non_negative=non_negative,
             estimator=owner,
             input_name="X",
         )
-        expected = _expected(data.shape[1], [data.dtype], non_negative)
+        expected = _expected(data.shape[1], [data.dtype], sparse, non_negative)
         index = X.index if isinstance(X, pd.DataFrame) else None
         return Input(data, X if hasattr(X, "columns") else data, expected, index)
 
@@ -109,20 +109,14 @@ def read_input(X: Any, owner: str, *, sparse: bool, non_negative: bool) -> Input
     types = column_types(meta, "X")
     if any(kind.kind == "c" for kind in types):
         raise ValueError("Complex data not supported in X")
-    given = Input(X, meta, _expected(meta.shape[1], types, non_negative))
-    if given.is_sparse and not sparse:
+    if is_sparse(X) and not sparse:
         raise TypeError(f"X is sparse, but {owner} needs dense data")
-    return given
+    return Input(X, meta, _expected(meta.shape[1], types, sparse, non_negative))
 
 
-def _holds_objects(X: Any) -> bool:
-    """Whether only a conversion can tell if ``X`` is numeric."""
-    return not isinstance(X, np.ndarray | pd.DataFrame) and not scipy.sparse.issparse(X)
-
-
-def _expected(width: int, types: list[np.dtype[Any]], non_negative: bool) -> Expected:
+def _expected(width: int, types: list[np.dtype[Any]], sparse: bool, non_negative: bool) -> Expected:
     dtype = np.dtype(np.float32 if np.result_type(*types) == np.float32 else np.float64)
-    return Expected(width, dtype, non_negative=non_negative)
+    return Expected(width, dtype, may_be_sparse=sparse, non_negative=non_negative)
 
 
 def read_companion(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
@@ -130,16 +124,18 @@ def read_companion(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
     if is_sparse(values):
         raise TypeError(f"{name} is sparse, but has to be dense")
     if is_distributed(values):
-        return values, tuple(meta_of(values).shape[1:])
+        meta = meta_of(values)
+        return values.to_series() if isinstance(meta, pd.Index) else values, tuple(meta.shape[1:])
     values = np.asarray(values)
     if values.ndim == 0:
         raise ValueError(f"{name} must have one entry for each row of X, got {values.item()!r}")
     return values, values.shape[1:]
 
 
-def readable(values: Any) -> Any:
-    """``values`` in a form that NumPy can read on the client."""
-    return values.to_dask() if isinstance(values, Shards) else values
+def computed(values: Any) -> Any:
+    """``values`` in this process."""
+    values = values.to_dask() if isinstance(values, Shards) else values
+    return values.compute() if dask.is_dask_collection(values) else values
 
 
 def read_target(y: Any, owner: str) -> tuple[Any, tuple[int, ...]]:

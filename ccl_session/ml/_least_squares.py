@@ -12,7 +12,7 @@ import scipy.optimize
 from ccl_session.ml._moments import moments
 from ccl_session.ml._rows import Array, Rows
 from ccl_session.ml._share import Expected, Share, agreed, checked_columns, with_weights
-from ccl_session.ml._svd import QR_ASPECT, triangular_factor
+from ccl_session.ml._svd import QR_ASPECT, short_factor
 
 
 class Solution(NamedTuple):
@@ -42,10 +42,11 @@ def fit(
         x_mean, y_mean = np.zeros_like(x_mean), np.zeros_like(y_mean)
 
     blocks = _augmented_blocks(share, share.rows.about(x_mean), targets.about(y_mean))
-    factor = triangular_factor(share.handle, blocks, width + targets.width)
+    factor = short_factor(share.handle, blocks, width + targets.width)
     if share.handle.rank != 0:
         return None
 
+    [factor] = scipy.linalg.qr(factor, mode="r")  # few rows come as they are, not as a triangle
     design, goals = factor[:width, :width], factor[:width, width:]
     # What rounding may have put into each column: when X was stored, and then in the QR.
     noise = np.finfo(share.rows.dtype).eps * magnitudes

@@ -9,17 +9,20 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.metrics import accuracy_score
 
 from ccl_session import Comms
 from ccl_session.ml import _logistic_solver as solver
 from ccl_session.ml._base import Estimator
-from ccl_session.ml._input import read_target, readable
+from ccl_session.ml._input import read_target
 from ccl_session.ml._labels import encode
 from ccl_session.ml._params import check_choice, check_count, check_flags, check_real
 from ccl_session.ml._rows import Array, Rows, to_host
 from ccl_session.ml._rowwise import place_if_live, project
+from ccl_session.ml._scores import score_here
 from ccl_session.ml._share import Share, with_weights
 
 _Model = tuple[Array, Array, Array]
@@ -113,10 +116,9 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
-        given = self._fitted_input(X)
-        placed = place_if_live(self.comms, given, "score") if given.is_distributed else None
+        placed = place_if_live(self.comms, self._fitted_input(X), "score")
         if placed is None:
-            return float(super().score(X, readable(y), readable(sample_weight)))
+            return score_here(accuracy_score, y, self.predict(X), sample_weight)
         placed.require_rows(1, "a score")
         labels, weights = placed.align(_read_labels(y), "y"), placed.weights(sample_weight)
         return float(placed.summarise(_accuracy, labels, weights, self._model()))
@@ -126,7 +128,19 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def _evaluate(self, X: Any, fn: Callable[..., Array]) -> Any:
         given = self._fitted_input(X)
-        return self._apply(given, partial(fn, model=self._model()), self.classes_)
+        result = self._apply(given, partial(fn, model=self._model()), self.classes_)
+        return _ClassColumns(result) if isinstance(result, pd.DataFrame) else result
+
+
+class _ClassColumns(pd.DataFrame):  # type: ignore[misc]
+    """A frame that also takes ``[:, 1]``, which is how scikit-learn's scorers pick a class."""
+
+    def __getitem__(self, key: Any) -> Any:
+        by_position = isinstance(key, tuple) and any(isinstance(each, slice) for each in key)
+        return self.to_numpy()[key] if by_position else super().__getitem__(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pd.DataFrame, (pd.DataFrame(self),)
 
 
 def _read_labels(y: Any) -> Any:

@@ -95,7 +95,10 @@ class _Objective:
         progress(self.handle, self.evaluations)
         local = self._gradient if request[0] == _GRADIENT else self._curvature
         point = self.rows.xp.asarray(request[1:].reshape(self.shape))
-        return to_host(self.handle.world.allreduce(local(point)))
+        sums = to_host(self.handle.world.allreduce(local(point)))
+        if request[0] == _CURVATURE and not np.isfinite(sums).all():
+            raise ValueError("the data's values are too large: their squares overflow float64")
+        return sums
 
     def _evaluate(self, point: Array, span: slice) -> tuple[Array, Array]:
         block = self.rows.block(span)

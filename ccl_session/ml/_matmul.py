@@ -10,9 +10,8 @@ import pandas as pd
 
 from ccl_session import Comms, progress
 from ccl_session.ml import _grid
-from ccl_session.ml._base import session_for
 from ccl_session.ml._input import Input, column_types, is_distributed, is_sparse, meta_of
-from ccl_session.ml._placed import Placed
+from ccl_session.ml._placed import Placed, distribute, session_for
 from ccl_session.ml._rows import Array, block_elements, spans
 from ccl_session.ml._share import Expected, Share, agreed, checked_columns
 
@@ -35,7 +34,7 @@ def matmul(a: Any, b: Any, *, comms: Comms | None = None) -> Any:
 
     left = Expected(a_header.shape[1], dtype, "a", finite=False)
     right = Expected(b_header.shape[1] if b_header.ndim == 2 else 1, dtype, "b", finite=False)
-    shards = comms.distribute(b)
+    shards = distribute(comms, b)
     if sum(shards.counts) != left.width:
         raise ValueError(f"a has {left.width} columns, but b has {sum(shards.counts)} rows")
     index = a.index if isinstance(a, pd.DataFrame) else None
@@ -53,9 +52,8 @@ def _read(data: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Any, Any]:
     header = meta_of(data) if is_distributed(data) else data
     if header.ndim not in dimensions or 0 in header.shape[1:]:
         wanted = " or ".join(f"{count}D" for count in dimensions)
-        raise ValueError(
-            f"{name} must be {wanted} and have columns, but has the shape {data.shape}"
-        )
+        found = "no columns" if header.ndim in dimensions else f"{header.ndim} dimension(s)"
+        raise ValueError(f"{name} must be {wanted} and have columns, but has {found}")
     return data, header
 
 

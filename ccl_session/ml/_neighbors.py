@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms, SessionClosedError, Shards
 from ccl_session.ml._base import Estimator
-from ccl_session.ml._input import Input, as_kind, read_input
-from ccl_session.ml._metrics import METRICS
+from ccl_session.ml._distances import METRICS
+from ccl_session.ml._input import Input, as_kind, computed, read_input
 from ccl_session.ml._params import check_choice, check_count
+from ccl_session.ml._pickling import pack_index, unpack_index
 from ccl_session.ml._placed import Placed
 from ccl_session.ml._rows import Array, Rows
 from ccl_session.ml._rowwise import apply_without_session
@@ -25,9 +26,9 @@ class _Index:
     """The fitted rows: placed while a session lives, and readable after it."""
 
     def __init__(self, given: Input, placed: Placed | None = None) -> None:
-        self.given = given
+        self.given = self._lasting = given
         if isinstance(given.data, Shards):
-            self.given = dataclasses.replace(given, data=given.data.to_dask())
+            self._lasting = dataclasses.replace(given, data=given.data.to_dask())
         self._placed = placed
         self._generation = None if placed is None else placed.comms.generation
 
@@ -42,13 +43,20 @@ class _Index:
             return None
         same = known is not None and known.comms.session_id == comms.session_id
         if not same or self._generation != comms.generation:
-            self._placed = Placed(comms, self.given, "NearestNeighbors")
+            data = self.given.data
+            at_home = isinstance(data, Shards) and data.comms.session_id == comms.session_id
+            self._placed = Placed(comms, self.given if at_home else self._lasting, "kneighbors")
             self._generation = comms.generation
         return self._placed
 
     def on_host(self) -> Rows:
-        data = self.given.data.compute() if self.given.is_distributed else self.given.data
-        return checked_rows(np, data, self.given.expected)
+        # A client counts as asynchronous on its event loop, which must not wait for itself.
+        if self.given.is_distributed and self._placed and self._placed.comms.client.asynchronous:
+            raise TypeError(
+                "Dask cannot send a NearestNeighbors whose rows are on the cluster: "
+                "send pickle.dumps(model), which fetches them"
+            )
+        return checked_rows(np, computed(self._lasting.data), self.given.expected)
 
 
 class NearestNeighbors(Estimator):
@@ -81,7 +89,13 @@ class NearestNeighbors(Estimator):
         check_count("n_neighbors", self.n_neighbors)
         check_choice("metric", self.metric, *METRICS)
         with self._fitting(X) as placed:
-            self.n_samples_fit_: int = placed.summarise(_count)
+            if isinstance(X, Shards):
+                # Shards of its own, on the same memory, since the caller may close theirs.
+                own = dataclasses.replace(placed.given, data=placed.map_rows(_same_rows))
+                placed = Placed(placed.comms, own, "kneighbors")
+            else:
+                placed.summarise(_nothing_more)
+            self.n_samples_fit_ = placed.total
             self.effective_metric_ = self.metric
             self._index = _Index(placed.given, placed)
         return self
@@ -132,18 +146,24 @@ class NearestNeighbors(Estimator):
         state = super().__getstate__()
         if "_index" in state:
             index = state.pop("_index")
-            state["_fit_X"], state["_fit_index"] = index.on_host().data, index.given.index
+            state["_fit_X"] = index.on_host().data
+            state["_fit_index"] = pack_index(index.given.index)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if (rows := self.__dict__.pop("_fit_X", None)) is not None:
-            given = read_input(rows, "NearestNeighbors", sparse=False, non_negative=False)
-            self._index = _Index(dataclasses.replace(given, index=self.__dict__.pop("_fit_index")))
+            index = unpack_index(self.__dict__.pop("_fit_index"))
+            given = read_input(rows, "NearestNeighbors")
+            self._index = _Index(dataclasses.replace(given, index=index))
 
 
-def _count(share: Share) -> int:
-    return share.total
+def _same_rows(share: Share) -> Array:
+    return share.rows.data
+
+
+def _nothing_more(share: Share) -> None:
+    """Every job begins by checking its rows."""
 
 
 def _one_result(rows: Rows, index: Rows, query: Query, which: int) -> Array:

@@ -7,22 +7,19 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin
-from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms
-from ccl_session.ml._base import Transformer
 from ccl_session.ml._moments import moments
-from ccl_session.ml._params import check_choice, check_count, check_flags, draw_seed
-from ccl_session.ml._placed import Placed
+from ccl_session.ml._params import check_choice, check_count, check_flags, is_word
 from ccl_session.ml._rows import Array, Rows, squared_norms
 from ccl_session.ml._rowwise import RowFunction, project
 from ccl_session.ml._scores import weighted_total
 from ccl_session.ml._share import Share
-from ccl_session.ml._svd import Sampling, decompose, prefers_sampling
+from ccl_session.ml._svd import METHODS, SAMPLING_STEPS, Sampling, choose_sampling, decompose
+from ccl_session.ml._transformer import Decomposition
 
 
-class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
+class PCA(Decomposition):
     """Principal component analysis.
 
     Parameters
@@ -33,8 +30,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
         Whether ``transform`` gives each component a variance of one.
     svd_solver : "auto", "full" or "randomized"
         "full" is exact. "auto" is "randomized" for a few components of a large, wide matrix.
-    iterated_power, n_oversamples, random_state
-        The steps, spare directions and seed of "randomized".
+    iterated_power, random_state
+        The steps and seed of "randomized".
     comms : Comms
         The session to fit on.
 
@@ -51,8 +48,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
         *,
         whiten: bool = False,
         svd_solver: str = "auto",
-        iterated_power: int = 7,
-        n_oversamples: int = 10,
+        iterated_power: int | str = "auto",
         random_state: Any = None,
         comms: Comms | None = None,
     ) -> None:
@@ -60,21 +56,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
         self.whiten = whiten
         self.svd_solver = svd_solver
         self.iterated_power = iterated_power
-        self.n_oversamples = n_oversamples
         self.random_state = random_state
         self.comms = comms
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Finds the components."""
         check_flags(whiten=self.whiten)
-        check_choice("svd_solver", self.svd_solver, "auto", "full", "randomized")
-        check_count("iterated_power", self.iterated_power, least=0)
-        check_count("n_oversamples", self.n_oversamples, least=0)
+        check_choice("svd_solver", self.svd_solver, *METHODS)
+        steps: Any = SAMPLING_STEPS if is_word(self.iterated_power, "auto") else self.iterated_power
+        check_count("iterated_power", steps, least=0)
         fraction = self._fraction()
 
         with self._fitting(X) as placed:
             placed.require_rows(2, "PCA")
-            most = count = min(placed.total, placed.width)
+            most = count = min(placed.shape)
             if fraction is None and self.n_components is not None:
                 count = int(self.n_components)
             if count > most:
@@ -82,7 +77,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
                     f"n_components={count} must be at most the lesser of "
                     f"n_samples={placed.total} and n_features={placed.width}"
                 )
-            sampling = self._sampling(placed, count)
+            sampling = choose_sampling(
+                self.svd_solver, placed.shape, count, steps, self.random_state
+            )
             self.mean_, total, values, vectors = placed.summarise(_fit, count, sampling)
 
             variances = values[:most] ** 2 / (placed.total - 1)
@@ -109,12 +106,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
             check_count("n_components (unless between 0 and 1)", wanted)
         return None
 
-    def _sampling(self, placed: Placed, count: int) -> Sampling | None:
-        large = prefers_sampling((placed.total, placed.width), count)
-        if self.svd_solver == "randomized" or (self.svd_solver == "auto" and large):
-            return Sampling(self.iterated_power, self.n_oversamples, draw_seed(self.random_state))
-        return None
-
     def _deviations(self) -> Array:
         """What ``transform`` divides each component by."""
         if not self.whiten:
@@ -128,12 +119,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
         fn = partial(project, matrix=(self.components_ / self._deviations()).T, origin=self.mean_)
         return self._apply(given, fn, self.get_feature_names_out())
 
-    def inverse_transform(self, X: Any) -> Any:
-        """Maps projections back to the space of the input."""
-        check_is_fitted(self)
-        given = self._transformed_input(X, self.n_components_)
-        fn = partial(project, matrix=self.components_ * self._deviations(), offset=self.mean_)
-        return self._apply(given, fn, self._input_columns())
+    def _inverse(self) -> RowFunction:
+        return partial(project, matrix=self.components_ * self._deviations(), offset=self.mean_)
 
     def score_samples(self, X: Any) -> Any:
         """Each row's log-likelihood under the probabilistic PCA model."""
@@ -148,10 +135,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
         variances = np.maximum(self.explained_variance_.astype(np.float64), self.noise_variance_)
         model = self.mean_, self.components_.astype(np.float64), variances, self.noise_variance_
         return partial(_log_likelihood, model=model)
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
 
 
 def _fit(share: Share, count: int, sampling: Sampling | None) -> tuple[Array, float, Array, Array]:

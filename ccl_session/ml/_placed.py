@@ -80,7 +80,18 @@ def placing_once() -> Iterator[None]:
         _remembered.reset(token)
 
 
-def _distribute(comms: Comms, data: Any) -> Shards:
+def session_for(owner: str, comms: Any, *data: Any) -> Comms:
+    """The given session, or else that of the first Shards among ``data``."""
+    if comms is None:
+        comms = next((each.comms for each in data if isinstance(each, Shards)), None)
+    if comms is None:
+        raise ValueError(f"{owner} needs a session: pass comms=Comms(client).init()")
+    if not isinstance(comms, Comms):
+        raise TypeError(f"comms must be a ccl_session.Comms, got {comms!r}")
+    return comms
+
+
+def distribute(comms: Comms, data: Any) -> Shards:
     if comms.client.asynchronous:
         raise TypeError("ccl_session.ml blocks, so it needs a session on a synchronous Client")
     remembered = _remembered.get()
@@ -98,9 +109,10 @@ class Placed:
 
     def __init__(self, comms: Comms, given: Input, name: str) -> None:
         self.comms, self.given = comms, given
-        self.shards = _distribute(comms, given.data)
+        self.shards = distribute(comms, given.data)
         self.total = self.shards.shape[0]
         self.width, self.dtype = given.expected.width, given.expected.dtype
+        self.shape = self.total, self.width
         self._jobs = comms.options(name=name)
 
     @property

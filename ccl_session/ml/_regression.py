@@ -7,15 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
 from ccl_session import Comms
 from ccl_session.ml import _least_squares
 from ccl_session.ml._base import Estimator
-from ccl_session.ml._input import read_target, readable
+from ccl_session.ml._input import read_target
 from ccl_session.ml._moments import moments
 from ccl_session.ml._params import check_flags, check_real
 from ccl_session.ml._rows import Array, to_host
 from ccl_session.ml._rowwise import place_if_live, project
+from ccl_session.ml._scores import score_here
 from ccl_session.ml._share import Share, with_weights
 
 
@@ -52,10 +54,9 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared, averaged over the targets."""
-        given = self._fitted_input(X)
-        placed = place_if_live(self.comms, given, "score") if given.is_distributed else None
+        placed = place_if_live(self.comms, self._fitted_input(X), "score")
         if placed is None:
-            return float(super().score(X, readable(y), readable(sample_weight)))
+            return score_here(r2_score, y, self.predict(X), sample_weight)
         placed.require_rows(2, "R squared")
         targets = placed.align(read_target(y, type(self).__name__)[0], "y")
         model = np.atleast_2d(self.coef_).T, self.intercept_
@@ -113,11 +114,8 @@ class Ridge(_LinearModel):
     Parameters
     ----------
     alpha : float or array of shape (n_targets,)
-    fit_intercept : bool
-    positive : bool
-        Whether to keep the coefficients from being negative.
-    comms : Comms
-        The session to fit on.
+    fit_intercept, positive, comms
+        As for ``LinearRegression``.
 
     Attributes
     ----------

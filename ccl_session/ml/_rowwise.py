@@ -20,18 +20,18 @@ RowFunction = Callable[[Rows], Array]
 
 
 def place_if_live(comms: Comms | None, given: Input, name: str) -> Placed | None:
-    """Shards are used in their own session, since they can be read nowhere else."""
+    """Host data stays here. Shards use their own session, as they can be read nowhere else."""
     if isinstance(given.data, Shards):
         return Placed(given.data.comms, given, name)
     try:
-        return None if comms is None else Placed(comms, given, name)
+        return Placed(comms, given, name) if comms is not None and given.is_distributed else None
     except SessionClosedError:
         return None
 
 
 def apply(comms: Comms | None, given: Input, name: str, fn: RowFunction, columns: Columns) -> Any:
     """``fn`` of the rows, in the input's kind. Distributed data uses the session, if it lives."""
-    placed = place_if_live(comms, given, name) if given.is_distributed else None
+    placed = place_if_live(comms, given, name)
     if placed is None:
         return apply_without_session(given, fn, columns)
     return placed.map_rows(_job, fn, columns=columns)

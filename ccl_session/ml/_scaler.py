@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
-from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms
-from ccl_session.ml._base import Transformer
+from ccl_session.ml._input import Input
 from ccl_session.ml._moments import Moments, moments
 from ccl_session.ml._params import check_flags
 from ccl_session.ml._rows import Array, Rows
 from ccl_session.ml._share import Share, with_weights
+from ccl_session.ml._transformer import Transformer
 
 
 class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
@@ -55,22 +56,17 @@ class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
 
     def transform(self, X: Any) -> Any:
         """Centres and scales."""
-        given = self._fitted_input(X)
-        columns = getattr(given.header, "columns", None)
-        return self._apply(given, partial(_scale, **self._steps()), columns)
+        return self._apply_steps(self._fitted_input(X), _scale)
 
     def inverse_transform(self, X: Any) -> Any:
         """Undoes ``transform``."""
-        check_is_fitted(self)
-        given = self._transformed_input(X, self.n_features_in_)
-        columns = getattr(given.header, "columns", None)
-        return self._apply(given, partial(_unscale, **self._steps()), columns)
+        return self._apply_steps(self._transformed_input(X), _unscale)
 
-    def _steps(self) -> dict[str, Array]:
-        return {
-            "mean": self.mean_ if self.with_mean else 0.0,
-            "scale": self.scale_ if self.with_std else 1.0,
-        }
+    def _apply_steps(self, given: Input, fn: Callable[..., Array]) -> Any:
+        mean = self.mean_ if self.with_mean else 0.0
+        scale = self.scale_ if self.with_std else 1.0
+        columns = getattr(given.header, "columns", None)
+        return self._apply(given, partial(fn, mean=mean, scale=scale), columns)
 
 
 def _fit(share: Share, weights: Any) -> Moments:

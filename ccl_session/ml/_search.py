@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccl_session import progress
-from ccl_session.ml._metrics import METRICS, Metric
+from ccl_session.ml._distances import METRICS, Metric
 from ccl_session.ml._placed import Operand
 from ccl_session.ml._rows import Array, Rows, block_elements, spans
 from ccl_session.ml._share import Share, agreed

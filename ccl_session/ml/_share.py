@@ -23,6 +23,7 @@ class Expected:
     dtype: np.dtype[Any]
     name: str = "X"
     finite: bool = True
+    may_be_sparse: bool = False
     non_negative: bool = False
 
 
@@ -98,6 +99,9 @@ def checked_rows(xp: Any, part: Any, expected: Expected) -> Rows:
             f"but one has the shape {part.shape}"
         )
     if scipy.sparse.issparse(part):
+        # The client can't tell where a Dask array's meta claims dense chunks.
+        if not expected.may_be_sparse:
+            raise TypeError(f"{expected.name} has sparse partitions, but has to be dense")
         data = scipy.sparse.csr_array(part, dtype=expected.dtype)
         if not data.has_canonical_format:
             data = data.copy()

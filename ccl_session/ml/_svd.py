@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from ccl_session import Handle
+from ccl_session.ml._params import draw_seed
 from ccl_session.ml._rows import Array, Rows, to_host
 
-# Beyond this many rows and columns, a few components are found by sampling.
-EXACT_LIMIT = 1000
+METHODS = "auto", "full", "randomized"
+# The exact method makes a dense factor of min(rows, columns) x columns. Beyond these sizes, a few
+# components are found by sampling.
+EXACT_COLUMNS, EXACT_ROWS, EXACT_ELEMENTS = 1000, 500, 1 << 24
+SAMPLING_STEPS, SPARE_DIRECTIONS = 7, 10
 # Blocks of a QR are this many times taller than wide, so that carrying R along costs little.
 QR_ASPECT = 4
 
@@ -21,18 +25,24 @@ class Sampling(NamedTuple):
     """The settings of a randomized SVD."""
 
     steps: int
-    oversamples: int
     seed: int
 
 
-def prefers_sampling(shape: tuple[int, int], count: int) -> bool:
-    return shape[1] > EXACT_LIMIT and count < 0.8 * min(shape) and shape[0] > EXACT_LIMIT // 2
+def choose_sampling(
+    method: str, shape: tuple[int, int], count: int, steps: int, random_state: Any
+) -> Sampling | None:
+    """None stands for the exact method."""
+    length, width = shape
+    large = width > EXACT_COLUMNS and (length > EXACT_ROWS or length * width > EXACT_ELEMENTS)
+    if method == "randomized" or (method == "auto" and large and count < 0.8 * min(shape)):
+        return Sampling(steps, draw_seed(random_state))
+    return None
 
 
-def triangular_factor(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
-    """R of the QR decomposition of all ranks' float64 blocks (TSQR), on the host.
+def short_factor(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
+    """At most ``width`` host rows with the Gram matrix of all ranks' float64 blocks, by TSQR.
 
-    Unlike the Gram matrix, it doesn't square the condition number. The ranks' factors meet along
+    Unlike that matrix, they don't square the condition number. The ranks' factors meet along
     the grid's rows and then its columns, so no rank holds more than a grid line's.
     """
     xp = handle.xp
@@ -50,7 +60,7 @@ def triangular_factor(handle: Handle, blocks: Iterable[Array], width: int) -> Ar
 
 def _factor_of(handle: Handle, rows: Rows) -> Array:
     blocks = (rows.block(span) for span in rows.spans(least=QR_ASPECT * rows.width))
-    return triangular_factor(handle, blocks, rows.width)
+    return short_factor(handle, blocks, rows.width)
 
 
 def decompose(
@@ -80,7 +90,7 @@ def decompose(
 
 def _leading_subspace(handle: Handle, rows: Rows, count: int, sampling: Sampling) -> Array:
     """Subspace iteration from a random start (Halko, Martinsson and Tropp, 2011)."""
-    xp, shape = rows.xp, (rows.width, min(count + sampling.oversamples, rows.width))
+    xp, shape = rows.xp, (rows.width, min(count + SPARE_DIRECTIONS, rows.width))
     basis = xp.asarray(np.random.default_rng(sampling.seed).standard_normal(shape))
     for _ in range(sampling.steps + 1):
         basis, _ = xp.linalg.qr(handle.world.allreduce(rows.transposed_times(rows.times(basis))))

@@ -2,11 +2,13 @@
 
 import pickle
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ccl_session import Shards, ml
@@ -76,6 +78,37 @@ def test_unknown_and_different_chunks(comms):
     assert_allclose(ours.predict(data).compute(), expected.predict(X[keep]))
 
 
+@pytest.mark.parametrize("name", ["Ridge", "LogisticRegression"])
+def test_a_score_of_unknown_chunks_without_a_session(comms, name):
+    model, keep = make(name, comms).fit(X, y).set_params(comms=None), X[:, 0] > 5.5
+    data, target = (da.from_array(each, chunks=40)[da.from_array(keep, 40)] for each in (X, y))
+    expected = model.score(X[keep], y[keep], y[keep] + 1)
+    assert model.score(data, target, target + 1) == pytest.approx(expected)
+
+
+def test_sparse_chunks_that_dask_takes_for_dense_are_not_misread(comms):
+    parts = (dask.delayed(scipy.sparse.csr_array)(part) for part in np.split(X, 3))
+    data = da.concatenate([da.from_delayed(part, (50, 4), float) for part in parts])
+    with pytest.raises(ValueError, match="X has sparse partitions"):
+        make("PCA", comms).fit(data)
+    ours, expected = (make("TruncatedSVD", comms).fit(each).components_ for each in (data, X))
+    assert_allclose(ours, expected)
+
+
+def test_other_dask_objects(comms):
+    index = dd.from_pandas(FRAME.set_axis(y), npartitions=2).index
+    assert make("LogisticRegression", comms).fit(X, index).classes_.tolist() == [0, 1, 2]
+    with pytest.raises(TypeError, match="an array or a frame, not a Delayed"):
+        make("PCA", comms).fit(dask.delayed(X))
+
+
+@pytest.mark.parametrize("name", ["StandardScaler", "PCA"])
+def test_inverse_transform_refuses_reordered_columns(comms, name):
+    model = make(name, comms).fit(FRAME)
+    with pytest.raises(ValueError, match="columns in the order"):
+        model.inverse_transform(model.transform(FRAME).iloc[:, ::-1])
+
+
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_integers_are_read_as_float64(grid, name):
     whole = (X * 10).astype(np.uint8)
@@ -132,6 +165,11 @@ def test_other_faults_need_no_rebuild_either(grid):
         (logistic.fit, (good, bad(0.5)), "continuous"),
         (logistic.fit, (good, np.array([1] * 100 + ["a"] * 50, object)), "can't be sorted"),
         (logistic.fit, (good, np.ones(150)), "at least 2 classes"),
+        (
+            ml.LogisticRegression(fit_intercept=False, comms=grid).fit,
+            (X * 0 + 2.0**600, y),
+            "large",
+        ),
         (ml.KMeans(151, comms=grid).fit, (good,), "n_samples=150, but n_clusters=151"),
         (ml.KMeans(2, comms=grid).fit, ((good * 1e30).astype("f4"),), "overflow float32"),
         (ml.NMF(2, comms=grid).fit, (spoiled(grid, X, -X[:50]),), "Negative values"),

@@ -1,3 +1,5 @@
+import pickle
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -5,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model, preprocessing
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import cross_val_score
 
 from ccl_session import ml
 from tests.ml.support import dataset, host, lopsided
@@ -75,6 +78,19 @@ def test_labels_in_a_dask_frame(comms, dtype):
     expected = reference().fit(X, frame["kind"].to_numpy(object)).predict(X)
     assert model.predict(table[list("abcd")]).compute().tolist() == expected.tolist()
     assert model.score(table[list("abcd")], table["kind"]) == np.mean(expected == frame["kind"])
+
+
+def test_probabilities_of_a_frame_suit_scikit_learns_scorers(comms):
+    X, y = dataset("iris")
+    frame, model = pd.DataFrame(X, columns=list("abcd")), ml.LogisticRegression(comms=comms)
+    ours, theirs = (
+        cross_val_score(each, frame, y == 2, cv=2, scoring="neg_log_loss", error_score="raise")
+        for each in (model, reference())
+    )
+    assert_allclose(ours, theirs, rtol=1e-4)
+    table = model.fit(frame, np.where(y == 2, "yes", "no")).predict_proba(frame)
+    assert_array_equal(table[:, 1], table["yes"])
+    assert type(pickle.loads(pickle.dumps(table))) is pd.DataFrame
 
 
 def test_float32_far_from_the_origin(comms):

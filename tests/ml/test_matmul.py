@@ -53,7 +53,7 @@ def test_the_result_is_of_the_kind_of_a(comms):
     ("a", "b", "error", "message"),
     [
         (np.ones((2, 3)), np.ones((4, 2)), ValueError, "a has 3 columns, but b has 4 rows"),
-        (np.ones(3), np.ones((3, 2)), ValueError, "a must be 2D"),
+        (np.ones(3), np.ones((3, 2)), ValueError, "a must be 2D.*has 1 dimension"),
         (np.ones((2, 1)), [["x"]], ValueError, "b must hold numbers"),
         (scipy.sparse.eye(2), np.eye(2), TypeError, "a is sparse"),
     ],

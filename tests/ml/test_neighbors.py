@@ -64,3 +64,13 @@ def test_more_neighbours_than_rows_are_refused(comms):
         model.kneighbors(np.eye(4), 5)
     with pytest.raises(ValueError, match="n_neighbors=4 is more than the 3 rows"):
         model.kneighbors()
+
+
+def test_the_fitted_shards_may_be_closed(grid):
+    X, _ = dataset("wine")
+    shards = grid.distribute(lopsided(grid, X.astype(int)))
+    model = ml.NearestNeighbors(comms=grid).fit(shards)
+    shards.close()
+    expected = ml.NearestNeighbors(comms=grid).fit(X.astype(int))
+    assert_array_equal(model.kneighbors(X), expected.kneighbors(X))
+    assert_array_equal(host(model.kneighbors()[1]), expected.kneighbors()[1])

@@ -83,12 +83,17 @@ def test_sparse_dask_chunks_in_both_directions(comms):
     assert_same_factors(comms, data, {"n_components": 2, "init": "custom", "max_iter": 3, "tol": 0})
 
 
-def test_shards_are_cut_into_blocks_once_and_these_go_with_them(comms):
-    def blocks(handle):
-        return [
-            (id(block), block.shape) for key, block in handle.state.items() if "nmf" in str(key)
-        ]
+def blocks(handle):
+    return [(id(block), block.shape) for key, block in handle.state.items() if "nmf" in str(key)]
 
+
+def test_shards_of_another_session_leave_no_block(session, comms):
+    ml.NMF(2, max_iter=2, tol=0, comms=comms).fit(session(1).distribute(X))
+    gc.collect()
+    assert comms.run(blocks) == [[]] * 4
+
+
+def test_shards_are_cut_into_blocks_once_and_these_go_with_them(comms):
     shards, model = comms.distribute(X), ml.NMF(2, max_iter=2, tol=0, comms=comms)
     first = model.fit(shards).components_
     kept = comms.run(blocks)

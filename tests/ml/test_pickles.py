@@ -1,47 +1,109 @@
+import io
 import pickle
-import pickletools
 import subprocess
 import sys
-from pathlib import Path
 
-import numpy as np
+import dask.array as da
+import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
 from ccl_session import ml
-from ccl_session.ml import _base
+from ccl_session.ml import _pickling
+from tests.ml.stored_models import FOLDER, KINDS, behaviour, fitted
 from tests.ml.support import ESTIMATORS, answer, dataset, host, lopsided, make
 
 X, y = dataset("iris")
-# Each file holds a model fitted on every fifth row of iris, its public attributes and its answers.
-# Files of a released format are never made again: a new format gets a folder of its own.
-STORED = Path(__file__).parent / "pickles"
 
 
+def modules_named(payload):
+    """Those that opening a pickle imports, except NumPy's, which keeps its pickles readable."""
+    modules = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    Recorder(io.BytesIO(payload)).load()
+    return {module for module in modules if module.partition(".")[0] != "numpy"}
+
+
+@pytest.mark.parametrize("number", range(1, _pickling.FORMAT + 1))
 @pytest.mark.parametrize("name", ESTIMATORS)
-def test_format_1_opens_whole(name):
-    model, attributes, answers = pickle.loads((STORED / "format-1" / f"{name}.pkl").read_bytes())
-    assert type(model) is getattr(ml, name)
-    assert model.get_params().items() >= ESTIMATORS[name].items()
-    for attribute, value in attributes.items():
-        assert np.array_equal(getattr(model, attribute), value)
-    assert_allclose(answer(model, X[1::30]), answers, atol=1e-9)
+def test_stored_models_open_whole(comms, name, number):
+    payload = (FOLDER / f"format-{number}" / f"{name}.pkl").read_bytes()
+    assert modules_named(payload) == {"ccl_session.ml"}
+    for kind, (model, then) in pickle.loads(payload).items():
+        assert type(model) is getattr(ml, name)
+        assert vars(model).keys() == vars(fitted(name, kind, comms)).keys()
+        now = behaviour(model, kind)
+        for key, value in then.items():
+            if value.dtype.kind == "f":
+                assert_allclose(now[key], value, atol=1e-9, err_msg=key, strict=True)
+            else:
+                assert_array_equal(now[key], value, err_msg=key)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_pickle_holds_no_session_and_names_only_the_public_class(comms, name):
+    for kind in KINDS:
+        assert modules_named(pickle.dumps(fitted(name, kind, comms))) == {"ccl_session.ml"}
     data = lopsided(comms, X)
     model = make(name, comms).fit(data, y)
     payload = pickle.dumps(model)
-    texts = {text for _, text, _ in pickletools.genops(payload) if isinstance(text, str)}
-    ours = {text for text in texts if text.startswith(("ccl_session", "dask", "distributed"))}
-    assert ours == {"ccl_session.ml"}
+    assert modules_named(payload) == {"ccl_session.ml"}
     opened = pickle.loads(payload)
     assert opened.comms is None
     assert model.comms is comms
     assert not hasattr(opened, "labels_")
     assert_allclose(answer(opened, X), host(answer(model, data)), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(6),
+        pd.date_range("2020", periods=6, tz="UTC", name="day"),
+        pd.MultiIndex.from_product([["a", "b"], [1, 2, 3]], names=["letter", None]),
+    ],
+    ids=["range", "dates", "levels"],
+)
+def test_labels_keep_their_index(comms, index):
+    model = make("KMeans", comms).fit(pd.DataFrame(X[:6], index))
+    opened = pickle.loads(pickle.dumps(model))
+    pd.testing.assert_series_equal(opened.labels_, model.labels_, check_freq=False)
+
+
+def test_centres_given_as_a_dask_array_are_stored_as_numbers(comms):
+    data = da.from_array(X, chunks=40).persist()
+    payload = pickle.dumps(ml.KMeans(3, init=data[::50], comms=comms).fit(data))
+    assert modules_named(payload) == {"ccl_session.ml"}
+    assert_array_equal(pickle.loads(payload).init, X[::50])
+
+
+def test_a_search_opens_in_a_release_whose_private_modules_have_moved(comms, monkeypatch):
+    search = GridSearchCV(ml.Ridge(comms=comms), {"alpha": [1, 10]}, cv=2).fit(X, y)
+    payload = pickle.dumps(search)
+    assert pickle.loads(payload).estimator.comms.session_id == comms.session_id
+    with monkeypatch.context() as patch:
+        patch.setattr(_pickling, "__version__", "99.0")
+        patch.delattr(sys.modules[type(comms).__module__], "Comms")
+        opened = pickle.loads(payload)
+    assert opened.estimator.comms is None
+    assert_array_equal(opened.predict(X), search.predict(X))
+
+
+def test_neighbours_on_the_cluster_leave_a_task_only_as_bytes(comms):
+    def fit(model, pack):
+        return pack(model.fit(da.from_array(X, chunks=40)))
+
+    model = make("NearestNeighbors", comms)
+    with pytest.raises(TypeError, match=r"send pickle.dumps\(model\)"):
+        comms.client.submit(fit, model, lambda model: model, pure=False).result()
+    opened = pickle.loads(comms.client.submit(fit, model, pickle.dumps, pure=False).result())
+    assert_allclose(answer(opened, X), answer(model.fit(X), X))
 
 
 def test_a_whole_search_predicts_in_a_process_without_a_cluster(comms):
@@ -56,7 +118,7 @@ def test_a_whole_search_predicts_in_a_process_without_a_cluster(comms):
 def test_a_newer_format_is_refused(comms, monkeypatch):
     model = make("Ridge", comms).fit(X, y)
     with monkeypatch.context() as patch:
-        patch.setattr(_base, "PICKLE_FORMAT", 99)
+        patch.setattr(_pickling, "FORMAT", 99)
         payload = pickle.dumps(model)
     with pytest.raises(ValueError, match=r"Ridge was pickled in format 99.*upgrade"):
         pickle.loads(payload)

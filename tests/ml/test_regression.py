@@ -85,3 +85,12 @@ def test_float32_far_from_the_origin(grid, name):
     theirs = getattr(linear_model, name)().fit(X.astype(float), y)
     assert_allclose(ours.coef_, theirs.coef_, rtol=1e-7)
     assert_allclose(ours.predict(X), theirs.predict(X.astype(float)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("length", "width", "targets"), [(2, 1, 1), (5, 4, 1), (20, 3, 30)])
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+def test_no_more_rows_than_columns_and_targets_together(comms, name, length, width, targets):
+    rng = np.random.default_rng(0)
+    X, y = rng.random((length, width)), rng.random((length, targets))
+    ours = getattr(ml, name)(fit_intercept=False, comms=comms).fit(X, y)
+    assert_same_fit(ours, getattr(linear_model, name)(fit_intercept=False).fit(X, y))

@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from ccl_session import Comms, SessionClosedError, graph, ml
+from ccl_session import Comms, SessionClosedError, Shards, graph, ml
 from tests.ml.support import (
     ESTIMATORS,
     answer,
@@ -118,8 +118,15 @@ def test_models_and_results_outlive_the_session(own):
         kmeans.fit(X)
 
 
-def test_neighbours_are_placed_again_after_recover(own):
-    model = make("NearestNeighbors", own).fit(X)
-    expected = model.kneighbors(X)
+def test_neighbours_are_placed_again_after_recover_and_in_another_session(own, comms):
+    models = [make("NearestNeighbors", own).fit(data) for data in (X, own.distribute(X))]
+    expected = models[0].kneighbors(X)
     own.recover()
-    assert np.array_equal(model.kneighbors(X), expected)
+    for model in models:
+        assert np.array_equal(model.kneighbors(X), expected)
+    assert isinstance(models[1].kneighbors()[0], Shards)
+    own.destroy()
+    for model in models:
+        before = comms.stats()[0]["jobs"]
+        assert np.array_equal(model.set_params(comms=comms).kneighbors(X), expected)
+        assert comms.stats()[0]["jobs"] == before + 1

@@ -12,12 +12,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from ccl_session import Comms
-from ccl_session.ml._base import Transformer
+from ccl_session.ml._input import as_kind, computed, is_distributed
 from ccl_session.ml._kmeans import assign, lloyd
 from ccl_session.ml._params import check_choice, check_count, check_real, draw_seed, is_word
+from ccl_session.ml._pickling import pack_index, unpack_index
 from ccl_session.ml._placed import Placed
 from ccl_session.ml._rows import Array, Rows
 from ccl_session.ml._scores import weighted_total
+from ccl_session.ml._transformer import Transformer
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # type: ignore[misc]
@@ -89,7 +91,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
     def _settings(self, placed: Placed) -> lloyd.Settings:
         init, runs = self.init, 1
         if not isinstance(init, str):
-            init = check_array(init, dtype=placed.dtype, input_name="init")
+            init = check_array(computed(init), dtype=placed.dtype, input_name="init")
+            if is_distributed(self.init):
+                self._computed_init = self.init, init
             if init.shape != (shape := (self.n_clusters, placed.width)):
                 raise ValueError(
                     f"init has the shape {init.shape}, but (n_clusters, n_features) is {shape}"
@@ -121,6 +125,23 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        # A Dask `init`, such as X[:8], would bring the graph of all of X along.
+        lazy, centres = state.pop("_computed_init", (None, None))
+        if lazy is self.init:
+            state["init"] = centres
+        labels = state.pop("labels_", None)
+        if labels is not None and not is_distributed(labels):
+            state["labels_"] = np.asarray(labels)
+            state["_labels_index"] = pack_index(getattr(labels, "index", None))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if index := self.__dict__.pop("_labels_index", None):
+            self.labels_ = as_kind(self.labels_, unpack_index(index), None)
 
 
 def _costs(rows: Rows, centres: Array) -> Array:

@@ -8,27 +8,25 @@ import weakref
 from functools import partial
 from typing import Any, Self
 
-from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms, Shards
-from ccl_session.ml._base import Transformer
 from ccl_session.ml._input import read_companion
 from ccl_session.ml._nmf import job
 from ccl_session.ml._nmf.updates import Penalty, encode
 from ccl_session.ml._params import check_choice, check_count, check_real, draw_seed, is_word
 from ccl_session.ml._placed import Placed
 from ccl_session.ml._rows import Array
-from ccl_session.ml._rowwise import project
+from ccl_session.ml._transformer import Decomposition
 
 _block_keys: weakref.WeakKeyDictionary[Shards, str] = weakref.WeakKeyDictionary()
 
 
-def _block_key(data: Any) -> str | None:
+def _block_key(placed: Placed) -> str | None:
     """The ranks keep the 2D blocks of Shards for as long as the caller keeps the Shards."""
-    if not isinstance(data, Shards):
+    data = placed.shards
+    if data is not placed.given.data:  # they were made, or moved here, for this fit
         return None
     if data not in _block_keys:
         _block_keys[data] = key = f"nmf-block-{uuid.uuid4().hex}"
@@ -36,7 +34,7 @@ def _block_key(data: Any) -> str | None:
     return _block_keys[data]
 
 
-class NMF(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
+class NMF(Decomposition):
     """Non-negative W and H whose product is near a dense or sparse X, in the Frobenius norm.
 
     Parameters
@@ -139,7 +137,7 @@ class NMF(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
             count = placed.width if H is None else len(H)
         else:
             count = int(self.n_components)
-        small = count <= min(placed.total, placed.width)
+        small = count <= min(placed.shape)
         init = self.init or ("nndsvda" if small else "random")
         if init.startswith("nndsvd") and not small:
             raise ValueError(
@@ -155,7 +153,7 @@ class NMF(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
             w_penalty=self._penalty(self.alpha_W, placed.width),
             h_penalty=self._penalty(self.alpha_H, placed.total),
             seed=draw_seed(self.random_state),
-            block_key=_block_key(placed.given.data),
+            block_key=_block_key(placed),
         )
 
     @staticmethod
@@ -177,13 +175,3 @@ class NMF(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
         limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter}
         fn = partial(encode, components=self.components_, penalty=penalty, **limits)
         return self._apply(given, fn, self.get_feature_names_out())
-
-    def inverse_transform(self, X: Any) -> Any:
-        """The product of X, which is a W, and the components."""
-        check_is_fitted(self)
-        given = self._transformed_input(X, self.n_components_)
-        return self._apply(given, partial(project, matrix=self.components_), self._input_columns())
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)

@@ -49,8 +49,6 @@ def _block(share: Share, columns: list[slice], settings: Settings) -> Rows:
         data = _grid.sparse_block(handle, rows.data, columns)
     else:
         data = _grid.dense_block(handle, rows.data, columns, rows.dtype)
-    if key is not None and handle.row.size > 1:
-        handle.state[key] = data
     return Rows(data, rows.xp, rows.dtype)
 
 
@@ -137,7 +135,11 @@ def fit(share: Share, w: Any, h: Array | None, settings: Settings) -> tuple[Fact
         w = _given_w(share, w, settings)
     factors = _Factors(share, w, h, settings)
     steps, converged = (_descend if settings.solver == "cd" else _multiply)(factors, settings)
-    return Factorisation(factors.components(), factors.error(), steps, converged), factors.w
+    result = Factorisation(factors.components(), factors.error(), steps, converged)
+    # Only now is the block known to be whole: a GPU may still have been receiving it at an abort.
+    if settings.block_key is not None and share.handle.row.size > 1:
+        share.handle.state[settings.block_key] = factors.block.data
+    return result, factors.w
 
 
 def fit_components(share: Share, w: Any, h: Array | None, settings: Settings) -> Factorisation:

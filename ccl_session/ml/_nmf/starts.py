@@ -8,7 +8,7 @@ from ccl_session.ml._moments import moments
 from ccl_session.ml._random import half_normal_rows
 from ccl_session.ml._rows import Array, squared_norms, to_host
 from ccl_session.ml._share import Share
-from ccl_session.ml._svd import Sampling, decompose, prefers_sampling
+from ccl_session.ml._svd import SAMPLING_STEPS, choose_sampling, decompose
 
 # NNDSVD takes smaller entries for zero, as scikit-learn's does.
 NEGLIGIBLE = 1e-6
@@ -33,8 +33,8 @@ def start(share: Share, init: str, count: int, seed: int) -> tuple[Array, Array]
 def _from_singular_vectors(share: Share, count: int, seed: int) -> tuple[Array, Array]:
     """NNDSVD (Boutsidis and Gallopoulos, 2008): the heavier sign of each pair of vectors."""
     rows, xp = share.rows, share.rows.xp
-    large = prefers_sampling((share.total, rows.width), count)
-    _, right = decompose(share.handle, rows, count, Sampling(7, 10, seed) if large else None)
+    sampling = choose_sampling("auto", (share.total, rows.width), count, SAMPLING_STEPS, seed)
+    _, right = decompose(share.handle, rows, count, sampling)
     left = rows.times(xp.asarray(right.T))  # scaled by the singular values
     left[:, 0], right[0] = abs(left[:, 0]), abs(right[0])
 

@@ -1,0 +1,60 @@
+"""The form in which estimators are pickled, which every later release has to open.
+
+A state holds builtins and NumPy data. It names no class of ours, of Dask or of pandas, since their
+modules may move.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from ccl_session import Comms, __version__
+
+# Raise it when a state gains, loses or changes an attribute, and convert older ones in `unpack`.
+FORMAT = 1
+_FORMAT_KEY = "_ccl_session_format"
+_SESSION_KEY = "_ccl_session_reference"
+
+
+def pack(attributes: Mapping[str, Any], *, keep_session: bool) -> dict[str, Any]:
+    state = {**attributes, "comms": None, _FORMAT_KEY: FORMAT}
+    comms: Comms | None = attributes.get("comms")
+    if keep_session and comms is not None:
+        # A fitted search holds an unfitted estimator, so this is stored for years too. A session's
+        # pickle is private to its release, and other releases leave these bytes unopened.
+        state[_SESSION_KEY] = __version__, pickle.dumps(comms)
+    return state
+
+
+def unpack(state: dict[str, Any], owner: str) -> dict[str, Any]:
+    attributes = dict(state)
+    found = attributes.pop(_FORMAT_KEY, None)
+    if found not in range(1, FORMAT + 1):
+        raise ValueError(
+            f"this {owner} was pickled in format {found}, but this release of "
+            f"ccl_session reads formats up to {FORMAT}: upgrade ccl-session to open it"
+        )
+    release, session = attributes.pop(_SESSION_KEY, (None, None))
+    if release == __version__:
+        attributes["comms"] = pickle.loads(session)
+    return attributes
+
+
+def pack_index(index: pd.Index | None) -> dict[str, Any] | None:
+    if index is None:
+        return None
+    levels = [index.get_level_values(level).to_numpy() for level in range(index.nlevels)]
+    return {"levels": levels, "names": list(index.names)}
+
+
+def unpack_index(packed: dict[str, Any] | None) -> pd.Index | None:
+    if packed is None:
+        return None
+    levels, names = packed["levels"], packed["names"]
+    if len(levels) > 1:
+        return pd.MultiIndex.from_arrays(levels, names=names)
+    return pd.Index(levels[0], name=names[0], tupleize_cols=False)

@@ -1,0 +1,71 @@
+"""What the estimators with a ``transform`` share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ccl_session.ml._base import Estimator
+from ccl_session.ml._input import Input, is_distributed, read_input
+from ccl_session.ml._placed import placing_once
+from ccl_session.ml._rows import Array
+from ccl_session.ml._rowwise import RowFunction, project
+
+
+def _by_kind(distributed: Callable[..., Any], host: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(host)
+    def choose(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        return (distributed if is_distributed(X) else host)(self, X, *args, **kwargs)
+
+    return choose
+
+
+class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """scikit-learn wraps these methods for ``set_output``, which would collect Dask results."""
+        plain = {name: vars(cls).get(name) for name in ("transform", "fit_transform")}
+        super().__init_subclass__(**kwargs)
+        for name, method in plain.items():
+            if method is not None:
+                setattr(cls, name, _by_kind(method, getattr(cls, name)))
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """``fit`` and then ``transform``, for which X is placed once."""
+        with placing_once():
+            return self.fit(X, y, **fit_params).transform(X)
+
+    def _transformed_input(self, X: Any) -> Input:
+        """The argument of ``inverse_transform``."""
+        check_is_fitted(self)
+        name, made = type(self).__name__, list(self.get_feature_names_out())
+        given = read_input(X, name)
+        if given.expected.width != len(made):
+            raise ValueError(
+                f"X has {given.expected.width} columns, but {name} transforms to {len(made)}"
+            )
+        columns = list(getattr(given.header, "columns", made))
+        if columns != made and set(columns) == set(made):
+            raise ValueError(f"X has its columns in the order {columns}, but {name} made {made}")
+        return given
+
+
+class Decomposition(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
+    """A transformer that gives each row a weight for each of its ``components_``."""
+
+    components_: Array
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Maps results of ``transform`` back to the space of the input."""
+        given = self._transformed_input(X)
+        return self._apply(given, self._inverse(), getattr(self, "feature_names_in_", None))
+
+    def _inverse(self) -> RowFunction:
+        return functools.partial(project, matrix=self.components_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
