@@ -5,6 +5,8 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
+
 from ccl_session.session.messages import PLUGIN_NAME
 
 #: Far beyond what anything should take: tests assert outcomes, not speed.
@@ -71,6 +73,11 @@ def through(door, comms):
 
 def pids(comms):
     return comms.run(lambda handle: os.getpid())
+
+
+def listeners():
+    sockets = psutil.Process().net_connections("tcp")
+    return sorted(s.laddr for s in sockets if s.status == psutil.CONN_LISTEN)
 
 
 def created(comms):

@@ -33,11 +33,11 @@ def open_fabric(backend: str, site: Site, rank: int, size: int, alarm: Alarm) ->
     if backend == "ucx":
         from ccl_session.backends.host.ucx import UcxTransport
 
-        return HostFabric(UcxTransport(site, rank, alarm), size)
+        return HostFabric(UcxTransport(site, rank, size, alarm))
 
     from ccl_session.backends.host.tcp import TcpTransport
 
-    return HostFabric(TcpTransport(site, rank, alarm), size)
+    return HostFabric(TcpTransport(site, rank, size, alarm))
 
 
 def make_unique_id(backend: str, site: Site) -> bytes:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
+from ccl_session.backends.introductions import Card, Introduction
 from ccl_session.errors import CommsError
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 Array: TypeAlias = Any  # of NumPy or CuPy, which share no base class
 Kernel: TypeAlias = Any  # a backend's own description of a native reduction
 Message: TypeAlias = tuple[int, int, Array]  # peer, tag, buffer
+
+_BYTE = np.dtype(np.uint8)
 
 
 class LinkBrokenError(CommsError):
@@ -53,6 +56,17 @@ class Ticket(Protocol):
     """One call. Its tag is equal on ranks that agree on this call and on all before it."""
 
     tag: int
+
+
+#: A collective with all settled but its source and its result, two contiguous arrays of any type.
+Action: TypeAlias = Callable[[Ticket, Array, Array], None]
+
+
+def on_bytes(collective: Callable[..., None], *args: object) -> Action:
+    def action(call: Ticket, src: Array, dst: Array) -> None:
+        collective(call, src.ravel().view(_BYTE), dst.ravel().view(_BYTE), *args)
+
+    return action
 
 
 @dataclass(frozen=True)
@@ -89,8 +103,7 @@ class Group(ABC):
         self.size = len(self.ranks)
 
     @abstractmethod
-    def allreduce(self, call: Ticket, src: Array, dst: Array, kernel: Kernel) -> None:
-        """Takes contiguous arrays of any shape and type too, to save small calls two views."""
+    def allreduce(self, call: Ticket, src: Array, dst: Array, kernel: Kernel) -> None: ...
 
     @abstractmethod
     def reduce(self, call: Ticket, src: Array, dst: Array, kernel: Kernel, root: int) -> None:
@@ -118,6 +131,9 @@ class Group(ABC):
     def split(self, call: Ticket, parts: Sequence[Sequence[int]]) -> Group | None:
         """Makes a group of each part, a list of ranks, and returns the one with this rank."""
 
+    def prepare_allreduce(self, nbytes: int, kernel: Kernel) -> Action:
+        return on_bytes(self.allreduce, kernel)
+
     def native_handle(self) -> int | None:
         return None
 
@@ -132,8 +148,6 @@ class Fabric(ABC):
     xp: ModuleType = np
     #: Carries tagged messages, if anything does.
     transport: Transport | None = None
-    #: Whether a blocking send can finish before its receive begins, whatever its size.
-    buffers_sends = False
 
     def __init__(self, rank: int, size: int, alarm: Alarm) -> None:
         self.rank = rank
@@ -141,13 +155,18 @@ class Fabric(ABC):
         self.alarm = alarm
         self.groups_created = 0
 
+    @property
+    def buffers_sends(self) -> bool:
+        """Whether a blocking send can finish before its receive begins, whatever its size."""
+        return False
+
     @abstractmethod
-    def card(self) -> object:
+    def card(self) -> Card:
         """What the other ranks need in order to connect to this one."""
 
     @abstractmethod
-    def connect(self, cards: Sequence[Any], secret: bytes) -> Group:
-        """Builds the world. ``secret`` is the unique ID on a GPU, and random bytes elsewhere."""
+    def connect(self, introduction: Introduction) -> Group:
+        """Builds the world."""
 
     @abstractmethod
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> Kernel | None:
@@ -155,6 +174,10 @@ class Fabric(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def lend_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
+        """Native handles of a UCXX worker and its endpoints to all ranks, made once."""
+        return None
 
     def in_flight(self) -> tuple[list[Any], float]:
         """Calls that have returned but not completed, and since when the first is the first."""

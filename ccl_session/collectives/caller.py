@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,21 +14,13 @@ from ccl_session.collectives.dtypes import BYTE, DType
 from ccl_session.collectives.journal import Call, Channel, Signature
 from ccl_session.collectives.ops import OpLike, parse_op
 from ccl_session.collectives.reductions import Reduction, plan_reduction
+from ccl_session.collectives.repeats import Repeats, remember
 from ccl_session.errors import CollectiveMismatchError, CommsError
-
-_MOST_CACHED = 4096
 
 
 class Plan(NamedTuple):
     op_name: str
     reduction: Reduction
-
-
-def remember(cache: dict[Any, Any], key: object, value: Any) -> Any:
-    if len(cache) >= _MOST_CACHED:
-        cache.clear()
-    cache[key] = value
-    return value
 
 
 def whole_number(name: str, value: Any) -> int:
@@ -44,6 +36,12 @@ def _show(name: str, value: object) -> str:
     return f"{name}={list(value) if name == 'counts' else value}"  # type: ignore[call-overload]
 
 
+def _as_range(ranks: tuple[int, ...]) -> Sequence[int]:
+    """Every rank tells the scheduler its partners, which for a grid then takes a few bytes."""
+    spaced = range(ranks[0], ranks[-1] + 1, ranks[1] - ranks[0] if len(ranks) > 1 else 1)
+    return spaced if tuple(spaced) == ranks else ranks
+
+
 class Caller:
     def __init__(self, context: Context, name: str, label: str, group: Group) -> None:
         """``name`` is unique in the session; ``label`` is what statistics are filed under."""
@@ -51,6 +49,7 @@ class Caller:
         self.name = name
         self.label = label
         self.rank, self.size, self.ranks = group.rank, group.size, group.ranks
+        self._parties = _as_range(self.ranks)
         self._signatures: dict[object, Signature] = {}
         self.bind(group)
 
@@ -59,6 +58,7 @@ class Caller:
         self.buffers = self.context.buffers
         self.alarm = self.context.alarm
         self.checks = self.context.check and self.size > 1
+        self.repeats = Repeats(self.context, self.perform if self.checks else self.context.perform)
         self._plans: dict[object, Plan] = {}
 
     def peer(self, name: str, value: Any) -> int:
@@ -149,7 +149,7 @@ class Caller:
             text = ", ".join(_show(*term) for term in terms.items())
             tally = self.context.journal.tally(self.label, name)
             signature = Signature(
-                name, text, (channel, receiving), channel.pair or self.ranks, tally
+                name, text, (channel, receiving), channel.pair or self._parties, tally
             )
             remember(self._signatures, key, signature)
         return signature

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, overload
 
 from ccl_session.backends.protocol import Group
-from ccl_session.collectives import messages, movement
-from ccl_session.collectives.caller import Caller, remember, rows_of, whole_number
+from ccl_session.collectives import messages, movement, reducing
+from ccl_session.collectives.caller import Caller, whole_number
 from ccl_session.collectives.context import Context
 from ccl_session.collectives.journal import fingerprint
 from ccl_session.collectives.ops import OpLike
-from ccl_session.collectives.reductions import Native
 from ccl_session.collectives.requests import Request
 
 #: The ranks of each colour, in their new order.
@@ -30,8 +29,6 @@ class Communicator:
 
     def __init__(self, context: Context, name: str, label: str, group: Group) -> None:
         self._caller = Caller(context, name, label, group)
-        self._array_type = context.fabric.xp.ndarray
-        self._repeats: dict[object, tuple[Any, ...]] = {}
         self._splits: dict[_Table, Communicator | None] = {}
 
     @property
@@ -70,36 +67,11 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x``, and gives each rank the same bits."""
-        caller = self._caller
-        # A repeat on a plain array skips all that was settled the first time.
-        plain = type(x) is self._array_type and dtype is None and isinstance(op, str)
-        if plain:
-            device = None if caller.buffers.device is None else x.data.device_id
-            key = op, x.dtype, x.shape, x.strides, device
-            repeat = self._repeats.get(key)
-            if repeat is not None and caller.alarm.error is None:
-                signature, nbytes, action, kernel, empty = repeat
-                if out is None:
-                    out = empty(key[2], key[1])
-                    caller.context.perform(signature, nbytes, action, x, out, kernel)
-                    return out
-                if out is x and (device is not None or x.flags.writeable):
-                    caller.context.perform(signature, nbytes, action, x, x, kernel)
-                    return x
-
-        buffers = caller.buffers
-        source = buffers.read(x, dtype)
-        op_name, reduction = caller.plan(op, source.form.dtype, emulate)
-        target = buffers.target(out, dtype, source.shape, source.form)
-        data = buffers.apart(source, target, in_place=True)
-        terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name}
-        signature = caller.signature("allreduce", **terms)
-        caller.perform(signature, len(data), reduction.allreduce, caller.group, data, target.data)
-        is_direct = plain and x.flags.c_contiguous and x.dtype.isnative
-        if is_direct and isinstance(reduction, Native) and not caller.checks:
-            action, empty = caller.group.allreduce, caller.context.fabric.xp.empty
-            remember(self._repeats, key, (signature, len(data), action, reduction.kernel, empty))
-        return buffers.deliver(target)
+        if dtype is None:
+            result = self._caller.repeats.again("allreduce", op, x, out)
+            if result is not None:
+                return result
+        return reducing.allreduce(self._caller, x, op, out, dtype, emulate)
 
     def reduce(
         self,
@@ -112,17 +84,8 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x`` at the root. Returns None elsewhere."""
-        caller, buffers = self._caller, self._caller.buffers
-        root = caller.peer("root", root)
-        source = buffers.read(x, dtype)
-        op_name, reduction = caller.plan(op, source.form.dtype, emulate)
-        at_root = root == caller.rank
-        target = buffers.target(out, dtype, source.shape, source.form) if at_root else None
-        data = buffers.apart(source, target, in_place=True)
-        terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name, "root": root}
-        signature, result = caller.signature("reduce", **terms), target and target.data
-        caller.perform(signature, len(data), reduction.reduce, caller.group, data, result, root)
-        return target and buffers.deliver(target)
+        root = self._caller.peer("root", root)
+        return reducing.reduce(self._caller, x, op, root, out, dtype, emulate)
 
     def reduce_scatter(
         self,
@@ -134,7 +97,7 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x``, and gives each rank an equal share of the rows."""
-        return self._reduce_scatter(x, None, op, out, dtype, emulate)
+        return reducing.reduce_scatter(self._caller, x, None, op, out, dtype, emulate)
 
     def reduce_scatterv(
         self,
@@ -147,7 +110,8 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x``, and gives rank ``r`` the next ``counts[r]`` rows."""
-        return self._reduce_scatter(x, self._caller.counts(counts), op, out, dtype, emulate)
+        rows = self._caller.counts(counts)
+        return reducing.reduce_scatter(self._caller, x, rows, op, out, dtype, emulate)
 
     def broadcast(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
         """The root's ``x``. Others may pass None; ``out=`` on every rank saves a round."""
@@ -201,13 +165,13 @@ class Communicator:
 
     def alltoall(self, x: Any, *, out: Any = None, dtype: Any = None) -> Any:
         """Sends each rank an equal share of the rows, and joins what arrives in rank order."""
-        return movement.alltoall(self._caller, x, None, out, dtype)[0]
+        return movement.alltoall(self._caller, x, out, dtype)
 
     def alltoallv(
         self, x: Any, counts: Iterable[int], *, out: Any = None, dtype: Any = None
     ) -> tuple[Any, list[int]]:
         """Sends rank ``r`` the next ``counts[r]`` rows. Returns what arrived, and its counts."""
-        return movement.alltoall(self._caller, x, self._caller.counts(counts), out, dtype)
+        return movement.alltoallv(self._caller, x, counts, out, dtype)
 
     def send(self, x: Any, dest: int, *, dtype: Any = None) -> None:
         """Sends to the ``recv`` or ``sendrecv`` of ``dest``. It may wait for that call."""
@@ -244,6 +208,12 @@ class Communicator:
         """Everyone's object, by pickle, in rank order."""
         return movement.allgather_object(self._caller, obj)
 
+    @overload
+    def split(self, color: int, key: int = 0) -> Communicator: ...
+
+    @overload
+    def split(self, color: int | None, key: int = 0) -> Communicator | None: ...
+
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """The ranks of my colour, ordered by key, then by rank. The colour None joins nothing.
 
@@ -269,27 +239,6 @@ class Communicator:
             self._splits[table] = Communicator(context, name, label, group) if group else None
         return self._splits[table]
 
-    def _reduce_scatter(
-        self, x: Any, counts: Sequence[int] | None, op: OpLike, out: Any, dtype: Any, emulate: bool
-    ) -> Any:
-        caller, buffers = self._caller, self._caller.buffers
-        source = buffers.read(x, dtype)
-        op_name, reduction = caller.plan(op, source.form.dtype, emulate)
-        terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name}
-        if counts is None:
-            counts, signature = (
-                caller.even_counts(source.shape),
-                caller.signature("reduce_scatter", **terms),
-            )
-        else:
-            counts = caller.counts(counts, rows_of(source.shape))
-            signature = caller.signature("reduce_scatterv", **terms, counts=counts)
-        target = buffers.target(out, dtype, (counts[caller.rank], *source.shape[1:]), source.form)
-        data, sizes = buffers.apart(source, target), [count * source.row_bytes for count in counts]
-        action = reduction.reduce_scatter
-        caller.perform(signature, len(data), action, caller.group, data, target.data, sizes)
-        return buffers.deliver(target)
-
     def _make_group(self, parts: Sequence[Sequence[int]]) -> Group | None:
         caller = self._caller
         group: Group | None = caller.perform(
@@ -300,7 +249,6 @@ class Communicator:
     def _rebind(self, group: Group) -> None:
         """Moves onto rebuilt connections, with the splits that all ranks had completed."""
         self._caller.bind(group)
-        self._repeats.clear()
         everyone = movement.allgather_object(self._caller, list(map(fingerprint, self._splits)))
         old, self._splits = self._splits, {}
         for (table, child), *prints in zip(old.items(), *everyone, strict=False):

@@ -118,7 +118,11 @@ class Context:
             raise
         finally:
             self._blocked = None
-            self.journal.end(call)
+            call.finished = now = perf_counter()
+            tally = signature.tally
+            tally.calls += 1
+            tally.bytes += nbytes
+            tally.seconds += now - call.started
 
     def wait_in(self, calls: tuple[Call, ...], action: Callable[[], Any]) -> Any:
         """Waits for calls that are on record already. The time counts for the first."""

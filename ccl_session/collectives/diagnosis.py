@@ -7,6 +7,7 @@ every conclusion here follows from program order alone, so a slow rank is never 
 from __future__ import annotations
 
 import graphlib
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ _MOST_LINES = 8
 @dataclass(frozen=True)
 class Snapshot:
     recent: list[CallView]
-    parties: dict[Channel, tuple[int, ...]]
+    parties: dict[Channel, Sequence[int]]
     #: How many calls the rank has made at each end.
     issued: dict[End, int]
     #: The same without those that are queued on the GPU behind a waiting one.
@@ -100,6 +101,7 @@ class Diagnosis:
 
     def _unanswered_call(self) -> str | None:
         final: dict[End, dict[int, int]] = {}
+        fewest: dict[End, float] = {}
         for rank, shot in self._snapshots.items():
             for call in shot.recent:
                 if call.end not in final:
@@ -108,7 +110,9 @@ class Diagnosis:
                         for partner, theirs in self._partners(call.end)
                         if partner in self._snapshots and self._snapshots[partner].returned
                     }
-                if gone := [other for other, made in final[call.end].items() if made < call.number]:
+                    fewest[call.end] = min(final[call.end].values(), default=math.inf)
+                if fewest[call.end] < call.number:
+                    gone = [other for other, made in final[call.end].items() if made < call.number]
                     return self._describe_unanswered(rank, call, gone)
         return None
 

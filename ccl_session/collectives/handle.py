@@ -86,6 +86,16 @@ class Handle:
         twin: int = caller.perform(caller.signature("blocking_twin"), 0, caller.group.blocking_twin)
         return twin
 
+    def native_ucx_handles(self) -> tuple[int, list[int]]:
+        """A ``ucxx::Worker*``, and a ``ucxx::Endpoint*`` to each rank, for the same C++ code.
+
+        A collective call, whose results last as long as ``blocking_native_handle``'s.
+        """
+        handles = self._context.fabric.lend_ucx(self.world.allgather_object)
+        if handles is None:
+            raise UnsupportedOpError("native_ucx_handles needs a GPU backend and comms_p2p=True")
+        return handles
+
     def _split_grid(self) -> tuple[Group, Group]:
         grid = np.arange(self.size).reshape(self.shape)
         row, col = (self.world._make_group(parts.tolist()) for parts in (grid, grid.T))

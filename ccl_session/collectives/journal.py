@@ -7,7 +7,7 @@ import linecache
 import os
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter
 from types import CodeType
@@ -59,9 +59,9 @@ class Tally:
 class Signature:
     """A call with all that its ranks must agree on. Made once, and used for each repeat."""
 
-    __slots__ = ("end", "name", "parties", "stamp", "tally", "terms")
+    __slots__ = ("end", "job", "name", "parties", "stamp", "state", "tally", "terms")
 
-    def __init__(self, name: str, terms: str, end: End, parties: tuple[int, ...], tally: Tally):
+    def __init__(self, name: str, terms: str, end: End, parties: Sequence[int], tally: Tally):
         self.name = name
         self.terms = terms
         self.end = end
@@ -69,6 +69,9 @@ class Signature:
         self.tally = tally
         # A send agrees with a receive, so for messages the name is left out.
         self.stamp = fingerprint(terms if end[0].pair else (name, terms))
+        #: The last job that made this call, and that job's count and digest of this end.
+        self.job: object = None
+        self.state: list[int] = []
 
 
 class CallView(NamedTuple):
@@ -111,13 +114,14 @@ class Journal:
     def __init__(self) -> None:
         self.recent: deque[Call] = deque(maxlen=RECENT_CALLS)
         self.tallies: dict[tuple[str, str], Tally] = {}
+        self._callers_code: CodeType | None = None
         self.restart("")
 
     def restart(self, seed: str) -> None:
         """Begins a job. Its tags differ from all earlier ones, so no stale message can match."""
         self._seed = seed
         self._ends: dict[End, list[int]] = {}
-        self.parties: dict[Channel, tuple[int, ...]] = {}
+        self.parties: dict[Channel, Sequence[int]] = {}
         self.since = perf_counter()
 
     def tally(self, comm: str, name: str) -> Tally:
@@ -152,32 +156,31 @@ class Journal:
         return totals
 
     def begin(self, signature: Signature, nbytes: int) -> Call:
-        state = self._ends.get(signature.end)
-        if state is None:
-            channel = signature.end[0]
-            self.parties[channel] = signature.parties
-            state = self._ends[signature.end] = [0, fingerprint((self._seed, *channel))]
-        call = Call()
+        if signature.job is not self._ends:
+            self._enter(signature)
+        state, call = signature.state, Call()
         call.signature = signature
         call.number = state[0] = state[0] + 1
         call.tag = state[1] = (state[1] * _MULTIPLIER + signature.stamp) & _MASK
         call.nbytes = nbytes
-        frame = sys._getframe(3)
-        while frame.f_code.co_filename.startswith(_HERE) and frame.f_back is not None:
-            frame = frame.f_back
-        call.code, call.offset = frame.f_code, frame.f_lasti
+        frame = sys._getframe(4)
+        if (code := frame.f_code) is not self._callers_code:
+            while code.co_filename.startswith(_HERE) and frame.f_back is not None:
+                frame = frame.f_back
+                code = frame.f_code
+            self._callers_code = code
+        call.code, call.offset = code, frame.f_lasti
         call.finished = None
         call.started = perf_counter()
         self.recent.append(call)
         return call
 
-    @staticmethod
-    def end(call: Call) -> None:
-        call.finished = now = perf_counter()
-        tally = call.signature.tally
-        tally.calls += 1
-        tally.bytes += call.nbytes
-        tally.seconds += now - call.started
+    def _enter(self, signature: Signature) -> None:
+        if signature.end not in self._ends:
+            channel = signature.end[0]
+            self.parties[channel] = signature.parties
+            self._ends[signature.end] = [0, fingerprint((self._seed, *channel))]
+        signature.job, signature.state = self._ends, self._ends[signature.end]
 
     def ledger(self) -> Ledger:
         return {

@@ -10,10 +10,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from ccl_session.backends.protocol import Array
+from ccl_session.backends.protocol import Array, Group, Ticket, on_bytes
 from ccl_session.collectives.buffers import Form, Source
 from ccl_session.collectives.caller import Caller, rows_of
-from ccl_session.collectives.journal import Call, Signature
+from ccl_session.collectives.journal import Signature
 
 #: A pickle up to this size travels in one round, together with its length.
 _PARCEL_BYTES = 504
@@ -22,7 +22,10 @@ Counts = Iterable[int] | None
 
 
 def broadcast(caller: Caller, x: Any, root: int, out: Any, dtype: Any) -> Any:
-    buffers = caller.buffers
+    in_place = dtype is None and out is not None and (x is out or x is None)
+    if in_place and caller.repeats.again("broadcast", root, out, out) is not None:
+        return out
+    buffers, group = caller.buffers, caller.group
     source = _read_at_root(caller, x if x is not None else out, root, dtype)
     if out is None:
         shape, form = _share_layout(caller, "broadcast", source, root)
@@ -35,7 +38,10 @@ def broadcast(caller: Caller, x: Any, root: int, out: Any, dtype: Any) -> Any:
         target.data[:] = data
     terms = {"dtype": target.form.dtype, "shape": target.shape, "root": root}
     signature = caller.signature("broadcast", **terms)
-    caller.perform(signature, len(target.data), caller.group.broadcast, target.data, root)
+    caller.perform(signature, len(target.data), group.broadcast, target.data, root)
+    if in_place:
+        action = on_bytes(lambda call, _, data: group.broadcast(call, data, root))
+        caller.repeats.keep(signature, root, out, action, target.shape, works_in_place=True)
     return buffers.deliver(target)
 
 
@@ -77,6 +83,10 @@ def gather(
     caller: Caller, name: str, x: Any, counts: Counts, root: int | None, out: Any, dtype: Any
 ) -> Any:
     """To every rank if ``root`` is None."""
+    counts = None if counts is None else caller.counts(counts)
+    may_repeat = dtype is None and (name == "allgather" or (name == "allgatherv" and counts))
+    if may_repeat and (result := caller.repeats.again(name, counts, x, out)) is not None:
+        return result
     buffers = caller.buffers
     source = buffers.read(x, dtype)
     row_shape = source.shape[1:]
@@ -85,7 +95,7 @@ def gather(
     elif counts is None:
         rows = tuple(allgather_integers(caller, f"{name}.counts", [source.rows])[:, 0].tolist())
     else:
-        rows = caller.counts(counts)
+        rows = counts
         if rows[caller.rank] != source.rows:
             raise ValueError(
                 f"counts[{caller.rank}] is {rows[caller.rank]}, but x has {source.rows} rows"
@@ -104,19 +114,39 @@ def gather(
     elif target is not None:
         sizes = [count * source.row_bytes for count in rows]
         caller.perform(signature, len(data), caller.group.allgather, data, target.data, sizes)
+        if may_repeat:
+            action = on_bytes(caller.group.allgather, sizes)
+            caller.repeats.keep(signature, counts, x, action, target.shape)
     return None if target is None else buffers.deliver(target)
 
 
-def alltoall(caller: Caller, x: Any, counts: Counts, out: Any, dtype: Any) -> tuple[Any, list[int]]:
+def alltoall(caller: Caller, x: Any, out: Any, dtype: Any) -> Any:
+    if dtype is None and (result := caller.repeats.again("alltoall", None, x, out)) is not None:
+        return result
+    buffers, group = caller.buffers, caller.group
+    source = buffers.read(x, dtype)
+    rows, row_bytes = caller.even_counts(source.shape), source.row_bytes
+    signature = caller.signature("alltoall", dtype=source.form.dtype, shape=source.shape)
+    target = buffers.target(out, dtype, source.shape, source.form)
+
+    def exchange(call: Ticket, src: Array, dst: Array) -> None:
+        _exchange(call, group, _parts(src, rows, row_bytes), _parts(dst, rows, row_bytes))
+
+    data = buffers.apart(source, target)
+    caller.perform(signature, len(data), exchange, data, target.data)
+    if dtype is None:
+        caller.repeats.keep(signature, None, x, on_bytes(exchange), target.shape)
+    return buffers.deliver(target)
+
+
+def alltoallv(
+    caller: Caller, x: Any, counts: Iterable[int], out: Any, dtype: Any
+) -> tuple[Any, list[int]]:
     buffers = caller.buffers
     source = buffers.read(x, dtype)
-    if counts is None:
-        outgoing = incoming = caller.even_counts(source.shape)
-        signature = caller.signature("alltoall", dtype=source.form.dtype, shape=source.shape)
-    else:
-        outgoing = caller.counts(counts, rows_of(source.shape))
-        incoming = _swap_counts(caller, outgoing)
-        signature = caller.signature("alltoallv", dtype=source.form.dtype, rows_of=source.shape[1:])
+    outgoing = caller.counts(counts, rows_of(source.shape))
+    incoming = _swap_counts(caller, outgoing)
+    signature = caller.signature("alltoallv", dtype=source.form.dtype, rows_of=source.shape[1:])
     target = buffers.target(out, dtype, (sum(incoming), *source.shape[1:]), source.form)
     sends = _parts(buffers.apart(source, target), outgoing, source.row_bytes)
     _trade(caller, signature, sends, _parts(target.data, incoming, source.row_bytes))
@@ -204,14 +234,19 @@ def _parts(data: Array, rows: Sequence[int], row_bytes: int) -> dict[int, Array]
 def _trade(
     caller: Caller, signature: Signature, sends: dict[int, Array], receives: dict[int, Array]
 ) -> None:
-    def exchange(call: Call) -> None:
-        own, home = sends.pop(caller.rank, None), receives.pop(caller.rank, None)
-        if own is not None and len(own):
-            home[:] = own
-        caller.group.exchange(
-            call,
-            [(rank, call.tag, data) for rank, data in sends.items() if len(data)],
-            [(rank, call.tag, data) for rank, data in receives.items() if len(data)],
-        )
+    caller.perform(
+        signature, sum(map(len, sends.values())), _exchange, caller.group, sends, receives
+    )
 
-    caller.perform(signature, sum(map(len, sends.values())), exchange)
+
+def _exchange(
+    call: Ticket, group: Group, sends: dict[int, Array], receives: dict[int, Array]
+) -> None:
+    own, home = sends.pop(group.rank, None), receives.pop(group.rank, None)
+    if own is not None and len(own):
+        home[:] = own
+    group.exchange(
+        call,
+        [(rank, call.tag, data) for rank, data in sends.items() if len(data)],
+        [(rank, call.tag, data) for rank, data in receives.items() if len(data)],
+    )

@@ -65,15 +65,15 @@ _TABLE: dict[object, Operation] = {
     **dict.fromkeys((np.minimum, np.min, np.amin), Operation("min", propagates_nan=True)),
     **dict.fromkeys((np.maximum, np.max, np.amax), Operation("max", propagates_nan=True)),
 }
+_KNOWN = f"{', '.join(ReduceOp)} or ReduceOp.premul_sum(factor)"
 
 
 def parse_op(op: OpLike) -> Operation:
     if isinstance(op, PremulSum):
         return Operation("premul_sum", op.factor)
-    known = f"{', '.join(ReduceOp)} or ReduceOp.premul_sum(factor)"
     if not (isinstance(op, str) or callable(op)):
-        raise TypeError(f"op must be one of {known}, not {op!r}")
+        raise TypeError(f"op must be one of {_KNOWN}, not {op!r}")
     try:
         return _TABLE[op.lower() if isinstance(op, str) else op]
     except KeyError:
-        raise ValueError(f"op={op!r} is not a known operation; use {known}") from None
+        raise ValueError(f"op={op!r} is not a known operation; use {_KNOWN}") from None

@@ -8,6 +8,7 @@ import re
 from collections import UserDict
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ccl_session import Handle
@@ -28,8 +29,9 @@ class _NcclVariable:
 class Bridge:
     """Keeps a pylibraft ``Handle`` on the session's blocking communicator."""
 
-    def __init__(self, handle: Handle, verbose: bool) -> None:
+    def __init__(self, handle: Handle, verbose: bool, p2p: bool) -> None:
         self._handle = handle
+        self._p2p = p2p
         self._verbose = verbose
         self._additions: list[Callable[[Any, Handle], None]] = []
         self._built_at: int | None = None
@@ -49,11 +51,16 @@ class Bridge:
             self._additions.append(addition)
 
     def _build(self, native: int) -> Any:
-        handle_type, inject = _load_raft()
+        handle_type, utils = _load_raft()
         handle = self._handle
         raft_handle = handle_type(n_streams=len(handle.streams))
-        variable = _NcclVariable(native)
-        inject(raft_handle, variable, handle.size, handle.rank, self._verbose)
+        variable, place = _NcclVariable(native), (handle.size, handle.rank, self._verbose)
+        if self._p2p:
+            worker, pointers = handle.native_ucx_handles()
+            endpoints = [SimpleNamespace(ucxx_endpoint=pointer) for pointer in pointers]
+            utils.inject_comms_on_handle(raft_handle, variable, True, worker, endpoints, *place)
+        else:
+            utils.inject_comms_on_handle_coll_only(raft_handle, variable, *place)
         for addition in self._additions:
             addition(raft_handle, handle)
         return raft_handle
@@ -76,10 +83,10 @@ def state_of(handle: Handle) -> RaftState:
     return state
 
 
-def open_bridge(handle: Handle, verbose: bool) -> None:
+def open_bridge(handle: Handle, verbose: bool, p2p: bool) -> None:
     """A job."""
     state = state_of(handle)
-    bridge = state.bridge or Bridge(handle, verbose)
+    bridge = state.bridge or Bridge(handle, verbose, p2p)
     bridge.raft_handle()
     state.bridge = bridge
 
@@ -101,9 +108,8 @@ def survey(handle: Handle) -> tuple[bool, str | None]:
 
 def _load_raft() -> tuple[Any, Any]:
     from pylibraft.common.handle import Handle as RaftHandle
-    from raft_dask.common.comms_utils import inject_comms_on_handle_coll_only
 
-    return RaftHandle, inject_comms_on_handle_coll_only
+    return RaftHandle, importlib.import_module("raft_dask.common.comms_utils")
 
 
 def _loaded_nccl_libraries() -> set[str]:

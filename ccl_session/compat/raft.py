@@ -91,7 +91,7 @@ class Comms(ccl_session.Comms):
             if problem
         ]
         if not obstacles:
-            self.options(name="raft-handle").run(_bridge.open_bridge, self.verbose)
+            self.options(name="raft-handle").run(_bridge.open_bridge, self.verbose, self.comms_p2p)
             return
         message = "\n".join(["no pylibraft Handle can be made:", *obstacles])
         if required:

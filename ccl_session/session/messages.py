@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ccl_session.backends.protocol import Findings
@@ -26,6 +26,9 @@ class View:
     #: "live", "broken" until it is recovered, or "closed".
     state: str = "live"
     lost: tuple[int, ...] = ()
+
+    def without(self, rank: int) -> View:
+        return replace(self, state="broken", lost=tuple(sorted({*self.lost, rank})))
 
 
 class Seat(NamedTuple):

@@ -146,6 +146,46 @@ def test_out_may_overlap_x(comms):
     on_every_rank(comms, job)
 
 
+def test_repeats_give_what_first_calls_give(comms):
+    def job(handle):
+        xp, world, size = handle.xp, handle.world, handle.size
+        counts, wrong = [rank % 3 for rank in range(size)], []
+        calls = {
+            "allreduce": (lambda x, out: world.allreduce(x, "max", out=out), size),
+            "allgather": (lambda x, out: world.allgather(x, out=out), size),
+            "allgatherv": (lambda x, out: world.allgatherv(x, counts, out=out), handle.rank % 3),
+            "reduce_scatter": (lambda x, out: world.reduce_scatter(x, out=out), size),
+            "scatterv": (lambda x, out: world.reduce_scatterv(x, counts, out=out), sum(counts)),
+            "alltoall": (lambda x, out: world.alltoall(x, out=out), size),
+            "broadcast": (lambda x, out: world.broadcast(x, size - 1, out=out), size),
+        }
+        for name, (call, rows) in calls.items():
+            values = np.arange(2.0 * rows).reshape(rows, 2) + 100 * handle.rank
+            expected = call(values.copy(order="F"), None)
+            for kind in ["new", "new", "other", "strided", "overlapping", "same", "same"]:
+                space = xp.zeros((len(expected) + rows + 1, 2))
+                x = space[:rows]
+                x[:] = xp.asarray(values)
+                out = {
+                    "other": xp.zeros(expected.shape),
+                    "strided": xp.zeros((len(expected), 4))[:, ::2],
+                    "overlapping": space[1 : len(expected) + 1],
+                    "same": x if x.shape == expected.shape else None,
+                }.get(kind)
+                result = call(x, out)
+                if host(result).tolist() != expected.tolist() or not (out is None or out is result):
+                    wrong.append((name, kind))
+        x = xp.ones(size)
+        world.allreduce(x)
+        with pytest.raises(TypeError, match="out has dtype"):
+            world.allreduce(x, out=xp.ones(size, "int64"))
+        with pytest.raises(TypeError, match="op must be"):
+            world.allreduce(x, [])
+        return wrong
+
+    assert comms.run(job) == [[]] * comms.size
+
+
 def test_misuse_is_refused_before_anything_is_sent(comms):
     def job(handle):
         world, x = handle.world, handle.xp.ones(6, "float32")

@@ -48,9 +48,15 @@ def test_raft_s_collectives(comms, name, argument):
     assert created(comms) == [4] * 4
 
 
-def test_tagged_host_messages_are_refused(comms):
+def test_tagged_host_messages_need_comms_p2p(client, comms):
     with pytest.raises(RuntimeError, match="UCX"):
         on_each_member(comms, perform, "comms_send_recv", 1)
+    with Comms(True, client, n_workers=4, share_gpu=True, raft_handle=True, timeout=60) as tagged:
+        assert on_each_member(tagged, perform, "comms_send_recv", 5) == [True] * 4
+        with pytest.raises(ZeroDivisionError):
+            tagged.run(lambda handle: handle.world.allreduce(1 / handle.rank))
+        assert_works(tagged)
+        assert on_each_member(tagged, perform, "comms_send_recv", 1) == [True] * 4
 
 
 def test_raft_works_again_after_a_failed_job(comms):

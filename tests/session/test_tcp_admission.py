@@ -1,6 +1,5 @@
 """Who gets into the TCP mesh, when it listens, and TLS."""
 
-import os
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from ccl_session import Comms, selftest
 from ccl_session.backends.host.tcp import TcpTransport
 from ccl_session.backends.protocol import Alarm, LinkBrokenError, Site
 from tests.conftest import local_cluster
-from tests.helpers import DEADLINE, assert_works
+from tests.helpers import DEADLINE, assert_works, listeners
 
 SECRET = b"s" * 32
 
@@ -23,9 +22,9 @@ SECRET = b"s" * 32
 @pytest.fixture
 def pair():
     alarm = Alarm(lambda error: None)
-    transports = [TcpTransport(Site("127.0.0.1", "lo"), rank, alarm) for rank in range(2)]
+    transports = [TcpTransport(Site("127.0.0.1", "lo"), rank, 2, alarm) for rank in range(2)]
     with ThreadPoolExecutor(2) as pool:
-        yield transports, [transport.card() for transport in transports], pool
+        yield transports, {transport.rank: transport.address() for transport in transports}, pool
         alarm.ring(RuntimeError("the test is over"))
     for transport in transports:
         transport.close()
@@ -33,11 +32,13 @@ def pair():
 
 def test_strays_neither_join_nor_delay(pair):
     (first, second), cards, pool = pair
-    assert cards[0][0] == "127.0.0.1"
+    host, port = cards[0].decode().split()
+    assert host == "127.0.0.1"
     listening = pool.submit(first.connect, cards, SECRET)
     with ExitStack() as stack:
         strays = [
-            stack.enter_context(socket.create_connection(cards[0], DEADLINE)) for _ in range(100)
+            stack.enter_context(socket.create_connection((host, port), DEADLINE))
+            for _ in range(100)
         ]
         talker = strays[-1]
         assert len(talker.recv(100)) == 16
@@ -64,16 +65,12 @@ def test_a_peer_with_another_secret_is_not_admitted(pair):
 def test_a_listener_without_the_secret_is_not_trusted(pair):
     (_, second), cards, pool = pair
     with socket.create_server(("127.0.0.1", 0)) as other:
-        dialling = pool.submit(second.connect, [other.getsockname(), cards[1]], SECRET)
+        impostor = {0: b"127.0.0.1 %d" % other.getsockname()[1]}
+        dialling = pool.submit(second.connect, cards | impostor, SECRET)
         with other.accept()[0] as sock:
             sock.sendall(bytes(16 + 32))
             with pytest.raises(LinkBrokenError, match="does not know the session's secret"):
                 dialling.result(DEADLINE)
-
-
-def listeners():
-    sockets = psutil.Process(os.getpid()).net_connections("tcp")
-    return sorted(s.laddr for s in sockets if s.status == psutil.CONN_LISTEN)
 
 
 def test_nothing_listens_after_init(bare, start):
@@ -92,7 +89,7 @@ def test_a_tls_cluster_gets_tls():
     security = Security.temporary()
 
     def socket_types(handle):
-        return {type(peer.sock) for peer in handle._context.fabric.transport._remote}
+        return {type(peer.sock) for peer in handle._context.fabric.transport._connected}
 
     with local_cluster(3, security=security, protocol="tls://") as cluster:
         with (

@@ -9,13 +9,13 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_void_p
+from ctypes import byref, c_size_t, c_void_p
 from typing import Any
 
 from ccl_session.backends.ccl.binding import IN_PROGRESS, NO_COLOR, Config, Library, UniqueId
 from ccl_session.backends.ccl.flights import Flights
 from ccl_session.backends.pacing import SPIN_SECONDS, yield_core
-from ccl_session.backends.protocol import Alarm, Ticket
+from ccl_session.backends.protocol import Action, Alarm, Array, Ticket
 
 #: A function of the library, and its arguments up to the communicator and the stream.
 Launch = tuple[Any, tuple[int, ...]]
@@ -84,6 +84,23 @@ class Driver:
         self.settle(comm, name)
         if size > 1:
             self.flights.add(call, stream)
+
+    def prepare_lone_allreduce(self, comm: c_void_p, count: int, type_: int, op: int) -> Action:
+        """With one rank there is no peer to wait for, and nothing to keep track of."""
+        # Without argtypes, ctypes converts nothing, which is a third of a call's cost.
+        allreduce, pointer = self.library.api["ncclAllReduce"], c_void_p.from_param
+        size, current_stream, lock = c_size_t.from_param(count), self.current_stream, self.lock
+
+        def action(call: Ticket, src: Array, dst: Array) -> None:
+            source = pointer(src.data.ptr)
+            target = source if dst is src else pointer(dst.data.ptr)
+            stream = pointer(current_stream().ptr)
+            with lock:
+                status = allreduce(source, target, size, type_, op, comm, stream)
+            if status:
+                self.settle(comm, "ncclAllReduce", status)
+
+        return action
 
     def look_for_errors(self) -> None:
         """A failed operation never completes; only its communicator's state tells."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -16,7 +16,9 @@ from ccl_session.backends.ccl.environment import apply_environment
 from ccl_session.backends.ccl.group import CclGroup
 from ccl_session.backends.ccl.kernels import FIRST_FP8, OPS, CclKernel, ccl_kernel
 from ccl_session.backends.ccl.vendors import Fp8Family, Fp8Support
-from ccl_session.backends.host.ucx import UcxTransport
+from ccl_session.backends.host.fabric import HostFabric
+from ccl_session.backends.host.ucx import LentUcx, UcxTransport
+from ccl_session.backends.introductions import Card, Introduction
 from ccl_session.backends.protocol import Alarm, Array, Fabric, Group, Site
 from ccl_session.errors import SessionClosedError
 
@@ -41,29 +43,39 @@ class CclFabric(Fabric):
         #: Whether foreign code was given a communicator in this job.
         self.lent = False
         # After the allocation above, as UCX needs the GPU's context.
-        self.transport = UcxTransport(site, rank, alarm) if site.comms_p2p else None
+        self.transport = UcxTransport(site, rank, size, alarm) if site.comms_p2p else None
+        self._site = site
+        self._lent_ucx: LentUcx | None = None
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="ccl-session-gpu", daemon=True)
         self._watcher.start()
 
-    def card(self) -> object:
+    def card(self) -> Card:
         properties = cupy.cuda.runtime.getDeviceProperties(self.driver.device.id)
         architecture = self.driver.library.vendor.architecture(properties)
-        return architecture, self.transport and self.transport.card()
+        return Card(self.transport.address() if self.transport else b"", architecture)
 
-    def connect(self, cards: Sequence[Any], secret: bytes) -> Group:
-        architectures, addresses = zip(*cards, strict=True)
+    def connect(self, introduction: Introduction) -> Group:
         if self.transport is not None:
-            self.transport.connect(addresses, secret)
-        world = CclGroup(self, range(self.size), self.driver.create(self.size, self.rank, secret))
-        library = self.driver.library
-        self.fp8 = library.vendor.fp8_support(library.version, architectures)
+            HostFabric(self.transport).connect(introduction)
+        comm = self.driver.create(self.size, self.rank, introduction.secret)
+        world, library = CclGroup(self, range(self.size), comm), self.driver.library
+        self.fp8 = library.vendor.fp8_support(library.version, introduction.architectures)
         if self.fp8.needs_probe:
             self.fp8 = Fp8Support(self._probe_fp8(world))
         return world
 
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> CclKernel | None:
         return ccl_kernel(op, dtype, size, factor, self.fp8)
+
+    def lend_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
+        if self.transport is None:
+            return None
+        if self._lent_ucx is None:
+            self._lent_ucx = lent = LentUcx(self._site, self.rank, self.size, self.alarm)
+            lent.connect(dict(enumerate(allgather(lent.address()))), b"")
+            lent.start(self.driver.device.use)
+        return self._lent_ucx.pointers()
 
     def in_flight(self) -> tuple[list[Any], float]:
         return self.driver.flights.view()
@@ -99,8 +111,8 @@ class CclFabric(Fabric):
         aborter = self.driver.abort()
         aborter.join(_ABORT_SECONDS)
         self._watcher.join(_ABORT_SECONDS)
-        if self.transport is not None:
-            self.transport.close()
+        for transport in filter(None, (self.transport, self._lent_ucx)):
+            transport.close()
         if not aborter.is_alive():  # Freeing would wait for the kernel that is stuck.
             cupy.get_default_memory_pool().free_all_blocks()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_void_p
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ import numpy as np
 from ccl_session.backends.ccl.binding import HOST_SCALAR, NO_COLOR, UNIQUE_ID_BYTES
 from ccl_session.backends.ccl.driver import Launch
 from ccl_session.backends.ccl.kernels import BYTE, OPS, CclKernel
-from ccl_session.backends.protocol import Array, Group, Message, Ticket
+from ccl_session.backends.protocol import Action, Array, Group, Message, Ticket
 
 if TYPE_CHECKING:
     from ccl_session.backends.ccl.fabric import CclFabric
@@ -36,21 +37,14 @@ class CclGroup(Group):
         self._twin: c_void_p | None = None
 
     def allreduce(self, call: Ticket | None, src: Array, dst: Array, kernel: CclKernel) -> None:
-        type_code, op_code, itemsize, scalar = kernel
-        source, target, count = src.data.ptr, dst.data.ptr, src.nbytes // itemsize
-        if self.size > 1 or scalar is not None:
-            data = source, target, count, type_code
-            self._reduce_with(call, kernel, lambda op: [(self._api.ncclAllReduce, (*data, op))])
-            return
-        # Alone, there is no peer to wait for and nothing to keep track of.
-        driver = self._driver
-        stream = driver.current_stream().ptr
-        with driver.lock:
-            status = self._api.ncclAllReduce(
-                source, target, count, type_code, op_code, self._comm, stream
-            )
-        if status:
-            driver.settle(self._comm, "ncclAllReduce", status)
+        data = src.data.ptr, dst.data.ptr, src.nbytes // kernel.itemsize, kernel.type_code
+        self._reduce_with(call, kernel, lambda op: [(self._api.ncclAllReduce, (*data, op))])
+
+    def prepare_allreduce(self, nbytes: int, kernel: CclKernel) -> Action:
+        if self.size > 1 or kernel.scalar is not None:
+            return partial(self.allreduce, kernel=kernel)
+        terms = nbytes // kernel.itemsize, kernel.type_code, kernel.op_code
+        return self._driver.prepare_lone_allreduce(self._comm, *terms)
 
     def reduce(self, call: Ticket, src: Array, dst: Array, kernel: CclKernel, root: int) -> None:
         target = src if dst is None else dst  # Only the root writes.

@@ -19,8 +19,7 @@ CHUNK_BYTES = 512 * 1024
 #: Up to here the number of steps matters more than the bytes in them.
 SMALL_BYTES = 64 * 1024
 
-_BYTE = np.dtype(np.uint8)
-_NOTHING = np.empty(0, _BYTE)
+_NOTHING = np.empty(0, np.uint8)
 
 
 class HostKernel(NamedTuple):
@@ -55,7 +54,6 @@ class HostGroup(Group):
         self._next, self._previous = self._at(1), self._at(-1)
 
     def allreduce(self, call: Ticket, src: Array, dst: Array, kernel: HostKernel) -> None:
-        src, dst = src.ravel().view(_BYTE), dst.ravel().view(_BYTE)
         if self.size == 1:
             dst[:] = src
         elif len(src) <= SMALL_BYTES:

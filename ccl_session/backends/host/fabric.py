@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ccl_session.backends.host.algorithms import CHUNK_BYTES, HostGroup, HostKernel
 from ccl_session.backends.host.transport import Transport
+from ccl_session.backends.introductions import Card, Introduction
 from ccl_session.backends.protocol import Array, Fabric, Group
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -32,18 +34,24 @@ def host_kernel(op: str, dtype: np.dtype[Any]) -> HostKernel | None:
 class HostFabric(Fabric):
     transport: Transport
 
-    def __init__(self, transport: Transport, size: int) -> None:
-        super().__init__(transport.rank, size, transport.alarm)
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport.rank, transport.size, transport.alarm)
         self.transport = transport
-        self.buffers_sends = transport.buffers_sends
         self._scratch = np.empty((2, CHUNK_BYTES), np.uint8)
 
-    def card(self) -> object:
-        return self.transport.card()
+    @property
+    def buffers_sends(self) -> bool:
+        return self.transport.buffers_sends
 
-    def connect(self, cards: Sequence[Any], secret: bytes) -> Group:
-        self.transport.connect(cards, secret)
-        return self._new_group(range(self.size))
+    def card(self) -> Card:
+        return Card(self.transport.address())
+
+    def connect(self, introduction: Introduction) -> Group:
+        self.transport.connect(introduction.addresses, introduction.secret)
+        world = self._new_group(range(self.size))
+        if len(introduction.addresses) < self.size:
+            self.transport.addresses = _gather_addresses(world, self.transport.address())
+        return world
 
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> HostKernel | None:
         return host_kernel(op, dtype)
@@ -54,3 +62,12 @@ class HostFabric(Fabric):
     def _new_group(self, ranks: Sequence[int]) -> Group:
         self.groups_created += 1
         return HostGroup(ranks, self.transport, self._scratch, self._new_group)
+
+
+def _gather_addresses(world: Group, own: bytes) -> dict[int, bytes]:
+    call, lengths = SimpleNamespace(tag=0), np.empty(world.size, np.int64)
+    length = np.array([len(own)], np.int64)
+    world.allgather(call, length.view(np.uint8), lengths.view(np.uint8), [8] * world.size)
+    joined = np.empty(lengths.sum(), np.uint8)
+    world.allgather(call, np.frombuffer(own, np.uint8), joined, lengths.tolist())
+    return dict(enumerate(map(bytes, np.split(joined, lengths.cumsum()[:-1]))))

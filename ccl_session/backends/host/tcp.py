@@ -1,19 +1,19 @@
-"""The TCP transport: one non-blocking socket for each pair of ranks."""
+"""The TCP transport: one non-blocking socket for each pair of ranks that talk."""
 
 from __future__ import annotations
 
 import selectors
-import socket
 import ssl
 import struct
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ccl_session.backends.host.handshake import connect_mesh
+from ccl_session.backends.host.connector import Connector
+from ccl_session.backends.host.handshake import Handshake
 from ccl_session.backends.host.transport import NAP_SECONDS, Transport
 from ccl_session.backends.protocol import Alarm, Array, LinkBrokenError, Site
 
@@ -57,11 +57,11 @@ def _take(queues: dict[int, deque[_Transfer]], tag: int) -> _Transfer | None:
 
 
 class _Peer:
-    """The traffic with one rank. Without a socket it is this rank itself."""
+    """The traffic with one rank. It has no socket while it is connecting, or if it is this rank."""
 
-    def __init__(self, rank: int, sock: Any) -> None:
+    def __init__(self, rank: int) -> None:
         self.rank = rank
-        self.sock = sock
+        self.sock: Any = None
         self.outbox: deque[_Transfer] = deque()
         self.awaited = 0
         self._posted: dict[int, deque[_Transfer]] = {}
@@ -153,29 +153,36 @@ class _Peer:
 
 
 class TcpTransport(Transport):
-    buffers_sends = True
-
-    def __init__(self, site: Site, rank: int, alarm: Alarm) -> None:
-        super().__init__(rank, alarm)
-        family = socket.AF_INET6 if ":" in site.ip else socket.AF_INET
-        self._listener = socket.create_server((site.ip, 0), family=family, backlog=socket.SOMAXCONN)
+    def __init__(self, site: Site, rank: int, size: int, alarm: Alarm) -> None:
+        super().__init__(rank, size, alarm)
+        self._connector = Connector(site.ip, size)
         self._tls = site.tls
-        self._peers: list[_Peer] = []
-        self._remote: list[_Peer] = []
+        self._peers = {rank: _Peer(rank)}
+        self._connecting: set[int] = set()
+        self._connected: list[_Peer] = []
         self._busy: dict[int, _Peer] = {}
 
-    def card(self) -> object:
-        return self._listener.getsockname()[:2]
+    @property
+    def buffers_sends(self) -> bool:
+        return not self._connecting
 
-    def connect(self, cards: Sequence[Any], secret: bytes) -> None:
-        with self._listener:
-            sockets = connect_mesh(self._listener, self.rank, cards, secret, self._tls, self.alarm)
-        self._peers = [_Peer(rank, sockets.get(rank)) for rank in range(len(cards))]
-        self._remote = [peer for peer in self._peers if peer.sock is not None]
+    def address(self) -> bytes:
+        return self._connector.address
+
+    def connect(self, addresses: Mapping[int, bytes], secret: bytes) -> None:
+        first = {peer: address for peer, address in addresses.items() if peer != self.rank}
+        self._connecting.update(first)
+        self._connector.start(Handshake(self.rank, secret, self._tls), first)
+        while self._connecting:
+            self.alarm.check()
+            self._connector.has_news.wait(NAP_SECONDS)
+            self._adopt_arrivals()
+        if len(addresses) == self.size:
+            self._connector.close()
 
     def isend(self, peer: int, tag: int, data: Array) -> _Transfer:
-        to = self._peers[peer]
-        if to.sock is None:
+        to = self._peers.get(peer) or self._meet(peer)
+        if peer == self.rank:
             to.loop_back(tag, data)
             return _SENT
         nbytes = len(data)
@@ -188,7 +195,8 @@ class TcpTransport(Transport):
             transfer = _Transfer(data)
         to.outbox.append(transfer)
         try:
-            to.write()
+            if to.sock is not None:
+                to.write()
         except OSError as error:
             raise self._broken(to, error) from error
         if to.outbox:
@@ -196,14 +204,18 @@ class TcpTransport(Transport):
         return transfer
 
     def irecv(self, peer: int, tag: int, data: Array) -> _Transfer:
-        source = self._peers[peer]
-        if source.sock is not None:
+        source = self._peers.get(peer) or self._meet(peer)
+        if peer != self.rank:
             self._busy[peer] = source
         return source.post(tag, data)
 
     def progress(self) -> bool:
+        if self._connector.arrivals:
+            self._adopt_arrivals()
         moved = False
         for peer in tuple(self._busy.values()):
+            if peer.sock is None:
+                continue
             try:
                 if peer.outbox:
                     moved |= peer.write()
@@ -217,16 +229,19 @@ class TcpTransport(Transport):
     def sleep(self, idle_seconds: float) -> None:
         # After a while take everything that comes: its sender may be what we are waiting for.
         drain = idle_seconds > NAP_SECONDS
-        if not (self._remote if drain else self._busy):
-            time.sleep(NAP_SECONDS)
+        peers = self._connected if drain else [p for p in self._busy.values() if p.sock]
+        # A new connection ends no sleep.
+        nap = min(idle_seconds / 4, NAP_SECONDS) if self._connecting else NAP_SECONDS
+        if not peers:
+            time.sleep(nap)
             return
         with _Selector() as selector:
-            for peer in self._remote if drain else self._busy.values():
+            for peer in peers:
                 events = selectors.EVENT_READ if drain or peer.awaited else 0
                 events |= selectors.EVENT_WRITE if peer.outbox else 0
                 if events:
                     selector.register(peer.sock, events, peer)
-            ready = selector.select(NAP_SECONDS)
+            ready = selector.select(nap)
         for key, events in ready:
             if drain and events & selectors.EVENT_READ and not key.data.awaited:
                 try:
@@ -235,10 +250,27 @@ class TcpTransport(Transport):
                     raise self._broken(key.data, error) from error
 
     def close(self) -> None:
-        self._listener.close()
-        for peer in self._remote:
+        self._connector.close()
+        for peer in self._connected:
             peer.sock.close()
-        self._peers, self._remote, self._busy = [], [], {}
+        self._peers, self._connected, self._busy = {}, [], {}
+
+    def _meet(self, rank: int) -> _Peer:
+        self._connector.want(rank, self.addresses[rank])
+        self._connecting.add(rank)
+        return self._peers.setdefault(rank, _Peer(rank))
+
+    def _adopt_arrivals(self) -> None:
+        self._connector.has_news.clear()
+        while self._connector.arrivals:
+            arrival = self._connector.arrivals.popleft()
+            if isinstance(arrival, LinkBrokenError):
+                raise arrival
+            rank, sock = arrival
+            peer = self._peers.setdefault(rank, _Peer(rank))
+            peer.sock = sock
+            self._connected.append(peer)
+            self._connecting.discard(rank)
 
     @staticmethod
     def _broken(peer: _Peer, error: OSError) -> LinkBrokenError:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Protocol
 
 from ccl_session.backends.pacing import SPIN_SECONDS, yield_core
 from ccl_session.backends.protocol import Alarm, Array
@@ -22,18 +22,25 @@ class Transfer(Protocol):
 class Transport(ABC):
     """Messages from one peer with one tag arrive in order. A receive knows its message's size."""
 
-    buffers_sends = False
-
-    def __init__(self, rank: int, alarm: Alarm) -> None:
+    def __init__(self, rank: int, size: int, alarm: Alarm) -> None:
         self.rank = rank
+        self.size = size
         self.alarm = alarm
         self.bytes_sent = 0
+        #: Of all ranks, for connecting to the rest at first use.
+        self.addresses: dict[int, bytes] = {}
+
+    @property
+    def buffers_sends(self) -> bool:
+        """Whether a send can finish before its receive begins, whatever its size."""
+        return False
 
     @abstractmethod
-    def card(self) -> object: ...
+    def address(self) -> bytes: ...
 
     @abstractmethod
-    def connect(self, cards: Sequence[Any], secret: bytes) -> None: ...
+    def connect(self, addresses: Mapping[int, bytes], secret: bytes) -> None:
+        """Connects to these ranks, which connect to this one at the same time."""
 
     @abstractmethod
     def isend(self, peer: int, tag: int, data: Array) -> Transfer: ...

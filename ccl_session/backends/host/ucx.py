@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -74,43 +74,47 @@ class _Transfer:
 
 
 class UcxTransport(Transport):
-    def __init__(self, site: Site, rank: int, alarm: Alarm) -> None:
-        super().__init__(rank, alarm)
+    _delays_submission = False
+
+    def __init__(self, site: Site, rank: int, size: int, alarm: Alarm) -> None:
+        super().__init__(rank, size, alarm)
         ucxx = _import_ucxx()
         self._api = api = ucxx._lib.libucxx
         self._array, self._tag = ucxx._lib.arr.Array, api.UCXXTag
         context = api.UCXContext(_config(site), (api.Feature.TAG, api.Feature.WAKEUP))
-        self._worker = api.UCXWorker(context)
+        self._worker = api.UCXWorker(context, enable_delayed_submission=self._delays_submission)
         self._worker.init_blocking_progress_mode()
-        self._endpoints: list[Any] = []
-        self._salts: list[int] = []
+        self._endpoints: dict[int, Any] = {}
+        # UCX matches on the tag alone, so the sender is mixed into it.
+        self._salts = [(rank * 0x9E3779B97F4A7C15) % 2**64 for rank in range(size)]
         #: UCX holds bare pointers, so the buffers of unfinished transfers are kept alive here.
         self.live: set[_Transfer] = set()
 
-    def card(self) -> object:
+    def address(self) -> bytes:
         return bytes(self._worker.address)
 
-    def connect(self, cards: Sequence[Any], secret: bytes) -> None:
-        # UCX matches on the tag alone, so the sender is mixed into it.
-        self._salts = [(rank * 0x9E3779B97F4A7C15) % 2**64 for rank in range(len(cards))]
-        for peer, card in enumerate(cards):
+    def connect(self, addresses: Mapping[int, bytes], secret: bytes) -> None:
+        for peer, data in sorted(addresses.items()):
             try:
-                address = self._api.UCXAddress.create_from_buffer(card)
+                address = self._api.UCXAddress.create_from_buffer(data)
                 endpoint = self._worker.create_endpoint_from_worker_address(address, True)
             except self._api.UCXError as error:
                 raise LinkBrokenError(f"UCX cannot reach rank {peer}: {error}") from error
-            self._endpoints.append(endpoint)
+            self._endpoints[peer] = endpoint
 
     def isend(self, peer: int, tag: int, data: Array) -> _Transfer:
         return _Transfer(self._send(peer, tag, data), data, peer, self.live)
 
     def irecv(self, peer: int, tag: int, data: Array) -> _Transfer:
+        self._endpoint(peer)  # for its handling of the peer's death
         request = self._worker.tag_recv(self._array(data), self._tag(tag ^ self._salts[peer]))
         return _Transfer(request, data, peer, self.live)
 
     def swap(self, tag: int, dest: int, outgoing: Array, source: int, incoming: Array) -> None:
         """Most answers come within microseconds, and then need none of a transfer's upkeep."""
         worker, salts = self._worker, self._salts
+        if source not in self._endpoints:
+            return super().swap(tag, dest, outgoing, source, incoming)
         send = self._send(dest, tag, outgoing)
         receive = worker.tag_recv(self._array(incoming), self._tag(tag ^ salts[source]))
         for _ in _QUICK_POLLS:
@@ -135,20 +139,44 @@ class UcxTransport(Transport):
     def close(self) -> None:
         if self._worker is None:
             return
-        for endpoint in self._endpoints:
+        for endpoint in self._endpoints.values():
             with suppress(self._api.UCXError):
                 endpoint.close_blocking(_CLOSE_NANOSECONDS, 1)
         self._worker.cancel_inflight_requests(_CLOSE_NANOSECONDS, 1)
         # A request keeps the worker alive, and a traceback may keep the transfer.
         for transfer in self.live:
             transfer.request = None
-        self._endpoints, self._worker = [], None
+        self._endpoints, self._worker = {}, None
         self.live.clear()
+
+    def _endpoint(self, peer: int) -> Any:
+        if peer not in self._endpoints:
+            self.connect({peer: self.addresses[peer]}, b"")
+        return self._endpoints[peer]
 
     def _send(self, peer: int, tag: int, data: Array) -> Any:
         self.bytes_sent += data.nbytes
         salted = self._tag(tag ^ self._salts[self.rank])
+        endpoint = self._endpoint(peer)
         try:
-            return self._endpoints[peer].tag_send(self._array(data), salted)
+            return endpoint.tag_send(self._array(data), salted)
         except self._api.UCXError as error:
             raise LinkBrokenError(f"UCX failed with rank {peer}: {error}") from error
+
+
+class LentUcx(UcxTransport):
+    """For C++ code, which counts on a thread of UCXX to move its messages: RAFT hangs without."""
+
+    _delays_submission = True
+
+    def start(self, on_thread_start: Callable[[], object]) -> None:
+        self._worker.set_progress_thread_start_callback(on_thread_start)
+        self._worker.start_progress_thread(polling_mode=False, epoll_timeout=1)
+
+    def pointers(self) -> tuple[int, list[int]]:
+        return self._worker.ucxx_ptr, [self._endpoints[peer].ucxx_ptr for peer in range(self.size)]
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.stop_progress_thread()
+        super().close()

@@ -37,6 +37,7 @@ def disconnected() -> SessionClosedError:
 
 
 class Watcher(Protocol):
+    view: View | None
     traffic: dict[int, Any]
 
     def update(self, view: View | None) -> None:
@@ -100,6 +101,10 @@ class Connection:
     def on_view(self, session_id: str, view: View) -> None:
         if (watcher := self.watchers.get(session_id)) is not None:
             watcher.update(view)
+
+    def on_lost(self, session_id: str, rank: int) -> None:
+        if (watcher := self.watchers.get(session_id)) is not None and watcher.view is not None:
+            watcher.update(watcher.view.without(rank))
 
     def on_traffic(self, session_id: str, totals: dict[int, Any]) -> None:
         if (watcher := self.watchers.get(session_id)) is not None:

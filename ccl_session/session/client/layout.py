@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -48,9 +49,10 @@ class Layout:
             if rank is not None and (stay or not loads[rank] or loads[rank] + length <= fair):
                 owners[chunk] = rank
                 loads[rank] += length
+        lightest = sorted(zip(loads, range(size), strict=True))
         for chunk in sorted(set(range(len(lengths))) - set(owners), key=lambda c: -lengths[c]):
-            owners[chunk] = rank = loads.index(min(loads))
-            loads[rank] += lengths[chunk]
+            load, owners[chunk] = lightest[0]
+            heapq.heapreplace(lightest, (load + lengths[chunk], owners[chunk]))
         return cls(size, tuple(lengths), tuple(owners[chunk] for chunk in range(len(lengths))))
 
     @property

@@ -6,6 +6,8 @@ import asyncio
 import secrets
 
 from ccl_session.backends import GPU_BACKENDS, make_unique_id
+from ccl_session.backends.introductions import introduce
+from ccl_session.session.logs import logger
 from ccl_session.session.messages import Seat, View
 from ccl_session.session.scheduler.operation import Operation
 from ccl_session.session.sites import site_at
@@ -21,8 +23,9 @@ async def build(operation: Operation, view: View) -> None:
         for rank, worker in enumerate(view.workers)
     }
     cards = await operation.step("prepare", seats)
-    secret = await _make_secret(operation, view)
-    await operation.step("connect", dict.fromkeys(view.workers, (session.id, cards, secret)))
+    introductions = introduce(cards, await _make_secret(operation, view))
+    pairs = zip(view.workers, introductions, strict=True)
+    await operation.step("connect", {worker: (session.id, its) for worker, its in pairs})
     session.needs_rebuild = False
 
 
@@ -32,6 +35,7 @@ async def rebuild_if_needed(operation: Operation, view: View) -> None:
         reason = f"the communicators were not rebuilt within init_timeout={seconds:g} s"
         operation.set_deadline(seconds, reason)
         await build(operation, view)
+        logger.info("the communicators of session %s were rebuilt", operation.session.id)
         operation.set_deadline(None)
 
 

@@ -11,6 +11,7 @@ from ccl_session.collectives.diagnosis import ledgers_agree
 from ccl_session.session import dask_internals
 from ccl_session.session.failure import Failure
 from ccl_session.session.link import Link
+from ccl_session.session.logs import logger
 from ccl_session.session.messages import Header, JobSpec, Order, Report
 from ccl_session.session.scheduler import inquiry
 from ccl_session.session.scheduler.building import rebuild_if_needed
@@ -31,6 +32,8 @@ class Job(Operation):
         super().__init__(state, session, client, header)
         self.workers = session.workers
         self.keys = spec.keys or []
+        self._keys_by_worker = {w: [key] for w, key in zip(self.workers, self.keys, strict=False)}
+        self._name = spec.name
         self._spec: JobSpec | None = spec
         #: Whether all ranks have succeeded. Each rank's task waits for it.
         self._verdict: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -73,17 +76,17 @@ class Job(Operation):
 
     def offer(self, worker: str) -> asyncio.Future[bool]:
         """The worker's task has its inputs."""
-        self.fail_tasks()
+        self.fail_tasks(self._keys_by_worker.get(worker))
         self._ready.add(worker)
         if len(self._ready) == len(self.workers):
             self._all_ready.set()
         return self._verdict
 
-    def fail_tasks(self) -> None:
+    def fail_tasks(self, keys: list[str] | None = None) -> None:
         """Repeatable, as the tasks may reach the scheduler after the job has failed."""
         if self.failure is not None:
-            dask_internals.mark_spent(self.state.scheduler, self.keys)
-            dask_internals.fail_tasks(self.state.scheduler, self.keys, self.failure)
+            dask_internals.mark_spent(self.state.scheduler, keys or self.keys)
+            dask_internals.fail_tasks(self.state.scheduler, keys or self.keys, self.failure)
 
     def note_stall(self) -> None:
         self._suspect = self._has_stalled = True
@@ -142,6 +145,7 @@ class Job(Operation):
                 self._judge_damage()
 
     def _on_failure(self, failure: Failure) -> None:
+        logger.info("job %r of session %s failed: %s", self._name, self.session.id, failure.text)
         self._spec = None
         self.fail_tasks()
         if not self._verdict.done():
@@ -151,13 +155,10 @@ class Job(Operation):
 
     def _judge_damage(self) -> None:
         """The communicators are kept only if every rank ended cleanly after the same calls."""
-        reports = self._reports.values()
-        interrupted = any(report.interrupted for report in reports)
-        complete = len(reports) == len(self.workers)
-        self.session.needs_rebuild = (
-            interrupted or not complete or not ledgers_agree(report.ledger for report in reports)
-        )
-        if complete:
-            self._reports.clear()
+        self.session.needs_rebuild = True
+        if len(self._reports) == len(self.workers):
+            reports, self._reports = self._reports.values(), {}
+            agree = ledgers_agree(report.ledger for report in reports)
+            self.session.needs_rebuild = not agree or any(report.interrupted for report in reports)
             if self.session.needs_rebuild:
                 Repair(self.state, self.session)

@@ -117,7 +117,7 @@ class Formation(Operation):
         members = [worker for worker in session.workers if worker in names]
         if session.on_chosen_workers:
             return (await self._answering(members))[:wanted]
-        others = [worker for worker in selection.in_default_order(names) if worker not in members]
+        others = selection.in_default_order({w: names[w] for w in names.keys() - members})
         answering = (await self._answering(members))[:wanted]
         while others and (wanted is None or len(answering) < wanted):
             more = len(others) if wanted is None else wanted - len(answering)

@@ -154,7 +154,9 @@ class Operation(ABC):
             failure = Failure.of(error)
             self.report_fault(failure.fault, failure, None)
         if self._task.done():
-            self._let_go()
+            if self.turn is not None:
+                self.state.turns.leave_one(self.turn, worker)
+            self._forget_if_answered()
 
     def _on_work_done(self, task: asyncio.Task[Any]) -> None:
         if task.cancelled():
@@ -166,11 +168,11 @@ class Operation(ABC):
         for side_task in self._side_tasks:
             side_task.cancel()
         self.state.turns.leave(self.lane)
-        self._let_go()
-
-    def _let_go(self) -> None:
         if self.turn is not None:
             self.state.turns.leave(self.turn, keep=self.pending)
+        self._forget_if_answered()
+
+    def _forget_if_answered(self) -> None:
         if not self.pending:
             self.state.operations.pop(self.id, None)
 

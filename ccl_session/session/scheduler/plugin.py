@@ -10,10 +10,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.comm import Comm
 from tornado.ioloop import PeriodicCallback
 
-from ccl_session.errors import (
-    BackendUnavailableError,
-    WorkerLostError,
-)
+from ccl_session.errors import BackendUnavailableError, WorkerLostError
 from ccl_session.session import dask_internals
 from ccl_session.session.failure import Failure
 from ccl_session.session.link import Link
@@ -72,7 +69,7 @@ class SessionSchedulerPlugin(SchedulerPlugin):
         # Dask is in the middle of its transitions, so ours come afterwards.
         job, later = self.state.submitted.get(job_id), asyncio.get_running_loop().call_soon
         if job is not None and job.failure is not None:
-            later(job.fail_tasks)
+            later(job.fail_tasks, [key])
         elif finish == "no-worker":
             later(self._fail_stranded_tasks)
 

@@ -58,6 +58,16 @@ class Session:
             for link in self.watchers:
                 link.tell("view", self.id, self.view)
 
+    def lose(self, worker: str) -> None:
+        assert self.view is not None
+        rank = self.view.workers.index(worker)
+        self.view = self.view.without(rank)
+        advice = "call recover() to go on with the workers that remain"
+        self.breakage = Failure.of(loss(self.workers, list(self.view.lost), advice))
+        # Not the whole view, as all members may be lost, one after another.
+        for link in self.watchers:
+            link.tell("lost", self.id, rank)
+
     def usable_view(self, generation: int | None = None) -> View:
         if self.view is None or self.view.state == "closed":
             raise SessionClosedError(CLOSED)
@@ -117,13 +127,10 @@ class State:
         if (link := self.links.pop(worker, None)) is not None:
             link.close()
         for session in self.sessions.values():
-            workers = session.workers
-            if session.view is not None and worker in workers and not session.is_moving:
-                lost = sorted({*session.view.lost, workers.index(worker)})
-                advice = "call recover() to go on with the workers that remain"
-                session.breakage = Failure.of(loss(workers, lost, advice))
-                session.publish(state="broken", lost=tuple(lost))
-                for survivor in workers:
+            if worker in session.workers and not session.is_moving:
+                was_whole = session.breakage is None
+                session.lose(worker)
+                for survivor in session.workers if was_whole else ():
                     self.tell(survivor, "break", session.id, session.breakage)
         for operation in list(self.operations.values()):
             if worker in operation.workers:

@@ -33,6 +33,10 @@ class Turns:
     def leave(self, turn: Turn, keep: Iterable[Hashable] = ()) -> None:
         """Gives up the turn's place in all queues but those kept."""
         for resource in turn.resources.difference(keep):
+            self.leave_one(turn, resource)
+
+    def leave_one(self, turn: Turn, resource: Hashable) -> None:
+        if resource in turn.resources:
             turn.resources.remove(resource)
             queue = self._queues[resource]
             queue.remove(turn)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +15,7 @@ from distributed.comm import Comm
 
 from ccl_session.backends import make_unique_id, survey
 from ccl_session.backends.ccl.survey import NoGpuError
+from ccl_session.backends.introductions import Introduction
 from ccl_session.backends.protocol import Findings
 from ccl_session.collectives.context import STALL_SECONDS, JobAbortedError
 from ccl_session.collectives.diagnosis import Snapshot
@@ -100,10 +101,10 @@ class Agent:
         )
 
     def on_connect(
-        self, step: str, session: str, cards: Sequence[object], secret: bytes
+        self, step: str, session: str, introduction: Introduction
     ) -> asyncio.Future[Any]:
         member = self.members[session]
-        done = self._start(_Step(step, member), partial(member.connect, step, cards, secret))
+        done = self._start(_Step(step, member), partial(member.connect, step, introduction))
         done.add_done_callback(
             lambda _: setattr(member.context, "reserved", done.exception() is not None)
         )

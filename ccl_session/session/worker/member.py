@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from time import perf_counter, time
@@ -14,6 +14,7 @@ import cloudpickle
 from distributed import Worker
 
 from ccl_session.backends import open_fabric
+from ccl_session.backends.introductions import Card, Introduction
 from ccl_session.collectives.context import Context, JobAbortedError
 from ccl_session.collectives.handle import Handle
 from ccl_session.errors import CommsError
@@ -49,7 +50,7 @@ class Member:
         self._on_fault = on_fault
         self._jobs = self._groups_before = self._bytes_before = 0
 
-    def prepare(self) -> object:
+    def prepare(self) -> Card:
         """Drops the old connections, and returns what others need to connect anew."""
         context, seat = self.context, self.seat
         with context.exclusive():
@@ -59,12 +60,12 @@ class Member:
             context.attach(open_fabric(seat.backend, site, seat.rank, math.prod(seat.shape), alarm))
             return context.fabric.card()
 
-    def connect(self, step: str, cards: Sequence[object], secret: bytes) -> None:
+    def connect(self, step: str, introduction: Introduction) -> None:
         context, seat = self.context, self.seat
         with context.exclusive(), context.journal.uncounted():
             self._begin(step)
             context.alarm.check()
-            world = context.fabric.connect(cards, secret)
+            world = context.fabric.connect(introduction)
             if self.handle is None:
                 streams = seat.settings.streams_per_handle
                 self.handle = Handle(context, world, seat.shape, seat.generation, streams)

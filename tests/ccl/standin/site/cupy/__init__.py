@@ -74,7 +74,7 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
 
-_VIEWS = ["reshape", "view", "__len__"]
+_VIEWS = ["reshape", "ravel", "view", "__len__"]
 _METHODS = ["astype", "copy", "tolist", "item", "fill", "sum", "min", "max", "all", "any"]
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "lshift", "rshift"]
 _SPECIAL = ["setitem", "abs", "neg", "bool", "int", "float", "eq", "ne", "lt", "le", "gt", "ge"]

@@ -1,0 +1,170 @@
+"""Makes TCP connections to other ranks in a thread of its own, and listens only meanwhile.
+
+Of two ranks that want each other, the lower listens and the higher dials. All handshakes run at
+once, so a stray connection delays no other.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import socket
+import ssl
+import threading
+from collections import deque
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from typing import Any
+
+from ccl_session.backends.host.handshake import Handshake, family_of
+from ccl_session.backends.protocol import LinkBrokenError
+
+#: Unproven connections kept beyond one for each rank; then the oldest is dropped.
+_SPARE_CONNECTIONS = 64
+_DIAL_ATTEMPTS = 5
+_LONGEST_PAUSE = 0.1
+#: Lets one socket listen on a port that another only holds.
+_SHARE_PORT = getattr(socket, "SO_REUSEPORT", socket.SO_REUSEADDR)
+
+
+class Connector:
+    def __init__(self, ip: str, size: int) -> None:
+        #: Peers with their sockets, or why there will be none.
+        self.arrivals: deque[tuple[int, socket.socket] | LinkBrokenError] = deque()
+        self.has_news = threading.Event()
+        self._ip, self._port, self._size = ip, 0, size
+        self._listener: socket.socket | None = None
+        self._port = self._listen().getsockname()[1]
+        self._port_holder: socket.socket | None = None
+        self._thread: threading.Thread | None = None
+        self._joined: set[int] = set()
+        self._expected: set[int] = set()
+        self._accepting: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def address(self) -> bytes:
+        return f"{self._ip} {self._port}".encode()
+
+    def start(self, handshake: Handshake, first: Mapping[int, bytes]) -> None:
+        """Connects to the first peers, which are listening already."""
+        if len(first) < self._size - 1:
+            self._port_holder = self._bind()  # The others may come at any time.
+        self._handshake = handshake
+        self._loop = asyncio.SelectorEventLoop()
+        self._closing = asyncio.Event()
+        self._thread = threading.Thread(
+            target=self._run, args=(first,), name="ccl-session-connector", daemon=True
+        )
+        self._thread.start()
+
+    def want(self, peer: int, address: bytes) -> None:
+        """Connects as soon as the peer wants this rank too."""
+        self._loop.call_soon_threadsafe(self._want, {peer: address}, True)
+
+    def close(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread is not None:
+            self._loop.call_soon_threadsafe(self._closing.set)
+            thread.join()
+        unclaimed = [arrival[1] for arrival in self.arrivals if isinstance(arrival, tuple)]
+        for sock in filter(None, (self._listener, self._port_holder, *unclaimed)):
+            sock.close()
+
+    def _run(self, first: Mapping[int, bytes]) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            self._loop.call_soon(self._want, first, False)
+            runner.run(self._closing.wait())
+
+    def _bind(self) -> socket.socket:
+        sock = socket.socket(family_of(self._ip))
+        try:
+            sock.setsockopt(socket.SOL_SOCKET, _SHARE_PORT, 1)
+            sock.bind((self._ip, self._port))
+        except OSError:
+            sock.close()
+            raise
+        return sock
+
+    def _listen(self) -> socket.socket:
+        if self._listener is None:
+            self._listener = self._bind()
+            self._listener.listen(socket.SOMAXCONN)
+            self._listener.setblocking(False)
+        return self._listener
+
+    def _want(self, addresses: Mapping[int, bytes], is_patient: bool) -> None:
+        for peer in addresses.keys() - self._joined:
+            if peer > self._handshake.rank:
+                self._expected.add(peer)
+            else:
+                self._spawn(self._dial(peer, addresses[peer], is_patient))
+        self._listen_while_expecting()
+
+    def _listen_while_expecting(self) -> None:
+        if self._expected:
+            self._accepting = self._accepting or self._spawn(self._accept())
+        elif self._listener is not None:
+            if self._accepting is not None:
+                self._loop.remove_reader(self._listener)
+                self._accepting.cancel()
+            self._listener.close()
+            self._listener = self._accepting = None
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _report(self, arrival: tuple[int, socket.socket] | LinkBrokenError) -> None:
+        self.arrivals.append(arrival)
+        self.has_news.set()
+
+    def _join(self, peer: int, sock: socket.socket) -> None:
+        self._joined.add(peer)
+        self._expected.discard(peer)
+        self._listen_while_expecting()
+        self._report((peer, sock))
+
+    async def _accept(self) -> None:
+        unproven: dict[asyncio.Task[None], None] = {}
+        knocked = asyncio.Event()
+        try:
+            listener = self._listen()
+            self._loop.add_reader(listener, knocked.set)
+            while await knocked.wait():
+                knocked.clear()
+                with suppress(BlockingIOError, ConnectionError):
+                    sock, _ = listener.accept()
+                    if len(unproven) >= self._size + _SPARE_CONNECTIONS:
+                        next(iter(unproven)).cancel()
+                    task = self._spawn(self._admit(sock))
+                    unproven[task] = None
+                    task.add_done_callback(unproven.pop)
+        except OSError as error:
+            self._report(LinkBrokenError(f"cannot accept other ranks at {self._ip}: {error}"))
+        finally:
+            for task in unproven:
+                task.cancel()
+
+    async def _admit(self, sock: socket.socket) -> None:
+        with suppress(OSError):  # A stranger's trouble is not ours, and a real peer dials again.
+            self._join(*await self._handshake.admit(sock))
+
+    async def _dial(self, peer: int, address: bytes, is_patient: bool) -> None:
+        host, port = address.decode().split()
+        for attempt in itertools.count(1):
+            try:
+                return self._join(peer, await self._handshake.dial(peer, host, int(port)))
+            except OSError as error:
+                was_dropped = isinstance(error, ConnectionResetError | ssl.SSLEOFError)
+                if is_patient and (was_dropped or isinstance(error, ConnectionError)):
+                    await asyncio.sleep(min(attempt**2 / 2000, _LONGEST_PAUSE))
+                elif not was_dropped or attempt == _DIAL_ATTEMPTS:
+                    return self._report(
+                        LinkBrokenError(
+                            f"cannot connect to rank {peer} at {host} port {port}: {error}. "
+                            "Workers must reach each other; see the interface= argument."
+                        )
+                    )

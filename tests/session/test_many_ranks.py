@@ -1,0 +1,115 @@
+"""Beyond a few ranks, only near pairs are connected at first, and the others when they talk."""
+
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from ccl_session import CollectiveMismatchError, Comms, selftest
+from ccl_session.backends import introductions, open_fabric
+from ccl_session.backends.introductions import Card, introduce
+from ccl_session.backends.protocol import Alarm, Site
+from tests.conftest import HOST_BACKENDS
+from tests.helpers import DEADLINE, assert_works, listeners, until
+
+
+def test_what_the_scheduler_sends_a_rank_grows_with_the_logarithm():
+    def largest(size):
+        cards = [Card(b"%0200d" % rank, "sm9.0") for rank in range(size)]
+        return max(len(pickle.dumps(each)) for each in introduce(cards, b"secret"))
+
+    assert largest(1024) < 2.2 * largest(32)
+
+
+def test_forty_ranks_connect_few_pairs_until_all_talk():
+    size, alarm = 40, Alarm(lambda error: None)
+    fabrics = [open_fabric("tcp", Site("127.0.0.1", "lo"), r, size, alarm) for r in range(size)]
+
+    def talk_to_all(world):
+        others = [peer for peer in range(size) if peer != world.rank]
+        mine, heard = np.full(1, world.rank, np.uint8), np.full(size, world.rank, np.uint8)
+        receives = [(peer, 1, heard[peer : peer + 1]) for peer in others]
+        world.exchange(SimpleNamespace(tag=1), [(peer, 1, mine) for peer in others], receives)
+        return heard.tolist()
+
+    def connections():
+        return {len(fabric.transport._connected) for fabric in fabrics}
+
+    with ThreadPoolExecutor(size) as pool:
+        try:
+            each = introduce([fabric.card() for fabric in fabrics], b"secret")
+            worlds = list(pool.map(lambda f: f.connect(each[f.rank]), fabrics, timeout=DEADLINE))
+            assert connections() == {10}
+            assert list(pool.map(talk_to_all, worlds, timeout=DEADLINE)) == [[*range(size)]] * size
+            assert connections() == {size - 1}
+        finally:
+            alarm.ring(RuntimeError("the test is over"))
+    for fabric in fabrics:
+        fabric.close()
+
+
+@pytest.fixture
+def start_sparse(client, monkeypatch):
+    """Of six ranks in one column, those three apart are not introduced."""
+    monkeypatch.setattr(introductions, "ALL_PAIRS_RANKS", 0)
+    return lambda backend="tcp": Comms(client, backend=backend, prows=6, timeout=DEADLINE)
+
+
+@pytest.mark.parametrize("backend", HOST_BACKENDS)
+def test_every_call_works_and_survives_a_rebuild(start_sparse, backend):
+    options = {"dtypes": ["int32"], "operations": ["sum"], "all_roots": False}
+    with start_sparse(backend) as comms:
+        for width in (3, 30_000):
+            with pytest.raises(ZeroDivisionError):
+                comms.run(lambda h: 1 / h.rank and h.world.alltoall(np.ones(6)))
+            (outcome,) = selftest.run(comms, communicators=["world"], width=width, **options)
+            assert outcome.failures == []
+
+
+def test_a_rank_listens_only_while_it_waits_for_a_far_peer(client, start_sparse, tmp_path):
+    def job(handle):
+        if handle.rank == 0:
+            return handle.world.recv(np.zeros(1), 3).tolist()
+        if handle.rank == 3:
+            until((tmp_path / "go").exists)
+            handle.world.send(np.full(1, 7.0), 0)
+        return None
+
+    def new_listeners():
+        return [worker for worker, now in client.run(listeners).items() if now != before[worker]]
+
+    before = client.run(listeners)
+    with start_sparse() as comms:
+        assert new_listeners() == []
+        futures = comms.submit(job)
+        assert until(new_listeners) == comms.worker_addresses[:1]
+        (tmp_path / "go").touch()
+        assert client.gather(futures)[0] == [7]
+        assert new_listeners() == []
+
+
+def test_a_far_peer_is_dialled_until_it_comes(start_sparse):
+    def job(handle):
+        time.sleep(0.5 * (handle.rank < 3))
+        across = (handle.rank + 3) % 6
+        return handle.world.sendrecv(np.array([handle.rank]), across, np.array([-1]), across)[0]
+
+    with start_sparse() as comms:
+        assert comms.run(job) == [3, 4, 5, 0, 1, 2]
+
+
+def test_a_first_send_that_waits_for_its_far_receiver_is_reported(start_sparse):
+    def job(handle):
+        if handle.rank == 0:
+            handle.world.send(np.ones(1), 3)
+        handle.world.barrier()
+        if handle.rank == 3:
+            handle.world.recv(np.empty(1), 0)
+
+    with start_sparse() as comms:
+        with pytest.raises(CollectiveMismatchError, match="wait for each other"):
+            comms.run(job)
+        assert_works(comms)
