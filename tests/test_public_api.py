@@ -1,6 +1,6 @@
 """Pins the public names and signatures. Lines may be added to public_api.txt, never changed.
 
-Run this file to print the present ones.
+``python -m tests.test_public_api`` prints the present ones.
 """
 
 import importlib
@@ -32,7 +32,7 @@ def members(name, cls):
             value = getattr(cls, attribute)
             if not attribute.endswith("_request"):  # scikit-learn generates these
                 yield f"{name}.{attribute}" + (
-                    call_form(value) if inspect.isfunction(value) else ""
+                    call_form(value) if inspect.isroutine(value) else ""
                 )
 
 

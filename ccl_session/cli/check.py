@@ -69,7 +69,7 @@ def check(target: Target, dtypes: Sequence[str], operations: Sequence[str], as_j
 
 
 def _survey(comms: Comms) -> list[dict[str, Any]]:
-    workers = [
+    workers: list[dict[str, Any]] = [
         {"rank": rank} | member | software
         for rank, (member, software) in enumerate(
             zip(comms.members, comms.run(_software), strict=True)

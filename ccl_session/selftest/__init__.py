@@ -53,7 +53,7 @@ def run(
             for case, digest in digests.items():
                 bits[case].add(digest)
         failures += [f"{case}: ranks got different bits" for case in bits if len(bits[case]) > 1]
-        verified, refused = (sum(rank[i] for rank in ranks) for i in (0, 1))
+        verified, refused = sum(rank[0] for rank in ranks), sum(rank[1] for rank in ranks)
         outcomes.append(Outcome(name, verified, refused, failures))
     return outcomes
 

@@ -141,11 +141,13 @@ async def first_done(futures: Sequence[Future[Any]]) -> Future[Any]:
     return waits[done.pop()]
 
 
-def frame_of_tasks(tasks: dict[Any, Any], meta: Any, divisions: Sequence[Any]) -> Any:
+def frame_of_tasks(
+    graph: dict[Any, Any], keys: list[Any], meta: Any, divisions: Sequence[Any]
+) -> Any:
     """Unlike ``from_delayed``, this converts no column."""
     from dask.dataframe import from_graph
 
-    return from_graph(tasks, meta, tuple(divisions), list(tasks), "shards")
+    return from_graph(graph, meta, tuple(divisions), keys, "shards")
 
 
 # On a worker

@@ -5,9 +5,11 @@ from __future__ import annotations
 import pickle
 import traceback
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from types import TracebackType
+from typing import Any
 
 import cloudpickle
 from tblib import pickling_support
@@ -36,8 +38,20 @@ _FAULTS: dict[type, Fault] = {
 def _pickled(error: BaseException) -> bytes:
     pickling_support.install(error)
     data: bytes = cloudpickle.dumps(error)
-    pickle.loads(data)
+    if str(pickle.loads(data)) != str(error):
+        # tblib skips __init__, where some of Python's own errors set what their message shows.
+        with suppress(Exception):
+            plain: bytes = cloudpickle.dumps(_ByOwnReduce(error))
+            return plain if str(pickle.loads(plain)) == str(error) else data
     return data
+
+
+@dataclass
+class _ByOwnReduce:
+    error: BaseException
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.error.__reduce__()
 
 
 def _stand_in(error: BaseException, text: str) -> BaseException:

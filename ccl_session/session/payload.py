@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import linecache
 import marshal
 import pickle
 from abc import ABC, abstractmethod
@@ -60,7 +61,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         payload, rank = self._payload, self._rank
         if isinstance(obj, CodeType):
             # cloudpickle drops the file's name, which errors need to show the user's line.
-            return marshal.loads, (marshal.dumps(obj),)
+            return _load_code, (marshal.dumps(obj), _cell_source(obj.co_filename))
         if isinstance(obj, Future):
             for inputs in payload.inputs if rank is None else [payload.inputs[rank]]:
                 inputs[obj.key] = obj
@@ -114,6 +115,19 @@ def unpack(
 
 def _fill(kind: str, key: Any) -> Any:
     return _fillers.get()[kind](key)
+
+
+def _cell_source(file: str) -> list[str] | None:
+    """The lines of a notebook's cell, which a worker can find in no file."""
+    entry: Any = linecache.cache.get(file, ())
+    return entry[2] if len(entry) == 4 and entry[1] is None else None
+
+
+def _load_code(data: bytes, lines: list[str] | None) -> CodeType:
+    code: CodeType = marshal.loads(data)
+    if lines is not None:
+        linecache.cache[code.co_filename] = 0, None, lines, code.co_filename
+    return code
 
 
 def _same(value: Any) -> Any:

@@ -1,6 +1,9 @@
 """A rank raises, is late, or disagrees. The processes live on, and so must the session."""
 
 import dataclasses
+import linecache
+import logging
+import re
 import sys
 import threading
 import traceback
@@ -9,6 +12,7 @@ import numpy as np
 import pytest
 
 from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError, UnsupportedOpError
+from ccl_session.session.messages import PLUGIN_NAME
 from tests.helpers import DEADLINE, assert_works, created, host, pids, sums, through, until
 
 
@@ -84,6 +88,7 @@ def raise_frozen(handle):
         (lambda handle: recurse(), RecursionError, None),
         (raise_frozen, Exception, "FrozenError|^7"),
         (lambda handle: {}[threading.Lock()], KeyError, "lock"),
+        (lambda handle: "\udc80".encode(), UnicodeEncodeError, "surrogates not allowed"),
     ],
 )
 def test_awkward_exceptions(session, job, error, message):
@@ -166,6 +171,21 @@ def test_ranks_disagree(start, backend, job):
 
 
 @pytest.mark.gpu
+def test_a_notebook_s_lines_are_shown_and_the_failure_is_logged(start, monkeypatch, caplog):
+    cell, lines = "/nowhere/cell.py", ["job = lambda h: h.world.allreduce(1.0, ops[h.rank])\n"]
+    monkeypatch.setitem(linecache.cache, cell, (0, None, lines, cell))
+    names = {"ops": ["sum", "max"], "__name__": "__main__"}
+    exec(compile(lines[0], cell, "exec"), names)
+    comms = start(workers=[0, 1])
+    with caplog.at_level(logging.INFO, "ccl_session"):
+        with pytest.raises(
+            CollectiveMismatchError, match=r"cell\.py:1 in <lambda>: job = lambda h"
+        ):
+            comms.options(name="odd").run(names["job"])
+        assert_works(comms)
+    assert re.search(r"job 'odd' .* failed: .*disagree(?s:.*)were rebuilt", caplog.text)
+
+
 def test_check_stops_a_mismatch_before_it_runs(start, flag):
     comms, ran = start("gpu", check=True, timeout=3600), flag("ran")
     assert_works(comms)
@@ -217,7 +237,11 @@ def test_a_slow_rank_is_waited_for_and_not_blamed(start, backend, flag):
     assert len(comms.run(dawdle, go)) == 4
 
 
-def test_a_late_rank_times_out_with_its_stack(start, backend, door, flag):
+def stuck_workers(dask_scheduler):
+    return dask_scheduler.plugins[PLUGIN_NAME].state.stuck_workers()
+
+
+def test_a_late_rank_times_out_with_its_stack(bare, start, backend, door, flag):
     comms, go = start(backend), flag("go")
     assert_works(comms)
     impatient = through(door, comms.options(timeout=1))
@@ -228,12 +252,24 @@ def test_a_late_rank_times_out_with_its_stack(start, backend, door, flag):
         assert (caught.value.ranks, caught.value.workers) == ([3], comms.worker_addresses[3:])
         for text in ("rank 1 waiting in allreduce(", "on col 1", "for rank 3", "go.wait()"):
             assert text in str(caught.value)
+        # Rank 1 is in that job too, until its abort has ended.
+        until(lambda: len(bare.run_on_scheduler(stuck_workers)) == 1)
         with pytest.raises(CommsTimeoutError, match="an earlier job failed") as caught:
             impatient(sums)
         assert caught.value.ranks == [3]
     finally:
         go.set()
     assert_works(comms)
+
+
+def test_a_deep_stack_shows_the_job_s_own_line(start, flag):
+    def descend(depth, go):
+        return descend(depth - 1, go) if depth else go.wait()
+
+    comms, go = start(workers=[0]), flag("go")
+    with pytest.raises(CommsTimeoutError, match=r"(?s)descend\(20, go\).*\.\.\."):
+        comms.options(job_timeout=0.5).run(lambda handle: descend(20, go))
+    go.set()
 
 
 def test_only_job_timeout_limits_computing(start, flag):

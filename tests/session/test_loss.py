@@ -251,6 +251,21 @@ def test_ctrl_c(bare, start, backend, flag):
         assert_works(waiting)
 
 
+def test_ctrl_c_for_the_whole_process_group_spares_members(bare, start):
+    def handlers():
+        return set(bare.run(lambda: callable(signal.getsignal(signal.SIGINT))).values())
+
+    comms = start()
+    before = pids(comms)
+    for pid in before:
+        os.kill(pid, signal.SIGINT)
+    time.sleep(0.3)
+    assert_works(comms)
+    assert pids(comms) == before
+    comms.destroy()
+    until(lambda: handlers() == {True})
+
+
 CLIENT = """
 import os, sys, time
 from distributed import Client

@@ -2,7 +2,9 @@
 
 import gc
 import pickle
+import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 import scipy.sparse
 from distributed import futures_of, wait
 
+from ccl_session.session.client import progress_bars
 from ccl_session.session.worker.member import running_member
 from tests.conftest import ALL_BACKENDS
 from tests.helpers import host, until
@@ -140,6 +143,31 @@ def test_freeing(comms):
     with pytest.raises(ValueError, match="closed"):
         comms.run(id, closed)
     until(lambda: gc.collect() >= 0 and held(keys[0]) == held(keys[1]) == [False] * 3)
+
+
+def test_computed_frames_are_not_kept(client, comms):
+    futures = comms.submit(lambda handle: FRAME)
+    keys = {future.key for future in futures}
+    assert len(comms.collect(futures).to_dask().compute()) == 3 * len(FRAME)
+    del futures
+    until(lambda: gc.collect() >= 0 and not keys & set(client.futures))
+
+
+def test_views_say_when_the_rows_are_gone(start):
+    comms = start(workers=[0, 1])
+    local, lazy = comms.distribute(X), comms.distribute(da.from_array(X, chunks=12))
+    comms.recover()
+    assert ("lost" in repr(local), "again" in lazy._repr_html_()) == (True, True)
+    comms.destroy()
+    assert "closed" in repr(lazy)
+
+
+def test_a_slow_load_shows_progress(comms, capsys, monkeypatch):
+    monkeypatch.setattr(progress_bars, "_DELAY_SECONDS", 0.05)
+    slow = da.ones(2, chunks=1).map_blocks(lambda x: time.sleep(0.6 * len(x)) or x, dtype=float)
+    with dask.config.set({"ccl-session.progress": True}):
+        comms.distribute(slow)
+    assert "distribute: computing partitions 0/2" in capsys.readouterr().err
 
 
 def test_results_outlive_their_session(bare, start):

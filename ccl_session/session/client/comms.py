@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import cloudpickle
 from distributed import Client, Future, get_client
@@ -26,6 +26,7 @@ from ccl_session.session.failure import FailureError
 from ccl_session.session.logs import announce
 from ccl_session.session.settings import Settings, parse_seconds
 
+_T = TypeVar("_T")
 #: A trace is most wanted when a rank hangs, so it does not wait long for one.
 _TRACE_SECONDS = 5
 
@@ -161,11 +162,11 @@ class Comms:
         """Waits for the jobs given so far, up to ``timeout``, and frees everything. Repeatable."""
         return self._tie.drive(self._destroy())
 
-    def run(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]:
         """Calls ``fn(handle, *args, **kwargs)`` on each rank, and returns the list of results."""
         return Launcher(self).run(fn, *args, **kwargs)
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Future[Any]]:
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]:
         """The same job as Dask tasks. Returns at once, with a future for each rank."""
         return Launcher(self).submit(fn, *args, **kwargs)
 
@@ -200,9 +201,10 @@ class Comms:
         with suppress(Exception):
             self._tie.notify("release", cloudpickle.dumps(key))
 
-    def stats(self) -> Any:
+    def stats(self) -> list[dict[str, Any]]:
         """For each rank, a dict of what it has built, run and sent."""
-        return self._tie.drive(self._stats())
+        stats: list[dict[str, Any]] = self._tie.drive(self._stats())
+        return stats
 
     def trace(self, path: str | os.PathLike[str]) -> Any:
         """Writes the ranks' recent calls as a timeline that Perfetto opens."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dask.utils import funcname
 from distributed import Future
@@ -24,6 +24,8 @@ from ccl_session.session.worker.plugin import rank_task
 if TYPE_CHECKING:
     from ccl_session.session.client.comms import Comms
 
+_T = TypeVar("_T")
+
 
 @dataclass(frozen=True)
 class Launcher:
@@ -36,11 +38,12 @@ class Launcher:
     #: The session's own jobs do not show in its statistics.
     _counted: bool = True
 
-    def run(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]:
         """As ``Comms.run``."""
-        return self._comms._tie.drive(self._run(fn, *args, **kwargs))
+        results: list[_T] = self._comms._tie.drive(self._run(fn, *args, **kwargs))
+        return results
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Future[Any]]:
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]:
         """As ``Comms.submit``."""
         view, header, spec, payload = self._prepare(fn, args, kwargs, returns=False)
         dask_internals.give_up_slot()  # The calling task may well wait for the futures next.

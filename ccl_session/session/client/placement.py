@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from distributed import Future, futures_of
 from ccl_session.collectives.handle import Handle
 from ccl_session.session import rows
 from ccl_session.session.client.layout import Layout
+from ccl_session.session.client.progress_bars import ProgressBars, is_interactive
 from ccl_session.session.client.shards import Shards, cut, held, partitions_of, place
 from ccl_session.session.client.tie import Steps
 from ccl_session.session.payload import PerRank
@@ -32,7 +34,13 @@ def distribute(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
         data = _with_whole_rows(data)
         is_persisted = bool(futures_of(data))
         parts = partitions_of(comms, data)
-        described, holders = yield comms._tie.connection.spawn(lambda: _describe(comms, parts))
+        connection, bar = comms._tie.connection, shards._key
+        if is_interactive():
+            connection.bars.expect(bar, "distribute")
+        try:
+            described, holders = yield connection.spawn(lambda: _describe(comms, parts, bar))
+        finally:
+            connection.bars.close(bar)
         lengths = [length for length, _ in described]
         _require_length(layout, sum(lengths))
         layout = layout or Layout.near(size, lengths, holders, stay=is_persisted)
@@ -146,11 +154,12 @@ def _with_whole_rows(collection: Any) -> Any:
 
 
 async def _describe(
-    comms: Comms, parts: list[Future[Any]]
+    comms: Comms, parts: list[Future[Any]], bar: str
 ) -> tuple[list[tuple[int, rows.Rows]], list[list[int]]]:
     """Each partition's length and type, and the ranks that hold it."""
     client = comms.client
     descriptions = client.map(rows.describe, parts, pure=False)
+    counting = asyncio.create_task(_count(comms._tie.connection.bars, bar, descriptions))
     try:
         described = await client.gather(descriptions)
     except BaseException:
@@ -159,6 +168,14 @@ async def _describe(
             future.release()
         parts.clear()
         raise
+    finally:
+        counting.cancel()
     who_has = await client.who_has(parts)
     ranks = {worker: rank for rank, worker in enumerate(comms.worker_addresses)}
     return described, [[ranks[w] for w in who_has[part.key] if w in ranks] for part in parts]
+
+
+async def _count(bars: ProgressBars, bar: str, futures: list[Future[Any]]) -> None:
+    while True:
+        bars.update(bar, "computing partitions", sum(f.done() for f in futures), len(futures))
+        await asyncio.sleep(0.25)

@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 from distributed import Future, futures_of
 
 from ccl_session.collectives.handle import Handle
@@ -18,7 +18,7 @@ from ccl_session.session import dask_internals, rows
 from ccl_session.session.client.launcher import Launcher
 from ccl_session.session.client.layout import Layout, Positions
 from ccl_session.session.client.tie import Steps
-from ccl_session.session.client.views import shards_html
+from ccl_session.session.client.views import shards_html, shards_text
 from ccl_session.session.payload import PerRank, Resident
 from ccl_session.session.worker.member import running_member
 
@@ -111,13 +111,21 @@ class Shards(Resident):
     def __repr__(self) -> str:
         if self._closed or not hasattr(self, "_layout"):
             return f"<Shards: {'closed' if self._closed else 'not awaited yet'}>"
-        kind = getattr(self._meta, "dtype", type(self._meta).__name__)
-        return f"<Shards: {kind} of shape {self.shape}, rows by rank {self._layout.counts}>"
+        return shards_text(self._meta, self.shape, self._layout.counts, self._absence())
 
     def _repr_html_(self) -> str | None:
         if self._closed or not hasattr(self, "_layout"):
             return None
-        return shards_html(self._meta, self.shape, self._layout.counts)
+        return shards_html(self._meta, self.shape, self._layout.counts, self._absence())
+
+    def _absence(self) -> str:
+        """Why the ranks do not hold the rows, if they don't."""
+        if self._comms._tie.state == "closed":
+            return "their session is closed"
+        if self._comms.generation == self._generation:
+            return ""
+        can_return = self._source is not None or self._futures is not None
+        return "to be placed again at their next use" if can_return else "lost in a recovery"
 
     def _locate(self, session_id: str) -> tuple[str, Sequence[Future[Any]]]:
         if session_id != self._comms.session_id:
@@ -164,17 +172,20 @@ class Shards(Resident):
     def _as_dask(self, layout: Layout, futures: Sequence[Future[Any]]) -> Any:
         name, meta = f"shards-{uuid.uuid4().hex}", self._meta
         corner = () if rows.is_frame(meta) else (0,) * (meta.ndim - 1)
-        tasks = {
-            (key := (name, chunk, *corner)): Task(key, _chunk, futures[rank], start, stop, meta)
+        refs = [TaskRef(future.key) for future in futures]
+        tasks: dict[Any, Any] = {
+            (key := (name, chunk, *corner)): Task(key, _chunk, refs[rank], start, stop, meta)
             for chunk, (rank, start, stop) in enumerate(layout.local_spans())
         }
+        # Inside a task, a copy of a future would be kept by a scheduler in this process.
+        graph = tasks | {future.key: future for future in futures}
         if rows.is_frame(meta):
             divisions = self._divisions or [None] * (len(tasks) + 1)
-            return dask_internals.frame_of_tasks(tasks, meta, divisions)
+            return dask_internals.frame_of_tasks(graph, list(tasks), meta, divisions)
         import dask.array
 
         chunks = layout.lengths, *((width,) for width in meta.shape[1:])
-        return dask.array.Array(tasks, name, chunks, meta=meta)
+        return dask.array.Array(graph, name, chunks, meta=meta)
 
 
 def partitions_of(comms: Comms, collection: Any) -> list[Future[Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import queue
 import sys
 import threading
@@ -16,6 +17,17 @@ from distributed import Worker
 from ccl_session.session.dask_internals import adopt_thread
 
 _Work = tuple[Callable[[], Any], "asyncio.Future[Any]"]
+_HERE = os.path.dirname(__file__)
+_FRAMES_AT_EACH_END = 3
+
+
+def _both_ends(frames: traceback.StackSummary) -> str:
+    """The job's own lines, and where it is now, however deep in a library that is."""
+    ours = [depth for depth, frame in enumerate(frames) if frame.filename.startswith(_HERE)]
+    lines = traceback.format_list(frames[max(ours, default=-1) + 1 :] or frames[-1:])
+    if len(lines) > 2 * _FRAMES_AT_EACH_END:
+        lines[_FRAMES_AT_EACH_END:-_FRAMES_AT_EACH_END] = ["  ...\n"]
+    return "".join(lines)
 
 
 class JobThread:
@@ -49,7 +61,7 @@ class JobThread:
         if self._running is None or not self.unfinished:
             return ""
         frame = sys._current_frames().get(self._running[0].ident or 0)
-        return "" if frame is None else "".join(traceback.format_stack(frame, limit=5))
+        return "" if frame is None else _both_ends(traceback.extract_stack(frame))
 
     def _serve(self, inbox: queue.SimpleQueue[_Work | None]) -> None:
         adopt_thread(self._worker)

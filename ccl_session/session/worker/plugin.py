@@ -18,6 +18,7 @@ from ccl_session.session.messages import LINK_HANDLER, PLUGIN_NAME
 from ccl_session.session.worker.agent import Agent, Slot
 from ccl_session.session.worker.job_thread import JobThread
 from ccl_session.session.worker.member import running_member
+from ccl_session.session.worker.signals import deaf_to_interrupts
 from ccl_session.version import __version__
 
 _TEARDOWN_SECONDS = 2
@@ -46,7 +47,8 @@ class SessionWorkerPlugin(WorkerPlugin):
         await comm.write("linked")
         self.agent = agent = Agent(self._worker, comm, self._thread)
         try:
-            await agent.serve()
+            with deaf_to_interrupts(self._worker):
+                await agent.serve()
         finally:
             if self.agent is agent:
                 self.agent = None
