@@ -1,11 +1,9 @@
 import json
-import re
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
-NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 SET_UP = """
@@ -19,7 +17,7 @@ def long_job(handle):
         handle.world.barrier()
         time.sleep(0.1)
 
-client = Client(n_workers=2, dashboard_address="127.0.0.1:0", preload=PRELOAD)
+client = Client(n_workers=2, dashboard_address="127.0.0.1:0")
 comms = Comms(client, backend="tcp").init()
 """
 
@@ -52,12 +50,10 @@ def test_it_runs_and_draws(path, tmp_path):
 def test_a_long_job_shows_a_bar_and_the_stop_button_ends_only_it(tmp_path):
     from nbformat.v4 import new_code_cell, new_notebook
 
-    manual = (ROOT / "docs" / "sessions.md").read_text("utf-8")
-    set_up = SET_UP.replace("PRELOAD", re.search(r'preload=(".*")', manual)[1])
     endless = new_code_cell("comms.run(long_job)", metadata={"tags": ["raises-exception"]})
     after = "assert comms.run(lambda handle: handle.world.allreduce(1)) == [2, 2]; client.close()"
     execute(
-        new_notebook(cells=[new_code_cell(set_up), endless, new_code_cell(after)]),
+        new_notebook(cells=[new_code_cell(SET_UP), endless, new_code_cell(after)]),
         tmp_path,
         timeout_func=lambda cell: 4 if cell.source == endless.source else 150,
         interrupt_on_timeout=True,

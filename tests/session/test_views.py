@@ -1,5 +1,6 @@
 """What a person sees: views, progress, traces, logs, and the settings' schema."""
 
+import asyncio
 import json
 import logging
 import re
@@ -74,6 +75,22 @@ def test_progress_shows_only_to_a_person_even_in_one_long_step(
         session(2, 1).options(name="slow fit").run(job)
     shown = capsys.readouterr().err
     assert ("slow fit" in shown and "3/14" in shown) if setting else shown == ""
+
+
+def test_a_stage_shows_its_count_and_no_forecast(capsys, monkeypatch):
+    monkeypatch.setattr(progress_bars, "_DELAY_SECONDS", 0.01)
+
+    async def wait():
+        bars = progress_bars.ProgressBars()
+        bars.expect("id", "init")
+        for stage in [("waiting", 0, 8), ("waiting", 3, 8), ("connecting", 0, None)]:
+            bars.update("id", *stage)
+            await asyncio.sleep(0.11)
+        bars.close("id")
+
+    asyncio.run(wait())
+    lines = re.findall(r"(init: .*?) \[\d\d:\d\d\]", capsys.readouterr().err)
+    assert lines[-2:] == ["init: waiting 3/8", "init: connecting"]
 
 
 def test_trace(start, tmp_path):

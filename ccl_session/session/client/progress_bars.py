@@ -12,8 +12,6 @@ import dask
 
 _DELAY_SECONDS = 1.0
 _TICK_SECONDS = 0.5
-#: Stages are of unlike lengths, so a rate and a forecast would mislead.
-_STAGE_FORMAT = "{desc} {n_fmt}/{total_fmt} [{elapsed}]"
 
 
 def is_interactive() -> bool:
@@ -59,9 +57,13 @@ class _Bar:
             if self._is_closed:
                 return
             if self._tqdm is None:
-                self._tqdm = _new_tqdm(None if stage is None else _STAGE_FORMAT)
+                self._tqdm = _new_tqdm()
                 self._tick_later()
-            self._tqdm.desc = self._name if stage is None else f"{self._name}: {stage}"
+            self._tqdm.desc = self._name
+            if stage is not None:
+                # Stages are of unlike lengths, so a rate and a forecast would mislead.
+                self._tqdm.desc += f": {stage}" + (f" {done}/{total}" if total else "")
+                self._tqdm.bar_format = "{desc} [{elapsed}]"
             self._tqdm.total = total and _tidy(total)
             self._context.run(self._tqdm.update, _tidy(done) - self._tqdm.n)
 
@@ -86,12 +88,10 @@ def _tidy(number: float) -> float:
     return int(number) if float(number).is_integer() else number
 
 
-def _new_tqdm(bar_format: str | None) -> Any:
+def _new_tqdm() -> Any:
     # The text bar works in notebooks too, without widgets, and shows names as plain text.
     from tqdm import tqdm
 
     # A notebook paints standard error red, and cannot move its cursor up to another bar.
     place = {"file": sys.stdout, "position": 0} if _in_notebook() else {"file": sys.stderr}
-    return tqdm(
-        bar_format=bar_format, delay=_DELAY_SECONDS, leave=False, miniters=0, smoothing=0, **place
-    )
+    return tqdm(delay=_DELAY_SECONDS, leave=False, miniters=0, smoothing=0, **place)
