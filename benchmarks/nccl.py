@@ -39,6 +39,7 @@ def _prepare_worker() -> None:
     os.environ.update(NCCL_HOSTID=f"{os.uname().nodename}-{os.getpid()}", NCCL_NET="Socket")
     os.environ["NCCL_SOCKET_IFNAME"] = "=lo"
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # raft-dask needs it.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # RAFT's self-test prints into our table.
     import cupy  # noqa: F401
     import raft_dask.common  # noqa: F401
 
@@ -113,6 +114,33 @@ def _host_costs(handle: Handle, store: str) -> dict[str, float]:
     return times
 
 
+def _host_costs_with_peers(handle: Handle) -> dict[str, float]:
+    """Only the queueing is timed. The GPU catches up between the rounds."""
+    import cupy
+    import nccl.core as nccl4py
+
+    x, device = cupy.zeros(2, "float32"), cupy.cuda.Device()
+    unique_id = handle.world.broadcast_object(
+        None if handle.rank else bytes(nccl4py.get_unique_id())
+    )
+    theirs = nccl4py.Communicator.init(
+        nranks=handle.size, rank=handle.rank, unique_id=nccl4py.UniqueId.from_bytes(unique_id)
+    )
+
+    def timed(call: Callable[[], Any]) -> float:
+        x[:] = 2.0**-50
+        device.synchronize()
+        elapsed = per_call(call, 50)()
+        assert x.tolist() == [1, 1]
+        return elapsed
+
+    ours = partial(timed, partial(handle.world.allreduce, x, out=x))
+    peer = partial(timed, partial(theirs.allreduce, x, x, nccl4py.SUM))
+    times = medians({"ours": ours, "nccl4py": peer}, rounds=5)
+    theirs.destroy()
+    return times
+
+
 def gpu() -> Iterator[Row]:
     with _fresh_client(1) as client, tempfile.TemporaryDirectory() as folder:
         comms = Comms(client, backend="nccl", share_gpu=True)
@@ -122,6 +150,11 @@ def gpu() -> Iterator[Row]:
     for name, peer in times.items():
         goal = 3 if peer == min(times.values()) else None
         yield Row("Host cost of one allreduce call, 1 rank", ours, name, peer, goal)
+
+    with _fresh_client(2) as client, Comms(client, backend="nccl", share_gpu=True) as comms:
+        times = comms.run(_host_costs_with_peers)[0]
+    work, note = "Host cost of one allreduce call, 2 ranks", "non-blocking against blocking"
+    yield Row(work, times["ours"], "nccl4py", times["nccl4py"], note=note)
 
     with _fresh_client() as client:
         mine, raft = _Ours(client), _Raft(client)
@@ -135,6 +168,6 @@ def gpu() -> Iterator[Row]:
     yield Row(work, times["ours"], "raft-dask, live session", times["live"], 2)
     yield Row(work, times["ours"], "raft-dask, init and destroy each time", times["whole"], 10)
 
-    times = medians({"ours": partial(_cold, _Ours), "raft": partial(_cold, _Raft)}, rounds=3)
+    times = medians({"ours": partial(_cold, _Ours), "raft": partial(_cold, _Raft)}, rounds=5)
     work = f"Cold `init` and first job, {RANKS} ranks"
     yield Row(work, times["ours"], "raft-dask", times["raft"], 1, "three communicators against one")

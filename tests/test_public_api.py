@@ -31,9 +31,7 @@ def members(name, cls):
         if not attribute.startswith("_") and owner.__module__.startswith("ccl_session"):
             value = getattr(cls, attribute)
             if not attribute.endswith("_request"):  # scikit-learn generates these
-                yield f"{name}.{attribute}" + (
-                    call_form(value) if inspect.isroutine(value) else ""
-                )
+                yield f"{name}.{attribute}" + (call_form(value) if inspect.isroutine(value) else "")
 
 
 def surface():

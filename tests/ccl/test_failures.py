@@ -1,11 +1,15 @@
 """A failure on the GPU backend ends in one error, frees what it broke, and spoils no later job."""
 
+import gc
+import threading
 import time
+from contextlib import nullcontext
 
 import pytest
 
 from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError
 from tests.ccl.jobs import RANK_SUMS, assert_counts_agree, library_of, rank_sums
+from tests.helpers import until
 
 
 def assert_rebuilt(rig, comms):
@@ -149,3 +153,30 @@ def test_a_lent_communicator_is_left_to_its_borrower(rig):
 
     assert rig.start("rccl").run(job) == [[3, 3]] * 3
     assert rig.events("misuse") == []
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_only_the_job_collects_garbage_while_its_calls_are_queued(rig, tmp_path, fails):
+    def job(handle):
+        x, threads, kept = handle.xp.ones(2), [], []
+        if handle.rank == 0:
+            until(lambda: [bool(file.read_text()) for file in tmp_path.iterdir()] == [True] * 2)
+            if fails:
+                raise ZeroDivisionError
+            handle.world.allreduce(x)
+            handle.world.allreduce(x)
+            return
+        handle.world.allreduce(x)
+        gc.callbacks.append(lambda *_: threads.append(threading.current_thread().name))
+        litter = threading.Thread(target=lambda: kept.extend([] for _ in range(50_000)))
+        litter.start()
+        litter.join()
+        handle.world.allreduce(x)
+        gc.callbacks.pop()
+        (tmp_path / str(handle.rank)).write_text(" ".join(set(threads)))
+
+    comms = rig.start()
+    with pytest.raises(ZeroDivisionError) if fails else nullcontext():
+        comms.run(job)
+    assert {file.read_text() for file in tmp_path.iterdir()} == {"ccl-session-jobs"}
+    until(lambda: all(rig.client.run(gc.isenabled).values()))

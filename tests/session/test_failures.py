@@ -6,6 +6,7 @@ import logging
 import re
 import sys
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -43,6 +44,25 @@ def test_one_rank_raises(start, backend, door, where):
     assert pids(comms) == before
     assert comms.run(lambda handle: handle.state["half"].allreduce(handle.rank)) == [1, 1, 5, 5]
     assert [(r["rebuilds"], r["communicators_created"]) for r in comms.stats()] == [(1, 8)] * 4
+
+
+@pytest.mark.gpu
+def test_garbage_cannot_freeze_a_rank_that_waits_in_a_copy(start):
+    def job(handle):
+        if handle.rank == 0:
+            time.sleep(1)
+            raise OwnError(0, where="the way")
+        total = handle.world.allreduce(ones(handle))
+        cycle = [handle.xp.cuda.Event(), handle.xp.cuda.Stream()]
+        cycle.append(cycle)
+        del cycle
+        threading.Timer(0.2, lambda: [[] for _ in range(200_000)]).start()
+        return total.get()
+
+    comms = start("gpu", [0, 1], timeout=10)
+    with pytest.raises(OwnError):
+        comms.run(job)
+    assert_works(comms)
 
 
 def test_jobs_behind_a_failed_one_still_run(bare, start, backend):

@@ -111,6 +111,7 @@ class CclFabric(Fabric):
         aborter = self.driver.abort()
         aborter.join(_ABORT_SECONDS)
         self._watcher.join(_ABORT_SECONDS)
+        self.driver.flights.abandon()
         for transport in filter(None, (self.transport, self._lent_ucx)):
             transport.close()
         if not aborter.is_alive():  # Freeing would wait for the kernel that is stuck.
@@ -138,9 +139,9 @@ class CclFabric(Fabric):
         while not self._closing.wait(pause):
             pause = _WATCH_SECONDS
             try:
+                self.driver.flights.land()
                 if self.alarm.error is not None:
                     continue
-                self.driver.flights.land()
                 # Polling joins finished work, and would race with a borrower's own calls.
                 if self.driver.flights and not self.lent:
                     self.driver.look_for_errors()
@@ -149,3 +150,4 @@ class CclFabric(Fabric):
                     pause = 0 if self.transport.progress() else _UCX_WATCH_SECONDS
             except Exception as error:
                 self.alarm.ring(error)
+                self.interrupt()  # The worker's loop would, unless it waits for the GPU itself.

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from time import perf_counter
 from typing import Any
 
+from ccl_session.backends.ccl.garbage import collector_pause
 from ccl_session.backends.protocol import Ticket
+
+#: By device. Events are never freed, as that can wait for another session's stuck call.
+_spare_events: defaultdict[int, list[Any]] = defaultdict(list)
 
 
 class Flights:
     def __init__(self, cupy: Any) -> None:
         self._new_event = cupy.cuda.Event
         self._flying: deque[tuple[Ticket | None, Any, float]] = deque()
-        self._spare_events: list[Any] = []
+        self._spare_events = _spare_events[cupy.cuda.Device().id]
         self._last: tuple[int, Any] | None = None
         self._last_landing = 0.0
         self._landing = threading.Lock()
@@ -32,7 +36,10 @@ class Flights:
         event = spare.pop() if spare else self._new_event(disable_timing=True)
         event.record(stream)
         self._last = stream.ptr, event
-        self._flying.append((call, event, perf_counter()))
+        with self._landing:
+            self._flying.append((call, event, perf_counter()))
+            collector_pause.hold(self)
+        collector_pause.collect_if_due()
 
     def land(self) -> None:
         """Forgets the completed calls. The driver may block this behind another thread."""
@@ -40,6 +47,13 @@ class Flights:
             while self._flying and self._flying[0][1].done:
                 self._last_landing = perf_counter()
                 self._spare_events.append(self._flying.popleft()[1])
+            if not self._flying:
+                collector_pause.release(self)
+
+    def abandon(self) -> None:
+        self._spare_events += [event for _, event, _ in list(self._flying)]
+        self._flying.clear()
+        collector_pause.release(self)
 
     def view(self) -> tuple[list[Any], float]:
         """Asks nothing of the driver, so deadlines hold while the driver is stuck."""

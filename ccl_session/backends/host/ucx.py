@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ccl_session.backends.host.transport import NAP_SECONDS, Transport
 from ccl_session.backends.pacing import yield_core
@@ -172,6 +175,11 @@ class LentUcx(UcxTransport):
     def start(self, on_thread_start: Callable[[], object]) -> None:
         self._worker.set_progress_thread_start_callback(on_thread_start)
         self._worker.start_progress_thread(polling_mode=False, epoll_timeout=1)
+        # The thread needs Python's lock to begin, and RAFT holds that lock while it waits.
+        transfers = [post(self.rank, 0, np.zeros(1, np.uint8)) for post in (self.irecv, self.isend)]
+        while not all(transfer.poll() for transfer in transfers):
+            self.alarm.check()
+            time.sleep(0.001)
 
     def pointers(self) -> tuple[int, list[int]]:
         return self._worker.ucxx_ptr, [self._endpoints[peer].ucxx_ptr for peer in range(self.size)]

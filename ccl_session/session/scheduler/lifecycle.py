@@ -56,7 +56,7 @@ class Formation(Operation):
 
         seconds = settings.init_timeout
         self.set_deadline(seconds, f"the session was not formed within init_timeout={seconds:g} s")
-        self.show_progress("checking workers", 0, 2)
+        self.show_progress("checking workers", 0, None)
         self._candidates = set(self.workers)
         await asyncio.gather(*map(self._link_or_lose, self.workers))
         await self.take_turn()
@@ -71,7 +71,7 @@ class Formation(Operation):
         in_order = tuple(findings[worker] for worker in self.workers)
         view = View(generation, backend, shape, tuple(self.workers), in_order)
 
-        self.show_progress("connecting", 1, 2)
+        self.show_progress("connecting", 0, None)
         self._is_building = session.is_moving = True
         for worker in session.workers:
             self.state.tell(worker, "close", session.id)

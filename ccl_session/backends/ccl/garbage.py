@@ -1,0 +1,40 @@
+"""Keeps Python's garbage collector out of other threads while calls are queued on the GPU.
+
+A copy to the host holds a lock of the GPU's driver while it waits behind a call. CuPy frees an
+event or a stream without releasing Python's lock, and needs the driver's for it. A collection in
+another thread would so freeze the worker, and nothing could abort a call that never completes.
+"""
+
+from __future__ import annotations
+
+import gc
+import threading
+
+
+class CollectorPause:
+    def __init__(self) -> None:
+        self._holders: set[object] = set()
+        self._was_enabled = False
+        self._lock = threading.Lock()
+
+    def hold(self, holder: object) -> None:
+        with self._lock:
+            if not self._holders:
+                self._was_enabled = gc.isenabled()
+                gc.disable()
+            self._holders.add(holder)
+
+    def release(self, holder: object) -> None:
+        with self._lock:
+            if self._holders == {holder} and self._was_enabled:
+                gc.enable()
+            self._holders.discard(holder)
+
+    def collect_if_due(self) -> None:
+        """For the thread that makes the calls, whose loop may never let the pause end."""
+        counts, thresholds = gc.get_count(), gc.get_threshold()
+        if self._holders and self._was_enabled and counts[0] > thresholds[0] > 0:
+            gc.collect(int(counts[1] > thresholds[1]))
+
+
+collector_pause = CollectorPause()
