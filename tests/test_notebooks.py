@@ -61,3 +61,22 @@ def test_a_long_job_shows_a_bar_and_the_stop_button_ends_only_it(tmp_path):
     shown = "".join(output.get("text", "") for output in endless.outputs)
     assert "long_job" in shown
     assert "3/8 [" in shown
+
+
+@pytest.mark.examples
+def test_rerunning_a_cell_that_shows_its_session_leaves_one(tmp_path):
+    from nbformat.v4 import new_code_cell, new_notebook
+
+    again = 'comms = Comms(client, backend="tcp").init()\ncomms'
+    check = """
+assert _.session_id == comms.session_id
+sessions = client.cluster.scheduler.plugins["ccl-session"].state.sessions
+deadline = time.monotonic() + 60
+while list(sessions) != [comms.session_id]:
+    assert time.monotonic() < deadline, list(sessions)
+    time.sleep(0.01)
+assert "closed" in repr(Out[2]) and comms.run(lambda handle: handle.rank) == [0, 1]
+client.close()
+"""
+    cells = [SET_UP, again, again, again, check]
+    assert len(execute(new_notebook(cells=list(map(new_code_cell, cells))), tmp_path)) >= 3

@@ -5,6 +5,7 @@
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import click
@@ -26,12 +27,22 @@ def call_form(function):
 
 
 def members(name, cls):
-    for attribute in dir(cls):
+    for attribute in sorted({*dir(cls), *vars(cls)}):
         owner = next((base for base in cls.__mro__ if attribute in vars(base)), object)
         if not attribute.startswith("_") and owner.__module__.startswith("ccl_session"):
             value = getattr(cls, attribute)
             if not attribute.endswith("_request"):  # scikit-learn generates these
                 yield f"{name}.{attribute}" + (call_form(value) if inspect.isroutine(value) else "")
+
+
+def attributes(name, cls):
+    """Those that an instance gets when it is made."""
+    for base in cls.__mro__:
+        if base.__module__.startswith("ccl_session") and "__init__" in vars(base):
+            assigned = re.findall(
+                r"self\.([a-z]\w*)(?:: [^=]+)? = ", inspect.getsource(base.__init__)
+            )
+            yield from (f"{name}().{attribute}" for attribute in sorted(set(assigned)))
 
 
 def surface():
@@ -43,6 +54,7 @@ def surface():
                 takes_arguments = hasattr(value, "fit") or short in ("Comms", "PerRank")
                 yield name + (call_form(value.__init__) if takes_arguments else "")
                 yield from members(name, value)
+                yield from () if hasattr(value, "fit") else attributes(name, value)
             else:
                 yield name + (call_form(value) if inspect.isroutine(value) else "")
     yield from members("ccl_session.Comms.options()", Launcher)

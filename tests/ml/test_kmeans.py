@@ -7,6 +7,7 @@ from sklearn import cluster
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
+from threadpoolctl import threadpool_limits
 
 from ccl_session import ml
 from ccl_session.ml._kmeans.assign import assign
@@ -38,7 +39,8 @@ def test_matches_scikit_learn_from_the_same_centres(layout, name, count):
 def test_weights_and_stopping_rules_match_scikit_learn(grid, limits):
     X, _ = dataset("breast_cancer")
     weights = np.random.default_rng(0).integers(0, 4, len(X))
-    theirs = cluster.KMeans(4, init=X[:4], **limits).fit(X, sample_weight=weights)
+    with threadpool_limits(1):  # With many threads, its number of steps varies from run to run.
+        theirs = cluster.KMeans(4, init=X[:4], **limits).fit(X, sample_weight=weights)
     ours = ml.KMeans(4, init=X[:4], comms=grid, **limits).fit(X, sample_weight=weights)
     assert_same_clustering(ours, theirs)
     assert ours.score(X, sample_weight=weights) == pytest.approx(-theirs.inertia_)

@@ -131,8 +131,9 @@ def test_a_worker_dies_during_init(bare, backend, rank, method):
     comms = Comms(bare, **backend_options(backend))
     with pytest.raises(WorkerLostError, match=f"rank {rank} "):
         comms.init(workers)
+    lost = workers.pop(rank)
+    until(lambda: lost not in bare.nthreads())  # Dask may hear of it later than we do.
     assert_nothing_left(bare)
-    del workers[rank]
     with comms.init(workers):
         assert_works(comms)
 

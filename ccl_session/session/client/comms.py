@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import uuid
 import warnings
@@ -17,6 +18,7 @@ from distributed import Client, Future, get_client
 from ccl_session.backends import GPU_BACKENDS
 from ccl_session.errors import SessionClosedError
 from ccl_session.session.client import placement, views
+from ccl_session.session.client.history import replace_in_output_history
 from ccl_session.session.client.launcher import Launcher
 from ccl_session.session.client.progress_bars import is_interactive
 from ccl_session.session.client.shards import Shards
@@ -282,11 +284,16 @@ class Comms:
         if workers is not None and settings.n_workers not in (None, len(workers)):
             raise ValueError(f"workers lists {len(workers)}, but n_workers={settings.n_workers}")
         generation = 0 if tie.view is None else tie.view.generation + 1
+        # Or each rerun of a cell that ends in ``comms`` would leave a session behind.
+        replace_in_output_history(self._as_reference)
         tie.reconnect()
         if self._finalizer is None:
             self._finalizer = weakref.finalize(self, tie.notify, "destroy")
             self._finalizer.atexit = False
         return (yield from self._form("init", settings, workers, generation))
+
+    def _as_reference(self, value: object) -> object:
+        return copy.copy(value) if issubclass(type(value), Comms) and value is not self else value
 
     def _recover(self, workers: list[Hashable] | None) -> Steps[Self]:
         self._tie.open_view()

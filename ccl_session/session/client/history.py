@@ -1,0 +1,23 @@
+"""Keeps IPython's output history from holding on to sessions that a cell has shown."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable
+
+_HISTORY_NAME = re.compile(r"_{1,3}|_\d+")
+
+
+def replace_in_output_history(substitute: Callable[[object], object]) -> None:
+    """Puts ``substitute(value)`` for each value in ``Out``, ``_`` and their kin."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell is None:
+        return
+    outputs = shell.user_ns.get("_oh", {})
+    # IPython stops updating ``_`` unless its own record has the very same object.
+    substitutes = {id(value): substitute(value) for value in outputs.values()}
+    for names in (outputs, shell.user_ns, shell.user_ns_hidden, vars(shell.displayhook)):
+        for name, value in list(names.items()):
+            if names is outputs or _HISTORY_NAME.fullmatch(name):
+                names[name] = substitutes.get(id(value), value)
