@@ -69,7 +69,7 @@ def cpu() -> Iterator[Row]:
             "scikit-learn": _fit_with(sklearn.cluster.KMeans, X),
             "dask-ml": _fit_with(dask_ml.cluster.KMeans, chunked),
         }
-        steps = {"ours": 20, "scikit-learn": 20, "dask-ml": 2}
+        steps = {"ours": 20, "scikit-learn": 20, "dask-ml": 5}
         with threadpool_limits(2):
             _check(fits, _fit_with(sklearn.cluster.KMeans, X.astype(np.float64))(1))
             times = medians({name: _per_step(fits[name], steps[name]) for name in fits}, rounds=5)

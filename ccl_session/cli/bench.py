@@ -13,13 +13,13 @@ from ccl_session import Comms
 from ccl_session.cli.measurement import COLLECTIVES, OPERATIONS, Case, measure
 from ccl_session.cli.output import echo_json, headline, json_option, session_facts
 from ccl_session.cli.target import COMMUNICATORS, COUNT, Target, with_target
-from ccl_session.collectives.dtypes import NUMBER_TYPES, family
+from ccl_session.collectives.dtypes import LONG_DOUBLES, NUMBER_TYPES, parse_dtype
 
-_TYPES = {
-    dtype.name: dtype
-    for dtype in NUMBER_TYPES
-    if family(dtype) in ("integer", "float") and dtype.itemsize <= 8
-}
+_TYPES = [
+    name
+    for name, kind in NUMBER_TYPES.items()
+    if kind in ("integer", "float") and name not in [dtype.name for dtype in LONG_DOUBLES]
+]
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30}
 _LINE = "{:1}{:>11} {:>11} {:>15} {:>6} {:>5}" + 2 * " {:>10} {:>7} {:>7} {:>6}"
 
@@ -51,7 +51,7 @@ def _parse_size(context: object, parameter: object, text: str) -> int:
 @click.option(
     "-d",
     "--dtype",
-    type=click.Choice(list(_TYPES)),
+    type=click.Choice(_TYPES),
     default="float32",
     metavar="TYPE",
     help="An integer or float type, fp8 included.",
@@ -85,7 +85,7 @@ def bench(
     """
     if min_bytes > max_bytes:
         raise click.UsageError(f"--min-bytes {min_bytes} is more than --max-bytes {max_bytes}")
-    case = Case(collective, communicator, _TYPES[dtype], op, 0, warmup_iters, iters)
+    case = Case(collective, communicator, parse_dtype(dtype), op, 0, warmup_iters, iters)
     with target.session() as (comms, _):
         ranks = {"world": comms.size, "row": comms.shape[1], "col": comms.shape[0]}[communicator]
         grain = ranks if COLLECTIVES[collective].divides else 1

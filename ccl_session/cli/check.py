@@ -16,7 +16,7 @@ from ccl_session import Comms, Handle, __version__, selftest
 from ccl_session.cli.output import echo_json, echo_table, headline, json_option, session_facts
 from ccl_session.cli.target import COMMUNICATORS, Target, with_target
 
-_TYPES = {dtype.name: dtype for dtype in selftest.NUMBER_TYPES}
+_TYPES = list(selftest.NUMBER_TYPES)
 #: Libraries and networks switch algorithm and protocol with size, so small rows don't prove all.
 _LARGE_WIDTH = 2**16 + 1
 _MOST_SHOWN = 10
@@ -26,7 +26,7 @@ _MOST_SHOWN = 10
 @click.option(
     "--dtype",
     "dtypes",
-    type=click.Choice(list(_TYPES)),
+    type=click.Choice(_TYPES),
     metavar="TYPE",
     multiple=True,
     help="Only this type, such as float32 or float8_e4m3fn. Repeatable.",
@@ -53,7 +53,7 @@ def check(target: Target, dtypes: Sequence[str], operations: Sequence[str], as_j
             _show_workers(workers)
             click.echo("\nSelf-test")
         tests = []
-        for test in _self_test(comms, dtypes or list(_TYPES), operations or selftest.OPERATIONS):
+        for test in _self_test(comms, dtypes or _TYPES, operations or selftest.OPERATIONS):
             tests.append(test)
             if not as_json:
                 _show_test(test)
@@ -96,8 +96,8 @@ def _self_test(
     comms: Comms, dtypes: Sequence[str], operations: Sequence[str]
 ) -> Iterator[dict[str, Any]]:
     sizes: dict[str, dict[str, Any]] = {
-        "small": {"dtypes": [_TYPES[name] for name in dtypes], "operations": operations},
-        "large": {"dtypes": [_TYPES["float32"]], "operations": ["sum"], "width": _LARGE_WIDTH},
+        "small": {"dtypes": dtypes, "operations": operations},
+        "large": {"dtypes": ["float32"], "operations": ["sum"], "width": _LARGE_WIDTH},
     }
     for name in COMMUNICATORS:
         for size, cases in sizes.items():

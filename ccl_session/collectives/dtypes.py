@@ -1,33 +1,42 @@
-"""Element types, NumPy's own and those of ml_dtypes."""
+"""Element types, NumPy's own and those of ml_dtypes.
+
+ml_dtypes takes a second to import, so its types are known by name, and loaded when one is named.
+"""
 
 from __future__ import annotations
 
+import importlib
+from contextlib import suppress
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
 
 BYTE = np.dtype(np.uint8)
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-_FP8_NAMES = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")
-FP8 = tuple(np.dtype(getattr(ml_dtypes, f"float8_{name}")) for name in _FP8_NAMES)
-_SHORT_NAMES = dict(zip(_FP8_NAMES, FP8, strict=True))
+FP8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+_SHORT_NAMES = {name.removeprefix("float8_"): name for name in FP8}
+_KINDS = {"b": "bool", "i": "integer", "u": "integer", "f": "float", "c": "complex"}
+_NUMPY_TYPES = tuple(dict.fromkeys(map(np.dtype, "?bBhHiIqQefdgFDG")))
 
-#: Every type that can be reduced with some operation.
-NUMBER_TYPES: tuple[DType, ...] = tuple(
-    dict.fromkeys([*map(np.dtype, "?bBhHiIqQefdgFDG"), BFLOAT16, *FP8])
-)
+#: The family of every type that can be reduced with some operation, by name.
+NUMBER_TYPES = {
+    **{dtype.name: _KINDS[dtype.kind] for dtype in _NUMPY_TYPES},
+    **dict.fromkeys(("bfloat16", *FP8), "float"),
+}
 #: No GPU computes with these.
 LONG_DOUBLES = tuple(dtype for dtype in map(np.dtype, "gG") if np.finfo(dtype).bits > 64)
 
 
 def parse_dtype(dtype: Any) -> DType:
-    if isinstance(dtype, str):
-        dtype = _SHORT_NAMES.get(dtype, dtype)
+    name = _SHORT_NAMES.get(dtype, dtype) if isinstance(dtype, str) else dtype
+    parsed: DType
+    with suppress(TypeError):
+        parsed = np.dtype(name)
+        return parsed
+    importlib.import_module("ml_dtypes")  # It teaches NumPy its names.
     try:
-        parsed: DType = np.dtype(dtype)
+        parsed = np.dtype(name)
     except TypeError:
         raise TypeError(f"dtype={dtype!r} is not a type that NumPy or ml_dtypes knows") from None
     return parsed
@@ -35,11 +44,9 @@ def parse_dtype(dtype: Any) -> DType:
 
 def family(dtype: DType) -> str:
     """bool, integer, float, complex or other. NumPy's ``kind`` misfiles the types of ml_dtypes."""
-    if dtype == BFLOAT16 or dtype in FP8:
-        return "float"
-    kinds = {"b": "bool", "i": "integer", "u": "integer", "f": "float", "c": "complex"}
-    return kinds.get(dtype.kind, "other") if dtype in NUMBER_TYPES else "other"
+    return NUMBER_TYPES.get(dtype.name, "other") if dtype.isnative else "other"
 
 
-def largest(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype).max
+def float_limits(dtype: DType) -> Any:
+    library = np if dtype in _NUMPY_TYPES else importlib.import_module("ml_dtypes")
+    return library.finfo(dtype)

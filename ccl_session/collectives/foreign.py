@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from ccl_session.backends.protocol import Array
-from ccl_session.collectives.dtypes import BFLOAT16, FP8, DType
+from ccl_session.collectives.dtypes import FP8, DType, parse_dtype
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # CPU, and the pinned memory of CUDA and ROCm
 #: PyTorch's types that DLPack does not carry to every consumer, and integers that stand in.
-_TORCH_CARRIERS = {BFLOAT16: "int16", **dict.fromkeys(FP8, "uint8")}
-_TORCH_TYPES = {f"torch.{dtype.name}": dtype for dtype in _TORCH_CARRIERS}
+_TORCH_CARRIERS = {"bfloat16": "int16", **dict.fromkeys(FP8, "uint8")}
 
 
 def import_cupy() -> Any:
@@ -47,14 +46,15 @@ def view(x: Any, name: str) -> Array:
 def from_torch(tensor: Any) -> tuple[Array, DType | None]:
     """The view, and the elements' type if the view's differs."""
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    dtype = _TORCH_TYPES.get(str(tensor.dtype))
-    if dtype is not None:
-        tensor = tensor.view(getattr(importlib.import_module("torch"), _TORCH_CARRIERS[dtype]))
+    name, dtype = str(tensor.dtype).removeprefix("torch."), None
+    if name in _TORCH_CARRIERS:
+        dtype = parse_dtype(name)
+        tensor = tensor.view(getattr(importlib.import_module("torch"), _TORCH_CARRIERS[name]))
     return tensor.numpy() if tensor.device.type == "cpu" else view(tensor, "x"), dtype
 
 
 def to_torch(array: Array, dtype: DType) -> Any:
     torch = importlib.import_module("torch")
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
-    carried = _TORCH_CARRIERS.get(dtype) == array.dtype.name
+    carried = _TORCH_CARRIERS.get(dtype.name) == array.dtype.name
     return tensor.view(getattr(torch, dtype.name)) if carried else tensor

@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from ccl_session.backends.protocol import Array
-from ccl_session.collectives.dtypes import BYTE, DType, largest
+from ccl_session.collectives.dtypes import BYTE, DType, float_limits
 
 
 @functools.cache
@@ -21,7 +21,7 @@ def _codes(dtype: DType) -> Array:
     """The byte for each float32, by its upper 16 bits and whether any lower one is set."""
     index = np.arange(1 << 17, dtype=np.uint32)
     values = ((index >> 1) << 16 | index & 1).view(np.float32)
-    limit = np.float32(largest(dtype))
+    limit = np.float32(float_limits(dtype).max)
     with np.errstate(invalid="ignore"):
         codes = np.clip(values, -limit, limit).astype(dtype)
         if np.isinf(_values(dtype)).any():

@@ -34,7 +34,7 @@ def find_recoding(
     xp: ModuleType, op: str, dtype: DType, size: int, factor: Array
 ) -> Recoding | None:
     kind = family(dtype)
-    if dtype in FP8:
+    if dtype.name in FP8:
         return Recoding(
             op,
             _FLOAT32,

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ccl_session.backends.protocol import Array, Group, Kernel, Ticket
-from ccl_session.collectives.dtypes import BYTE, DType, family, largest
+from ccl_session.collectives.dtypes import BYTE, DType, family, float_limits
 from ccl_session.collectives.ops import BITWISE, Operation
 from ccl_session.collectives.recodings import Recoding, find_recoding
 from ccl_session.errors import UnsupportedOpError
@@ -178,7 +178,7 @@ def _round_factor(factor: float, dtype: DType) -> Any:
         rounded = int(factor) if fits else None
     else:
         real = np.empty(0, dtype).real.dtype if dtype.kind == "c" else dtype
-        fits = math.isfinite(factor) and abs(factor) <= float(largest(real))
+        fits = math.isfinite(factor) and abs(factor) <= float(float_limits(real).max)
         rounded = float(np.array(float(factor)).astype(real)) if fits else None
         fits = fits and (rounded != 0 or factor == 0)
     if not fits:

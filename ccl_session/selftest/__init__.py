@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ccl_session import Comms, Handle, progress
-from ccl_session.collectives.dtypes import NUMBER_TYPES
+from ccl_session.collectives.dtypes import NUMBER_TYPES, parse_dtype
 from ccl_session.selftest.carriers import Carrier
 from ccl_session.selftest.movement import check_movement, check_objects
 from ccl_session.selftest.reductions import OPERATIONS, check_reductions
@@ -36,7 +36,7 @@ def run(
     comms: Comms,
     *,
     communicators: Iterable[str] = ("world", "row", "col"),
-    dtypes: Sequence[Any] = NUMBER_TYPES,
+    dtypes: Sequence[Any] = tuple(NUMBER_TYPES),
     operations: Sequence[str] = OPERATIONS,
     carrier: Carrier | None = None,
     width: int = 7,
@@ -69,7 +69,7 @@ def _check(
 ) -> tuple[int, int, list[str], dict[str, bytes]]:
     trial = Trial(handle, getattr(handle, name), carrier, width, all_roots)
     with np.errstate(all="ignore"):
-        for done, dtype in enumerate(map(np.dtype, dtypes)):
+        for done, dtype in enumerate(map(parse_dtype, dtypes)):
             progress(handle, done, len(dtypes))
             check_movement(trial, dtype)
             for op in operations:

@@ -6,11 +6,10 @@ import functools
 import operator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ccl_session import ReduceOp, UnsupportedOpError
-from ccl_session.collectives.dtypes import FP8, LONG_DOUBLES, DType, family
+from ccl_session.collectives.dtypes import FP8, LONG_DOUBLES, DType, family, float_limits
 from ccl_session.selftest.trial import Trial, exactly, part
 
 OPERATIONS = ("sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "premul_sum")
@@ -106,8 +105,8 @@ def _exact_case(
 def _float_case(
     random: np.random.Generator, name: str, dtype: DType, shape: tuple[int, ...], factors: Any
 ) -> tuple[Any, Any, Any]:
-    size, limits = shape[0], ml_dtypes.finfo(dtype)
-    is_fp8, is_order = dtype in FP8, name in ("min", "max")
+    size, limits = shape[0], float_limits(dtype)
+    is_fp8, is_order = dtype.name in FP8, name in ("min", "max")
     values: Any = random.normal(size=shape) * 4
     if dtype.kind == "c":
         values = values + 1j * random.normal(size=shape)

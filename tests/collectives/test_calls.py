@@ -5,6 +5,8 @@ import ctypes
 import math
 import operator
 import os
+import subprocess
+import sys
 import time
 import tracemalloc
 
@@ -58,6 +60,17 @@ def test_emulation_once_does_not_admit_bitwise_operations_later(session):
             handle.world.allreduce(x, "bor")
 
     on_every_rank(session(1, 3, "gpu"), job)
+
+
+def test_a_type_of_ml_dtypes_can_be_named_before_it_is_imported():
+    script = (
+        "from ccl_session.collectives.dtypes import family, parse_dtype; "
+        "print(parse_dtype('e5m2'), family(parse_dtype('bfloat16')))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [
+        b"float8_e5m2",
+        b"float",
+    ]
 
 
 def test_scalars_come_back_as_scalars(comms):

@@ -10,13 +10,15 @@ from ccl_session import UnsupportedOpError
 from ccl_session.backends.ccl.kernels import ccl_kernel
 from ccl_session.backends.ccl.vendors import VENDORS
 from ccl_session.backends.host.fabric import host_kernel
-from ccl_session.collectives import fp8
-from ccl_session.collectives.dtypes import FP8, LONG_DOUBLES, NUMBER_TYPES, largest
+from ccl_session.collectives import dtypes, fp8
+from ccl_session.collectives.dtypes import LONG_DOUBLES, float_limits, parse_dtype
 from ccl_session.collectives.ops import Operation
 from ccl_session.collectives.reductions import Folded, Native, plan_reduction
 from ccl_session.selftest import OPERATIONS
 
 PAGE = Path(__file__).parents[2] / "docs" / "operations.md"
+FP8 = list(map(parse_dtype, dtypes.FP8))
+NUMBER_TYPES = list(map(parse_dtype, dtypes.NUMBER_TYPES))
 
 
 def gpu(vendor, architecture):
@@ -42,9 +44,14 @@ def cell(backend, op, dtype):
     return {Native: "native", Folded: "on request"}.get(type(plan), "emulated")
 
 
-def rows_of(backend, dtypes):
+def test_bytes_declared_to_be_of_the_other_order_reach_no_kernel():
+    swapped = np.dtype("float32").newbyteorder()
+    assert {cell(backend, "sum", swapped) for backend in BACKENDS.values()} == {"refused"}
+
+
+def rows_of(backend, types):
     rows = {}
-    for dtype in dtypes:
+    for dtype in types:
         name = dtype.type.__name__ if dtype in LONG_DOUBLES else dtype.name
         rows.setdefault(tuple(cell(backend, op, dtype) for op in OPERATIONS), []).append(name)
     return [f"| {', '.join(names)} | {' | '.join(cells)} |" for cells, names in rows.items()]
@@ -79,7 +86,7 @@ def test_fp8_tables_round_as_ml_dtypes_does_but_saturate(dtype):
     values = np.concatenate([exact, ties, np.nextafter(ties, 1e9), np.nextafter(ties, -1e9)])
     np.testing.assert_array_equal(fp8.narrow(np, values, dtype), values.astype(dtype).view("u1"))
     beyond = fp8.narrow(np, np.float32([1e30, -1e30, np.nan]), dtype)
-    limit = float(largest(dtype))
+    limit = float(float_limits(dtype).max)
     np.testing.assert_array_equal(fp8.widen(np, beyond, dtype), [limit, -limit, np.nan])
 
 

@@ -243,7 +243,7 @@ def test_importing_loads_no_heavy_library():
     script = (
         "import sys, distributed; before = set(sys.modules); import ccl_session; "
         "print(sorted({m.split('.')[0] for m in set(sys.modules) - before} "
-        "& {'cupy', 'ucxx', 'scipy', 'pandas', 'sklearn', 'torch'}))"
+        "& {'cupy', 'ucxx', 'scipy', 'pandas', 'sklearn', 'torch', 'ml_dtypes'}))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
