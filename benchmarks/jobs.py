@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 
 from distributed import Client
 
 from benchmarks.harness import Row, local_cluster, medians, per_call, seconds
 from ccl_session import Comms, Handle
+
+JOBS = 20
 
 
 def rank_of(handle: Handle) -> int:
@@ -16,6 +19,10 @@ def rank_of(handle: Handle) -> int:
 
 def total(handle: Handle) -> int:
     return handle.world.allreduce(1)
+
+
+def _cpu_seconds() -> float:
+    return time.thread_time()
 
 
 def _empty_jobs() -> Iterator[Row]:
@@ -45,8 +52,8 @@ def _empty_jobs() -> Iterator[Row]:
 
 
 def _growth() -> Iterator[Row]:
-    with local_cluster(16) as cluster, Client(cluster) as client:
-        for size in (2, 4, 8, 16):
+    with local_cluster(32) as cluster, Client(cluster) as client:
+        for size in (2, 4, 8, 16, 32):
             comms = Comms(client, backend="tcp", n_workers=size)
 
             def init(comms: Comms = comms) -> float:
@@ -55,8 +62,12 @@ def _growth() -> Iterator[Row]:
 
             yield Row(f"`init`, tcp, {size} workers", medians({"init": init})["init"])
             assert comms.run(total) == [size] * size
-            job = per_call(lambda comms=comms: comms.run(total), 20)
-            yield Row(f"`run` of one allreduce, {size} workers", medians({"job": job})["job"])
+            job = per_call(lambda comms=comms: comms.run(total), JOBS)
+            elapsed, before = medians({"job": job})["job"], client.run_on_scheduler(_cpu_seconds)
+            job()
+            busy = (client.run_on_scheduler(_cpu_seconds) - before) / JOBS
+            note = f"the scheduler's thread computes for {1000 * busy:.1f} ms"
+            yield Row(f"`run` of one allreduce, {size} workers", elapsed, note=note)
             comms.destroy()
 
 

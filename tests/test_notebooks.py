@@ -76,6 +76,9 @@ while list(sessions) != [comms.session_id]:
     assert time.monotonic() < deadline, list(sessions)
     time.sleep(0.01)
 assert "closed" in repr(Out[2]) and comms.run(lambda handle: handle.rank) == [0, 1]
+other = Comms(client, backend="tcp").init()
+Out[4].destroy()
+assert "closed" in repr(comms)
 client.close()
 """
     cells = [SET_UP, again, again, again, check]

@@ -148,17 +148,14 @@ class Fabric(ABC):
     xp: ModuleType = np
     #: Carries tagged messages, if anything does.
     transport: Transport | None = None
+    #: Whether a blocking send can finish before its receive begins, whatever its size.
+    buffers_sends = False
 
     def __init__(self, rank: int, size: int, alarm: Alarm) -> None:
         self.rank = rank
         self.size = size
         self.alarm = alarm
         self.groups_created = 0
-
-    @property
-    def buffers_sends(self) -> bool:
-        """Whether a blocking send can finish before its receive begins, whatever its size."""
-        return False
 
     @abstractmethod
     def card(self) -> Card:

@@ -175,6 +175,7 @@ class Context:
         # The job's thread goes on meanwhile. Reading in this order, a rank that counts as
         # returned shows all its calls, and none seems to wait with fewer calls than it has made.
         returned, blocked, journal = self.returned, self._blocked, self.journal
+        fabric = self.opened
         long_ago = perf_counter() - STALL_SECONDS
         waiting = [call for calls, since in self._waits() if since < long_ago for call in calls]
         flying = self._in_flight()[0]
@@ -196,7 +197,10 @@ class Context:
             waiting=[call.view() for call in dict.fromkeys(waiting)],
             blocked=returned or (blocked is not None and blocked[1] < long_ago),
             returned=returned,
-            buffers_sends=self.opened is not None and self.opened.buffers_sends,
+            buffers_sends=fabric is not None and fabric.buffers_sends,
+            connecting=frozenset(
+                fabric.transport.connecting if fabric and fabric.transport else ()
+            ),
         )
 
     def _cut_short(self, error: BaseException) -> None:

@@ -34,6 +34,8 @@ class Snapshot:
     blocked: bool
     returned: bool
     buffers_sends: bool
+    #: The peers for which that does not hold yet.
+    connecting: frozenset[int]
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
@@ -131,9 +133,10 @@ class Diagnosis:
         needs: dict[_Meeting, set[_Meeting]] = {}
         for meeting, calls in self._waiters.items():
             (channel, receiving), _ = meeting
-            is_send = channel.pair is not None and not receiving
-            if is_send and self._snapshots[next(iter(calls))].buffers_sends:
-                continue
+            if channel.pair is not None and not receiving:
+                sender = self._snapshots[next(iter(calls))]
+                if sender.buffers_sends and channel.pair[1] not in sender.connecting:
+                    continue
             late = [self._snapshots[r] for r in self._late(meeting) if r in self._snapshots]
             # Tagged messages do not queue on the GPU, so a thread that runs may yet post them.
             stuck = [shot for shot in late if channel.tag is None or shot.blocked]

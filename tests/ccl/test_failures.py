@@ -1,6 +1,8 @@
 """A failure on the GPU backend ends in one error, frees what it broke, and spoils no later job."""
 
 import gc
+import subprocess
+import sys
 import threading
 import time
 from contextlib import nullcontext
@@ -180,3 +182,15 @@ def test_only_the_job_collects_garbage_while_its_calls_are_queued(rig, tmp_path,
         comms.run(job)
     assert {file.read_text() for file in tmp_path.iterdir()} == {"ccl-session-jobs"}
     until(lambda: all(rig.client.run(gc.isenabled).values()))
+
+
+def test_a_child_forked_during_the_pause_collects_garbage():
+    script = """
+import gc, os
+from ccl_session.backends.ccl.garbage import collector_pause
+collector_pause.hold("a call")
+if not os.fork():
+    os._exit(gc.isenabled())
+print(gc.isenabled(), os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"False", b"1"]

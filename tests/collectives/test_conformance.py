@@ -72,15 +72,14 @@ class Tensors(HostArrays):
         return buffer.contiguous().view(torch.uint8).cpu().numpy().view(dtype)
 
 
-@gpu
 @pytest.mark.parametrize(
     ("backend", "grid", "carrier"),
     [
-        ("gpu", (2, 1), HostArrays()),
-        ("gpu", (2, 1), Tensors("cuda")),
-        ("gpu", (2, 2), Tensors("cuda")),
-        ("gpu", (2, 1), Tensors("cpu")),
-        ("tcp", (2, 1), Tensors("cuda")),
+        pytest.param("gpu", (2, 1), HostArrays(), marks=gpu),
+        pytest.param("gpu", (2, 1), Tensors("cuda"), marks=gpu),
+        pytest.param("gpu", (2, 2), Tensors("cuda"), marks=gpu),
+        pytest.param("gpu", (2, 1), Tensors("cpu"), marks=gpu),
+        pytest.param("tcp", (2, 1), Tensors("cuda"), marks=gpu),
         ("tcp", (2, 1), Tensors("cpu")),
     ],
     ids=lambda value: str(

@@ -252,19 +252,22 @@ def test_ctrl_c(bare, start, backend, flag):
         assert_works(waiting)
 
 
-def test_ctrl_c_for_the_whole_process_group_spares_members(bare, start):
-    def handlers():
-        return set(bare.run(lambda: callable(signal.getsignal(signal.SIGINT))).values())
+def test_ctrl_c_for_the_whole_process_group_spares_members_only():
+    def interrupt_a_program(handle):
+        with subprocess.Popen(["sleep", "20"]) as program:
+            program.send_signal(signal.SIGINT)
+        return program.returncode
 
-    comms = start()
-    before = pids(comms)
-    for pid in before:
+    with local_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
+        with Comms(client, backend="tcp") as comms:
+            (pid,) = pids(comms)
+            os.kill(pid, signal.SIGINT)
+            time.sleep(0.3)
+            assert pids(comms) == [pid]
+            assert comms.run(interrupt_a_program) == [-signal.SIGINT]
+        assert_nothing_left(client)
         os.kill(pid, signal.SIGINT)
-    time.sleep(0.3)
-    assert_works(comms)
-    assert pids(comms) == before
-    comms.destroy()
-    until(lambda: handlers() == {True})
+        until(lambda: comms.worker_addresses[0] not in client.nthreads())
 
 
 CLIENT = """

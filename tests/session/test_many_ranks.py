@@ -1,6 +1,10 @@
 """Beyond a few ranks, only near pairs are connected at first, and the others when they talk."""
 
+import errno
+import os
 import pickle
+import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -8,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ccl_session import CollectiveMismatchError, Comms, selftest
+from ccl_session import CollectiveMismatchError, Comms, CommsTimeoutError, selftest
 from ccl_session.backends import introductions, open_fabric
 from ccl_session.backends.introductions import Card, introduce
 from ccl_session.backends.protocol import Alarm, Site
@@ -113,3 +117,65 @@ def test_a_first_send_that_waits_for_its_far_receiver_is_reported(start_sparse):
         with pytest.raises(CollectiveMismatchError, match="wait for each other"):
             comms.run(job)
         assert_works(comms)
+
+
+def test_a_pending_far_peer_does_not_make_large_sends_to_a_near_one_a_mismatch(start_sparse):
+    def job(handle):
+        world, transport = handle.world, handle._context.fabric.transport
+        if handle.rank < 2:
+            world.irecv(np.empty(1), handle.rank + 3)
+            # As if it took a while.
+            until_sent = time.monotonic() + 1
+            transport.sleep = lambda idle: (
+                time.monotonic() > until_sent and delattr(transport, "sleep")
+            )
+            world.send(large := np.ones(2**22), 1 - handle.rank)
+            world.recv(large, 1 - handle.rank)
+        world.barrier()
+        if handle.rank in (3, 4):
+            world.isend(np.ones(1), handle.rank - 3)
+        return handle.rank
+
+    with start_sparse() as comms:
+        assert comms.run(job) == [*range(6)]
+
+
+def test_a_failed_job_ends_the_listening_before_any_rebuild(client, start_sparse, tmp_path):
+    def job(handle):
+        if handle.rank == 0:
+            handle.world.recv(np.zeros(1), 3)
+        if handle.rank == 3:
+            until((tmp_path / "go").exists)
+
+    before = client.run(listeners)
+    with start_sparse() as comms:
+        with pytest.raises(CommsTimeoutError):
+            comms.options(timeout=1).run(job)
+        until(lambda: client.run(listeners) == before)
+        (tmp_path / "go").touch()
+
+
+def test_a_fork_while_listening_does_not_hold_up_later_ranks(start_sparse):
+    def job(handle):
+        world, child = handle.world, None
+        if handle.rank == 0:
+            before, request = listeners(), world.irecv(np.empty(1), 3)
+            until(lambda: listeners() != before)
+            if not (child := os.fork()):
+                time.sleep(DEADLINE)
+                os._exit(0)
+        world.barrier()
+        if handle.rank == 3:
+            world.isend(np.ones(1), 0).wait()
+        if handle.rank != 0:
+            return None
+        request.wait()
+        port = int(handle._context.fabric.transport.address().split()[1])
+        with socket.socket() as knock:
+            answer = knock.connect_ex(("127.0.0.1", port))
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        return answer
+
+    with start_sparse() as comms:
+        assert comms.run(job)[0] == errno.ECONNREFUSED

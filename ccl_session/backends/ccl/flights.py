@@ -28,7 +28,7 @@ class Flights:
 
     def queue_behind_last(self, stream: Any) -> None:
         """Kernels of different communicators can deadlock if they run side by side."""
-        if self._last is not None and self._last[0] != stream.ptr:
+        if self._flying and self._last is not None and self._last[0] != stream.ptr:
             stream.wait_event(self._last[1])
 
     def add(self, call: Ticket | None, stream: Any) -> None:

@@ -8,6 +8,7 @@ another thread would so freeze the worker, and nothing could abort a call that n
 from __future__ import annotations
 
 import gc
+import os
 import threading
 
 
@@ -36,5 +37,11 @@ class CollectorPause:
         if self._holders and self._was_enabled and counts[0] > thresholds[0] > 0:
             gc.collect(int(counts[1] > thresholds[1]))
 
+    def end_after_fork(self) -> None:
+        self._lock = threading.Lock()
+        for holder in list(self._holders):
+            self.release(holder)
+
 
 collector_pause = CollectorPause()
+os.register_at_fork(after_in_child=collector_pause.end_after_fork)

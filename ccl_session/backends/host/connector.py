@@ -62,19 +62,26 @@ class Connector:
         """Connects as soon as the peer wants this rank too."""
         self._loop.call_soon_threadsafe(self._want, {peer: address}, True)
 
+    def stop(self) -> None:
+        """Ends all dialling and listening, without waiting. From any thread."""
+        if self._thread is not None:
+            with suppress(RuntimeError):  # It has stopped already.
+                self._loop.call_soon_threadsafe(self._closing.set)
+
     def close(self) -> None:
-        thread, self._thread = self._thread, None
-        if thread is not None:
-            self._loop.call_soon_threadsafe(self._closing.set)
-            thread.join()
+        self.stop()
+        if self._thread is not None:
+            self._thread.join()
+        self._stop_listening()
         unclaimed = [arrival[1] for arrival in self.arrivals if isinstance(arrival, tuple)]
-        for sock in filter(None, (self._listener, self._port_holder, *unclaimed)):
+        for sock in filter(None, (self._port_holder, *unclaimed)):
             sock.close()
 
     def _run(self, first: Mapping[int, bytes]) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             self._loop.call_soon(self._want, first, False)
             runner.run(self._closing.wait())
+        self._stop_listening()
 
     def _bind(self) -> socket.socket:
         sock = socket.socket(family_of(self._ip))
@@ -104,12 +111,20 @@ class Connector:
     def _listen_while_expecting(self) -> None:
         if self._expected:
             self._accepting = self._accepting or self._spawn(self._accept())
-        elif self._listener is not None:
-            if self._accepting is not None:
-                self._loop.remove_reader(self._listener)
-                self._accepting.cancel()
-            self._listener.close()
-            self._listener = self._accepting = None
+            return
+        if self._accepting is not None:
+            self._accepting.cancel()
+            self._accepting = None
+        if self._listener is not None:
+            self._loop.remove_reader(self._listener)
+        self._stop_listening()
+
+    def _stop_listening(self) -> None:
+        listener, self._listener = self._listener, None
+        if listener is not None:
+            # A forked child's copy would go on listening, and swallow the next ranks to dial.
+            with listener, suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self._loop.create_task(work)

@@ -37,11 +37,8 @@ class HostFabric(Fabric):
     def __init__(self, transport: Transport) -> None:
         super().__init__(transport.rank, transport.size, transport.alarm)
         self.transport = transport
+        self.buffers_sends = transport.buffers_sends
         self._scratch = np.empty((2, CHUNK_BYTES), np.uint8)
-
-    @property
-    def buffers_sends(self) -> bool:
-        return self.transport.buffers_sends
 
     def card(self) -> Card:
         return Card(self.transport.address())
@@ -55,6 +52,9 @@ class HostFabric(Fabric):
 
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> HostKernel | None:
         return host_kernel(op, dtype)
+
+    def interrupt(self) -> bool:
+        return self.transport.interrupt()
 
     def close(self) -> None:
         self.transport.close()

@@ -153,27 +153,24 @@ class _Peer:
 
 
 class TcpTransport(Transport):
+    buffers_sends = True
+
     def __init__(self, site: Site, rank: int, size: int, alarm: Alarm) -> None:
         super().__init__(rank, size, alarm)
         self._connector = Connector(site.ip, size)
         self._tls = site.tls
         self._peers = {rank: _Peer(rank)}
-        self._connecting: set[int] = set()
         self._connected: list[_Peer] = []
         self._busy: dict[int, _Peer] = {}
-
-    @property
-    def buffers_sends(self) -> bool:
-        return not self._connecting
 
     def address(self) -> bytes:
         return self._connector.address
 
     def connect(self, addresses: Mapping[int, bytes], secret: bytes) -> None:
         first = {peer: address for peer, address in addresses.items() if peer != self.rank}
-        self._connecting.update(first)
+        self.connecting.update(first)
         self._connector.start(Handshake(self.rank, secret, self._tls), first)
-        while self._connecting:
+        while self.connecting:
             self.alarm.check()
             self._connector.has_news.wait(NAP_SECONDS)
             self._adopt_arrivals()
@@ -231,7 +228,7 @@ class TcpTransport(Transport):
         drain = idle_seconds > NAP_SECONDS
         peers = self._connected if drain else [p for p in self._busy.values() if p.sock]
         # A new connection ends no sleep.
-        nap = min(idle_seconds / 4, NAP_SECONDS) if self._connecting else NAP_SECONDS
+        nap = min(idle_seconds / 4, NAP_SECONDS) if self.connecting else NAP_SECONDS
         if not peers:
             time.sleep(nap)
             return
@@ -249,6 +246,12 @@ class TcpTransport(Transport):
                 except OSError as error:
                     raise self._broken(key.data, error) from error
 
+    def interrupt(self) -> bool:
+        if self.connecting:
+            self._connector.stop()
+            return True
+        return False
+
     def close(self) -> None:
         self._connector.close()
         for peer in self._connected:
@@ -257,7 +260,7 @@ class TcpTransport(Transport):
 
     def _meet(self, rank: int) -> _Peer:
         self._connector.want(rank, self.addresses[rank])
-        self._connecting.add(rank)
+        self.connecting.add(rank)
         return self._peers.setdefault(rank, _Peer(rank))
 
     def _adopt_arrivals(self) -> None:
@@ -270,7 +273,7 @@ class TcpTransport(Transport):
             peer = self._peers.setdefault(rank, _Peer(rank))
             peer.sock = sock
             self._connected.append(peer)
-            self._connecting.discard(rank)
+            self.connecting.discard(rank)
 
     @staticmethod
     def _broken(peer: _Peer, error: OSError) -> LinkBrokenError:

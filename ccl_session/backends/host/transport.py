@@ -22,6 +22,9 @@ class Transfer(Protocol):
 class Transport(ABC):
     """Messages from one peer with one tag arrive in order. A receive knows its message's size."""
 
+    #: Whether a send to a connected rank can finish before its receive begins, whatever its size.
+    buffers_sends = False
+
     def __init__(self, rank: int, size: int, alarm: Alarm) -> None:
         self.rank = rank
         self.size = size
@@ -29,11 +32,8 @@ class Transport(ABC):
         self.bytes_sent = 0
         #: Of all ranks, for connecting to the rest at first use.
         self.addresses: dict[int, bytes] = {}
-
-    @property
-    def buffers_sends(self) -> bool:
-        """Whether a send can finish before its receive begins, whatever its size."""
-        return False
+        #: The ranks to which nothing moves until they turn to this one.
+        self.connecting: set[int] = set()
 
     @abstractmethod
     def address(self) -> bytes: ...
@@ -58,6 +58,10 @@ class Transport(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def interrupt(self) -> bool:
+        """Gives up what goes on in the background, and says whether there was any."""
+        return False
 
     def swap(self, tag: int, dest: int, outgoing: Array, source: int, incoming: Array) -> None:
         self.wait((self.isend(dest, tag, outgoing), self.irecv(source, tag, incoming)))

@@ -292,8 +292,13 @@ class Comms:
             self._finalizer.atexit = False
         return (yield from self._form("init", settings, workers, generation))
 
-    def _as_reference(self, value: object) -> object:
-        return copy.copy(value) if issubclass(type(value), Comms) and value is not self else value
+    def _as_reference(self, value: Any) -> object:
+        """A session that can do all that it could, but does not keep itself alive."""
+        if value is self or not issubclass(type(value), Comms):
+            return value
+        reference = copy.copy(value)
+        reference._is_owner = value._is_owner
+        return reference
 
     def _recover(self, workers: list[Hashable] | None) -> Steps[Self]:
         self._tie.open_view()

@@ -18,7 +18,7 @@ from ccl_session.session.messages import LINK_HANDLER, PLUGIN_NAME
 from ccl_session.session.worker.agent import Agent, Slot
 from ccl_session.session.worker.job_thread import JobThread
 from ccl_session.session.worker.member import running_member
-from ccl_session.session.worker.signals import deaf_to_interrupts
+from ccl_session.session.worker.signals import ignore_interrupts_while
 from ccl_session.version import __version__
 
 _TEARDOWN_SECONDS = 2
@@ -31,6 +31,7 @@ class SessionWorkerPlugin(WorkerPlugin):
         self.agent: Agent | None = None
         self._worker = worker
         self._thread = JobThread(worker, lambda: self.agent is not None)
+        ignore_interrupts_while(lambda: self.agent is not None, worker)
         add_handler(worker, LINK_HANDLER, self._serve)
 
     async def teardown(self, worker: Worker) -> None:
@@ -47,8 +48,7 @@ class SessionWorkerPlugin(WorkerPlugin):
         await comm.write("linked")
         self.agent = agent = Agent(self._worker, comm, self._thread)
         try:
-            with deaf_to_interrupts(self._worker):
-                await agent.serve()
+            await agent.serve()
         finally:
             if self.agent is agent:
                 self.agent = None

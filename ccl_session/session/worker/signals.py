@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from types import FrameType
 
 from distributed import Worker
 
 
-@contextmanager
-def deaf_to_interrupts(worker: Worker) -> Iterator[None]:
+def ignore_interrupts_while(is_member: Callable[[], bool], worker: Worker) -> None:
     """A terminal and Jupyter interrupt the client's whole process group, local workers included.
 
     A worker under a nanny is closed by that nanny, if the interrupt was meant to stop it.
     """
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    if not (worker.nanny and in_main_thread and callable(signal.getsignal(signal.SIGINT))):
-        yield
-        return
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    usual = signal.getsignal(signal.SIGINT)
+    if worker.nanny and threading.current_thread() is threading.main_thread() and callable(usual):
+        # Not SIG_IGN, which the programs that a task starts would inherit.
+        def on_interrupt(number: int, frame: FrameType | None) -> None:
+            if not is_member():
+                usual(number, frame)
+
+        signal.signal(signal.SIGINT, on_interrupt)
