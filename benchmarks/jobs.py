@@ -52,8 +52,9 @@ def _empty_jobs() -> Iterator[Row]:
 
 
 def _growth() -> Iterator[Row]:
-    with local_cluster(32) as cluster, Client(cluster) as client:
-        for size in (2, 4, 8, 16, 32):
+    with local_cluster(2) as cluster, Client(cluster) as client:
+        for size in (2, 4, 8, 16):
+            cluster.scale(size)  # Idle workers would take their share of the cores.
             comms = Comms(client, backend="tcp", n_workers=size)
 
             def init(comms: Comms = comms) -> float:
