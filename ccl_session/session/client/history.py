@@ -5,14 +5,19 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
+from typing import Any
 
 _HISTORY_NAME = re.compile(r"_{1,3}|_\d+")
 
 
+def ipython_shell() -> Any:
+    """The running shell, if there is one. It never imports IPython."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
 def replace_in_output_history(substitute: Callable[[object], object]) -> None:
     """Puts ``substitute(value)`` for each value in ``Out``, ``_`` and their kin."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is None:
+    if (shell := ipython_shell()) is None:
         return
     outputs = shell.user_ns.get("_oh", {})
     # IPython stops updating ``_`` unless its own record has the very same object.

@@ -176,6 +176,6 @@ async def _describe(
 
 
 async def _count(bars: ProgressBars, bar: str, futures: list[Future[Any]]) -> None:
-    while True:
+    while bar in bars:
         bars.update(bar, "computing partitions", sum(f.done() for f in futures), len(futures))
         await asyncio.sleep(0.25)

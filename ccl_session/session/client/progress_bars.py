@@ -10,6 +10,8 @@ from typing import Any
 
 import dask
 
+from ccl_session.session.client.history import ipython_shell
+
 _DELAY_SECONDS = 1.0
 _TICK_SECONDS = 0.5
 
@@ -22,7 +24,7 @@ def is_interactive() -> bool:
 
 
 def _in_notebook() -> bool:
-    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    return hasattr(ipython_shell(), "kernel")
 
 
 class ProgressBars:
@@ -33,6 +35,9 @@ class ProgressBars:
 
     def expect(self, operation_id: str, name: str) -> None:
         self._bars[operation_id] = _Bar(name)
+
+    def __contains__(self, operation_id: str) -> bool:
+        return operation_id in self._bars
 
     def update(self, operation_id: str, stage: str | None, done: float, total: Any) -> None:
         if (bar := self._bars.get(operation_id)) is not None:
