@@ -178,6 +178,8 @@ class Context:
         fabric = self.opened
         long_ago = perf_counter() - STALL_SECONDS
         waiting = [call for calls, since in self._waits() if since < long_ago for call in calls]
+        # A message that is still being posted waits for no peer, however long its thread pauses.
+        waiting = [c for c in waiting if c.finished is not None or c.signature.end[0].pair is None]
         flying = self._in_flight()[0]
         issued = {end: count for end, (count, _, _) in journal.ledger().items()}
         reached = dict(issued)

@@ -14,6 +14,7 @@ import pytest
 
 from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError, UnsupportedOpError
 from ccl_session.session.messages import PLUGIN_NAME
+from tests.conftest import HOST_BACKENDS
 from tests.helpers import DEADLINE, assert_works, created, host, pids, sums, through, until
 
 
@@ -242,6 +243,18 @@ def test_polling_for_a_message_that_will_never_come(start):
 
     with pytest.raises(CollectiveMismatchError, match="rank 0 left the job without sending"):
         start(workers=[0, 1]).run(job)
+
+
+@pytest.mark.parametrize("host_backend", HOST_BACKENDS)
+def test_a_pause_while_posting_a_message_is_no_circular_wait(start, host_backend):
+    def job(handle):
+        transport = handle._context.fabric.transport
+        isend = transport.isend
+        transport.isend = lambda *args: time.sleep(0.8) or isend(*args)
+        handle.world.isend(np.ones(1), 0)
+        return handle.world.irecv(np.zeros(1), 0).wait().tolist()
+
+    assert start(host_backend, [0]).run(job) == [[1]]
 
 
 def dawdle(handle, go):
