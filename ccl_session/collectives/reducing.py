@@ -19,7 +19,7 @@ def allreduce(caller: Caller, x: Any, op: OpLike, out: Any, dtype: Any, emulate:
     terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name}
     signature = caller.signature("allreduce", **terms)
     caller.perform(signature, len(data), reduction.allreduce, group, data, target.data)
-    if dtype is None and isinstance(reduction, Native):
+    if dtype is None and isinstance(reduction, Native) and caller.repeats.can_keep(x):
         action = group.prepare_allreduce(len(data), reduction.kernel)
         caller.repeats.keep(signature, op, x, action, target.shape, works_in_place=True)
     return buffers.deliver(target)

@@ -38,6 +38,10 @@ class Repeats:
         self._perform = perform
         self._known: dict[object, _Repeat] = {}
 
+    def can_keep(self, x: Any) -> bool:
+        is_plain = type(x) is self._array_type
+        return is_plain and x.size > 0 and x.flags.c_contiguous and x.dtype.isnative
+
     def keep(
         self,
         signature: Signature,
@@ -48,7 +52,7 @@ class Repeats:
         works_in_place: bool = False,
     ) -> None:
         """Notes a call that has succeeded."""
-        if type(x) is self._array_type and x.size and x.flags.c_contiguous and x.dtype.isnative:
+        if self.can_keep(x):
             repeat = _Repeat(signature, x.nbytes, action, result_shape, works_in_place)
             remember(self._known, (signature.name, terms, x.dtype, x.shape, x.strides), repeat)
 

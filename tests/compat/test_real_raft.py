@@ -1,6 +1,7 @@
 """RAFT's own C++ self-tests, on four NCCL ranks of a session, and dask-cuda's cluster."""
 
 import importlib.util
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import pytest
@@ -57,6 +58,18 @@ def test_tagged_host_messages_need_comms_p2p(client, comms):
             tagged.run(lambda handle: handle.world.allreduce(1 / handle.rank))
         assert_works(tagged)
         assert on_each_member(tagged, perform, "comms_send_recv", 1) == [True] * 4
+
+
+def test_a_refused_call_for_ucx_handles_leaves_none_half_made(client):
+    def job(handle):
+        with ThreadPoolExecutor(1) as other_thread:
+            refusal = other_thread.submit(handle.native_ucx_handles).exception()
+        return str(refusal), len(handle.native_ucx_handles()[1])
+
+    with Comms(True, client, n_workers=2, share_gpu=True, raft_handle=False, timeout=60) as comms:
+        for refusal, endpoints in comms.run(job):
+            assert "only the job's own thread" in refusal
+            assert endpoints == 2
 
 
 def test_raft_works_again_after_a_failed_job(comms):

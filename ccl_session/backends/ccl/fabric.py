@@ -57,6 +57,7 @@ class CclFabric(Fabric):
 
     def connect(self, introduction: Introduction) -> Group:
         if self.transport is not None:
+            # Beyond a few ranks this takes host collectives, to gather the other addresses.
             HostFabric(self.transport).connect(introduction)
         comm = self.driver.create(self.size, self.rank, introduction.secret)
         world, library = CclGroup(self, range(self.size), comm), self.driver.library
@@ -72,9 +73,14 @@ class CclFabric(Fabric):
         if self.transport is None:
             return None
         if self._lent_ucx is None:
-            self._lent_ucx = lent = LentUcx(self._site, self.rank, self.size, self.alarm)
-            lent.connect(dict(enumerate(allgather(lent.address()))), b"")
-            lent.start(self.driver.device.use)
+            lent = LentUcx(self._site, self.rank, self.size, self.alarm)
+            try:
+                lent.connect(dict(enumerate(allgather(lent.address()))), b"")
+                lent.start(self.driver.device.use)
+            except BaseException:
+                lent.close()
+                raise
+            self._lent_ucx = lent
         return self._lent_ucx.pointers()
 
     def in_flight(self) -> tuple[list[Any], float]:

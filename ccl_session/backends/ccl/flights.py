@@ -17,9 +17,9 @@ _spare_events: defaultdict[int, list[Any]] = defaultdict(list)
 class Flights:
     def __init__(self, cupy: Any) -> None:
         self._new_event = cupy.cuda.Event
-        self._flying: deque[tuple[Ticket | None, Any, float]] = deque()
+        #: The call, its event, when it was queued, and its stream's pointer.
+        self._flying: deque[tuple[Ticket | None, Any, float, int]] = deque()
         self._spare_events = _spare_events[cupy.cuda.Device().id]
-        self._last: tuple[int, Any] | None = None
         self._last_landing = 0.0
         self._landing = threading.Lock()
 
@@ -28,16 +28,19 @@ class Flights:
 
     def queue_behind_last(self, stream: Any) -> None:
         """Kernels of different communicators can deadlock if they run side by side."""
-        if self._flying and self._last is not None and self._last[0] != stream.ptr:
-            stream.wait_event(self._last[1])
+        try:
+            _, event, _, pointer = self._flying[-1]
+        except IndexError:  # Asking first would race with the thread that lands them.
+            return
+        if pointer != stream.ptr:
+            stream.wait_event(event)
 
     def add(self, call: Ticket | None, stream: Any) -> None:
         spare = self._spare_events
         event = spare.pop() if spare else self._new_event(disable_timing=True)
         event.record(stream)
-        self._last = stream.ptr, event
         with self._landing:
-            self._flying.append((call, event, perf_counter()))
+            self._flying.append((call, event, perf_counter(), stream.ptr))
             collector_pause.hold(self)
         collector_pause.collect_if_due()
 
@@ -51,7 +54,7 @@ class Flights:
                 collector_pause.release(self)
 
     def abandon(self) -> None:
-        self._spare_events += [event for _, event, _ in list(self._flying)]
+        self._spare_events += [event for _, event, *_ in list(self._flying)]
         self._flying.clear()
         collector_pause.release(self)
 
@@ -59,4 +62,4 @@ class Flights:
         """Asks nothing of the driver, so deadlines hold while the driver is stuck."""
         flying = [flight for flight in list(self._flying) if flight[0] is not None]
         since = max(flying[0][2], self._last_landing) if flying else 0.0
-        return [call for call, _, _ in flying], since
+        return [call for call, *_ in flying], since
