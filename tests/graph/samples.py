@@ -56,6 +56,14 @@ def lazy(table, partitions=5):
     return dd.from_pandas(table, npartitions=partitions, sort=False)
 
 
+def faint(comms):
+    """A graph whose weights are a few times the smallest float, and its like with whole ones."""
+    edges = [(1, 2, 1), (1, 3, 3), (2, 3, 1), (3, 1, 2), (3, 4, 1), (4, 1, 5)]
+    reference = nx.DiGraph()
+    reference.add_weighted_edges_from(edges)
+    return build(comms, [(a, b, weight * 5e-324) for a, b, weight in edges]), reference
+
+
 def state_keys(handle):
     return set(handle.state)
 

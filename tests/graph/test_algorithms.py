@@ -42,6 +42,11 @@ def test_pagerank_takes_weights_of_any_size(comms, dtype, scale):
     assert column(graph.pagerank(ours, dtype=dtype), "pagerank") == close_to(expected, 1e-5)
 
 
+@pytest.mark.parametrize("check", [oracle.check_hits, oracle.check_eigenvector])
+def test_centralities_with_the_smallest_weights(comms, check):
+    check(*samples.faint(comms))
+
+
 def test_louvain_with_the_largest_weights(comms):
     ours = build(comms, [(1, 1, 1e308), (2, 3, 2.5e307)], directed=False)
     result, modularity = graph.louvain(ours)

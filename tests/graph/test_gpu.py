@@ -24,6 +24,11 @@ def test_on_four_ranks(both, check):
     check(*both)
 
 
+@pytest.mark.parametrize("check", [oracle.check_hits, oracle.check_eigenvector])
+def test_the_smallest_weights(session, check):
+    check(*samples.faint(session(2, 2, "gpu")))
+
+
 def test_louvain_across_ranks(session):
     reference = samples.towns(directed=True)
     oracle.check_louvain(Graph.from_networkx(session(2, 2, "gpu"), reference), reference)

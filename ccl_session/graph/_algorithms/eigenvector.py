@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import dask.dataframe as dd
 import pandas as pd
 
-from ccl_session.graph._algorithms.iteration import Stopping, divide
+from ccl_session.graph._algorithms.iteration import Stopping, divide, proportional_product
 from ccl_session.graph._graph import Graph, ready
 from ccl_session.graph._partition.arrays import Array
 from ccl_session.graph._partition.local import LocalGraph
@@ -35,7 +35,7 @@ def _job(graph: LocalGraph, stopping: Stopping) -> pd.DataFrame:
 
 
 def _steps(graph: LocalGraph) -> Iterator[tuple[Array, Array]]:
-    multiply = graph.incoming.product()
+    multiply = proportional_product(graph, graph.incoming)
     scores = graph.full(1 / max(graph.part.num_vertices, 1))
     while True:
         received = multiply(scores)

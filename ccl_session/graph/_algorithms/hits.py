@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import dask.dataframe as dd
 import pandas as pd
 
-from ccl_session.graph._algorithms.iteration import Stopping, divide
+from ccl_session.graph._algorithms.iteration import Stopping, divide, proportional_product
 from ccl_session.graph._graph import Graph, ready
 from ccl_session.graph._partition.arrays import Array
 from ccl_session.graph._partition.local import LocalGraph
@@ -33,7 +33,8 @@ def _steps(graph: LocalGraph) -> Iterator[tuple[Array, tuple[Array, Array]]]:
     def scaled(scores: Array) -> Array:
         return divide(scores, graph.grid.sum(scores)[0])
 
-    from_sources, from_targets = graph.incoming.product(), graph.outgoing.product()
+    from_sources = proportional_product(graph, graph.incoming)
+    from_targets = proportional_product(graph, graph.outgoing)
     hubs = scaled(graph.full(1))
     while True:
         authorities = scaled(from_sources(hubs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from ccl_session import progress
 from ccl_session.graph._inputs import real, whole
+from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.arrays import Array
 from ccl_session.graph._partition.local import LocalGraph
 
@@ -18,6 +19,7 @@ _State = TypeVar("_State")
 
 # Reading the change makes the host wait for the GPU, which then waits for the host.
 _STEPS_PER_GPU_CHECK = 4
+_TINY = 2.0**-500
 
 
 class ConvergenceError(RuntimeError):
@@ -53,6 +55,14 @@ class Stopping:
             f"{self.name} did not converge in max_iter={self.max_iter} steps: the last change "
             f"was {change:.3g}, above tol={self.tol:g}{self.hint}"
         )
+
+
+def proportional_product(graph: LocalGraph, edges: Adjacency) -> Callable[[Array], Array]:
+    """The product up to a factor, chosen so that the tiniest weights do not underflow in it."""
+    multiply, weights = edges.product(), edges.block.weights
+    if weights is None or float(graph.grid.sum(weights)[0]) > _TINY:
+        return multiply
+    return lambda x: multiply(x / _TINY)
 
 
 def divide(x: Array, by: Array) -> Array:
