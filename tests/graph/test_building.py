@@ -79,6 +79,10 @@ def arrow_dictionary(values):
         (pd.Series([5, 2**53 + 1], dtype="category"), pd.Series([5, 6], dtype=object)),
         (arrow_dictionary(["a", "b"]), pd.Series(["b", "c"])),
         (arrow_dictionary([5, 2**53 + 1]), pd.Series([5, 6])),
+        (pd.Series([0, 2**53 + 1], dtype="Sparse[int64]"), pd.Series([5, 0])),
+        (pd.Series(["a", "b"], dtype="Sparse[object]"), pd.Series(["b", "c"])),
+        (pd.Series(np.array([1, 256], ">i4")), pd.Series([256, 2])),
+        (pd.Series(["a", "b"], dtype=pd.ArrowDtype(pa.string_view())), pd.Series(["b", "c"])),
     ],
 )
 def test_columns_of_different_types_meet_without_loss(comms, sources, targets):

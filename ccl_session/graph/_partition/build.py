@@ -12,7 +12,7 @@ from ccl_session import Handle, progress
 from ccl_session.graph._partition.arrays import Array, find, run_starts
 from ccl_session.graph._partition.block import Block
 from ccl_session.graph._partition.grid import Grid
-from ccl_session.graph._partition.ids import IdType, agree_on_type, raise_anywhere
+from ccl_session.graph._partition.ids import IdType, agree_on_type, plain, raise_anywhere
 from ccl_session.graph._partition.local import LocalGraph, Part
 from ccl_session.graph._partition.renumber import Numbering, renumber
 from ccl_session.graph._partition.shuffle import key_parts, shuffle_keys
@@ -48,14 +48,14 @@ def build(
     xp, world = handle.xp, handle.world
     if isinstance(vertices, range):
         vertices = _materialize(vertices[handle.rank :: handle.size])
-    ends = [edges[spec.source], edges[spec.target]]
+    columns = [plain(ids) for ids in (edges[spec.source], edges[spec.target], vertices)]
     names = f"column {spec.source!r}", f"column {spec.target!r}", "vertices"
-    id_type = agree_on_type(world, dict(zip(names, [*ends, vertices], strict=True)))
+    id_type = agree_on_type(world, dict(zip(names, columns, strict=True)))
     weights = None if spec.weight is None else xp.asarray(_weights(handle, spec, edges))
 
     progress(handle, 1, _STAGES)
 
-    numbering = renumber(world, *(id_type.convert(ids) for ids in [*ends, vertices]))
+    numbering = renumber(world, *map(id_type.convert, columns))
     ids, slots = numbering.owned, numbering.slots
     grid = Grid(handle, slots)
     keys, weights = _keys(grid, numbering, weights, spec.directed)
@@ -104,13 +104,14 @@ def _materialize(vertices: range) -> pd.Series:
 
 
 def _weights(handle: Handle, spec: Spec, edges: pd.DataFrame) -> Array:
-    column = edges[spec.weight].infer_objects()
+    column = plain(edges[spec.weight]).infer_objects()
+    ends = spec.source, spec.target
     error: Exception | None = None
     is_decimal = pd.api.types.infer_dtype(column) == "decimal"  # As databases give them.
     if column.dtype.kind in "biuf" or is_decimal or column.isna().all():
         weights = column.to_numpy("float64", na_value=np.nan)
         for row in np.flatnonzero(~np.isfinite(weights))[:1]:
-            source, target = (edges[end].iloc[[row]].item() for end in (spec.source, spec.target))
+            source, target = (plain(edges[end]).iloc[[row]].item() for end in ends)
             error = ValueError(
                 f"weights must be finite, but edge ({source!r}, {target!r}) has weight "
                 f"{'NaN' if np.isnan(weights[row]) else weights[row]} in column {spec.weight!r}"

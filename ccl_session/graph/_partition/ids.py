@@ -67,6 +67,18 @@ def raise_anywhere(world: Communicator, error: Exception | None) -> None:
             raise found
 
 
+def plain(column: pd.Series) -> pd.Series:
+    """The same values, out of the layouts that pandas can hold but hardly compute with."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.SparseDtype):
+        return column.sparse.to_dense()
+    if isinstance(dtype, pd.ArrowDtype) and pa.types.is_string_view(dtype.pyarrow_dtype):
+        return pd.Series(pa.array(column).cast(pa.large_string()), column.index, _TEXT)
+    if isinstance(dtype, np.dtype) and not dtype.isnative:
+        return column.astype(dtype.newbyteorder("="))
+    return column
+
+
 def agree_on_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdType:
     """The type that holds every rank's IDs: if one does, that of the first such column."""
     # Nulls come first, as one of them turns a whole column of integers into floats.
