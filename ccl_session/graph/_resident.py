@@ -58,6 +58,8 @@ class Resident:
         """Why the ranks don't hold the graph, as far as the client knows."""
         if self.closed:
             return "closed"
+        if self.comms.status == "closed":
+            return "its session is closed"
         if self._generation == self.comms.generation:
             return None
         return "lost" if self._recipe is None else "to be rebuilt on its next use"

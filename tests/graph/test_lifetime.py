@@ -76,7 +76,6 @@ def test_recover_rebuilds_what_can_be(client, comms):
 def test_views_need_no_workers_and_escape_names(comms):
     table = frame([(1, 2, 0.5)], ["src", "dst", "<b>"])
     ours = Graph.from_edges(comms, table, weight="<b>", directed=False, vertices=range(1500))
-    comms.destroy()
     assert repr(ours) == (
         "<Graph: 1,500 vertices, 1 edge, undirected, weighted by '<b>', int64 IDs, on a 2x1 grid>"
     )
@@ -84,5 +83,8 @@ def test_views_need_no_workers_and_escape_names(comms):
     assert ours._repr_html_().count(" stored edges</span>") == 2
     assert "&lt;b&gt;" in ours._repr_html_()
     assert "<b>" not in ours._repr_html_()
+    comms.destroy()
+    assert repr(ours).endswith("int64 IDs, its session is closed>")
+    assert "stored edges" not in ours._repr_html_()
     ours.close()
-    assert repr(ours).endswith("closed>")
+    assert repr(ours).endswith("IDs, closed>")

@@ -148,11 +148,14 @@ def test_use_before_init_and_after_destroy(bare):
     for use in uses:
         with pytest.raises(SessionClosedError, match=r"call init\(\) first"):
             use()
+    assert comms.status == "new"
     with comms.init():
+        assert comms.status == "live"
         futures = comms.submit(lambda handle: handle.rank)
         with pytest.warns(UserWarning, match="already") as caught:
             assert comms.init([0]).size == 4
         assert caught[0].filename == __file__
+    assert comms.status == "closed"
     comms.destroy()
     comms.release("anything")
     assert bare.gather(futures) == [0, 1, 2, 3]

@@ -64,6 +64,7 @@ def test_a_worker_dies_in_a_call(bare, start, backend, door, count):
     with pytest.raises(WorkerLostError):
         through(door, comms)(sums)
     assert "needs recover()" in repr(comms)
+    assert comms.status == "broken"
 
     assert comms.recover() is comms
     assert (comms.size, comms.generation) == (4, 1)

@@ -120,6 +120,11 @@ class Comms:
         return self._tie.session_id
 
     @property
+    def status(self) -> str:
+        """One of "new", "live", "broken" (until ``recover``) and "closed". Asks no worker."""
+        return self._tie.state
+
+    @property
     def size(self) -> int:
         return len(self._tie.formed_view().workers)
 
