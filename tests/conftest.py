@@ -1,6 +1,7 @@
 """One cluster of worker processes for the whole run, and cached sessions on it."""
 
 import functools
+import signal
 import subprocess
 import sys
 
@@ -12,6 +13,9 @@ from distributed.utils import get_mp_context
 from ccl_session import Comms
 
 WORKERS = 6
+
+# A shell starts a background job with Ctrl-C ignored, and the workers would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A local cluster otherwise gives up a worker that happens to be dead again 15 s after a death.
 dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"})

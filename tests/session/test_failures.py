@@ -48,19 +48,28 @@ def test_one_rank_raises(start, backend, door, where):
 
 
 @pytest.mark.gpu
-def test_garbage_cannot_freeze_a_rank_that_waits_in_a_copy(start):
+def test_garbage_cannot_freeze_a_rank_that_waits_in_a_copy(start, flag):
+    littering = flag("littering")
+
+    def litter(held):
+        held.clear()
+        littering.set()
+        return [[] for _ in range(2_000_000)]  # enough to make a full collection due
+
     def job(handle):
         if handle.rank == 0:
-            time.sleep(1)
+            littering.wait()
+            time.sleep(2)
             raise OwnError(0, where="the way")
+        held = [[handle.xp.cuda.Event(), handle.xp.cuda.Stream()]]
+        held[0].append(held[0])
         total = handle.world.allreduce(ones(handle))
-        cycle = [handle.xp.cuda.Event(), handle.xp.cuda.Stream()]
-        cycle.append(cycle)
-        del cycle
-        threading.Timer(0.2, lambda: [[] for _ in range(200_000)]).start()
+        threading.Timer(0.5, litter, [held]).start()
         return total.get()
 
     comms = start("gpu", [0, 1], timeout=10)
+    # A first call compiles and connects, and the rank would wait there instead of in the copy.
+    comms.run(lambda handle: handle.world.allreduce(ones(handle)).get())
     with pytest.raises(OwnError):
         comms.run(job)
     assert_works(comms)
