@@ -5,6 +5,7 @@ The ranks share one GPU and take turns on it, so nothing here says anything abou
 
 from __future__ import annotations
 
+import ctypes
 import os
 import tempfile
 import time
@@ -19,6 +20,7 @@ from benchmarks.harness import Row, local_cluster, medians, per_call, seconds
 from ccl_session import Comms, Handle
 
 RANKS = 4
+_NCCL_SUM, _NCCL_FLOAT32, _NCCL_IN_PROGRESS = 0, 7, 7
 
 
 def _allreduce(handle: Handle) -> bool:
@@ -114,7 +116,22 @@ def _host_costs(handle: Handle, store: str) -> dict[str, float]:
     return times
 
 
-def _host_costs_with_peers(handle: Handle) -> dict[str, float]:
+def _bare_allreduce(library: str, native_handle: int | None, x: Any) -> Callable[[], None]:
+    """The least that a non-blocking communicator needs: the call, and polling for its launch."""
+    nccl, state = ctypes.CDLL(library), ctypes.c_int()
+    data, comm = ctypes.c_void_p(x.data.ptr), ctypes.c_void_p(native_handle)
+    count, answer = ctypes.c_size_t(x.size), ctypes.byref(state)
+
+    def call() -> None:
+        nccl.ncclAllReduce(data, data, count, _NCCL_FLOAT32, _NCCL_SUM, comm, None)
+        state.value = _NCCL_IN_PROGRESS
+        while state.value == _NCCL_IN_PROGRESS:
+            nccl.ncclCommGetAsyncError(comm, answer)
+
+    return call
+
+
+def _host_costs_with_peers(handle: Handle, library: str) -> dict[str, float]:
     """Only the queueing is timed. The GPU catches up between the rounds."""
     import cupy
     import nccl.core as nccl4py
@@ -136,7 +153,8 @@ def _host_costs_with_peers(handle: Handle) -> dict[str, float]:
 
     ours = partial(timed, partial(handle.world.allreduce, x, out=x))
     peer = partial(timed, partial(theirs.allreduce, x, x, nccl4py.SUM))
-    times = medians({"ours": ours, "nccl4py": peer}, rounds=5)
+    bare = partial(timed, _bare_allreduce(library, handle.world.native_handle, x))
+    times = medians({"ours": ours, "nccl4py": peer, "bare": bare}, rounds=9)
     theirs.destroy()
     return times
 
@@ -152,9 +170,10 @@ def gpu() -> Iterator[Row]:
         yield Row("Host cost of one allreduce call, 1 rank", ours, name, peer, goal)
 
     with _fresh_client(2) as client, Comms(client, backend="nccl", share_gpu=True) as comms:
-        times = comms.run(_host_costs_with_peers)[0]
+        times = comms.run(_host_costs_with_peers, comms.members[0]["path"])[0]
     work, note = "Host cost of one allreduce call, 2 ranks", "non-blocking against blocking"
     yield Row(work, times["ours"], "nccl4py", times["nccl4py"], note=note)
+    yield Row(work, times["ours"], "bare NCCL by ctypes", times["bare"], note="both non-blocking")
 
     with _fresh_client() as client:
         mine, raft = _Ours(client), _Raft(client)
