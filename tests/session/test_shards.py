@@ -13,6 +13,7 @@ import pytest
 import scipy.sparse
 from distributed import futures_of, wait
 
+from ccl_session import CommsError
 from ccl_session.session.client import progress_bars
 from ccl_session.session.worker.member import running_member
 from tests.conftest import ALL_BACKENDS
@@ -151,6 +152,30 @@ def test_computed_frames_are_not_kept(client, comms):
     assert len(comms.collect(futures).to_dask().compute()) == 3 * len(FRAME)
     del futures
     until(lambda: gc.collect() >= 0 and not keys & set(client.futures))
+
+
+def test_what_was_aligned_stays_so_through_recoveries(bare, start):
+    comms = start(workers=[0, 1])
+    where = comms.worker_addresses
+    blocks = [bare.submit(np.arange, 2 * i, 2 * i + 2, workers=[where[i % 2]]) for i in range(4)]
+    wait(blocks)
+    xs = comms.distribute(da.concatenate([da.from_delayed(b, (2,), int) for b in blocks]))
+    positions, results = xs.positions, comms.submit(lambda _, x: 10 * x, xs)
+    copy = pickle.loads(pickle.dumps(xs))
+    assert comms.run(lambda _, x: x.tolist(), xs) == [[0, 1, 4, 5], [2, 3, 6, 7]]
+
+    comms.recover([0, 1, 2])
+    ys = comms.distribute(da.arange(8, chunks=3), like=xs)
+    with pytest.raises(ValueError, match="2 entries for 3 ranks"):
+        comms.collect(results, like=xs)
+    with pytest.raises(CommsError, match="this copy of Shards"):
+        comms.run(id, copy)
+
+    comms.recover([0, 1])
+    collected = bare.compute(comms.collect(results, like=xs).to_dask())
+    assert collected.result().tolist() == list(range(0, 80, 10))
+    for x, y, numbers in comms.run(lambda _, *args: args, xs, ys, positions):
+        assert x.tolist() == y.tolist() == numbers.tolist()
 
 
 def test_views_say_when_the_rows_are_gone(start):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -18,6 +18,8 @@ class Layout:
     size: int
     lengths: tuple[int, ...]
     owners: tuple[int, ...]
+    #: The layout that this one was made from, for another number of ranks.
+    origin: Layout | None = None
 
     @classmethod
     def one_each(cls, counts: Sequence[int]) -> Layout:
@@ -29,7 +31,6 @@ class Layout:
 
     @classmethod
     def in_runs(cls, size: int, lengths: Sequence[int]) -> Layout:
-        """Depends on nothing else, so data that was aligned stays so."""
         total = max(sum(lengths), 1)
         middles = (
             end - length / 2 for end, length in zip(accumulate(lengths), lengths, strict=True)
@@ -54,6 +55,16 @@ class Layout:
             load, owners[chunk] = lightest[0]
             heapq.heapreplace(lightest, (load + lengths[chunk], owners[chunk]))
         return cls(size, tuple(lengths), tuple(owners[chunk] for chunk in range(len(lengths))))
+
+    def for_size(self, size: int) -> Layout:
+        """Always the same for a size, so that what was aligned stays so through any recovery.
+
+        That goes for other Shards, and also for positions and results from before it.
+        """
+        origin = self.origin or self
+        if size == origin.size:
+            return origin
+        return replace(Layout.in_runs(size, self.lengths), origin=origin)
 
     @property
     def rows(self) -> int:

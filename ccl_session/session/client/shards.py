@@ -157,13 +157,18 @@ class Shards(Resident):
             return self._layout
         if self._futures is not None:
             self._source = self._as_dask(self._layout, self._futures), self._layout.lengths
+        if self._free is None:
+            raise CommsError(
+                "this copy of Shards is from before the session was recovered; use the original in "
+                "a job, which places it again if it can be, and then pass it anew"
+            )
         if self._source is None:
             raise CommsError(
                 "these Shards were lost when the session was recovered, and only Shards of a Dask "
                 "collection can be made again; distribute the data again"
             )
         collection, lengths = self._source
-        layout = Layout.in_runs(len(view.workers), self._layout.lengths)
+        layout = self._layout.for_size(len(view.workers))
         pieces = cut(partitions_of(self._comms, collection), lengths, layout)
         self._arriving = self._launcher("distribute").submit(place, self._key, self._meta, pieces)
         self._layout, self._generation, self._futures = layout, view.generation, None
