@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ccl_session import Comms, SessionClosedError, Shards
+from ccl_session import Comms, CommsError, SessionClosedError, Shards
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._distances import METRICS
 from ccl_session.ml._input import Input, as_kind, computed, read_input
@@ -27,10 +28,19 @@ class _Index:
 
     def __init__(self, given: Input, placed: Placed | None = None) -> None:
         self.given = self._lasting = given
-        if isinstance(given.data, Shards):
-            self._lasting = dataclasses.replace(given, data=given.data.to_dask())
         self._placed = placed
         self._generation = None if placed is None else placed.comms.generation
+        self._callers: Placed | None = None
+        if placed is not None and isinstance(given.data, Shards):
+            self._callers = placed
+            self._take_own(placed)
+
+    def _take_own(self, callers: Placed) -> None:
+        """Shards of its own, on the same memory, since the caller may close theirs."""
+        own = callers.map_rows(_same_rows)
+        self.given = dataclasses.replace(callers.given, data=own)
+        self._lasting = dataclasses.replace(callers.given, data=own.to_dask())
+        self._placed = Placed(callers.comms, self.given, "kneighbors")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # its rows never change
@@ -43,8 +53,12 @@ class _Index:
             return None
         same = known is not None and known.comms.session_id == comms.session_id
         if not same or self._generation != comms.generation:
-            data = self.given.data
-            at_home = isinstance(data, Shards) and data.comms.session_id == comms.session_id
+            callers = self._callers
+            at_home = callers is not None and callers.comms.session_id == comms.session_id
+            if callers is not None and at_home:
+                # Ours are lost with a worker. The caller's may be made again from their source.
+                with suppress(CommsError, ValueError):
+                    self._take_own(callers)
             self._placed = Placed(comms, self.given if at_home else self._lasting, "kneighbors")
             self._generation = comms.generation
         return self._placed
@@ -89,15 +103,11 @@ class NearestNeighbors(Estimator):
         check_count("n_neighbors", self.n_neighbors)
         check_choice("metric", self.metric, *METRICS)
         with self._fitting(X) as placed:
-            if isinstance(X, Shards):
-                # Shards of its own, on the same memory, since the caller may close theirs.
-                own = dataclasses.replace(placed.given, data=placed.map_rows(_same_rows))
-                placed = Placed(placed.comms, own, "kneighbors")
-            else:
+            if not isinstance(X, Shards):  # Those are checked as the index takes them.
                 placed.summarise(_nothing_more)
+            self._index = _Index(placed.given, placed)
             self.n_samples_fit_ = placed.total
             self.effective_metric_ = self.metric
-            self._index = _Index(placed.given, placed)
         return self
 
     def kneighbors(
