@@ -14,9 +14,6 @@ from ccl_session import Comms
 
 WORKERS = 6
 
-# A shell starts a background job with Ctrl-C ignored, and the workers would inherit that.
-signal.signal(signal.SIGINT, signal.default_int_handler)
-
 # A local cluster otherwise gives up a worker that happens to be dead again 15 s after a death.
 dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"})
 
@@ -38,6 +35,11 @@ def gpu_backend():
     script = "from cupy.cuda import runtime as r; r.getDeviceCount(); print(r.is_hip)"
     probe = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     return {"False": "nccl", "True": "rccl"}.get(probe.stdout.strip())
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and the workers would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

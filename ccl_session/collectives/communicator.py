@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import islice, takewhile
 from typing import Any, NoReturn, overload
 
 from ccl_session.backends.protocol import Group
@@ -250,11 +251,10 @@ class Communicator:
         """Moves onto rebuilt connections, with the splits that all ranks had completed."""
         self._caller.bind(group)
         everyone = movement.allgather_object(self._caller, list(map(fingerprint, self._splits)))
-        old, self._splits = self._splits, {}
-        for (table, child), *prints in zip(old.items(), *everyone, strict=False):
-            if len(set(prints)) > 1:
-                break
-            self._splits[table] = child
+        shared = takewhile(lambda prints: len(set(prints)) == 1, zip(*everyone, strict=False))
+        # All at once, as this rebuild may itself be cut short.
+        self._splits = dict(islice(self._splits.items(), len(list(shared))))
+        for table, child in self._splits.items():
             new = self._make_group([ranks for _, ranks in table])
             if child is not None and new is not None:
                 child._rebind(new)

@@ -63,7 +63,7 @@ def _stand_in(error: BaseException, text: str) -> BaseException:
         _pickled(twin)
     except Exception:
         twin = CommsError(text)
-    twin.__dict__["__notes__"] = list(map(str, getattr(error, "__notes__", ())))
+    twin.__dict__["__notes__"] = list(map(str, error.__notes__))
     return twin
 
 
@@ -86,14 +86,23 @@ class Failure:
     def of(cls, error: BaseException, note: str | None = None) -> Failure:
         if isinstance(error, FailureError):
             return error.failure
+        try:
+            return cls._pack(error, note)
+        except Exception:  # Nothing may keep a failure from being reported.
+            stand_in = CommsError(f"a {type(error).__name__} was raised, which cannot be read")
+            return cls._pack(stand_in.with_traceback(error.__traceback__), note)
+
+    @classmethod
+    def _pack(cls, error: BaseException, note: str | None) -> Failure:
         frames = _innermost(error.__traceback__)
         if not isinstance(error, Exception):
             # SystemExit and its kin would end the client instead of the job.
             error = CommsError(f"the job was ended by {error!r}")
+        # By its dict: a frozen dataclass refuses add_note, and a __getattr__ may answer anything.
+        notes = vars(error)["__notes__"] = list(vars(error).get("__notes__", ()))
         text = "".join(traceback.format_exception_only(error)).strip()
         if note is not None:
-            # Not add_note, which a frozen dataclass refuses.
-            error.__dict__["__notes__"] = [*getattr(error, "__notes__", ()), note]
+            notes.append(note)
         try:
             data = _pickled(error.with_traceback(frames))
         except Exception:

@@ -1,5 +1,6 @@
 """A rank raises, is late, or disagrees. The processes live on, and so must the session."""
 
+import contextlib
 import dataclasses
 import linecache
 import logging
@@ -75,6 +76,25 @@ def test_garbage_cannot_freeze_a_rank_that_waits_in_a_copy(start, flag):
     assert_works(comms)
 
 
+def test_splits_outlive_a_rebuild_that_is_cut_short(start):
+    def split_and_break_the_next_rebuild(handle):
+        handle.state["splits"] = [handle.world.split(color) for color in range(3)]
+
+        def fail_once(parts):
+            del handle.world._make_group
+            raise ConnectionError("the rebuild is cut short")
+
+        handle.world._make_group = fail_once
+
+    comms = start()
+    comms.run(split_and_break_the_next_rebuild)
+    with pytest.raises(OwnError):
+        comms.run(raise_while_others_wait, "world")
+    with contextlib.suppress(ConnectionError):  # if this job comes first, and does the rebuild
+        comms.run(sums)
+    assert comms.run(lambda h: [part.allreduce(1) for part in h.state["splits"]]) == [[4] * 3] * 4
+
+
 def test_jobs_behind_a_failed_one_still_run(bare, start, backend):
     comms = start(backend)
     failing, following = comms.submit(raise_while_others_wait, "world"), comms.submit(sums)
@@ -110,9 +130,35 @@ def raise_frozen(handle):
     raise FrozenError(7)
 
 
+class ResponseError(Exception):
+    def __getattr__(self, name):
+        return self.args[0].get(name)
+
+
+class StrictResponseError(Exception):
+    def __getattr__(self, name):
+        return self.args[0][name]
+
+
+def raising(make):
+    def job(handle):
+        raise make()
+
+    return job
+
+
+def with_broken_notes():
+    error = LookupError()
+    error.__notes__ = 3
+    return error
+
+
 @pytest.mark.parametrize(
     ("job", "error", "message"),
     [
+        (raising(lambda: ResponseError({"code": 404})), Exception, "'code': 404"),
+        (raising(lambda: StrictResponseError({"code": 404})), Exception, "'code': 404"),
+        (raising(with_broken_notes), CommsError, "a LookupError was raised"),
         (lambda handle: sys.exit(3), CommsError, r"ended by SystemExit\(3\)"),
         (lambda handle: next(iter(())), StopIteration, None),
         (lambda handle: recurse(), RecursionError, None),
@@ -252,6 +298,31 @@ def test_polling_for_a_message_that_will_never_come(start):
 
     with pytest.raises(CollectiveMismatchError, match="rank 0 left the job without sending"):
         start(workers=[0, 1]).run(job)
+
+
+@pytest.mark.parametrize("host_backend", HOST_BACKENDS)
+def test_ranks_that_only_poll_have_the_deadline(start, host_backend):
+    def job(handle):
+        request = handle.world.irecv(np.empty(1), 1 - handle.rank, tag=1)
+        handle.world.isend(np.ones(1), 1 - handle.rank, tag=2)
+        until(request.test)
+
+    comms = start(host_backend, [0, 1])
+    with pytest.raises((CommsTimeoutError, CollectiveMismatchError), match="waiting in irecv"):
+        comms.options(timeout=1).run(job)
+    assert_works(comms)
+
+
+def test_a_request_may_be_tested_for_long_between_other_calls(start):
+    def job(handle):
+        stop, end = handle.world.irecv(np.empty(1), 1 - handle.rank), time.monotonic() + 3
+        while handle.world.allreduce(time.monotonic() < end, "max"):
+            assert not stop.test()
+            time.sleep(0.01)
+        handle.world.isend(np.ones(1), 1 - handle.rank)
+        return stop.wait().item()
+
+    assert start(workers=[0, 1]).options(timeout=2).run(job) == [1, 1]
 
 
 @pytest.mark.parametrize("host_backend", HOST_BACKENDS)
