@@ -141,6 +141,26 @@ async def first_done(futures: Sequence[Future[Any]]) -> Future[Any]:
     return waits[done.pop()]
 
 
+async def gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
+    """Dask's own, if it is cancelled while it waits, logs a traceback for every future."""
+
+    async def status_of(future: Future[Any]) -> str | None:
+        assert future._state is not None
+        await future._state.wait()
+        return future.status
+
+    waits = [asyncio.create_task(status_of(future)) for future in futures]
+    try:
+        for wait in asyncio.as_completed(waits):
+            if await wait != "finished":
+                break
+    finally:
+        for task in waits:
+            task.cancel()
+    results: list[Any] = await client.gather(futures)
+    return results
+
+
 def frame_of_tasks(
     graph: dict[Any, Any], keys: list[Any], meta: Any, divisions: Sequence[Any]
 ) -> Any:

@@ -12,6 +12,10 @@ from ccl_session.session.settings import Settings
 PLUGIN_NAME = "ccl-session"
 #: The handler, on scheduler and workers, that turns a Dask connection into a link.
 LINK_HANDLER = "ccl_session_link"
+JOB_IN_JOB = (
+    "a job cannot start or manage a job: its own worker would never be free for it. "
+    "Call the function with the job's handle instead"
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class JobSpec(NamedTuple):
     #: Whether the results go back to the client, instead of into those tasks.
     returns: bool
     counted: bool
+    #: The job, if any, by way of which the asking thread or task got the session.
+    parent: str
 
 
 class Order(NamedTuple):

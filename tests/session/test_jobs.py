@@ -6,13 +6,15 @@ import os
 import threading
 import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from unittest import mock
 
 import dask
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, get_client
 
 from ccl_session import Comms, CommsError, CommsTimeoutError, PerRank, local_handle
+from ccl_session.session.client.launcher import Launcher
 from tests.helpers import DEADLINE, assert_works, created, sums, through, until
 
 
@@ -118,6 +120,38 @@ def test_a_job_cannot_start_a_job(session, use):
     comms = session(2, 1)
     with pytest.raises(CommsError, match="a job cannot start"):
         comms.run(lambda handle: getattr(comms, use)(*[id][: use != "stats"]))
+
+
+def by_a_thread(handle, comms):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(comms.run, id).result()
+
+
+def by_a_task(handle, comms):
+    get_client().submit(lambda comms: comms.run(id), comms, pure=False).result()
+
+
+@pytest.mark.parametrize("job", [by_a_thread, by_a_task])
+def test_nor_can_it_by_a_detour(start, job):
+    comms = start(workers=[0, 1])
+    with pytest.raises(CommsError, match="a job cannot start"):
+        comms.options(job_timeout=20).run(job, comms)
+    assert_works(comms)
+
+
+def test_a_copy_from_a_finished_job_gives_jobs(bare, start):
+    comms = start(workers=[0, 1])
+    copy = comms.submit(lambda handle, comms: comms, comms)[0]
+    assert bare.submit(lambda comms: comms.run(lambda h: h.rank), copy).result(DEADLINE) == [0, 1]
+
+
+def test_ctrl_c_inside_submit_holds_back_no_later_job(start, flag):
+    comms, ran = start(workers=[0, 1]), flag("ran")
+    interrupt = mock.patch.object(Launcher, "_start_tasks", side_effect=KeyboardInterrupt)
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        comms.options(timeout=10 * DEADLINE).submit(lambda handle: ran.set())
+    assert comms.submit(lambda handle: handle.rank)[1].result(DEADLINE) == 1
+    assert not ran.is_set()
 
 
 def test_a_job_runs_whole_when_futures_are_dropped(bare, start, flag):

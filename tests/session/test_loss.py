@@ -6,13 +6,22 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client
 
-from ccl_session import Comms, CommsError, CommsTimeoutError, SessionClosedError, WorkerLostError
+from ccl_session import (
+    Comms,
+    CommsError,
+    CommsTimeoutError,
+    SessionClosedError,
+    WorkerLostError,
+    ml,
+)
 from tests.conftest import backend_options, local_cluster
 from tests.helpers import (
     DEADLINE,
@@ -197,6 +206,89 @@ def test_a_frozen_worker(start, backend, freeze, door, job):
         assert "on world" in str(caught.value)
     thaw()
     assert_works(comms)
+
+
+def test_a_frozen_member_that_holds_the_inputs(bare, start, freeze):
+    comms, patient = start(timeout=1), start()
+    part = bare.submit(np.ones, 3, workers=comms.worker_addresses[1:2])
+    part.result()
+    data = da.from_delayed(part, (3,), float) + 1
+    thaw = freeze(pids(patient)[1])
+    negated = bare.submit(np.negative, part, workers=comms.worker_addresses[1:2])
+    for use in (lambda: comms.distribute(data), lambda: comms.run(id, negated)):
+        with pytest.raises(CommsTimeoutError) as caught:
+            use()
+        assert caught.value.ranks == [1]
+    thaw()
+    assert sum(patient.distribute(data).counts) == 3
+
+
+def test_distribute_ends_with_its_session_and_follows_a_recovery(start, flag):
+    def load(started, go):
+        started.set()
+        go.wait()
+        return np.ones(3)
+
+    def begin(name):
+        started, go = flag(f"{name} started"), flag(f"{name} go")
+        data = da.from_delayed(dask.delayed(load)(started, go), (3,), float)
+        loading = pool.submit(comms.distribute, data)
+        started.wait()
+        return loading, go
+
+    comms = start()
+    with ThreadPoolExecutor(1) as pool:
+        loading, go = begin("first")
+        comms.recover(comms.worker_addresses[:2])
+        go.set()
+        assert sorted(comms.run(lambda _, x: len(x), loading.result(DEADLINE))) == [0, 3]
+        loading, go = begin("second")
+        comms.destroy()
+        assert isinstance(loading.exception(DEADLINE / 2), SessionClosedError)
+        go.set()
+
+
+def test_moving_to_other_workers_while_jobs_fail(bare, start):
+    """Neither a rebuild nor a job may reach the old workers once the session has left them."""
+
+    def count(handle):
+        handle.state["jobs"] = handle.state.get("jobs", 0) + 1
+        return handle.generation, handle.state["jobs"]
+
+    def fail(handle):
+        handle.world.allreduce(1 / handle.rank)
+
+    def give_jobs():
+        results = []
+        while not done.is_set():
+            try:
+                results.append(comms.run(count)[0])
+                comms.run(fail)
+            except (ZeroDivisionError, CommsError) as error:
+                errors.add(str(error))
+        return results
+
+    comms, done, errors = start(workers=[0, 1]), threading.Event(), set()
+    with ThreadPoolExecutor(1) as pool:
+        jobs = pool.submit(give_jobs)
+        try:
+            for move in range(12):
+                time.sleep(0.03)
+                comms.recover([0, 1] if move % 2 else [2, 3])
+        finally:
+            done.set()
+    assert jobs.result() == sorted(set(jobs.result()))
+    assert errors - {"the session was recovered after this job was made; give it again"} == {
+        "division by zero"
+    }
+
+
+def test_neighbours_fitted_on_shards_of_a_dask_array_outlive_a_worker(bare, start):
+    comms, rows = start(n_workers=4), np.arange(16.0).reshape(8, 2)
+    model = ml.NearestNeighbors(1).fit(comms.distribute(da.from_array(rows, chunks=2)))
+    kill(bare, comms.worker_addresses[1])
+    comms.recover()
+    assert model.kneighbors(rows, return_distance=False).ravel().tolist() == list(range(8))
 
 
 def test_recover_leaves_a_frozen_worker_behind(bare, start, backend, freeze):

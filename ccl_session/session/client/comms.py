@@ -27,6 +27,7 @@ from ccl_session.session.client.trace import write_trace
 from ccl_session.session.failure import FailureError
 from ccl_session.session.logs import announce
 from ccl_session.session.settings import Settings, parse_seconds
+from ccl_session.session.worker.plugin import running_job
 
 _T = TypeVar("_T")
 #: A trace is most wanted when a rank hangs, so it does not wait long for one.
@@ -109,6 +110,8 @@ class Comms:
             raise TypeError(f"client must be a distributed.Client, not {client!r}")
         self._tie = Tie(uuid.uuid4().hex, settings, client)
         self._is_owner = True
+        #: The job that a copy has passed through, whose threads and tasks may be the ones using it.
+        self._parent_job = ""
         self._finalizer: weakref.finalize[Any, Any] | None = None
 
     @property
@@ -257,7 +260,11 @@ class Comms:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy refers to the session, and neither keeps it alive nor can destroy it."""
-        return self.__dict__ | {"_is_owner": False, "_finalizer": None}
+        parent = running_job() or self._parent_job
+        return self.__dict__ | {"_is_owner": False, "_finalizer": None, "_parent_job": parent}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _parent_job=running_job() or state.get("_parent_job", ""))
 
     def __deepcopy__(self, memo: object) -> Self:
         # scikit-learn's clone copies parameters deeply, and must get the one live session.

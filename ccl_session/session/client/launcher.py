@@ -48,10 +48,15 @@ class Launcher:
         view, header, spec, payload = self._prepare(fn, args, kwargs, returns=False)
         dask_internals.give_up_slot()  # The calling task may well wait for the futures next.
         connection = self._comms._tie.connection
-        if header.show_progress:
-            connection.bars.expect(header.id, spec.name)
-        connection.tell("job", header, spec)
-        return self._start_tasks(view, header, spec, payload)
+        try:
+            if header.show_progress:
+                connection.bars.expect(header.id, spec.name)
+            connection.tell("job", header, spec)
+            return self._start_tasks(view, header, spec, payload)
+        except BaseException:
+            # Or after a Ctrl-C, the thread's next job would wait behind one without tasks.
+            _end(connection, header.id, Failure.cancellation())
+            raise
 
     def _run(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Steps[list[Any]]:
         view, header, spec, payload = self._prepare(fn, args, kwargs, returns=True)
@@ -85,6 +90,7 @@ class Launcher:
             keys,
             returns,
             self._counted,
+            self._comms._parent_job,
         )
         return view, header, spec, payload
 
@@ -98,11 +104,11 @@ class Launcher:
                 tie.client, rank_task, header.id, spec.keys, view.workers, payload.inputs
             )
             held = list(map(dask_internals.hold, futures))
+            needed = self._comms, payload.inputs, payload.residents
+            tie.connection.spawn(lambda: _see_through(tie.connection, header.id, held, needed))
         except BaseException:
-            tie.connection.tell("end", header.id, Failure.cancellation())
+            _end(tie.connection, header.id, Failure.cancellation())
             raise
-        needed = self._comms, payload.inputs, payload.residents
-        tie.connection.spawn(lambda: _see_through(tie.connection, header.id, held, needed))
         return futures
 
 
@@ -121,5 +127,9 @@ async def _see_through(
         failure = Failure.cancellation()
         # By Dask's own route, which cannot overtake the tasks themselves.
         await first.client.cancel(held, force=True)
+    _end(connection, job_id, failure)
+
+
+def _end(connection: Connection, job_id: str, failure: Failure | None) -> None:
     connection.tell("end", job_id, failure)
     connection.bars.close(job_id)

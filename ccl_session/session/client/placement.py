@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,7 @@ from distributed import Future, futures_of
 from ccl_session.collectives.handle import Handle
 from ccl_session.session import rows
 from ccl_session.session.client.layout import Layout
-from ccl_session.session.client.progress_bars import ProgressBars, is_interactive
+from ccl_session.session.client.partitions import describe_partitions
 from ccl_session.session.client.shards import Shards, cut, held, partitions_of, place
 from ccl_session.session.client.tie import Steps
 from ccl_session.session.payload import PerRank
@@ -23,40 +22,44 @@ if TYPE_CHECKING:
 
 
 def distribute(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
-    size = len(comms._tie.open_view().workers)
+    comms._tie.open_view()
     layout = _layout_of(comms, like)
     if isinstance(data, Shards):
         if data.comms.session_id == comms.session_id and layout in (None, data._current_layout()):
             return data
         data = data.to_dask()
-    shards = Shards(comms)
     if is_dask_collection(data):
-        data = _with_whole_rows(data)
-        is_persisted = bool(futures_of(data))
-        parts = partitions_of(comms, data)
-        connection, bar = comms._tie.connection, shards._key
-        if is_interactive():
-            connection.bars.expect(bar, "distribute")
-        try:
-            described, holders = yield connection.spawn(lambda: _describe(comms, parts, bar))
-        finally:
-            connection.bars.close(bar)
-        lengths = [length for length, _ in described]
-        _require_length(layout, sum(lengths))
-        layout = layout or Layout.near(size, lengths, holders, stay=is_persisted)
-        meta, pieces = rows.common_meta(described, "the partitions"), cut(parts, lengths, layout)
-        shards._source = data, lengths
-        if layout.lengths == tuple(lengths):
-            shards._divisions = getattr(data, "divisions", None)
-    else:
-        data = np.asarray(data) if isinstance(data, list | tuple | range) else data
-        data = data.tocsr() if rows.is_sparse(data) else data
-        length, meta = rows.describe(data, "data")
-        _require_length(layout, length)
-        layout = layout or Layout.even(size, length)
-        pieces = PerRank(
-            [(rows.take(data, a, b), b - a, 0, b - a) for a, b in spans] for spans in layout.spans()
-        )
+        return (yield from _from_dask(comms, _with_whole_rows(data), like))
+    data = np.asarray(data) if isinstance(data, list | tuple | range) else data
+    data = data.tocsr() if rows.is_sparse(data) else data
+    length, meta = rows.describe(data, "data")
+    _require_length(layout, length)
+    layout = layout or Layout.even(comms.size, length)
+    pieces = PerRank(
+        [(rows.take(data, a, b), b - a, 0, b - a) for a, b in spans] for spans in layout.spans()
+    )
+    return (yield from _fill(Shards(comms), layout, meta, pieces))
+
+
+def _from_dask(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
+    is_persisted = bool(futures_of(data))
+    parts = partitions_of(comms, data)
+    described, holders = yield from describe_partitions(comms, parts)
+    # Only now, as the session may have been recovered meanwhile.
+    shards, layout = Shards(comms), _layout_of(comms, like)
+    lengths = [length for length, _ in described]
+    _require_length(layout, sum(lengths))
+    ranks = {worker: rank for rank, worker in enumerate(comms.worker_addresses)}
+    holding_ranks = [[ranks[w] for w in workers if w in ranks] for workers in holders]
+    layout = layout or Layout.near(len(ranks), lengths, holding_ranks, stay=is_persisted)
+    meta = rows.common_meta(described, "the partitions")
+    shards._source = data, lengths
+    if layout.lengths == tuple(lengths):
+        shards._divisions = getattr(data, "divisions", None)
+    return (yield from _fill(shards, layout, meta, cut(parts, lengths, layout)))
+
+
+def _fill(shards: Shards, layout: Layout, meta: rows.Rows, pieces: PerRank) -> Steps[Shards]:
     yield from shards._launcher("distribute")._run(place, shards._key, meta, pieces)
     shards._layout, shards._meta = layout, meta
     return shards
@@ -151,31 +154,3 @@ def _with_whole_rows(collection: Any) -> Any:
         )
     split = {axis: -1 for axis in range(1, collection.ndim) if collection.numblocks[axis] > 1}
     return collection.rechunk(split) if split else collection
-
-
-async def _describe(
-    comms: Comms, parts: list[Future[Any]], bar: str
-) -> tuple[list[tuple[int, rows.Rows]], list[list[int]]]:
-    """Each partition's length and type, and the ranks that hold it."""
-    client = comms.client
-    descriptions = client.map(rows.describe, parts, pure=False)
-    counting = asyncio.create_task(_count(comms._tie.connection.bars, bar, descriptions))
-    try:
-        described = await client.gather(descriptions)
-    except BaseException:
-        # The traceback would keep them, and Dask would repeat their error for the next attempt.
-        for future in descriptions:
-            future.release()
-        parts.clear()
-        raise
-    finally:
-        counting.cancel()
-    who_has = await client.who_has(parts)
-    ranks = {worker: rank for rank, worker in enumerate(comms.worker_addresses)}
-    return described, [[ranks[w] for w in who_has[part.key] if w in ranks] for part in parts]
-
-
-async def _count(bars: ProgressBars, bar: str, futures: list[Future[Any]]) -> None:
-    while bar in bars:
-        bars.update(bar, "computing partitions", sum(f.done() for f in futures), len(futures))
-        await asyncio.sleep(0.25)

@@ -21,9 +21,9 @@ from ccl_session.errors import CommsError, SessionClosedError
 from ccl_session.session.client.connection import Connection, disconnected
 from ccl_session.session.dask_internals import give_up_slot
 from ccl_session.session.failure import FailureError
-from ccl_session.session.messages import Header, View
+from ccl_session.session.messages import JOB_IN_JOB, Header, View
 from ccl_session.session.settings import Settings
-from ccl_session.session.worker.plugin import is_inside_job
+from ccl_session.session.worker.plugin import running_job
 
 _T = TypeVar("_T")
 #: A procedure that yields what it waits for, so that one text serves both kinds of client.
@@ -93,10 +93,10 @@ class Tie:
         """The view, for an operation that is about to be asked for."""
         view = self.formed_view()
         self.refuse_inside_job()
+        if self._connection is not None and not self._connection.is_alive:
+            raise disconnected()
         if view.state == "closed":
             raise SessionClosedError("the session has been destroyed; call init() for a new one")
-        if not self.connection.is_alive:
-            raise disconnected()
         if not self._is_watching:
             self._is_watching = True
             answer = self.connection.ask(self.settings.timeout, "watch", self.session_id)
@@ -105,11 +105,8 @@ class Tie:
         return self.formed_view()
 
     def refuse_inside_job(self) -> None:
-        if is_inside_job():
-            raise CommsError(
-                "a job cannot start or manage a job: its own worker would never be free for it. "
-                "Call the function with the job's handle instead"
-            )
+        if running_job():
+            raise CommsError(JOB_IN_JOB)
 
     def header(self, timeout: float | None = None, show_progress: bool = False) -> Header:
         if not hasattr(_this_thread, "lane"):

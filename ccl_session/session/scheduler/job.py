@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from time import monotonic
 from typing import Any
 
 from ccl_session.collectives.diagnosis import ledgers_agree
+from ccl_session.errors import CommsError
 from ccl_session.session import dask_internals
 from ccl_session.session.failure import Failure
 from ccl_session.session.link import Link
 from ccl_session.session.logs import logger
-from ccl_session.session.messages import Header, JobSpec, Order, Report
+from ccl_session.session.messages import JOB_IN_JOB, Header, JobSpec, Order, Report
 from ccl_session.session.scheduler import inquiry
 from ccl_session.session.scheduler.building import rebuild_if_needed
 from ccl_session.session.scheduler.lifecycle import Repair
@@ -33,7 +35,7 @@ class Job(Operation):
         self.workers = session.workers
         self.keys = spec.keys or []
         self._keys_by_worker = {w: [key] for w, key in zip(self.workers, self.keys, strict=False)}
-        self._name = spec.name
+        self._name, self._generation = spec.name, spec.generation
         self._spec: JobSpec | None = spec
         #: Whether all ranks have succeeded. Each rank's task waits for it.
         self._verdict: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -45,18 +47,23 @@ class Job(Operation):
         self._suspect = False
         self._has_stalled = False
         self._next_inquiry = 0.0
+        self._last_ping = monotonic()
+        #: From when on a member's silence counts.
+        self._listening_since = math.inf
 
     async def work(self) -> list[bytes | None] | None:
         spec, self._spec = self._spec, None
         assert spec is not None
         self.session.usable_view(spec.generation)
+        if (parent := self.state.operations.get(spec.parent)) is not None and parent.pending:
+            raise CommsError(JOB_IN_JOB)
         await self.lane.granted.wait()
         if self.keys:
             await self._all_ready.wait()
         await self.take_turn()
         await rebuild_if_needed(self, self.session.usable_view(spec.generation))
 
-        self._started = monotonic()
+        self._started = self._listening_since = monotonic()
         if spec.job_timeout is not None:
             reason = f"job {spec.name!r} did not end within job_timeout={spec.job_timeout:g} s"
             self.set_deadline(spec.job_timeout, reason)
@@ -105,16 +112,17 @@ class Job(Operation):
         super().tick(now, stuck)
         if self._started:
             self._look_into_stall(now)
-            links, long_ago = self.state.links, now - self.timeout
-            silent = [w for w in self.pending if w in links and links[w].last_heard < long_ago]
-            if silent and self._started < long_ago:
-                self.time_out(f"a member has been silent for timeout={self.timeout:g} s", silent)
+            self._time_out_if_silent(self.pending, now)
         elif self.turn is None and self.lane.granted.is_set():
             self._due_since = None if self._waits_for_inputs() else self._due_since or now
-            if self._due_since is not None and now - self._due_since > self.timeout:
+            self._ping_members(now)  # One of them may be computing an input.
+            if self._due_since is None:
+                self._time_out_if_silent(self.workers, now)
+            elif now - self._due_since > self.timeout:
                 reason = (
                     f"the job's inputs are ready, but after timeout={self.timeout:g} s not every "
-                    "worker has started its task. A worker that is busy or paused starts none"
+                    "worker has started its task. A worker starts none while it is busy or paused, "
+                    "nor one with an input that Dask cannot send to it"
                 )
                 self.time_out(reason, set(self.workers) - self._ready)
 
@@ -125,6 +133,19 @@ class Job(Operation):
 
     def _waits_for_inputs(self) -> bool:
         return any(dask_internals.waits_for_inputs(self.state.scheduler, key) for key in self.keys)
+
+    def _ping_members(self, now: float) -> None:
+        if now - self._last_ping > self.timeout / 4:
+            self._last_ping = now
+            self._listening_since = min(self._listening_since, now)
+            for worker in self.workers:
+                self.state.ask(worker, "ping")
+
+    def _time_out_if_silent(self, workers: Iterable[str], now: float) -> None:
+        links, long_ago = self.state.links, now - self.timeout
+        silent = [w for w in workers if w in links and links[w].last_heard < long_ago]
+        if silent and self._listening_since < long_ago:
+            self.time_out(f"a member has been silent for timeout={self.timeout:g} s", silent)
 
     def _look_into_stall(self, now: float) -> None:
         if self._suspect and now >= self._next_inquiry:
@@ -155,6 +176,8 @@ class Job(Operation):
 
     def _judge_damage(self) -> None:
         """The communicators are kept only if every rank ended cleanly after the same calls."""
+        if self.session.view is None or self.session.view.generation != self._generation:
+            return
         self.session.needs_rebuild = True
         if len(self._reports) == len(self.workers):
             reports, self._reports = self._reports.values(), {}

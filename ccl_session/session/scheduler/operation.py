@@ -106,7 +106,8 @@ class Operation(ABC):
         self._deadline = None if seconds is None else (monotonic() + seconds, reason)
 
     async def take_turn(self) -> None:
-        self.turn = self.state.turns.request(self.workers)
+        # In the session's queue too, as a recovery may share no worker with the jobs around it.
+        self.turn = self.state.turns.request([self.session, *self.workers])
         self.state.turns.leave(self.lane)
         self._since = monotonic()
         await self.turn.granted.wait()

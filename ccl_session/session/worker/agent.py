@@ -74,7 +74,7 @@ class Agent:
             for session in list(self.members):
                 self.on_close(session)
 
-    def on_ping(self) -> None:
+    def on_ping(self, session: str = "") -> None:
         pass
 
     def on_survey(self, step: str, backend: str, settings: Settings) -> asyncio.Future[Any]:

@@ -115,5 +115,7 @@ def local_handle(session_id: str | bytes, dask_worker: Worker | None = None) -> 
     return member.handle
 
 
-def is_inside_job() -> bool:
-    return running_member.get() is not None
+def running_job() -> str:
+    """The ID of the job that this thread runs, or an empty string."""
+    member = running_member.get()
+    return "" if member is None else member.recording or ""
