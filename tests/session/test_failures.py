@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import linecache
 import logging
 import re
@@ -12,6 +13,7 @@ import traceback
 
 import numpy as np
 import pytest
+from distributed import get_worker
 
 from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError, UnsupportedOpError
 from ccl_session.session.messages import PLUGIN_NAME
@@ -48,6 +50,11 @@ def test_one_rank_raises(start, backend, door, where):
     assert [(r["rebuilds"], r["communicators_created"]) for r in comms.stats()] == [(1, 8)] * 4
 
 
+def on_loop_soon(function, *args):
+    loop = get_worker().loop
+    loop.add_callback(loop.call_later, 0.5, function, *args)
+
+
 @pytest.mark.gpu
 def test_garbage_cannot_freeze_a_rank_that_waits_in_a_copy(start, flag):
     littering = flag("littering")
@@ -55,24 +62,52 @@ def test_garbage_cannot_freeze_a_rank_that_waits_in_a_copy(start, flag):
     def litter(held):
         held.clear()
         littering.set()
-        return [[] for _ in range(2_000_000)]  # enough to make a full collection due
+        return [[] for _ in range(100_000)]
 
     def job(handle):
         if handle.rank == 0:
             littering.wait()
             time.sleep(2)
             raise OwnError(0, where="the way")
-        held = [[handle.xp.cuda.Event(), handle.xp.cuda.Stream()]]
+        gc.collect()  # The cycle stays young, so that a little litter has it collected.
+        held = [[handle.xp.cuda.Stream.null.record(), handle.xp.cuda.Stream(non_blocking=True)]]
         held[0].append(held[0])
         total = handle.world.allreduce(ones(handle))
-        threading.Timer(0.5, litter, [held]).start()
+        on_loop_soon(litter, held)
         return total.get()
 
     comms = start("gpu", [0, 1], timeout=10)
     # A first call compiles and connects, and the rank would wait there instead of in the copy.
     comms.run(lambda handle: handle.world.allreduce(ones(handle)).get())
     with pytest.raises(OwnError):
-        comms.run(job)
+        comms.options(timeout=DEADLINE).run(job)
+    assert_works(comms)
+
+
+def test_the_deadline_holds_while_the_loop_waits_for_the_call(start, backend, flag):
+    blocked, released = flag("blocked"), flag("released")
+
+    def wait_for_the_call(on_gpu):
+        blocked.set()
+        if on_gpu is not None:
+            on_gpu.get()
+        released.wait()
+
+    def job(handle):
+        x = ones(handle)
+        if handle.rank == 0:
+            blocked.wait()
+            raise OwnError(0, where="the way")
+        on_loop_soon(wait_for_the_call, None if handle.xp is np else x)
+        try:
+            host(handle.world.allreduce(x))
+        finally:
+            released.set()
+
+    comms = start(backend, [0, 1], timeout=20)
+    comms.run(lambda handle: host(handle.world.allreduce(ones(handle))))
+    with pytest.raises(OwnError):
+        comms.options(timeout=2).run(job)
     assert_works(comms)
 
 
@@ -100,6 +135,23 @@ def test_jobs_behind_a_failed_one_still_run(bare, start, backend):
     failing, following = comms.submit(raise_while_others_wait, "world"), comms.submit(sums)
     assert following[0].result(DEADLINE) == [10, 3, 4]
     assert isinstance(failing[0].exception(DEADLINE), OwnError)
+
+
+def test_a_rank_that_is_slow_to_begin_is_not_judged_by_its_rebuild(bare, start):
+    def delay_second_job():
+        from ccl_session.session.worker.member import Member
+
+        def run(*args, original=Member.run, delays=[0.8, 0.3]):  # noqa: B006
+            time.sleep(delays.pop())
+            Member.run = run if delays else original
+            return original(*args)
+
+        Member.run = run
+
+    comms = start()
+    bare.run(delay_second_job, workers=comms.worker_addresses[1:2])
+    comms.submit(raise_while_others_wait, "world")
+    assert_works(comms)  # It is queued before the failure, and so makes the rebuild.
 
 
 def test_an_error_on_all_ranks_needs_no_rebuild(start, backend):

@@ -1,8 +1,8 @@
 """Keeps Python's garbage collector out of other threads while calls are queued on the GPU.
 
-A copy to the host holds a lock of the GPU's driver while it waits behind a call. CuPy frees an
-event or a stream without releasing Python's lock, and needs the driver's for it. A collection in
-another thread would so freeze the worker, and nothing could abort a call that never completes.
+A copy to the host holds a lock of the GPU's driver while it waits behind a call, and freeing an
+event or a stream needs that lock. A collection in the worker's event loop would so stop the loop,
+which then could not hear that the call is to be aborted.
 """
 
 from __future__ import annotations

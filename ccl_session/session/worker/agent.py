@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ _TICK_SECONDS = 0.05
 #: How long a rank may go on after another has raised. If all end alike, nothing is rebuilt.
 _GRACE_SECONDS = 1.0
 _LONGEST_SILENCE = 5.0
+_STUCK_LOOP_SECONDS = 1.0
 
 
 @dataclass
@@ -64,13 +66,19 @@ class Agent:
         self._loop = asyncio.get_running_loop()
         self._closing: set[Member] = set()
         self._step: _Step | None = None
+        self._last_tick = monotonic()
 
     async def serve(self) -> None:
         """Without the scheduler no session can go on, so all are freed when the link ends."""
         self._tick()
+        ended = threading.Event()
+        threading.Thread(
+            target=self._stand_in_for_loop, args=(ended,), name="ccl-session-deadlines", daemon=True
+        ).start()
         try:
             await self.link.serve()
         finally:
+            ended.set()
             for session in list(self.members):
                 self.on_close(session)
 
@@ -112,6 +120,7 @@ class Agent:
 
     def on_run(self, step: str, session: str, order: Order) -> asyncio.Future[Report]:
         member, slot = self.members[session], self.slots.get(step) or Slot()
+        member.recording = None  # Until the job begins, the record may be that of its rebuild.
         on_progress = self._progress_sender(step) if order.show_progress else None
         work = partial(member.run, step, order, slot.inputs, on_progress)
         report: asyncio.Future[Report] = self._loop.create_future()
@@ -211,7 +220,20 @@ class Agent:
         with suppress(RuntimeError):  # The worker's loop has closed.
             self._loop.call_soon_threadsafe(self.link.tell, op, *args)
 
+    def _stand_in_for_loop(self, ended: threading.Event) -> None:
+        """The loop may itself wait for the GPU, behind the very call that it should abort."""
+        while not ended.wait(_STUCK_LOOP_SECONDS):
+            step = self._step
+            is_building = step is not None and step.timeout is None
+            if monotonic() - self._last_tick > _STUCK_LOOP_SECONDS and not is_building:
+                self._end_overdue_waits()
+
+    def _end_overdue_waits(self) -> None:
+        for member in list(self.members.values()):
+            self._enforce_deadline(member, member.context.timeout)
+
     def _tick(self) -> None:
+        self._last_tick = monotonic()
         if not self.link.closed or self._closing:
             self._loop.call_later(_TICK_SECONDS, self._tick)
         for member in [*self.members.values(), *self._closing]:
