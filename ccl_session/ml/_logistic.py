@@ -19,6 +19,7 @@ from ccl_session.ml import _logistic_solver as solver
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._input import read_target
 from ccl_session.ml._labels import encode
+from ccl_session.ml._pairing import started_together
 from ccl_session.ml._params import check_choice, check_count, check_flags, check_real
 from ccl_session.ml._rows import Array, Rows, to_host
 from ccl_session.ml._rowwise import place_if_live, project
@@ -70,6 +71,7 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits to labels of any type that can be sorted."""
         settings = self._settings()
+        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
         with self._fitting(X) as placed:
             labels, weights = placed.align(_read_labels(y), "y"), placed.weights(sample_weight)
             solution = placed.summarise(solver.fit, labels, weights, settings)
@@ -116,6 +118,7 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
+        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
         placed = place_if_live(self.comms, self._fitted_input(X), "score")
         if placed is None:
             return score_here(accuracy_score, y, self.predict(X), sample_weight)

@@ -14,6 +14,7 @@ from ccl_session.ml import _least_squares
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._input import read_target
 from ccl_session.ml._moments import moments
+from ccl_session.ml._pairing import started_together
 from ccl_session.ml._params import check_flags, check_real
 from ccl_session.ml._rows import Array, to_host
 from ccl_session.ml._rowwise import place_if_live, project
@@ -29,6 +30,7 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, penalties: Array) -> _least_squares.Solution:
         check_flags(fit_intercept=self.fit_intercept, positive=self.positive)
+        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
         with self._fitting(X) as placed:
             y, row_shape = read_target(y, type(self).__name__)
             count = row_shape[0] if row_shape else 1
@@ -54,6 +56,7 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared, averaged over the targets."""
+        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
         placed = place_if_live(self.comms, self._fitted_input(X), "score")
         if placed is None:
             return score_here(r2_score, y, self.predict(X), sample_weight)

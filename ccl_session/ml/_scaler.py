@@ -12,6 +12,7 @@ from sklearn.base import OneToOneFeatureMixin
 from ccl_session import Comms
 from ccl_session.ml._input import Input
 from ccl_session.ml._moments import Moments, moments
+from ccl_session.ml._pairing import started_together
 from ccl_session.ml._params import check_flags
 from ccl_session.ml._rows import Array, Rows
 from ccl_session.ml._share import Share, with_weights
@@ -44,6 +45,7 @@ class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Finds the mean and variance of each column."""
         check_flags(with_mean=self.with_mean, with_std=self.with_std)
+        X, sample_weight = started_together(self.comms, X, sample_weight)
         with self._fitting(X) as placed:
             weight, mean, variance = placed.summarise(_fit, placed.weights(sample_weight))
             deviation = np.sqrt(variance)

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from ccl_session import Comms
-from ccl_session.ml._input import Input, computed
+from ccl_session.ml._input import Input
+from ccl_session.ml._pairing import computed_together
 from ccl_session.ml._rowwise import RowFunction, apply_without_session, place_if_live
 from ccl_session.ml._share import Expected, Share, checked_columns, with_weights
 
 
 def score_here(metric: Callable[..., float], y: Any, predicted: Any, sample_weight: Any) -> float:
     """One of scikit-learn's metrics, of data of any kind."""
-    return float(metric(computed(y), computed(predicted), sample_weight=computed(sample_weight)))
+    y, predicted, sample_weight = computed_together(y, predicted, sample_weight)
+    return float(metric(y, predicted, sample_weight=sample_weight))
 
 
 def weighted_total(
@@ -27,8 +29,9 @@ def weighted_total(
         placed.require_rows(1, "a score")
         return placed.summarise(_total_job, fn, placed.weights(sample_weight)), placed.total
 
-    values = np.asarray(apply_without_session(given, fn, None), dtype=np.float64)
-    weights = np.asarray(1.0 if sample_weight is None else computed(sample_weight))
+    values, weights = computed_together(apply_without_session(given, fn, None), sample_weight)
+    values = np.asarray(values, np.float64)
+    weights = np.asarray(1.0 if weights is None else weights)
     if weights.shape not in ((), values.shape):
         raise ValueError(f"sample_weight has the shape {weights.shape}, not {values.shape}")
     expected = Expected(1, values.dtype, "sample_weight", non_negative=True)

@@ -4,6 +4,7 @@ import copy
 import uuid
 
 import dask.array as da
+import dask.dataframe as dd
 import joblib
 import numpy as np
 import pandas as pd
@@ -78,6 +79,23 @@ def test_fit_transform_computes_a_lazy_array_once(comms, tmp_path):
     result = ml.StandardScaler(comms=comms).fit_transform(data)
     assert_allclose(result.compute(), preprocessing.scale(X), atol=1e-12)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize("kind", ["frame", "array"])
+def test_columns_behind_a_random_step_stay_paired(comms, kind):
+    table = pd.DataFrame({"x": X[:, 0], "y": 3 * X[:, 0]})
+    if kind == "frame":
+        shuffled = dd.from_pandas(table, 3).map_partitions(lambda part: part.sample(frac=1))
+        x, y = shuffled[["x"]], shuffled["y"]
+    else:
+        array = da.from_array(table.to_numpy(), chunks=(len(X) // 3, 2))
+        shuffled = array.map_blocks(lambda part: np.random.default_rng().permutation(part))
+        x, y = shuffled[:, :1], shuffled[:, 1]
+    for _ in range(5):  # Each call meets the keys of the one before, while they are being freed.
+        model = ml.LinearRegression(comms=comms).fit(x, y)
+        assert_allclose(model.coef_, [3])
+        for session in (comms, None):
+            assert_allclose(model.set_params(comms=session).score(x, y), 1)
 
 
 def test_clones_and_copies_share_the_session(comms):

@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 from ccl_session import Comms
 from ccl_session.ml._input import as_kind, computed, is_distributed
 from ccl_session.ml._kmeans import assign, lloyd
+from ccl_session.ml._pairing import started_together
 from ccl_session.ml._params import check_choice, check_count, check_real, draw_seed, is_word
 from ccl_session.ml._pickling import pack_index, unpack_index
 from ccl_session.ml._placed import Placed
@@ -74,6 +75,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
         if isinstance(self.init, str):
             check_choice("init", self.init, "k-means||", "k-means++", "random")
 
+        X, sample_weight = started_together(self.comms, X, sample_weight)
         with self._fitting(X) as placed:
             placed.require_rows(self.n_clusters, f"n_clusters={self.n_clusters}")
             weights = placed.weights(sample_weight)
@@ -118,6 +120,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of X, negated."""
+        X, sample_weight = started_together(self.comms, X, sample_weight)
         given = self._fitted_input(X)
         costs = partial(_costs, centres=self.cluster_centers_)
         return -weighted_total(self.comms, given, costs, sample_weight)[0]
