@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 import weakref
@@ -38,8 +37,6 @@ class Context:
     def __init__(self, backend: str, check: bool, on_fault: Callable[[BaseException], None]):
         self.backend = backend
         self.check = check
-        #: Of one call. Whoever owns the context enforces it.
-        self.timeout = math.inf
         self.journal = Journal()
         self.alarm = Alarm(self._on_ring)
         self.requests: dict[Request, None] = {}
@@ -54,8 +51,6 @@ class Context:
         self.opened: Fabric | None = None
         self._turn = threading.Lock()
         self._blocked: tuple[tuple[Call, ...], float] | None = None
-        #: The latest call when requests began to be tested in vain, and when that was.
-        self._polling: tuple[Call, float] | None = None
         self._at_ring: Snapshot | None = None
         self._pid = os.getpid()
         _contexts.add(self)
@@ -129,15 +124,13 @@ class Context:
             tally.bytes += nbytes
             tally.seconds += now - call.started
 
-    def wait_in(
-        self, calls: tuple[Call, ...], action: Callable[[], Any], waited: float = 0.0
-    ) -> Any:
-        """Waits on for calls that are on record already. The time counts for the first."""
+    def wait_in(self, calls: tuple[Call, ...], action: Callable[[], Any]) -> Any:
+        """Waits for calls that are on record already. The time counts for the first."""
         if self.thread != get_ident():
             with self.as_guest():
-                return self.wait_in(calls, action, waited)
+                return self.wait_in(calls, action)
         started = perf_counter()
-        self._blocked = calls, started - waited
+        self._blocked = calls, started
         try:
             self.alarm.check()
             return action()
@@ -148,17 +141,6 @@ class Context:
             self._blocked = None
             calls[0].finished = now = perf_counter()
             calls[0].signature.tally.seconds += now - started
-
-    def note_vain_test(self) -> float:
-        """For how long the rank has tested requests, with no other call made and none completed."""
-        latest, now = self.journal.recent[-1], perf_counter()
-        if self._polling is None or self._polling[0] is not latest:
-            self._polling = latest, now
-        return now - self._polling[1]
-
-    def note_complete(self, request: Request) -> None:
-        self.requests.pop(request, None)
-        self._polling = None
 
     def finish(self) -> None:
         """Completes what a job left under way."""

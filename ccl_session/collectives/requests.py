@@ -35,14 +35,11 @@ class Request:
             self._transport.alarm.check()
             self._context.wait_in((self._call,), lambda: self._transport.wait([transfer]))
             self._result, self._transfer = self._deliver(), None
-            self._context.note_complete(self)
+            self._context.requests.pop(self, None)
         return self._result
 
     def test(self) -> bool:
-        """Moves the transfer on without blocking, and says whether it is complete.
-
-        A rank that tests in vain, and makes no other call, is waiting: it has the same deadline.
-        """
+        """Moves the transfer on without blocking, and says whether it is complete."""
         if (transfer := self._transfer) is None:
             return True
 
@@ -53,11 +50,7 @@ class Request:
             return True
 
         self._transport.alarm.check()
-        context, calls = self._context, (self._call,)
-        if not context.wait_in(calls, poll):
-            if (waited := context.note_vain_test()) <= context.timeout:
-                return False
-            # An overdue wait, which is ended and explained like any other.
-            context.wait_in(calls, lambda: self._transport.wait([transfer]), waited)
-        self.wait()
-        return True
+        complete: bool = self._context.wait_in((self._call,), poll)
+        if complete:
+            self.wait()
+        return complete

@@ -352,29 +352,19 @@ def test_polling_for_a_message_that_will_never_come(start):
         start(workers=[0, 1]).run(job)
 
 
-@pytest.mark.parametrize("host_backend", HOST_BACKENDS)
-def test_ranks_that_only_poll_have_the_deadline(start, host_backend):
-    def job(handle):
-        request = handle.world.irecv(np.empty(1), 1 - handle.rank, tag=1)
-        handle.world.isend(np.ones(1), 1 - handle.rank, tag=2)
-        until(request.test)
-
-    comms = start(host_backend, [0, 1])
-    with pytest.raises((CommsTimeoutError, CollectiveMismatchError), match="waiting in irecv"):
-        comms.options(timeout=1).run(job)
-    assert_works(comms)
-
-
-def test_a_request_may_be_tested_for_long_between_other_calls(start):
-    def job(handle):
-        stop, end = handle.world.irecv(np.empty(1), 1 - handle.rank), time.monotonic() + 3
-        while handle.world.allreduce(time.monotonic() < end, "max"):
-            assert not stop.test()
+def test_a_loop_that_tests_a_request_is_the_job_s_own_computing(start):
+    def job(handle, seconds):
+        stop, end = handle.world.irecv(np.empty(1), 1 - handle.rank), time.monotonic() + seconds
+        while not stop.test() and time.monotonic() < end:
             time.sleep(0.01)
         handle.world.isend(np.ones(1), 1 - handle.rank)
         return stop.wait().item()
 
-    assert start(workers=[0, 1]).options(timeout=2).run(job) == [1, 1]
+    comms = start(workers=[0, 1])
+    assert comms.options(timeout=1).run(job, 1.5) == [1, 1]
+    with pytest.raises(CommsTimeoutError, match="job_timeout"):
+        comms.options(job_timeout=0.5).run(job, DEADLINE)
+    assert_works(comms)
 
 
 @pytest.mark.parametrize("host_backend", HOST_BACKENDS)

@@ -223,14 +223,17 @@ class Agent:
     def _stand_in_for_loop(self, ended: threading.Event) -> None:
         """The loop may itself wait for the GPU, behind the very call that it should abort."""
         while not ended.wait(_STUCK_LOOP_SECONDS):
-            step = self._step
-            is_building = step is not None and step.timeout is None
-            if monotonic() - self._last_tick > _STUCK_LOOP_SECONDS and not is_building:
+            if monotonic() - self._last_tick > _STUCK_LOOP_SECONDS:
                 self._end_overdue_waits()
 
     def _end_overdue_waits(self) -> None:
+        step = self._step
         for member in list(self.members.values()):
-            self._enforce_deadline(member, member.context.timeout)
+            timeout = (
+                step.timeout if step and step.member is member else member.seat.settings.timeout
+            )
+            if timeout is not None:
+                self._enforce_deadline(member, timeout)
 
     def _tick(self) -> None:
         self._last_tick = monotonic()

@@ -42,7 +42,6 @@ class Member:
             seat.settings.check and seat.backend in ("nccl", "rccl"),
             lambda error: on_fault(error, False),
         )
-        self.context.timeout = seat.settings.timeout
         self.handle: Handle | None = None
         self.shards: dict[str, rows.Rows] = {}
         #: The step that the context's record belongs to.
@@ -90,7 +89,7 @@ class Member:
             try:
                 self._begin(step)
                 self._jobs += order.counted
-                handle._on_progress, context.timeout = on_progress, order.timeout
+                handle._on_progress = on_progress
                 context.alarm.check()
                 function, args, kwargs = payload.unpack(order.shared, order.own, inputs, self._lend)
                 with limit_threads(thread_count(self._worker)):
@@ -103,7 +102,7 @@ class Member:
                 self._wind_down(error)
                 return FAILED
             finally:
-                handle._on_progress, context.timeout = None, self.seat.settings.timeout
+                handle._on_progress = None
                 running_member.reset(token)
 
     def release(self, pickled_key: bytes) -> None:
