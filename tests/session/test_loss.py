@@ -1,5 +1,6 @@
 """Workers die, freeze, join and leave; clients are interrupted and die."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -302,6 +303,23 @@ def test_recover_leaves_a_frozen_worker_behind(bare, start, backend, freeze):
     thaw()
     assert comms.recover().size == 4
     assert_works(comms)
+
+
+def test_jobs_that_are_tried_again_do_not_hold_up_a_recovery(start, freeze):
+    def retry():
+        with contextlib.suppress(CommsError):
+            return comms.run(lambda handle: handle.size)
+
+    comms = start(timeout=20, init_timeout=10)
+    thaw = freeze(pids(comms)[3])
+    with pytest.raises(CommsTimeoutError):
+        comms.options(timeout=1).run(sums)
+    with ThreadPoolExecutor(1) as pool:
+        retrying = pool.submit(until, retry)
+        time.sleep(0.1)
+        assert comms.recover().size == 3
+        assert retrying.result() == [3] * 3
+    thaw()
 
 
 def test_init_and_destroy_with_a_frozen_worker(bare, start, freeze):

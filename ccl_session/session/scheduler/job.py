@@ -19,7 +19,7 @@ from ccl_session.session.scheduler import inquiry
 from ccl_session.session.scheduler.building import rebuild_if_needed
 from ccl_session.session.scheduler.lifecycle import Repair
 from ccl_session.session.scheduler.operation import Operation
-from ccl_session.session.scheduler.state import Session, State
+from ccl_session.session.scheduler.state import RECOVERED, Session, State
 
 _RECORDS_DIFFER = (
     "the ranks did not make the same calls. The first difference is too long ago to be shown; "
@@ -36,6 +36,8 @@ class Job(Operation):
         self.keys = spec.keys or []
         self._keys_by_worker = {w: [key] for w, key in zip(self.workers, self.keys, strict=False)}
         self._name, self._generation = spec.name, spec.generation
+        #: If it overtook them, it could hold them up until their deadline.
+        self._recoveries = set(session.recoveries)
         self._spec: JobSpec | None = spec
         #: Whether all ranks have succeeded. Each rank's task waits for it.
         self._verdict: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -50,6 +52,7 @@ class Job(Operation):
         self._last_ping = monotonic()
         #: From when on a member's silence counts.
         self._listening_since = math.inf
+        self._is_asking_silent = False
 
     async def work(self) -> list[bytes | None] | None:
         spec, self._spec = self._spec, None
@@ -60,6 +63,8 @@ class Job(Operation):
         await self.lane.granted.wait()
         if self.keys:
             await self._all_ready.wait()
+        if self._recoveries:
+            await asyncio.wait(self._recoveries)
         await self.take_turn()
         await rebuild_if_needed(self, self.session.usable_view(spec.generation))
 
@@ -104,6 +109,10 @@ class Job(Operation):
             self.fail(self.session.breakage)
         super().lose(worker)
 
+    def give_way(self) -> None:
+        if not self._started:
+            self.fail(CommsError(RECOVERED))
+
     def is_under_way(self) -> bool:
         is_due = self.lane.granted.is_set() and not self._waits_for_inputs()
         return not self.outcome.done() and (self.turn is not None or is_due)
@@ -113,7 +122,7 @@ class Job(Operation):
         if self._started:
             self._look_into_stall(now)
             self._time_out_if_silent(self.pending, now)
-        elif self.turn is None and self.lane.granted.is_set():
+        elif self.turn is None and self.lane.granted.is_set() and not self.session.recoveries:
             self._due_since = None if self._waits_for_inputs() else self._due_since or now
             self._ping_members(now)  # One of them may be computing an input.
             if self._due_since is None:
@@ -144,7 +153,15 @@ class Job(Operation):
     def _time_out_if_silent(self, workers: Iterable[str], now: float) -> None:
         links, long_ago = self.state.links, now - self.timeout
         silent = [w for w in workers if w in links and links[w].last_heard < long_ago]
-        if silent and self._listening_since < long_ago:
+        if silent and self._listening_since < long_ago and not self._is_asking_silent:
+            self._is_asking_silent = True
+            self._aside(self._ask_once_more(silent))
+
+    async def _ask_once_more(self, suspects: list[str]) -> None:
+        """It may be the scheduler that has paused, with their messages still unread."""
+        answers = await self.state.poll(suspects, inquiry.ANSWER_SECONDS, "ping")
+        self._is_asking_silent = False
+        if silent := [worker for worker in suspects if worker not in answers]:
             self.time_out(f"a member has been silent for timeout={self.timeout:g} s", silent)
 
     def _look_into_stall(self, now: float) -> None:

@@ -40,6 +40,8 @@ class Formation(Operation):
         self._generation = generation
         self._candidates: set[str] = set()
         self._is_building = False
+        session.recoveries.add(self.outcome)
+        self.outcome.add_done_callback(session.recoveries.discard)
 
     def needs_links(self) -> Iterable[str]:
         return self.pending if self.outcome.done() else self._candidates
@@ -47,6 +49,8 @@ class Formation(Operation):
     async def work(self) -> tuple[View, list[str]]:
         session, settings = self.session, self.session.settings
         self.set_deadline(self.timeout, f"earlier jobs still run after timeout={self.timeout:g} s")
+        if session.silent & self.state.stuck_workers().keys():
+            self._clear_the_way()  # Those jobs would only wait for a member that is to be left.
         await self.let_earlier_work_end()
         self.set_deadline(None)
         self.workers = await self._gather_workers()
@@ -78,7 +82,12 @@ class Formation(Operation):
         await build(self, view)
         session.breakage, session.on_chosen_workers, session.is_moving = None, chosen, False
         session.publish(view)
+        self._clear_the_way()
         return view, warnings
+
+    def _clear_the_way(self) -> None:
+        for operation in self.state.operations_of(self.session):
+            operation.give_way()
 
     async def _gather_workers(self) -> list[str]:
         settings = self.session.settings
@@ -174,6 +183,9 @@ class Repair(Operation):
         view = self.session.usable_view()
         await self.take_turn()
         await rebuild_if_needed(self, self.session.usable_view(view.generation))
+
+    def give_way(self) -> None:
+        self.fail(Failure.cancellation())
 
 
 class Release(Operation):

@@ -71,6 +71,9 @@ class Operation(ABC):
     def lose(self, worker: str) -> None:
         self.fail(loss(self.workers, [self.workers.index(worker)], "try again"))
 
+    def give_way(self) -> None:  # noqa: B027
+        """A recovery makes what has not begun on the old communicators pointless."""
+
     def report_fault(self, fault: Fault, failure: Failure, calls_begun: int | None) -> None:
         if fault is Fault.RAISED:
             self.fail(failure, calls_begun)

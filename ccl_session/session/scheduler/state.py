@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ccl_session.session.scheduler.operation import Operation
 
 CLOSED = "the session has been destroyed; call init() for a new one"
+RECOVERED = "the session was recovered after this job was made; give it again"
 
 
 def loss(workers: list[str], lost: list[int], advice: str) -> WorkerLostError:
@@ -42,6 +43,8 @@ class Session:
     needs_rebuild: bool = False
     #: Whether it is moving to other workers, so that the view's no longer matter.
     is_moving: bool = False
+    #: The outcomes of the recoveries under way, which later jobs wait for.
+    recoveries: set[asyncio.Future[Any]] = field(default_factory=set)
     #: Why jobs cannot run until it is recovered.
     breakage: Failure | None = None
     #: Members that did not answer at a deadline, and that recovery need not wait long for.
@@ -74,7 +77,7 @@ class Session:
         if self.breakage is not None:
             raise FailureError(self.breakage)
         if generation not in (None, self.view.generation):
-            raise CommsError("the session was recovered after this job was made; give it again")
+            raise CommsError(RECOVERED)
         return self.view
 
 
