@@ -50,7 +50,16 @@ class Resident:
             if not isinstance(vertices, range):
                 vertices = placed.enter_context(closing(comms.distribute(vertices)))
             job = comms.options(name="build-graph")
-            self.summary: Summary = job.run(build, self._key, self.spec, edges, vertices)[0]
+            summary: Summary = job.run(build, self._key, self.spec, edges, vertices)[0]
+        before = getattr(self, "summary", summary)
+        if (summary.num_vertices, summary.num_edges) != (before.num_vertices, before.num_edges):
+            comms.release(self._key)
+            raise CommsError(
+                f"the graph had {before.num_vertices:,} vertices and {before.num_edges:,} edges, "
+                f"but its source now gives {summary.num_vertices:,} and {summary.num_edges:,}; "
+                "build it again"
+            )
+        self.summary: Summary = summary
         self._generation, self.shape = generation, comms.shape
 
     @property
@@ -73,7 +82,8 @@ class Resident:
             if self._recipe is None:
                 raise CommsError(
                     "the graph was lost in destroy() or recover(); build it again. Only a graph "
-                    "made from a Dask DataFrame or a file is rebuilt by itself."
+                    "made from a Dask DataFrame or a file is rebuilt by itself, and not through "
+                    "a pickled copy."
                 )
             self._build(*self._recipe)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import re
+import zlib
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -9,6 +12,7 @@ from typing import Any
 import numpy as np
 
 Rows = Any
+_SAMPLE_SIDE = 64
 _DEVICE_TYPES = tuple(map(np.dtype, "?bBhHiIqQefdFD"))
 
 
@@ -27,11 +31,13 @@ def count(rows: Rows, what: str = "data") -> int:
 
 
 def take(rows: Rows, start: int, stop: int) -> Rows:
-    if (start, stop) == (0, count(rows)):
-        return rows
+    return rows if (start, stop) == (0, count(rows)) else _sliced(rows, slice(start, stop))
+
+
+def _sliced(rows: Rows, which: slice) -> Rows:
     if is_frame(rows):
-        return rows.iloc[start:stop]
-    return (rows.tocsr() if is_sparse(rows) else rows)[start:stop]
+        return rows.iloc[which]
+    return (rows.tocsr() if is_sparse(rows) else rows)[which]
 
 
 def take_to_host(rows: Rows, start: int, stop: int) -> Rows:
@@ -44,6 +50,24 @@ def take_to_host(rows: Rows, start: int, stop: int) -> Rows:
 def describe(rows: Rows, what: str = "a partition") -> tuple[int, Rows]:
     """The number of rows, and none of them on the host."""
     return count(rows, what), take_to_host(rows, 0, 0).copy()
+
+
+def fingerprint(rows: Rows) -> int:
+    """Of evenly spaced rows and columns only, as reading them all would slow every load."""
+    sample = _sliced(rows, slice(None, None, count(rows) // _SAMPLE_SIDE + 1))
+    sample = take_to_host(sample, 0, count(sample))
+    if is_sparse(sample):
+        entries = sample.tocoo()
+        values = np.column_stack([entries.row, entries.col, entries.data])
+        values = values[:: len(values) // _SAMPLE_SIDE**2 + 1]
+    else:
+        values = sample.to_numpy() if is_frame(sample) else np.asarray(sample)
+    values = values.reshape(len(values), math.prod(values.shape[1:]))
+    values = values[:, :: values.shape[1] // _SAMPLE_SIDE + 1]
+    if values.dtype in _DEVICE_TYPES:
+        return zlib.crc32(values.tobytes())
+    # An object's address says nothing of its value.
+    return zlib.crc32(re.sub(r" at 0x\w+", "", ascii(values.tolist())).encode())
 
 
 def join(parts: Sequence[Rows]) -> Rows:

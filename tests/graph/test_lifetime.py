@@ -3,6 +3,7 @@
 import gc
 import pickle
 
+import dask.dataframe as dd
 import pytest
 
 from ccl_session import Comms, CommsError, graph
@@ -71,6 +72,17 @@ def test_recover_rebuilds_what_can_be(client, comms):
     assert len(from_dask.edges_per_rank) == 3
     with pytest.raises(CommsError, match=r"lost in .* recover\(\); build it again"):
         graph.degrees(from_pandas)
+
+
+def test_a_source_that_now_gives_another_graph_is_refused(comms, tmp_path):
+    path = tmp_path / "edges.csv"
+    frame(PATH).to_csv(path)
+    ours = Graph.from_edges(comms, dd.read_csv(path))
+    frame([(1, 2), (3, 4)]).to_csv(path)
+    comms.recover()
+    with pytest.raises(CommsError, match="had 3 vertices and 2 edges, but its source now gives 4"):
+        graph.degrees(ours)
+    assert stored(comms) == [0, 0]
 
 
 def test_views_need_no_workers_and_escape_names(comms):

@@ -1,6 +1,7 @@
 """Jobs: their arguments, their order, and who may start them."""
 
 import asyncio
+import ctypes
 import multiprocessing
 import os
 import threading
@@ -154,6 +155,36 @@ def test_ctrl_c_inside_submit_holds_back_no_later_job(start, flag):
     assert not ran.is_set()
 
 
+def test_a_job_from_before_a_recovery_holds_back_no_later_one(bare, start, flag):
+    comms, go = start(workers=[0, 1]), flag("go")
+    stale = comms.submit(append, bare.submit(held, go, workers=[3]))
+    with ThreadPoolExecutor(1) as pool:  # In this thread it would wait behind the job.
+        pool.submit(comms.recover, [1, 2]).result()
+    assert "recovered after this job" in str(stale[0].exception(DEADLINE / 2))
+    go.set()
+    assert_works(comms)
+
+
+@pytest.mark.parametrize("when", ["waiting", "running"])
+def test_a_pause_of_the_scheduler_is_not_blamed_on_members(bare, start, flag, when):
+    comms, started, go = start(workers=[0, 1], timeout=1), flag("started"), flag("go")
+
+    def wait(*args):
+        started.set()
+        go.wait()
+
+    if when == "waiting":
+        futures = comms.submit(lambda handle, value: value, bare.submit(wait, workers=[3]))
+    else:
+        futures = comms.submit(wait)
+    started.wait()
+    time.sleep(0.5)
+    ctypes.PyDLL(None).usleep(1_500_000)  # with Python's lock, which the scheduler shares
+    time.sleep(0.3)
+    go.set()
+    assert bare.gather(futures) == [None, None]
+
+
 def test_a_job_runs_whole_when_futures_are_dropped(bare, start, flag):
     comms, go = start(workers=[0, 1, 2]), flag("go")
     futures = comms.submit(append, bare.submit(held, go, "kept", workers=[3]))
@@ -301,6 +332,12 @@ def test_an_asynchronous_client(bare, flag):
                 shards = await comms.distribute(np.arange(10))
                 doubled = await comms.collect(comms.submit(lambda _, x: 2 * x, shards), like=shards)
                 assert list(await client.compute(doubled.to_dask())) == list(range(0, 20, 2))
+                failing = comms.collect(comms.submit(lambda _: 1 / 0))
+                with pytest.raises(CommsError, match="await the Shards"):
+                    await comms.run(id, failing)
+                for _ in range(2):
+                    with pytest.raises(ZeroDivisionError):
+                        await failing
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(comms.run(spin, flag("started")), 0.2)
                 assert await comms.recover([0, 1]) is comms

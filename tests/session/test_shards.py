@@ -178,6 +178,32 @@ def test_what_was_aligned_stays_so_through_recoveries(bare, start):
         assert x.tolist() == y.tolist() == numbers.tolist()
 
 
+def read_rows(path, convert):
+    return convert(np.load(path))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.asarray, scipy.sparse.csr_matrix, lambda x: x.astype(str), lambda x: pd.DataFrame(x)[1]],
+    ids=["array", "sparse", "text", "series"],
+)
+def test_a_source_that_gives_other_rows_is_not_placed_again(start, tmp_path, convert):
+    comms, path = start(workers=[0, 1]), tmp_path / "rows.npy"
+    data = np.arange(900.0).reshape(-1, 3)
+    np.save(path, data)
+    part, meta = dask.delayed(read_rows)(path, convert), convert(data[:0])
+    is_series = isinstance(meta, pd.Series)
+    shards = comms.distribute(
+        dd.from_delayed([part], meta) if is_series else da.from_delayed(part, data.shape, meta=meta)
+    )
+    comms.recover()
+    assert sum(comms.run(lambda _, x: x.shape[0], shards)) == 300
+    np.save(path, data[::-1])
+    comms.recover()
+    with pytest.raises(CommsError, match="its source has changed"):
+        comms.run(id, shards)
+
+
 def test_views_say_when_the_rows_are_gone(start):
     comms = start(workers=[0, 1])
     local, lazy = comms.distribute(X), comms.distribute(da.from_array(X, chunks=12))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import uuid
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from distributed import Future
 
@@ -16,18 +16,22 @@ from ccl_session.session.client.tie import Steps, Tie
 if TYPE_CHECKING:
     from ccl_session.session.client.comms import Comms
 
-#: Each partition's length and type, and the workers that hold it.
-Descriptions: TypeAlias = tuple[list[tuple[int, rows.Rows]], list[Sequence[str]]]
-
 _PING_SECONDS = 1.0
 
 
-def describe_partitions(comms: Comms, parts: list[Future[Any]]) -> Steps[Descriptions]:
+class Partition(NamedTuple):
+    length: int
+    meta: rows.Rows
+    fingerprint: int
+    holders: Sequence[str]
+
+
+def describe_partitions(comms: Comms, parts: list[Future[Any]]) -> Steps[list[Partition]]:
     connection, bar = comms._tie.connection, uuid.uuid4().hex
     if is_interactive():
         connection.bars.expect(bar, "distribute")
     try:
-        descriptions: Descriptions = yield connection.spawn(
+        descriptions: list[Partition] = yield connection.spawn(
             lambda: _describe(comms._tie, parts, bar)
         )
     finally:
@@ -35,9 +39,9 @@ def describe_partitions(comms: Comms, parts: list[Future[Any]]) -> Steps[Descrip
     return descriptions
 
 
-async def _describe(tie: Tie, parts: list[Future[Any]], bar: str) -> Descriptions:
+async def _describe(tie: Tie, parts: list[Future[Any]], bar: str) -> list[Partition]:
     client = tie.client
-    descriptions = client.map(rows.describe, parts, pure=False)
+    descriptions = client.map(describe_partition, parts, pure=False)
     gathering = asyncio.create_task(dask_internals.gather(client, descriptions))
     watching = asyncio.create_task(_raise_on_trouble(tie))
     counting = asyncio.create_task(_count(tie.connection.bars, bar, descriptions))
@@ -54,7 +58,14 @@ async def _describe(tie: Tie, parts: list[Future[Any]], bar: str) -> Description
         for task in (gathering, watching, counting):
             task.cancel()
     who_has = await client.who_has(parts)
-    return described, [who_has[part.key] for part in parts]
+    return [
+        Partition(length, meta, fingerprint, who_has[part.key])
+        for (length, meta, fingerprint), part in zip(described, parts, strict=True)
+    ]
+
+
+def describe_partition(part: rows.Rows) -> tuple[int, rows.Rows, int]:
+    return *rows.describe(part), rows.fingerprint(part)
 
 
 async def _raise_on_trouble(tie: Tie) -> Any:

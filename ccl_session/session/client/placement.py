@@ -13,7 +13,7 @@ from ccl_session.collectives.handle import Handle
 from ccl_session.session import rows
 from ccl_session.session.client.layout import Layout
 from ccl_session.session.client.partitions import describe_partitions
-from ccl_session.session.client.shards import Shards, cut, held, partitions_of, place
+from ccl_session.session.client.shards import Piece, Shards, cut, held, partitions_of, place
 from ccl_session.session.client.tie import Steps
 from ccl_session.session.payload import PerRank
 
@@ -36,7 +36,8 @@ def distribute(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
     _require_length(layout, length)
     layout = layout or Layout.even(comms.size, length)
     pieces = PerRank(
-        [(rows.take(data, a, b), b - a, 0, b - a) for a, b in spans] for spans in layout.spans()
+        [Piece(rows.take(data, a, b), b - a, 0, b - a) for a, b in spans]
+        for spans in layout.spans()
     )
     return (yield from _fill(Shards(comms), layout, meta, pieces))
 
@@ -44,16 +45,16 @@ def distribute(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
 def _from_dask(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
     is_persisted = bool(futures_of(data))
     parts = partitions_of(comms, data)
-    described, holders = yield from describe_partitions(comms, parts)
+    described = yield from describe_partitions(comms, parts)
     # Only now, as the session may have been recovered meanwhile.
     shards, layout = Shards(comms), _layout_of(comms, like)
-    lengths = [length for length, _ in described]
+    lengths = [part.length for part in described]
     _require_length(layout, sum(lengths))
     ranks = {worker: rank for rank, worker in enumerate(comms.worker_addresses)}
-    holding_ranks = [[ranks[w] for w in workers if w in ranks] for workers in holders]
+    holding_ranks = [[ranks[w] for w in part.holders if w in ranks] for part in described]
     layout = layout or Layout.near(len(ranks), lengths, holding_ranks, stay=is_persisted)
-    meta = rows.common_meta(described, "the partitions")
-    shards._source = data, lengths
+    meta = rows.common_meta([(part.length, part.meta) for part in described], "the partitions")
+    shards._source = data, lengths, [part.fingerprint for part in described]
     if layout.lengths == tuple(lengths):
         shards._divisions = getattr(data, "divisions", None)
     return (yield from _fill(shards, layout, meta, cut(parts, lengths, layout)))

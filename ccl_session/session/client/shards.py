@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import uuid
 import weakref
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dask.task_spec import Task, TaskRef
 from distributed import Future, futures_of
@@ -25,8 +26,15 @@ from ccl_session.session.worker.member import running_member
 if TYPE_CHECKING:
     from ccl_session.session.client.comms import Comms
 
-#: Data, how many rows it should have, and the range of them that is wanted.
-Piece = tuple[Any, int, int, int]
+
+class Piece(NamedTuple):
+    """The wanted range of a part, and what the part was like when it was first placed."""
+
+    part: Any
+    length: int
+    start: int
+    stop: int
+    fingerprint: int | None = None
 
 
 class Shards(Resident):
@@ -43,13 +51,14 @@ class Shards(Resident):
         self._comms = comms
         self._key = f"shards-{uuid.uuid4().hex}"
         self._generation = comms._tie.open_view().generation
-        #: A Dask collection with the same rows, and its partitions' lengths.
-        self._source: tuple[Any, Sequence[int]] | None = None
+        #: A Dask collection with the same rows, and its partitions' lengths and fingerprints.
+        self._source: tuple[Any, Sequence[int], Sequence[int]] | None = None
         #: Each rank's rows as a future, if a job's results are what they came from.
         self._futures: list[Future[Any]] | None = None
         self._divisions: Sequence[Any] | None = None
         self._arriving: list[Future[Any]] = []
         self._unfinished: Steps[Shards] | None = None
+        self._finishing: asyncio.Future[Shards] | None = None
         self._closed = False
         self._free: Any = weakref.finalize(self, comms.release, self._key)
         self._free.atexit = False
@@ -95,7 +104,10 @@ class Shards(Resident):
     def __await__(self) -> Generator[Any, None, Shards]:
         steps, self._unfinished = self._unfinished, None
         if steps is not None:
-            yield from self._comms._tie.drive(steps).__await__()
+            self._finishing = asyncio.ensure_future(self._comms._tie.drive(steps))
+        if self._finishing is not None:
+            yield from self._finishing.__await__()
+            self._finishing = None  # Its result is this object, which a cycle would keep.
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -104,6 +116,7 @@ class Shards(Resident):
             "_free": None,
             "_source": None,
             "_futures": None,
+            "_finishing": None,
             "_arriving": [],
         }
         return self._described().__dict__ | unshared
@@ -131,8 +144,7 @@ class Shards(Resident):
         if session_id != self._comms.session_id:
             raise ValueError("these Shards belong to another session; pass them to its distribute")
         self._refuse_if_closed()
-        if self._unfinished is None:
-            self._current_layout()
+        self._current_layout()
         if all(future.status == "finished" for future in self._arriving):
             self._arriving = []
         return self._key, self._arriving
@@ -156,7 +168,7 @@ class Shards(Resident):
         if self._closed or (view.generation == self._generation and not failed):
             return self._layout
         if self._futures is not None:
-            self._source = self._as_dask(self._layout, self._futures), self._layout.lengths
+            self._source = self._as_dask(self._layout, self._futures), self._layout.lengths, ()
         if self._free is None:
             raise CommsError(
                 "this copy of Shards is from before the session was recovered; use the original in "
@@ -167,9 +179,9 @@ class Shards(Resident):
                 "these Shards were lost when the session was recovered, and only Shards of a Dask "
                 "collection can be made again; distribute the data again"
             )
-        collection, lengths = self._source
+        collection, lengths, fingerprints = self._source
         layout = self._layout.for_size(len(view.workers))
-        pieces = cut(partitions_of(self._comms, collection), lengths, layout)
+        pieces = cut(partitions_of(self._comms, collection), lengths, layout, fingerprints)
         self._arriving = self._launcher("distribute").submit(place, self._key, self._meta, pieces)
         self._layout, self._generation, self._futures = layout, view.generation, None
         return layout
@@ -199,7 +211,9 @@ def partitions_of(comms: Comms, collection: Any) -> list[Future[Any]]:
     return sorted(futures, key=lambda future: future.key[1])
 
 
-def cut(parts: Sequence[Any], lengths: Sequence[int], layout: Layout) -> PerRank:
+def cut(
+    parts: Sequence[Any], lengths: Sequence[int], layout: Layout, fingerprints: Sequence[int] = ()
+) -> PerRank:
     """The pieces of the parts that make up each rank's rows."""
     ends = list(accumulate(lengths))
 
@@ -207,20 +221,22 @@ def cut(parts: Sequence[Any], lengths: Sequence[int], layout: Layout) -> PerRank
         while start < stop:
             index = bisect_right(ends, start)
             first, last = ends[index] - lengths[index], min(stop, ends[index])
-            yield parts[index], lengths[index], start - first, last - first
+            known = fingerprints[index] if fingerprints else None
+            yield Piece(parts[index], lengths[index], start - first, last - first, known)
             start = last
 
     return PerRank([p for span in spans for p in pieces(*span)] for spans in layout.spans())
 
 
 def place(handle: Handle, key: str, meta: rows.Rows, pieces: Sequence[Piece]) -> None:
-    for part, length, _, _ in pieces:
-        if rows.count(part) != length:
+    for part, length, _, _, fingerprint in pieces:
+        has_changed = fingerprint is not None and rows.fingerprint(part) != fingerprint
+        if has_changed or rows.count(part) != length:
             raise CommsError(
-                f"a partition that had {length} rows now has {rows.count(part)}; "
-                "its source has changed, so distribute it again"
+                "a partition now has other rows than when it was distributed: its source has "
+                "changed, or has a random step. Distribute it again"
             )
-    held()[key] = rows.assemble(meta, [rows.take(part, a, b) for part, _, a, b in pieces])
+    held()[key] = rows.assemble(meta, [rows.take(p.part, p.start, p.stop) for p in pieces])
 
 
 def held() -> dict[str, rows.Rows]:
