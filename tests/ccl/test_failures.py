@@ -77,6 +77,20 @@ def test_a_failing_rank_frees_peers_stuck_on_several_communicators(rig, variant)
     assert comms.run(lambda handle: handle.state["kept"]) == [0, 1, 2]
 
 
+def test_a_call_is_aborted_while_its_event_cannot_be_recorded(rig):
+    def job(handle):
+        if handle.rank == 1:
+            time.sleep(0.3)  # for the others to queue the call
+            raise KeyError("rank one's own")
+        return handle.world.allreduce(handle.xp.ones(4)).get()
+
+    comms = rig.start("rccl")
+    rig.set_fault(0, "copy-in-the-way")
+    with pytest.raises(KeyError, match="rank one's own"):
+        comms.run(job)
+    assert_rebuilt(rig, comms)
+
+
 def test_ranks_that_fail_alike_keep_their_communicators(rig):
     def job(handle):
         handle.world.allreduce(handle.xp.ones(4))

@@ -51,8 +51,9 @@ def test_one_rank_raises(start, backend, door, where):
 
 
 def on_loop_soon(function, *args):
-    loop = get_worker().loop
-    loop.add_callback(loop.call_later, 0.5, function, *args)
+    # Not through Tornado, which takes the arguments' repr, and so copies an array at once.
+    loop = get_worker().loop.asyncio_loop
+    loop.call_soon_threadsafe(loop.call_later, 0.5, function, *args)
 
 
 @pytest.mark.gpu
@@ -81,6 +82,32 @@ def test_garbage_cannot_freeze_a_rank_that_waits_in_a_copy(start, flag):
     comms.run(lambda handle: handle.world.allreduce(ones(handle)).get())
     with pytest.raises(OwnError):
         comms.options(timeout=DEADLINE).run(job)
+    assert_works(comms)
+
+
+@pytest.mark.gpu
+def test_a_call_is_aborted_when_another_thread_copies_right_behind_it(start, flag):
+    copying = flag("copying")
+
+    def job(handle):
+        x, flights = ones(handle), handle._context.fabric.driver.flights
+        if handle.rank == 0:
+            copying.wait()
+            raise OwnError(0, where="the way")
+
+        def add_behind_a_copy(*args, add=flights.add):
+            threading.Thread(target=x.get).start()
+            time.sleep(0.5)
+            copying.set()
+            add(*args)
+
+        flights.add = add_behind_a_copy
+        return handle.world.allreduce(x).get()
+
+    comms = start("gpu", [0, 1])
+    comms.run(lambda handle: handle.world.allreduce(ones(handle)).get())
+    with pytest.raises(OwnError):
+        comms.run(job)
     assert_works(comms)
 
 
@@ -298,7 +325,6 @@ def test_ranks_disagree(start, backend, job):
     assert_mismatch(start(backend, timeout=3600), door, job)
 
 
-@pytest.mark.gpu
 def test_a_notebook_s_lines_are_shown_and_the_failure_is_logged(start, monkeypatch, caplog):
     cell, lines = "/nowhere/cell.py", ["job = lambda h: h.world.allreduce(1.0, ops[h.rank])\n"]
     monkeypatch.setitem(linecache.cache, cell, (0, None, lines, cell))
@@ -314,6 +340,7 @@ def test_a_notebook_s_lines_are_shown_and_the_failure_is_logged(start, monkeypat
     assert re.search(r"job 'odd' .* failed: .*disagree(?s:.*)were rebuilt", caplog.text)
 
 
+@pytest.mark.gpu
 def test_check_stops_a_mismatch_before_it_runs(start, flag):
     comms, ran = start("gpu", check=True, timeout=3600), flag("ran")
     assert_works(comms)

@@ -81,9 +81,10 @@ class Driver:
                 with library.group():
                     for function, args in launches:
                         library.check(function(*args, comm, stream.ptr), function.__name__)
-        self.settle(comm, name)
+        self._wait_until_queued(comm, name)
         if size > 1:
-            self.flights.add(call, stream)
+            self.flights.add(call, stream)  # It can block behind another thread's copy.
+        self.unsettled = False
 
     def prepare_lone_allreduce(self, comm: c_void_p, count: int, type_: int, op: int) -> Action:
         """With one rank there is no peer to wait for, and nothing to keep track of."""
@@ -168,6 +169,12 @@ class Driver:
     ) -> None:
         """Waits until the library has queued what it was asked for."""
         self.library.check(status, what)
+        self._wait_until_queued(comm, what, ready)
+        self.unsettled = False
+
+    def _wait_until_queued(
+        self, comm: c_void_p, what: str, ready: Callable[[], bool] = lambda: True
+    ) -> None:
         start = time.perf_counter()
         while True:
             with self.lock:
@@ -175,7 +182,6 @@ class Driver:
                 state = self.library.state(comm)
             self.library.check(state, what)
             if state != IN_PROGRESS and ready():
-                self.unsettled = False
                 return
             waited = time.perf_counter() - start
             if waited < SPIN_SECONDS:

@@ -106,7 +106,7 @@ class CclFabric(Fabric):
         driver = self.driver
         if self.lent and driver.library.has("ncclCommRevoke"):
             driver.revoke()
-        elif self.lent or driver.flights or driver.unsettled:
+        elif self.lent or driver.unsettled or driver.flights:
             driver.abort()
         return driver.is_stopped
 

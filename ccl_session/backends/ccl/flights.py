@@ -45,7 +45,7 @@ class Flights:
         collector_pause.collect_if_due()
 
     def land(self) -> None:
-        """Forgets the completed calls. The driver may block this behind another thread."""
+        """Forgets the completed calls."""
         with self._landing:
             while self._flying and self._flying[0][1].done:
                 self._last_landing = perf_counter()

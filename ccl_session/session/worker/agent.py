@@ -232,7 +232,9 @@ class Agent:
             timeout = (
                 step.timeout if step and step.member is member else member.seat.settings.timeout
             )
-            if timeout is not None:
+            if member.context.alarm.error is not None:
+                member.context.interrupt()
+            elif timeout is not None:
                 self._enforce_deadline(member, timeout)
 
     def _tick(self) -> None:

@@ -65,6 +65,8 @@ class Event:
         self._place = 0
 
     def record(self, stream):
+        if gpu.fault == b"copy-in-the-way":  # Another thread's copy holds the driver's lock.
+            synchronize()
         self._place = _device.stream_queued()
 
     @property
