@@ -58,6 +58,8 @@ def assert_level(client, before):
         for name, value in values.items()
     }
     print(growth)
+    # A fall means that another process has moved the whole GPU's gauge, which could hide a leak.
+    growth |= {key: abs(grown) for key, grown in growth.items() if key[1] == "gpu memory"}
     assert {key: grown for key, grown in growth.items() if grown > slack.get(key[1], 20)} == {}
 
 
