@@ -15,7 +15,7 @@ import pandas as pd
 
 from ccl_session import Comms, CommsError, Handle, PerRank
 from ccl_session.graph._partition.build import Spec, Summary, build
-from ccl_session.graph._partition.ids import owners
+from ccl_session.graph._partition.ids import hash_ids, owners
 from ccl_session.graph._partition.local import LocalGraph, absent_vertex
 
 
@@ -51,14 +51,9 @@ class Resident:
                 vertices = placed.enter_context(closing(comms.distribute(vertices)))
             job = comms.options(name="build-graph")
             summary: Summary = job.run(build, self._key, self.spec, edges, vertices)[0]
-        before = getattr(self, "summary", summary)
-        if (summary.num_vertices, summary.num_edges) != (before.num_vertices, before.num_edges):
+        if change := _change(getattr(self, "summary", summary), summary):
             comms.release(self._key)
-            raise CommsError(
-                f"the graph had {before.num_vertices:,} vertices and {before.num_edges:,} edges, "
-                f"but its source now gives {summary.num_vertices:,} and {summary.num_edges:,}; "
-                "build it again"
-            )
+            raise CommsError(f"{change}; build it again")
         self.summary: Summary = summary
         self._generation, self.shape = generation, comms.shape
 
@@ -107,7 +102,7 @@ class Resident:
         if misfits := id_type.misfits(values.index):
             raise ValueError(f"{absent_vertex(role, misfits[0])}, whose IDs are {id_type.dtype}")
         ids = id_type.convert(pd.Series(values.index))
-        ranks = owners(ids, self.comms.size)
+        ranks = owners(hash_ids(ids), self.comms.size)
         order = np.argsort(ranks, kind="stable")
         cuts = np.searchsorted(ranks[order], range(1, self.comms.size))
         values = values.set_axis(pd.Index(ids))
@@ -116,6 +111,17 @@ class Resident:
     def source(self, vertex: object) -> PerRank:
         """One vertex, as ``to_owners`` gives it."""
         return self.to_owners("source", pd.Series([0], pd.Series([vertex], dtype=object)))
+
+
+def _change(before: Summary, now: Summary) -> str | None:
+    if (now.num_vertices, now.num_edges) != (before.num_vertices, before.num_edges):
+        return (
+            f"the graph had {before.num_vertices:,} vertices and {before.num_edges:,} edges, "
+            f"but its source now gives {now.num_vertices:,} and {now.num_edges:,}"
+        )
+    if now.fingerprint != before.fingerprint:
+        return "the graph's source now gives other edges, weights or vertices"
+    return None
 
 
 def _enter(handle: Handle, key: str, job: Callable[..., pd.DataFrame], *args: Any) -> pd.DataFrame:

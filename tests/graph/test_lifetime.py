@@ -85,6 +85,39 @@ def test_a_source_that_now_gives_another_graph_is_refused(comms, tmp_path):
     assert stored(comms) == [0, 0]
 
 
+@pytest.mark.parametrize("name", [int, "v{}".format], ids=["integers", "strings"])
+@pytest.mark.parametrize(
+    ("edges", "isolated"),
+    [
+        ([(1, 2, 1), (3, 4, 2.5)], 5),
+        ([(1, 2, 2), (3, 4, 1)], 5),
+        ([(1, 2, -1), (3, 4, -2)], 5),
+        ([(2, 1, 1), (3, 4, 2)], 5),
+        ([(1, 4, 1), (3, 2, 2)], 5),
+        ([(1, 2, 1), (3, 9, 2)], 5),
+        ([(1, 2, 1), (3, 4, 2)], 6),
+    ],
+)
+def test_so_is_one_with_the_same_counts(comms, tmp_path, name, edges, isolated):
+    def write(edges, isolated):
+        rows = [(name(source), name(target), float(weight)) for source, target, weight in edges]
+        frame(rows, ["src", "dst", "w"]).to_csv(tmp_path / "edges.csv")
+        frame([[name(isolated)]], ["id"]).to_csv(tmp_path / "ids.csv")
+
+    write([(1, 2, 1), (3, 4, 2)], 5)
+    # With room for the files to grow.
+    table, ids = (dd.read_csv(tmp_path / f, blocksize=None) for f in ("edges.csv", "ids.csv"))
+    ours = Graph.from_edges(comms, table, weight="w", vertices=ids["id"])
+    before = column(graph.degrees(ours), "degree")
+    write(edges, isolated)
+    comms.recover(comms.worker_addresses[:1])
+    with pytest.raises(CommsError, match="source now gives other edges, weights or vertices"):
+        graph.degrees(ours)
+    assert stored(comms) == [0]
+    write([(3, 4, 2), (1, 2, 1)], 5)
+    assert column(graph.degrees(ours), "degree") == before
+
+
 def test_views_need_no_workers_and_escape_names(comms):
     table = frame([(1, 2, 0.5)], ["src", "dst", "<b>"])
     ours = Graph.from_edges(comms, table, weight="<b>", directed=False, vertices=range(1500))

@@ -11,6 +11,7 @@ import pandas as pd
 from ccl_session import Handle, progress
 from ccl_session.graph._partition.arrays import Array, find, run_starts
 from ccl_session.graph._partition.block import Block
+from ccl_session.graph._partition.fingerprint import fingerprint
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.ids import IdType, agree_on_type, plain, raise_anywhere
 from ccl_session.graph._partition.local import LocalGraph, Part
@@ -40,6 +41,7 @@ class Summary:
     num_edges: int
     edges_per_rank: tuple[int, ...]
     negative_edge: str | None  # One of them, described.
+    fingerprint: int
 
 
 def build(
@@ -51,12 +53,14 @@ def build(
     columns = [plain(ids) for ids in (edges[spec.source], edges[spec.target], vertices)]
     names = f"column {spec.source!r}", f"column {spec.target!r}", "vertices"
     id_type = agree_on_type(world, dict(zip(names, columns, strict=True)))
-    weights = None if spec.weight is None else xp.asarray(_weights(handle, spec, edges))
+    weights = None if spec.weight is None else _weights(handle, spec, edges)
 
     progress(handle, 1, _STAGES)
 
     numbering = renumber(world, *map(id_type.convert, columns))
     ids, slots = numbering.owned, numbering.slots
+    checksum = fingerprint(world, numbering, weights)
+    weights = None if weights is None else xp.asarray(weights)
     grid = Grid(handle, slots)
     keys, weights = _keys(grid, numbering, weights, spec.directed)
     del numbering
@@ -94,7 +98,8 @@ def build(
     handle.state[key] = part
     progress(handle, _STAGES, _STAGES)
     num_edges = stored if spec.directed else (stored + num_loops) // 2
-    return Summary(id_type, num_vertices, num_edges, tuple(counts[:, 1].tolist()), negative_edge)
+    edges_per_rank = tuple(counts[:, 1].tolist())
+    return Summary(id_type, num_vertices, num_edges, edges_per_rank, negative_edge, checksum)
 
 
 def _materialize(vertices: range) -> pd.Series:

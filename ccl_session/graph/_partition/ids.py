@@ -135,9 +135,13 @@ def _limits(dtype: Any) -> tuple[int, int]:
     return limits.min, limits.max
 
 
-def owners(ids: pd.Series, size: int) -> Array:
-    """The rank that owns each converted ID. A hash spreads any pattern of IDs evenly."""
-    hashes = pd.util.hash_array(ids.to_numpy(), categorize=False)
+def hash_ids(ids: pd.Series) -> Array:
+    """Of converted IDs, the same in every process."""
+    return pd.util.hash_array(ids.to_numpy(), categorize=False)
+
+
+def owners(hashes: Array, size: int) -> Array:
+    """The rank that owns each ID. Going by its hash spreads any pattern of IDs evenly."""
     return (hashes % np.uint64(size)).astype(np.min_scalar_type(size))
 
 

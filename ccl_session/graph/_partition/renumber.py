@@ -9,16 +9,18 @@ import pandas as pd
 
 from ccl_session import Communicator
 from ccl_session.graph._partition.arrays import NO_VERTEX, Array
-from ccl_session.graph._partition.ids import exchange_ids, owners
+from ccl_session.graph._partition.ids import exchange_ids, hash_ids, owners
 
 
 @dataclass(frozen=True)
 class Numbering:
-    """``sources`` and ``targets`` hold codes, which mean something on this rank only."""
+    """The first three hold codes, which mean something on this rank only."""
 
     sources: Array
     targets: Array
+    vertices: Array
     numbers: Array  # By code.
+    hashes: Array  # By code.
     owned: pd.Series  # This rank's IDs, by slot.
     slots: int
 
@@ -30,9 +32,11 @@ def renumber(
     uses = np.bincount(codes[0], minlength=len(ids)) + np.bincount(codes[1], minlength=len(ids))
     met = uses > 0
     met[codes[2]] = True
-    numbers = np.zeros(len(ids), "int32")
-    numbers[met], owned, slots = _ask_owners(world, pd.Series(ids[met]), uses[met])
-    return Numbering(codes[0], codes[1], numbers, owned, slots)
+    numbers, hashes = np.zeros(len(ids), "int32"), np.zeros(len(ids), "uint64")
+    met_ids = pd.Series(ids[met])
+    hashes[met] = hash_ids(met_ids)
+    numbers[met], owned, slots = _ask_owners(world, met_ids, hashes[met], uses[met])
+    return Numbering(codes[0], codes[1], codes[2], numbers, hashes, owned, slots)
 
 
 def too_many_vertices() -> ValueError:
@@ -52,12 +56,14 @@ def _encode(columns: list[pd.Series]) -> tuple[list[Array], pd.Index]:
     return np.split(codes, np.cumsum(lengths[:-1])), ids
 
 
-def _ask_owners(world: Communicator, met: pd.Series, uses: Array) -> tuple[Array, pd.Series, int]:
-    """Takes the distinct IDs that this rank met, and how often it met each.
+def _ask_owners(
+    world: Communicator, met: pd.Series, hashes: Array, uses: Array
+) -> tuple[Array, pd.Series, int]:
+    """Takes the distinct IDs that this rank met, their hashes, and how often it met each.
 
     Gives their numbers, the IDs that this rank owns by slot, and the slots of a rank.
     """
-    destinations = owners(met, world.size)
+    destinations = owners(hashes, world.size)
     order = np.argsort(destinations, kind="stable")
     counts = np.bincount(destinations, minlength=world.size).tolist()
     asked = exchange_ids(world, met.take(order), counts)
