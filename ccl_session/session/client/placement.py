@@ -13,7 +13,7 @@ from ccl_session.collectives.handle import Handle
 from ccl_session.session import rows
 from ccl_session.session.client.layout import Layout
 from ccl_session.session.client.partitions import describe_partitions
-from ccl_session.session.client.shards import Piece, Shards, cut, held, partitions_of, place
+from ccl_session.session.client.shards import Piece, Shards, Source, cut, held, partitions_of, place
 from ccl_session.session.client.tie import Steps
 from ccl_session.session.payload import PerRank
 
@@ -54,7 +54,7 @@ def _from_dask(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
     holding_ranks = [[ranks[w] for w in part.holders if w in ranks] for part in described]
     layout = layout or Layout.near(len(ranks), lengths, holding_ranks, stay=is_persisted)
     meta = rows.common_meta([(part.length, part.meta) for part in described], "the partitions")
-    shards._source = data, lengths, [part.fingerprint for part in described]
+    shards._source = Source(data, lengths, [part.fingerprint for part in described])
     if layout.lengths == tuple(lengths):
         shards._divisions = getattr(data, "divisions", None)
     return (yield from _fill(shards, layout, meta, cut(parts, lengths, layout)))

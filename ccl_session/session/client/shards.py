@@ -37,6 +37,14 @@ class Piece(NamedTuple):
     fingerprint: int | None = None
 
 
+class Source(NamedTuple):
+    """A Dask collection with the same rows, and what its partitions were like."""
+
+    collection: Any
+    lengths: Sequence[int]
+    fingerprints: Sequence[int] = ()
+
+
 class Shards(Resident):
     """Rows held by the ranks of a session. As a job's argument, each rank gets its own.
 
@@ -51,8 +59,7 @@ class Shards(Resident):
         self._comms = comms
         self._key = f"shards-{uuid.uuid4().hex}"
         self._generation = comms._tie.open_view().generation
-        #: A Dask collection with the same rows, and its partitions' lengths and fingerprints.
-        self._source: tuple[Any, Sequence[int], Sequence[int]] | None = None
+        self._source: Source | None = None
         #: Each rank's rows as a future, if a job's results are what they came from.
         self._futures: list[Future[Any]] | None = None
         self._divisions: Sequence[Any] | None = None
@@ -168,7 +175,7 @@ class Shards(Resident):
         if self._closed or (view.generation == self._generation and not failed):
             return self._layout
         if self._futures is not None:
-            self._source = self._as_dask(self._layout, self._futures), self._layout.lengths, ()
+            self._source = Source(self._as_dask(self._layout, self._futures), self._layout.lengths)
         if self._free is None:
             raise CommsError(
                 "this copy of Shards is from before the session was recovered; use the original in "
