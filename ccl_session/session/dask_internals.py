@@ -198,6 +198,23 @@ async def until_freed(worker: Worker, job_id: str) -> None:
         await asyncio.sleep(0.01)
 
 
+def settle_failed_fetches(worker: Worker, key: str) -> dict[Any, BaseException]:
+    """The errors of a task's inputs that did not pickle or unpickle.
+
+    Dask tells nobody, so the task waits for ever. It also keeps the connection, whose other end
+    still expects a receipt, and would fail the next fetch over it.
+    """
+    errors = {}
+    task = worker.state.tasks.get(key)
+    for needed in task.waiting_for_data if task else ():
+        if needed.state == "error" and needed.exception is not None:
+            errors[needed.key] = pickle.loads(needed.exception.data)
+            for holder in needed.who_has:
+                for idle in list(worker.rpc.available.get(holder, ())):
+                    idle.abort()
+    return errors
+
+
 def adopt_thread(worker: Worker) -> None:
     """Makes ``get_worker()`` work in this thread."""
     _worker_cvar.set(worker)

@@ -244,6 +244,30 @@ def test_what_will_not_pickle(bare, start, door):
     assert created(comms) == [3] * 4
 
 
+class NeedsWhatIsMissing:
+    def __reduce__(self):
+        return __import__, ("nonesuch_module",)
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "words"),
+    [(threading.Lock, TypeError, "serialize"), (NeedsWhatIsMissing, ImportError, "nonesuch")],
+)
+def test_an_input_that_cannot_travel(bare, start, door, make, error, words):
+    comms = start()
+    holder, other = comms.worker_addresses[:2]
+    stuck = bare.submit(make, workers=[holder], pure=False)
+    for _ in range(2):
+        with pytest.raises(error, match=words) as caught:
+            through(door, comms)(append, PerRank([stuck, stuck, 2, 3]))
+        assert stuck.key in caught.value.__notes__[-1]
+        assert f"rank 1, worker {other}" in caught.value.__notes__[-1]
+    assert log_of(comms) == []
+    sound = bare.submit(abs, -1, workers=[holder], pure=False)
+    assert comms.run(lambda handle, x: bool(x), PerRank([stuck, sound, 1, 1])) == [True] * 4
+    assert created(comms) == [3] * 4
+
+
 def test_annotations_neither_move_nor_repeat_a_rank(start):
     comms = start()
 

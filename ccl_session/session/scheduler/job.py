@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from time import monotonic
 from typing import Any
 
+from ccl_session.collectives.context import STALL_SECONDS
 from ccl_session.collectives.diagnosis import ledgers_agree
 from ccl_session.errors import CommsError
 from ccl_session.session import dask_internals
@@ -48,7 +49,7 @@ class Job(Operation):
         self._reports: dict[str, Report] = {}
         self._suspect = False
         self._has_stalled = False
-        self._next_inquiry = 0.0
+        self._next_inquiry = self._next_input_check = 0.0
         self._last_ping = monotonic()
         #: From when on a member's silence counts.
         self._listening_since = math.inf
@@ -131,9 +132,11 @@ class Job(Operation):
                 reason = (
                     f"the job's inputs are ready, but after timeout={self.timeout:g} s not every "
                     "worker has started its task. A worker starts none while it is busy or paused, "
-                    "nor one with an input that Dask cannot send to it"
+                    "or until the inputs have reached it"
                 )
                 self.time_out(reason, set(self.workers) - self._ready)
+            else:
+                self._look_into_late_tasks(now, now - self._due_since)
 
     def _order(self, spec: JobSpec, rank: int) -> Order:
         own = None if spec.own is None else spec.own[rank]
@@ -163,6 +166,18 @@ class Job(Operation):
         self._is_asking_silent = False
         if silent := [worker for worker in suspects if worker not in answers]:
             self.time_out(f"a member has been silent for timeout={self.timeout:g} s", silent)
+
+    def _look_into_late_tasks(self, now: float, waited: float) -> None:
+        if waited > STALL_SECONDS and now >= self._next_input_check:
+            self._next_input_check = now + min(0.1 * waited, 10)
+            for worker in self._keys_by_worker.keys() - self._ready:
+                self._aside(self._fail_on_bad_input(worker))
+
+    async def _fail_on_bad_input(self, worker: str) -> None:
+        question = "check_inputs", self.session.id, *self._keys_by_worker[worker]
+        answers = await self.state.poll([worker], inquiry.ANSWER_SECONDS, *question)
+        if (failure := answers.get(worker)) is not None:
+            self.fail(failure)
 
     def _look_into_stall(self, now: float) -> None:
         if self._suspect and now >= self._next_inquiry:

@@ -21,6 +21,7 @@ from ccl_session.backends.protocol import Findings
 from ccl_session.collectives.context import STALL_SECONDS, JobAbortedError
 from ccl_session.collectives.diagnosis import Snapshot
 from ccl_session.errors import BackendUnavailableError, CommsTimeoutError
+from ccl_session.session.dask_internals import settle_failed_fetches
 from ccl_session.session.failure import Failure, Fault
 from ccl_session.session.link import Link
 from ccl_session.session.messages import Order, Report, Seat
@@ -158,6 +159,14 @@ class Agent:
         member = self.members.get(session)
         snapshot = member.context.snapshot() if member and member.recording == step else None
         return snapshot, self._thread.stack()
+
+    def on_check_inputs(self, session: str, task_key: str) -> Failure | None:
+        errors = settle_failed_fetches(self._worker, task_key)
+        if not errors:
+            return None
+        rank, keys = self.members[session].seat.rank, " or ".join(map(repr, errors))
+        where = f"Raised as Dask sent input {keys} to rank {rank}, worker {self._worker.address}."
+        return Failure.of(next(iter(errors.values())), where)
 
     def on_stats(self, session: str) -> dict[str, Any]:
         return self.members[session].stats()
