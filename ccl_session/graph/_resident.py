@@ -44,13 +44,13 @@ class Resident:
 
     def _build(self, edges: Any, vertices: Any) -> None:
         comms = self.comms
-        generation = comms.generation
+        generation, can_be_rebuilt = comms.generation, self._recipe is not None
         with ExitStack() as placed:
             edges = placed.enter_context(closing(comms.distribute(edges)))
             if not isinstance(vertices, range):
                 vertices = placed.enter_context(closing(comms.distribute(vertices)))
             job = comms.options(name="build-graph")
-            summary: Summary = job.run(build, self._key, self.spec, edges, vertices)[0]
+            summary = job.run(build, self._key, self.spec, edges, vertices, can_be_rebuilt)[0]
         if change := _change(getattr(self, "summary", summary), summary):
             comms.release(self._key)
             raise CommsError(f"{change}; build it again")

@@ -41,11 +41,16 @@ class Summary:
     num_edges: int
     edges_per_rank: tuple[int, ...]
     negative_edge: str | None  # One of them, described.
-    fingerprint: int
+    fingerprint: int | None  # Only of a graph that can be rebuilt.
 
 
 def build(
-    handle: Handle, key: str, spec: Spec, edges: pd.DataFrame, vertices: pd.Series | range
+    handle: Handle,
+    key: str,
+    spec: Spec,
+    edges: pd.DataFrame,
+    vertices: pd.Series | range,
+    can_be_rebuilt: bool,
 ) -> Summary:
     xp, world = handle.xp, handle.world
     if isinstance(vertices, range):
@@ -59,7 +64,7 @@ def build(
 
     numbering = renumber(world, *map(id_type.convert, columns))
     ids, slots = numbering.owned, numbering.slots
-    checksum = fingerprint(world, numbering, weights)
+    checksum = fingerprint(world, numbering, weights) if can_be_rebuilt else None
     weights = None if weights is None else xp.asarray(weights)
     grid = Grid(handle, slots)
     keys, weights = _keys(grid, numbering, weights, spec.directed)
