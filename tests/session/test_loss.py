@@ -83,8 +83,8 @@ def test_a_worker_dies_in_a_call(bare, start, backend, door, count):
     assert set(before) - set(pids(comms)) == {before[2]}
 
 
-def test_a_worker_dies_between_jobs(bare, start):
-    comms = start(workers=[3, 2, 1, 0], pcols=2)
+def test_a_worker_dies_between_jobs(bare, start, backend):
+    comms = start(backend, [3, 2, 1, 0], pcols=2)
     data = np.arange(40.0)
     lazy = comms.distribute(da.from_array(data, chunks=7))
     aligned = comms.distribute(da.from_array(-data, chunks=13), like=lazy)
@@ -103,7 +103,8 @@ def test_a_worker_dies_between_jobs(bare, start):
 
     comms.recover(comms.worker_addresses[2:])
     assert comms.shape == (1, 2)
-    for x, y, rows in comms.run(lambda _, *args: args, lazy, aligned, lazy.positions):
+    placed = comms.run(lambda _, *args: list(map(host, args)), lazy, aligned, lazy.positions)
+    for x, y, rows in placed:
         assert len(rows)
         np.testing.assert_array_equal([x, y], [data[rows], -data[rows]])
     assert sum(lazy.counts) == 40
