@@ -3,8 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_DASK := 2026.7.1
+# An install compiles these, so a change to one installs again.
+BUILD_INPUTS := pyproject.toml setup.py $(shell find ccl_session -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test lint examples test-oldest wheel bench
+.PHONY: demo test lint examples test-oldest wheel bench compiler
 
 demo: $(VENV)/.installed
 	$(BIN)/ccl-session demo $(ARGS)
@@ -30,8 +32,8 @@ test-oldest: $(VENV)/.installed-test
 	PYTHONPATH=$(abspath $(VENV))/oldest-dask $(BIN)/pytest tests/session -k "not ucx" $(ARGS)
 
 # Builds the wheel, and runs the demo from it in a new environment outside this folder.
-wheel: $(BIN)/python
-	rm -rf dist
+wheel: compiler $(BIN)/python
+	rm -rf build dist
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 	set -e; trial=$$(mktemp -d); trap 'rm -rf "$$trial"' EXIT; \
 		$(PYTHON) -m venv "$$trial"; "$$trial/bin/pip" install --quiet dist/*.whl; \
@@ -42,13 +44,17 @@ bench:
 	$(MAKE) VENV=.venv-bench .venv-bench/.installed-bench
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
+compiler:
+	$(if $(shell command -v $(firstword $(CC))),,$(error ccl-session needs a C compiler, and \
+		"$(CC)" was not found: install gcc or clang, or set CC))
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
+$(VENV)/.installed: $(BUILD_INPUTS) | compiler $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+$(VENV)/.installed-%: $(BUILD_INPUTS) | compiler $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,22 +1,21 @@
 """What a backend gives to the layer above it.
 
-Buffers are flat, contiguous ``uint8`` arrays in the backend's own memory, and counts are in
-bytes. Everything has been validated before it gets here.
+Sizes and offsets are in bytes. Everything has been validated before it gets here.
 """
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from ssl import SSLContext
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ccl_session.backends.introductions import Card, Introduction
+from ccl_session.backends.work import Alarm, Schedule, Ticket
 from ccl_session.errors import CommsError
 
 if TYPE_CHECKING:
@@ -24,49 +23,20 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = Any  # of NumPy or CuPy, which share no base class
 Kernel: TypeAlias = Any  # a backend's own description of a native reduction
-Message: TypeAlias = tuple[int, int, Array]  # peer, tag, buffer
-
-_BYTE = np.dtype(np.uint8)
+#: Python code that runs schedules one after another, given the call, ``src`` and ``dst``.
+Rounds: TypeAlias = Callable[[Ticket, Array, Array], Any]
 
 
 class LinkBrokenError(CommsError):
     """A connection failed. Usually a symptom: the cause is a lost worker."""
 
 
-class Alarm:
-    """Ends the waits of one set of communicators. Any thread may ring it."""
+class Message(NamedTuple):
+    """The part of ``src`` that goes to a peer, or of ``dst`` that comes from one."""
 
-    def __init__(self, on_ring: Callable[[BaseException], None]) -> None:
-        self.error: BaseException | None = None
-        self._on_ring = on_ring
-
-    def ring(self, error: BaseException) -> None:
-        if self.error is None:
-            try:
-                self._on_ring(error)
-            finally:
-                self.error = error
-
-    def check(self) -> None:
-        if self.error is not None:
-            raise copy.copy(self.error) if isinstance(self.error, CommsError) else self.error
-
-
-class Ticket(Protocol):
-    """One call. Its tag is equal on ranks that agree on this call and on all before it."""
-
-    tag: int
-
-
-#: A collective with all settled but its source and its result, two contiguous arrays of any type.
-Action: TypeAlias = Callable[[Ticket, Array, Array], None]
-
-
-def on_bytes(collective: Callable[..., None], *args: object) -> Action:
-    def action(call: Ticket, src: Array, dst: Array) -> None:
-        collective(call, src.ravel().view(_BYTE), dst.ravel().view(_BYTE), *args)
-
-    return action
+    peer: int
+    offset: int
+    nbytes: int
 
 
 @dataclass(frozen=True)
@@ -78,6 +48,7 @@ class Site:
     interface_is_chosen: bool = False
     share_gpu: bool = False
     comms_p2p: bool = False
+    shared_memory: bool = True
     library: str | None = None
     tls: tuple[SSLContext, SSLContext] | None = field(default=None, repr=False)  # accept, dial
 
@@ -103,36 +74,43 @@ class Group(ABC):
         self.size = len(self.ranks)
 
     @abstractmethod
-    def allreduce(self, call: Ticket, src: Array, dst: Array, kernel: Kernel) -> None: ...
+    def allreduce(self, nbytes: int, kernel: Kernel) -> Schedule: ...
 
     @abstractmethod
-    def reduce(self, call: Ticket, src: Array, dst: Array, kernel: Kernel, root: int) -> None:
+    def reduce(self, nbytes: int, kernel: Kernel, root: int) -> Schedule:
         """``dst`` is None off the root."""
 
     @abstractmethod
-    def reduce_scatter(
-        self, call: Ticket, src: Array, dst: Array, kernel: Kernel, counts: Sequence[int]
-    ) -> None: ...
+    def reduce_scatter(self, counts: Sequence[int], kernel: Kernel) -> Schedule: ...
 
     @abstractmethod
-    def broadcast(self, call: Ticket, buffer: Array, root: int) -> None: ...
+    def broadcast(self, nbytes: int, root: int) -> Schedule:
+        """From the root's ``src`` to everyone's ``dst``. ``src`` is None off the root."""
 
     @abstractmethod
-    def allgather(self, call: Ticket, src: Array, dst: Array, counts: Sequence[int]) -> None: ...
+    def allgather(self, counts: Sequence[int]) -> Schedule: ...
 
     @abstractmethod
-    def exchange(self, call: Ticket, sends: list[Message], receives: list[Message]) -> None:
-        """Sends and receives that may depend on each other. None is to this rank itself."""
+    def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Schedule:
+        """Sends and receives that may depend on each other, at most one of each for a peer.
+
+        A send to this rank itself has its receive in the same exchange, and is a copy.
+        """
 
     @abstractmethod
-    def barrier(self, call: Ticket) -> None: ...
+    def barrier(self) -> Schedule:
+        """Its ``run`` and ``wait`` hold the calling thread, on a GPU too."""
+
+    @abstractmethod
+    def procedure(self, rounds: Rounds) -> Schedule:
+        """One call that takes Python code. Once started, it runs in another thread."""
 
     @abstractmethod
     def split(self, call: Ticket, parts: Sequence[Sequence[int]]) -> Group | None:
-        """Makes a group of each part, a list of ranks, and returns the one with this rank."""
+        """Makes a group of each part, a list of ranks, and returns the one with this rank.
 
-    def prepare_allreduce(self, nbytes: int, kernel: Kernel) -> Action:
-        return on_bytes(self.allreduce, kernel)
+        It is called inside a procedure, as is ``blocking_twin``.
+        """
 
     def native_handle(self) -> int | None:
         return None
