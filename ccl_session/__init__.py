@@ -8,7 +8,7 @@ from types import ModuleType
 from ccl_session.collectives.communicator import Communicator
 from ccl_session.collectives.handle import Handle, progress
 from ccl_session.collectives.ops import ReduceOp
-from ccl_session.collectives.requests import Request
+from ccl_session.collectives.requests import Request, wait_all, wait_any
 from ccl_session.errors import (
     BackendUnavailableError,
     CollectiveMismatchError,
@@ -42,6 +42,8 @@ __all__ = [
     "__version__",
     "local_handle",
     "progress",
+    "wait_all",
+    "wait_any",
 ]
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ccl_session.backends.protocol import Alarm, Fabric, Findings, Site
+from ccl_session.backends.protocol import Fabric, Findings, Site
+from ccl_session.backends.work import Alarm
 
 GPU_BACKENDS = ("nccl", "rccl")
 #: In the order that ``backend="auto"`` tries them.

@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from ssl import SSLContext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 Array: TypeAlias = Any  # of NumPy or CuPy, which share no base class
 Kernel: TypeAlias = Any  # a backend's own description of a native reduction
 #: Python code that runs schedules one after another, given the call, ``src`` and ``dst``.
-Rounds: TypeAlias = Callable[[Ticket, Array, Array], Any]
+Rounds: TypeAlias = Callable[[Any, Array, Array], Any]
 
 
 class LinkBrokenError(CommsError):
@@ -39,6 +40,12 @@ class Message(NamedTuple):
     nbytes: int
 
 
+def messages_of(counts: Sequence[int]) -> tuple[Message, ...]:
+    """Cut a buffer into ``counts[rank]`` bytes for each rank, and leave out empty parts."""
+    spans = zip(accumulate(counts, initial=0), counts, strict=False)
+    return tuple(Message(rank, *span) for rank, span in enumerate(spans) if span[1])
+
+
 @dataclass(frozen=True)
 class Site:
     """Where one process stands in the network, and what the session asks of it."""
@@ -49,6 +56,7 @@ class Site:
     share_gpu: bool = False
     comms_p2p: bool = False
     shared_memory: bool = True
+    blocking_collectives: bool = True
     library: str | None = None
     tls: tuple[SSLContext, SSLContext] | None = field(default=None, repr=False)  # accept, dial
 
@@ -126,8 +134,6 @@ class Fabric(ABC):
     xp: ModuleType = np
     #: Carries tagged messages, if anything does.
     transport: Transport | None = None
-    #: Whether a blocking send can finish before its receive begins, whatever its size.
-    buffers_sends = False
 
     def __init__(self, rank: int, size: int, alarm: Alarm) -> None:
         self.rank = rank
@@ -149,6 +155,10 @@ class Fabric(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def buffers_sends_to(self, peer: int) -> bool:
+        """Whether a send can finish before its receive begins, whatever its size."""
+        return False
 
     def lend_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
         """Native handles of a UCXX worker and its endpoints to all ranks, made once."""

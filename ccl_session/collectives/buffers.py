@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccl_session.backends.protocol import Alarm, Array
+from ccl_session.backends.protocol import Array
+from ccl_session.backends.work import Alarm
 from ccl_session.collectives import foreign
 from ccl_session.collectives.dtypes import BYTE, DType, parse_dtype
 
@@ -34,14 +35,6 @@ class Source(NamedTuple):
     form: Form
     origin: object
 
-    @property
-    def rows(self) -> int:
-        return self.shape[0] if self.shape else 1
-
-    @property
-    def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.form.dtype.itemsize
-
 
 class Target(NamedTuple):
     """Where a backend writes. ``array`` is set if the bytes must be copied there afterwards."""
@@ -53,7 +46,7 @@ class Target(NamedTuple):
     array: Array = None
 
 
-def _flat_bytes(array: Array) -> Array:
+def flat_bytes(array: Array) -> Array:
     return array.reshape(-1).view(BYTE)
 
 
@@ -79,19 +72,8 @@ class Buffers:
             raise ValueError("out is read-only")
         direct = form.on_device == self._on_device and form.holder.isnative
         if direct and array.flags.c_contiguous and array.size and _is_aligned(array):
-            return Target(_flat_bytes(array), array.shape, form, out)
+            return Target(flat_bytes(array), array.shape, form, out)
         return self.new(array.shape, form)._replace(out=out, array=array)
-
-    def target(self, out: Any, dtype: Any, shape: tuple[int, ...], form: Form) -> Target:
-        """A new result like ``form``, or ``out`` if it is given and fits."""
-        if out is None:
-            return self.new(shape, form)
-        target = self.open(out, dtype)
-        if target.shape != shape:
-            raise ValueError(f"out has shape {target.shape}, but the result has shape {shape}")
-        if target.form.dtype != form.dtype:
-            raise TypeError(f"out has dtype {target.form.dtype}, but the result has {form.dtype}")
-        return target
 
     def apart(self, source: Source, target: Target | None, in_place: bool = False) -> Array:
         """The source's bytes, copied if writing the target would spoil them."""
@@ -134,7 +116,7 @@ class Buffers:
             array = array.astype(form.dtype, order="C")
         elif not (array.flags.c_contiguous and _is_aligned(array)):
             array = array.copy(order="C")
-        data = _flat_bytes(array)
+        data = flat_bytes(array)
         if form.on_device == self._on_device:
             return data
         return self._xp.asarray(data) if self._on_device else data.get()

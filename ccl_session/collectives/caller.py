@@ -1,33 +1,58 @@
-"""The checks and bookkeeping that all calls of one communicator share."""
+"""One communicator's side of the dispatcher: checks, signatures, and arrays that need staging."""
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ccl_session.backends.protocol import Array, Group
+from ccl_session.backends.work import Schedule
+from ccl_session.collectives.checking import compared
 from ccl_session.collectives.context import Context
-from ccl_session.collectives.dtypes import BYTE, DType
-from ccl_session.collectives.journal import Call, Channel, Signature
-from ccl_session.collectives.ops import OpLike, parse_op
-from ccl_session.collectives.reductions import Reduction, plan_reduction
-from ccl_session.collectives.repeats import Repeats, remember
-from ccl_session.errors import CollectiveMismatchError, CommsError
+from ccl_session.collectives.dispatch import NO_INPUT, Dispatcher, Plan
+from ccl_session.collectives.dtypes import DType
+from ccl_session.collectives.journal import Channel, End, fingerprint
+from ccl_session.collectives.recorder import Call, Signature
+from ccl_session.errors import CommsError
+
+_MOST_SCHEDULES = 256
 
 
-class Plan(NamedTuple):
-    op_name: str
-    reduction: Reduction
+class Layout(NamedTuple):
+    """All that a plan may know of an array."""
 
+    dtype: DType
+    shape: tuple[int, ...]
 
-def whole_number(name: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    @property
+    def rows(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * self.row_bytes
+
+    def with_rows(self, rows: int) -> Layout:
+        return Layout(self.dtype, (rows, *self.shape[1:]))
+
+    def sizes(self, rows: Iterable[int]) -> tuple[int, ...]:
+        """Return the bytes in each of these numbers of rows."""
+        row_bytes = self.row_bytes
+        return tuple(count * row_bytes for count in rows)
+
+    def require_fit(self, out: Layout | None) -> None:
+        """Raise unless ``out``, if there is one, can hold a result like this."""
+        if out is not None and out.shape != self.shape:
+            raise ValueError(f"out has shape {out.shape}, but the result has shape {self.shape}")
+        if out is not None and out.dtype != self.dtype:
+            raise TypeError(f"out has dtype {out.dtype}, but the result has {self.dtype}")
 
 
 def _show(name: str, value: object) -> str:
@@ -42,30 +67,22 @@ def _as_range(ranks: tuple[int, ...]) -> Sequence[int]:
     return spaced if tuple(spaced) == ranks else ranks
 
 
-class Caller:
+class Caller(Dispatcher):
     def __init__(self, context: Context, name: str, label: str, group: Group) -> None:
         """``name`` is unique in the session; ``label`` is what statistics are filed under."""
-        self.context = context
-        self.name = name
+        super().__init__(context, name, group.rank, group.size)
         self.label = label
-        self.rank, self.size, self.ranks = group.rank, group.size, group.ranks
+        self.ranks = group.ranks
         self._parties = _as_range(self.ranks)
-        self._signatures: dict[object, Signature] = {}
+        self.signature = lru_cache(_MOST_SCHEDULES)(self._collective_signature)
         self.bind(group)
 
     def bind(self, group: Group) -> None:
+        self.reset()
         self.group = group
         self.buffers = self.context.buffers
-        self.alarm = self.context.alarm
-        self.checks = self.context.check and self.size > 1
-        self.repeats = Repeats(self.context, self.perform if self.checks else self.context.perform)
-        self._plans: dict[object, Plan] = {}
-
-    def peer(self, name: str, value: Any) -> int:
-        rank = whole_number(name, value)
-        if not 0 <= rank < self.size:
-            raise ValueError(f"{name}={rank} is not a rank of {self.name}, of size {self.size}")
-        return rank
+        #: ``schedule(group.method, *args)``, for rounds whose sizes only an earlier round tells.
+        self.schedule: Callable[..., Schedule] = lru_cache(_MOST_SCHEDULES)(operator.call)
 
     def counts(self, counts: Iterable[int], total: int | None = None) -> tuple[int, ...]:
         try:
@@ -89,70 +106,73 @@ class Caller:
             )
         return (shape[0] // self.size,) * self.size
 
-    def plan(self, op: OpLike, dtype: DType, emulate: bool) -> Plan:
-        operation = parse_op(op)
-        key = operation, dtype, bool(emulate)
-        plan = self._plans.get(key)
-        if plan is None:
-            fabric, name = self.context.fabric, self.context.backend
-            reduction = plan_reduction(fabric, name, operation, dtype, self.size, emulate)
-            plan = remember(self._plans, key, Plan(operation.name, reduction))
-        return plan
-
-    def signature(self, name: str, **terms: object) -> Signature:
-        return self._signature(name, Channel(self.name), False, terms)
-
-    def message_signature(
-        self, name: str, peer: int, tag: int | None, dtype: DType, nbytes: int
-    ) -> Signature:
-        receiving = name.endswith("recv")
+    def message_signature(self, name: str, peer: int, tag: int | None, data: Layout) -> Signature:
+        receiving = name == "recv"
         pair = self.ranks[self.rank], self.ranks[peer]
         channel = Channel(self.name, pair[::-1] if receiving else pair, tag)
-        terms: dict[str, object] = {"dtype": dtype, "count": nbytes // dtype.itemsize}
-        return self._signature(name, channel, receiving, terms)
+        terms = f"dtype={data.dtype}, count={math.prod(data.shape)}"
+        # A send agrees with a receive, so the stamp leaves the name out.
+        return self._new_signature(name, terms, (channel, receiving), fingerprint(terms))
+
+    def nonblocking_signature(self, blocking: Signature) -> Signature:
+        return self._new_signature(
+            f"i{blocking.name}", blocking.terms, blocking.end, blocking.stamp
+        )
+
+    def make_plan(self, planner: Callable[..., Plan], x: Any, out: Any, *args: Any) -> Plan:
+        self.refuse()
+        return self._checked(planner(self, x and Layout(*x), out and Layout(*out), *args))
+
+    def call_staged(
+        self, planner: Callable[..., Plan], blocking: bool, x: Any, out: Any, dtype: Any, *args: Any
+    ) -> Any:
+        """``call``, for arrays that the backend cannot use as they are."""
+        buffers = self.buffers
+        source = None if x is NO_INPUT else buffers.read(x, dtype)
+        target = None if out is None else buffers.open(out, dtype)
+        layouts = (None if a is None else (a.form.dtype, a.shape) for a in (source, target))
+        plan = self.plan(planner, *layouts, *args)
+        src: Array = None
+        if source is not None:
+            if target is None and plan.shape is not None:
+                target = buffers.new(plan.shape, source.form)
+            src = buffers.apart(source, target, plan.works_in_place)
+        if target is None:
+            return self.execute(plan, blocking, src, None, None)
+        return self.execute(plan, blocking, src, target.data, lambda _: buffers.deliver(target))
 
     def perform(
-        self, signature: Signature, nbytes: int, action: Callable[..., Any], *args: Any
+        self,
+        signature: Signature,
+        rounds: Callable[[Call], Any],
+        blocking: bool = True,
+        deliver: Callable[[Any], Any] = lambda result: result,
     ) -> Any:
-        if self.alarm.error is not None:
-            self.refuse()
-        if self.checks and signature.end[0].pair is None:
-            return self.context.perform(signature, nbytes, self._compare_then, action, args)
-        return self.context.perform(signature, nbytes, action, *args)
+        """Make a call whose plan depends on data. ``deliver`` runs in the thread that waits."""
+        self.refuse()
+        schedule = self.group.procedure(lambda call, src, dst: rounds(call))
+        plan = self._checked(Plan(signature, schedule, 0))
+        return self.execute(plan, blocking, None, None, deliver)
 
     def refuse(self) -> None:
+        """Raise if the alarm has rung."""
         if self.alarm is not self.context.alarm:
             raise CommsError(f"{self.name} was lost with the job that made it; split again")
         self.alarm.check()
 
-    def tag_buffer(self, call: Call) -> Array:
-        return self.buffers.read(np.uint64(call.tag)).data
+    def _checked(self, plan: Plan) -> Plan:
+        if self.context.check and self.size > 1:
+            plan.schedule = compared(plan, self.group, self.context.fabric)
+        return plan
 
-    def require_tag(self, call: Call, tags: Array) -> None:
-        found = tags.get().view(np.uint64)
-        self.alarm.check()
-        if (found != np.uint64(call.tag)).any():
-            raise CollectiveMismatchError(f"ranks disagree on {call.view().text} on {self.name}")
+    def _collective_signature(self, name: str, **terms: object) -> Signature:
+        text = ", ".join(_show(*term) for term in terms.items())
+        end = Channel(self.name), False
+        return self._new_signature(name, text, end, fingerprint((name, text)))
 
-    def _compare_then(self, call: Call, action: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        tags = self.context.fabric.xp.empty(8 * self.size, BYTE)
-        self.group.allgather(call, self.tag_buffer(call), tags, [8] * self.size)
-        self.require_tag(call, tags)
-        return action(call, *args)
-
-    def _signature(
-        self, name: str, channel: Channel, receiving: bool, terms: dict[str, object]
-    ) -> Signature:
-        key = name, channel, *terms.items()
-        signature = self._signatures.get(key)
-        if signature is None:
-            text = ", ".join(_show(*term) for term in terms.items())
-            tally = self.context.journal.tally(self.label, name)
-            signature = Signature(
-                name, text, (channel, receiving), channel.pair or self._parties, tally
-            )
-            remember(self._signatures, key, signature)
-        return signature
+    def _new_signature(self, name: str, terms: str, end: End, stamp: int) -> Signature:
+        tally = self.context.journal.tally(self.label, name)
+        return Signature(name, terms, end, end[0].pair or self._parties, stamp, tally)
 
 
 def rows_of(shape: tuple[int, ...]) -> int:

@@ -8,9 +8,10 @@ from itertools import islice, takewhile
 from typing import Any, NoReturn, overload
 
 from ccl_session.backends.protocol import Group
-from ccl_session.collectives import messages, movement, reducing
-from ccl_session.collectives.caller import Caller, whole_number
+from ccl_session.collectives import messages, movement, objects, reducing
+from ccl_session.collectives.caller import Caller
 from ccl_session.collectives.context import Context
+from ccl_session.collectives.dispatch import NO_INPUT, whole_number
 from ccl_session.collectives.journal import fingerprint
 from ccl_session.collectives.ops import OpLike
 from ccl_session.collectives.requests import Request
@@ -26,6 +27,10 @@ class Communicator:
     counts are in rows. A call returns its result and leaves ``x`` alone; with ``out=`` it writes
     there, and ``out=x`` is allowed. ``dtype=`` says what a buffer of unsigned integers holds, for
     types such as fp8 of which CuPy has no arrays.
+
+    Each collective has a non-blocking twin, named with an ``i``, that takes the same arguments and
+    returns a `Request`. It takes its place in the order when it is called, and matches the
+    blocking form on other ranks.
     """
 
     def __init__(self, context: Context, name: str, label: str, group: Group) -> None:
@@ -48,8 +53,7 @@ class Communicator:
     @property
     def native_handle(self) -> int | None:
         """The non-blocking ``ncclComm_t``, valid for this job. None on a host backend."""
-        if self._caller.alarm.error is not None:
-            self._caller.refuse()
+        self._caller.refuse()
         return self._caller.group.native_handle()
 
     def __repr__(self) -> str:
@@ -68,11 +72,19 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x``, and gives each rank the same bits."""
-        if dtype is None:
-            result = self._caller.repeats.again("allreduce", op, x, out)
-            if result is not None:
-                return result
-        return reducing.allreduce(self._caller, x, op, out, dtype, emulate)
+        return self._caller.call(reducing.allreduce, True, x, out, dtype, op, emulate)
+
+    def iallreduce(
+        self,
+        x: Any,
+        op: OpLike = "sum",
+        *,
+        out: Any = None,
+        dtype: Any = None,
+        emulate: bool = False,
+    ) -> Request:
+        """Start `allreduce`, and return its `Request`."""
+        return self._caller.call(reducing.allreduce, False, x, out, dtype, op, emulate)
 
     def reduce(
         self,
@@ -85,8 +97,26 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x`` at the root. Returns None elsewhere."""
-        root = self._caller.peer("root", root)
-        return reducing.reduce(self._caller, x, op, root, out, dtype, emulate)
+        caller = self._caller
+        root = caller.peer("root", root)
+        out = out if root == caller.rank else None
+        return caller.call(reducing.reduce, True, x, out, dtype, (op, emulate), root)
+
+    def ireduce(
+        self,
+        x: Any,
+        op: OpLike = "sum",
+        root: int = 0,
+        *,
+        out: Any = None,
+        dtype: Any = None,
+        emulate: bool = False,
+    ) -> Request:
+        """Start `reduce`, and return its `Request`."""
+        caller = self._caller
+        root = caller.peer("root", root)
+        out = out if root == caller.rank else None
+        return caller.call(reducing.reduce, False, x, out, dtype, (op, emulate), root)
 
     def reduce_scatter(
         self,
@@ -98,7 +128,19 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x``, and gives each rank an equal share of the rows."""
-        return reducing.reduce_scatter(self._caller, x, None, op, out, dtype, emulate)
+        return self._caller.call(reducing.reduce_scatter, True, x, out, dtype, (op, emulate))
+
+    def ireduce_scatter(
+        self,
+        x: Any,
+        op: OpLike = "sum",
+        *,
+        out: Any = None,
+        dtype: Any = None,
+        emulate: bool = False,
+    ) -> Request:
+        """Start `reduce_scatter`, and return its `Request`."""
+        return self._caller.call(reducing.reduce_scatter, False, x, out, dtype, (op, emulate))
 
     def reduce_scatterv(
         self,
@@ -112,16 +154,37 @@ class Communicator:
     ) -> Any:
         """Combines everyone's ``x``, and gives rank ``r`` the next ``counts[r]`` rows."""
         rows = self._caller.counts(counts)
-        return reducing.reduce_scatter(self._caller, x, rows, op, out, dtype, emulate)
+        return self._caller.call(reducing.reduce_scatter, True, x, out, dtype, (op, emulate), rows)
+
+    def ireduce_scatterv(
+        self,
+        x: Any,
+        counts: Iterable[int],
+        op: OpLike = "sum",
+        *,
+        out: Any = None,
+        dtype: Any = None,
+        emulate: bool = False,
+    ) -> Request:
+        """Start `reduce_scatterv`, and return its `Request`."""
+        rows = self._caller.counts(counts)
+        return self._caller.call(reducing.reduce_scatter, False, x, out, dtype, (op, emulate), rows)
 
     def broadcast(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
         """The root's ``x``. Others may pass None; ``out=`` on every rank saves a round."""
-        return movement.broadcast(self._caller, x, self._caller.peer("root", root), out, dtype)
+        return movement.broadcast(self._caller, True, x, root, out, dtype)
+
+    def ibroadcast(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Request:
+        """Start `broadcast`, and return its `Request`."""
+        return movement.broadcast(self._caller, False, x, root, out, dtype)
 
     def scatter(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
         """An equal share of the rows of the root's ``x``. Others may pass None."""
-        root = self._caller.peer("root", root)
-        return movement.scatter(self._caller, "scatter", x, None, root, out, dtype)
+        return movement.scatter(self._caller, True, "scatter", x, None, root, out, dtype)
+
+    def iscatter(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Request:
+        """Start `scatter`, and return its `Request`."""
+        return movement.scatter(self._caller, False, "scatter", x, None, root, out, dtype)
 
     def scatterv(
         self,
@@ -133,23 +196,53 @@ class Communicator:
         dtype: Any = None,
     ) -> Any:
         """``counts[rank]`` rows of the root's ``x``. Others may pass None for ``x``."""
-        root = self._caller.peer("root", root)
-        return movement.scatter(self._caller, "scatterv", x, counts, root, out, dtype)
+        return movement.scatter(self._caller, True, "scatterv", x, counts, root, out, dtype)
+
+    def iscatterv(
+        self,
+        x: Any,
+        counts: Iterable[int] | None,
+        root: int = 0,
+        *,
+        out: Any = None,
+        dtype: Any = None,
+    ) -> Request:
+        """Start `scatterv`, and return its `Request`."""
+        return movement.scatter(self._caller, False, "scatterv", x, counts, root, out, dtype)
 
     def allgather(self, x: Any, *, out: Any = None, dtype: Any = None) -> Any:
         """Everyone's ``x``, of one shape, joined in rank order. A scalar is one row."""
-        return movement.gather(self._caller, "allgather", x, None, None, out, dtype)
+        return self._caller.call(movement.plan_gather, True, x, out, dtype)
+
+    def iallgather(self, x: Any, *, out: Any = None, dtype: Any = None) -> Request:
+        """Start `allgather`, and return its `Request`."""
+        return self._caller.call(movement.plan_gather, False, x, out, dtype)
 
     def allgatherv(
         self, x: Any, counts: Iterable[int] | None = None, *, out: Any = None, dtype: Any = None
     ) -> Any:
         """Everyone's rows, however many. ``counts`` on every rank saves a round."""
-        return movement.gather(self._caller, "allgatherv", x, counts, None, out, dtype)
+        return movement.gatherv(self._caller, True, x, counts, None, out, dtype)
+
+    def iallgatherv(
+        self, x: Any, counts: Iterable[int] | None = None, *, out: Any = None, dtype: Any = None
+    ) -> Request:
+        """Start `allgatherv`, and return its `Request`."""
+        return movement.gatherv(self._caller, False, x, counts, None, out, dtype)
 
     def gather(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
         """As ``allgather``, at the root. Returns None elsewhere."""
-        root = self._caller.peer("root", root)
-        return movement.gather(self._caller, "gather", x, None, root, out, dtype)
+        caller = self._caller
+        root = caller.peer("root", root)
+        out = out if root == caller.rank else None
+        return caller.call(movement.plan_gather, True, x, out, dtype, root)
+
+    def igather(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Request:
+        """Start `gather`, and return its `Request`."""
+        caller = self._caller
+        root = caller.peer("root", root)
+        out = out if root == caller.rank else None
+        return caller.call(movement.plan_gather, False, x, out, dtype, root)
 
     def gatherv(
         self,
@@ -162,52 +255,87 @@ class Communicator:
     ) -> Any:
         """As ``allgatherv``, at the root. Returns None elsewhere."""
         root = self._caller.peer("root", root)
-        return movement.gather(self._caller, "gatherv", x, counts, root, out, dtype)
+        return movement.gatherv(self._caller, True, x, counts, root, out, dtype)
+
+    def igatherv(
+        self,
+        x: Any,
+        counts: Iterable[int] | None = None,
+        root: int = 0,
+        *,
+        out: Any = None,
+        dtype: Any = None,
+    ) -> Request:
+        """Start `gatherv`, and return its `Request`."""
+        root = self._caller.peer("root", root)
+        return movement.gatherv(self._caller, False, x, counts, root, out, dtype)
 
     def alltoall(self, x: Any, *, out: Any = None, dtype: Any = None) -> Any:
         """Sends each rank an equal share of the rows, and joins what arrives in rank order."""
-        return movement.alltoall(self._caller, x, out, dtype)
+        return self._caller.call(movement.plan_alltoall, True, x, out, dtype)
+
+    def ialltoall(self, x: Any, *, out: Any = None, dtype: Any = None) -> Request:
+        """Start `alltoall`, and return its `Request`."""
+        return self._caller.call(movement.plan_alltoall, False, x, out, dtype)
 
     def alltoallv(
         self, x: Any, counts: Iterable[int], *, out: Any = None, dtype: Any = None
     ) -> tuple[Any, list[int]]:
         """Sends rank ``r`` the next ``counts[r]`` rows. Returns what arrived, and its counts."""
-        return movement.alltoallv(self._caller, x, counts, out, dtype)
+        return movement.alltoallv(self._caller, True, x, counts, out, dtype)
+
+    def ialltoallv(
+        self, x: Any, counts: Iterable[int], *, out: Any = None, dtype: Any = None
+    ) -> Request:
+        """Start `alltoallv`, and return its `Request`."""
+        return movement.alltoallv(self._caller, False, x, counts, out, dtype)
 
     def send(self, x: Any, dest: int, *, dtype: Any = None) -> None:
         """Sends to the ``recv`` or ``sendrecv`` of ``dest``. It may wait for that call."""
-        messages.sendrecv(self._caller, x, self._caller.peer("dest", dest), None, None, dtype)
+        dest = self._caller.peer("dest", dest)
+        self._caller.call(messages.sendrecv, True, x, None, dtype, dest)
 
     def recv(self, out: Any, source: int, *, dtype: Any = None) -> Any:
         """Fills ``out`` with the next message of ``source``, of the same type and count."""
         source = self._caller.peer("source", source)
-        return messages.sendrecv(self._caller, None, None, out, source, dtype)
+        return self._caller.call(messages.sendrecv, True, NO_INPUT, out, dtype, None, source)
 
     def sendrecv(self, x: Any, dest: int, out: Any, source: int, *, dtype: Any = None) -> Any:
         """Sends and receives at once, so that ranks in a ring do not wait for each other."""
         dest, source = self._caller.peer("dest", dest), self._caller.peer("source", source)
-        return messages.sendrecv(self._caller, x, dest, out, source, dtype)
+        return self._caller.call(messages.sendrecv, True, x, out, dtype, dest, source)
 
     def isend(self, x: Any, dest: int, tag: int = 0, *, dtype: Any = None) -> Request:
         """Starts sending to the ``irecv`` of ``dest`` with this tag."""
-        return messages.isend(self._caller, x, self._caller.peer("dest", dest), tag, dtype)
+        return messages.isend(self._caller, x, dest, tag, dtype)
 
     def irecv(self, out: Any, source: int, tag: int = 0, *, dtype: Any = None) -> Request:
         """Starts receiving from the ``isend`` of ``source`` with this tag."""
-        return messages.irecv(self._caller, out, self._caller.peer("source", source), tag, dtype)
+        return messages.irecv(self._caller, out, source, tag, dtype)
 
     def barrier(self) -> None:
         """Returns once every rank has called it."""
-        self._caller.perform(self._caller.signature("barrier"), 0, self._caller.group.barrier)
+        self._caller.call(movement.plan_barrier, True, NO_INPUT, None, None)
+
+    def ibarrier(self) -> Request:
+        """Start `barrier`, and return its `Request`."""
+        return self._caller.call(movement.plan_barrier, False, NO_INPUT, None, None)
 
     def broadcast_object(self, obj: Any, root: int = 0) -> Any:
         """The root's object, by pickle."""
-        root = self._caller.peer("root", root)
-        return movement.broadcast_object(self._caller, "broadcast_object", obj, root)
+        return objects.broadcast_object(self._caller, True, obj, root)
+
+    def ibroadcast_object(self, obj: Any, root: int = 0) -> Request:
+        """Start `broadcast_object`, and return its `Request`."""
+        return objects.broadcast_object(self._caller, False, obj, root)
 
     def allgather_object(self, obj: Any) -> list[Any]:
         """Everyone's object, by pickle, in rank order."""
-        return movement.allgather_object(self._caller, obj)
+        return objects.allgather_object(self._caller, True, obj)
+
+    def iallgather_object(self, obj: Any) -> Request:
+        """Start `allgather_object`, and return its `Request`."""
+        return objects.allgather_object(self._caller, False, obj)
 
     @overload
     def split(self, color: int, key: int = 0) -> Communicator: ...
@@ -221,9 +349,11 @@ class Communicator:
         The same split again, in this job or a later one, builds nothing.
         """
         mine = [color is not None, 0 if color is None else whole_number("color", color)]
-        entries = movement.allgather_integers(
-            self._caller, "split.colors", [*mine, whole_number("key", key)]
-        ).tolist()
+        mine.append(whole_number("key", key))
+        entries = self._caller.perform(
+            self._caller.signature("split.colors"),
+            lambda call: objects.gather_integers(self._caller, call, mine).tolist(),
+        )
         parts = defaultdict(list)
         for rank in sorted(range(self.size), key=lambda rank: entries[rank][2]):
             if entries[rank][0]:
@@ -243,14 +373,14 @@ class Communicator:
     def _make_group(self, parts: Sequence[Sequence[int]]) -> Group | None:
         caller = self._caller
         group: Group | None = caller.perform(
-            caller.signature("split"), 0, caller.group.split, parts
+            caller.signature("split"), lambda call: caller.group.split(call, parts)
         )
         return group
 
     def _rebind(self, group: Group) -> None:
         """Moves onto rebuilt connections, with the splits that all ranks had completed."""
         self._caller.bind(group)
-        everyone = movement.allgather_object(self._caller, list(map(fingerprint, self._splits)))
+        everyone = self.allgather_object(list(map(fingerprint, self._splits)))
         shared = takewhile(lambda prints: len(set(prints)) == 1, zip(*everyone, strict=False))
         # All at once, as this rebuild may itself be cut short.
         self._splits = dict(islice(self._splits.items(), len(list(shared))))

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import get_ident
-from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ccl_session.backends import GPU_BACKENDS
-from ccl_session.backends.protocol import Alarm, Fabric, LinkBrokenError
+from ccl_session.backends.protocol import Fabric, LinkBrokenError
+from ccl_session.backends.work import Alarm, clock
 from ccl_session.collectives.buffers import Buffers
 from ccl_session.collectives.diagnosis import Snapshot
-from ccl_session.collectives.journal import Call, Journal, Signature
+from ccl_session.collectives.journal import Journal
+from ccl_session.collectives.recorder import Call
+from ccl_session.collectives.requests import Request
+from ccl_session.collectives.snapshots import deadline_starts, take_snapshot
+from ccl_session.collectives.threads import JobThreads
 from ccl_session.errors import CommsError
-
-if TYPE_CHECKING:
-    from ccl_session.collectives.requests import Request
-
-#: A call that has taken this long counts as waiting, and is looked into.
-STALL_SECONDS = 0.2
-_SHOWN_CALLS = 64
 
 
 class JobAbortedError(CommsError):
@@ -34,14 +27,20 @@ class Context:
     fabric: Fabric
     buffers: Buffers
 
-    def __init__(self, backend: str, check: bool, on_fault: Callable[[BaseException], None]):
+    def __init__(
+        self,
+        backend: str,
+        check: bool,
+        on_fault: Callable[[BaseException], None],
+        is_outsider: Callable[[], bool] = lambda: False,
+    ) -> None:
         self.backend = backend
         self.check = check
         self.journal = Journal()
+        self.threads = JobThreads(self.journal, is_outsider)
         self.alarm = Alarm(self._on_ring)
-        self.requests: dict[Request, None] = {}
-        #: The one thread that may call now.
-        self.thread: int | None = None
+        #: Those that nobody has seen complete.
+        self.requests: dict[Request, Call] = {}
         #: Whether a job has the communicators, or is about to.
         self.reserved = True
         self.returned = False
@@ -49,11 +48,7 @@ class Context:
         self.interrupted = False
         self._on_fault = on_fault
         self.opened: Fabric | None = None
-        self._turn = threading.Lock()
-        self._blocked: tuple[tuple[Call, ...], float] | None = None
         self._at_ring: Snapshot | None = None
-        self._pid = os.getpid()
-        _contexts.add(self)
 
     def new_alarm(self) -> Alarm:
         """For new communicators. The old ones keep theirs, which has rung."""
@@ -74,73 +69,48 @@ class Context:
     def silence_alarm(self) -> None:
         """After a failed job that cut no call short, the communicators are as good as before."""
         if not self.interrupted:
-            self.alarm.error = self._at_ring = None
+            self.alarm.silence()
+            self._at_ring = None
 
     @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        with self._turn:
-            self.thread = get_ident()
+    def admit(self) -> Iterator[None]:
+        """Admit one call from a thread other than the owner."""
+        if self.threads.enter():
             try:
                 yield
             finally:
-                self.thread = None
-
-    @contextmanager
-    def as_guest(self) -> Iterator[None]:
-        """Admits one call from outside the job queue."""
-        if os.getpid() != self._pid:
-            raise CommsError(
-                "a forked process cannot use its parent's handle; communicate in the job itself"
-            )
-        if self.reserved:
+                self.threads.leave()
+        elif self.reserved:
             self.alarm.check()
             raise CommsError(
-                "a job of this session is running, and only the job's own thread may communicate"
+                "a job of this session is running, and only the job's own threads may communicate"
             )
-        with self.exclusive():
-            yield
+        else:
+            with self.threads.exclusive():
+                yield
 
-    def perform(
-        self, signature: Signature, nbytes: int, action: Callable[..., Any], *args: Any
-    ) -> Any:
-        """Records a call, and makes it as ``action(call, *args)``."""
-        if self.thread != get_ident():
-            with self.as_guest():
-                return self.perform(signature, nbytes, action, *args)
-        if self.alarm.error is not None:
-            self.alarm.check()
-        call = self.journal.begin(signature, nbytes)
-        self._blocked = (call,), call.started
-        try:
-            return action(call, *args)
-        except BaseException as error:
-            self._cut_short(error)
-            raise
-        finally:
-            self._blocked = None
-            call.finished = now = perf_counter()
-            tally = signature.tally
-            tally.calls += 1
-            tally.bytes += nbytes
-            tally.seconds += now - call.started
+    def guarded(self, alarm: Alarm, action: Callable[[], Any]) -> Any:
+        """Act on a call that is under way. A failure ends the job's other waits too."""
+        if self.journal.owner == get_ident():
+            return self._act(alarm, action)
+        with self.admit():
+            return self._act(alarm, action)
 
-    def wait_in(self, calls: tuple[Call, ...], action: Callable[[], Any]) -> Any:
-        """Waits for calls that are on record already. The time counts for the first."""
-        if self.thread != get_ident():
-            with self.as_guest():
-                return self.wait_in(calls, action)
-        started = perf_counter()
-        self._blocked = calls, started
+    def wait_in(self, call: Call, alarm: Alarm, wait: Callable[[], Any]) -> Any:
+        """The same, and the time counts as a wait for the call."""
+        started = clock()
+        self.journal.begin_wait(call, started)
         try:
-            self.alarm.check()
-            return action()
-        except BaseException as error:
-            self._cut_short(error)
-            raise
+            return self.guarded(alarm, wait)
         finally:
-            self._blocked = None
-            calls[0].finished = now = perf_counter()
-            calls[0].signature.tally.seconds += now - started
+            call.signature.tally.seconds += self.journal.end_wait(call) - started
+
+    def cut_short(self, error: BaseException) -> None:
+        """Raises the first cause instead, if this error only follows from it."""
+        self.interrupted = True
+        if isinstance(error, LinkBrokenError):
+            self.alarm.check()
+        self.alarm.ring(error)
 
     def finish(self) -> None:
         """Completes what a job left under way."""
@@ -148,85 +118,43 @@ class Context:
             request.wait()
         self.fabric.finish()
 
+    @property
+    def has_open_calls(self) -> bool:
+        return bool(self.requests or self.threads.calling)
+
     def interrupt(self) -> None:
         """Any thread may call this once the alarm has rung, as often as it likes."""
         if self.opened and (self.opened.interrupt() or self.requests):
             self.interrupted = True
 
     def longest_wait(self) -> float:
-        starts = [since for _, since in self._waits()]
-        return perf_counter() - min(starts) if starts else 0.0
+        starts = deadline_starts(self, list(self.journal.waits), *self.in_flight()).values()
+        return clock() - min(starts) if starts else 0.0
 
     def oldest_request_age(self) -> float:
-        return max((perf_counter() - r._call.started for r in list(self.requests)), default=0.0)
+        return max((clock() - call.started for call in self.pending()), default=0.0)
 
     def snapshot(self) -> Snapshot:
-        return self._at_ring or self._snapshot()
+        return self._at_ring or take_snapshot(self)
 
-    def _in_flight(self) -> tuple[list[Call], float]:
+    def _act(self, alarm: Alarm, action: Callable[[], Any]) -> Any:
+        alarm.check()
+        try:
+            return action()
+        except BaseException as error:
+            if alarm is self.alarm:
+                self.cut_short(error)
+            raise
+
+    def in_flight(self) -> tuple[list[Call], float]:
         return self.opened.in_flight() if self.opened else ([], 0.0)
 
-    def _waits(self) -> list[tuple[tuple[Call, ...], float]]:
-        waits = [blocked] if (blocked := self._blocked) else []
-        flying, since = self._in_flight()
-        return [*waits, ((flying[0],), since)] if flying else waits
-
-    def _snapshot(self) -> Snapshot:
-        # The job's thread goes on meanwhile. Reading in this order, a rank that counts as
-        # returned shows all its calls, and none seems to wait with fewer calls than it has made.
-        returned, blocked, journal = self.returned, self._blocked, self.journal
-        fabric = self.opened
-        long_ago = perf_counter() - STALL_SECONDS
-        waiting = [call for calls, since in self._waits() if since < long_ago for call in calls]
-        # A message that is still being posted waits for no peer, however long its thread pauses.
-        waiting = [c for c in waiting if c.finished is not None or c.signature.end[0].pair is None]
-        flying = self._in_flight()[0]
-        issued = {end: count for end, (count, _, _) in journal.ledger().items()}
-        reached = dict(issued)
-        if flying and flying[0] in waiting:
-            for call in reversed([*flying, *(blocked[0] if blocked else ())]):
-                if call is not flying[0] and call.signature.end[0].tag is None:
-                    reached[call.signature.end] = min(reached[call.signature.end], call.number - 1)
-                    waiting = [other for other in waiting if other is not call]
-        # A GPU's queue lets a job run far ahead of the call that went wrong.
-        on_gpu = self.backend in GPU_BACKENDS
-        recent = list(journal.recent)[0 if returned and on_gpu else -_SHOWN_CALLS - len(flying) :]
-        return Snapshot(
-            recent=[call.view() for call in recent if call.started >= journal.since],
-            parties=dict(journal.parties),
-            issued=issued,
-            reached=reached,
-            waiting=[call.view() for call in dict.fromkeys(waiting)],
-            blocked=returned or (blocked is not None and blocked[1] < long_ago),
-            returned=returned,
-            buffers_sends=fabric is not None and fabric.buffers_sends,
-            connecting=frozenset(
-                fabric.transport.connecting if fabric and fabric.transport else ()
-            ),
-        )
-
-    def _cut_short(self, error: BaseException) -> None:
-        """Raises the first cause instead, if this error only follows from it."""
-        self.interrupted = True
-        if isinstance(error, LinkBrokenError):
-            self.alarm.check()
-        self.alarm.ring(error)
+    def pending(self) -> list[Call]:
+        return [call for call in list(self.requests.values()) if not call.finished]
 
     def _on_ring(self, error: BaseException) -> None:
         # The waits are about to end, and with them the evidence.
-        self._at_ring = self._snapshot()
+        self._at_ring = take_snapshot(self)
         if not isinstance(error, JobAbortedError):
             self.interrupted = True
             self._on_fault(error)
-
-
-_contexts: weakref.WeakSet[Context] = weakref.WeakSet()
-
-
-def _disown_after_fork() -> None:
-    for context in _contexts:
-        context.thread = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_after_fork)

@@ -16,7 +16,7 @@ from itertools import pairwise
 from ccl_session.collectives.journal import CallView, Channel, End, Ledger
 
 #: One call, across its ranks: its end, and its number there.
-_Meeting = tuple[End, int]
+Meeting = tuple[End, int]
 _MOST_LINES = 8
 
 
@@ -30,12 +30,13 @@ class Snapshot:
     reached: dict[End, int]
     #: Calls that have not completed for a while.
     waiting: list[CallView]
-    #: Whether the job's thread itself is waiting, and not just its GPU.
-    blocked: bool
+    #: The rank makes no more calls until all of one of these lists complete. Empty while it runs.
+    blocked_on: list[list[Meeting]]
+    #: The waiting call that holds up the GPU's queue: two for a ``sendrecv``.
+    queue_head: list[Meeting]
+    #: The waiting sends that can complete before their receive begins.
+    buffered: list[Meeting]
     returned: bool
-    buffers_sends: bool
-    #: The peers for which that does not hold yet.
-    connecting: frozenset[int]
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
@@ -56,7 +57,7 @@ class Diagnosis:
     def __init__(self, snapshots: Mapping[int, Snapshot]) -> None:
         self._snapshots = snapshots
         self._parties = {c: p for shot in snapshots.values() for c, p in shot.parties.items()}
-        self._waiters: dict[_Meeting, dict[int, CallView]] = defaultdict(dict)
+        self._waiters: dict[Meeting, dict[int, CallView]] = defaultdict(dict)
         for rank, shot in snapshots.items():
             for call in shot.waiting:
                 self._waiters[call.end, call.number][rank] = call
@@ -82,7 +83,7 @@ class Diagnosis:
             return [(rank, end) for rank in self._parties[channel]]
         return [(channel.pair[0 if receiving else 1], (channel, not receiving))]
 
-    def _late(self, meeting: _Meeting) -> list[int]:
+    def _late(self, meeting: Meeting) -> list[int]:
         end, number = meeting
         return [
             rank
@@ -129,18 +130,25 @@ class Diagnosis:
             lines.append(_describe({gone[0]: recent[-1]}, "last called"))
         return "\n".join(lines)
 
-    def _circular_wait(self) -> str | None:
-        needs: dict[_Meeting, set[_Meeting]] = {}
-        for meeting, calls in self._waiters.items():
-            (channel, receiving), _ = meeting
-            if channel.pair is not None and not receiving:
-                sender = self._snapshots[next(iter(calls))]
-                if sender.buffers_sends and channel.pair[1] not in sender.connecting:
-                    continue
-            late = [self._snapshots[r] for r in self._late(meeting) if r in self._snapshots]
+    def _stuck_behind(self, meeting: Meeting, stuck: set[Meeting]) -> set[Meeting]:
+        """Return those of the stuck calls that keep a rank from this one."""
+        causes: set[Meeting] = set()
+        for shot in filter(None, map(self._snapshots.get, self._late(meeting))):
             # Tagged messages do not queue on the GPU, so a thread that runs may yet post them.
-            stuck = [shot for shot in late if channel.tag is None or shot.blocked]
-            needs[meeting] = {(call.end, call.number) for shot in stuck for call in shot.waiting}
+            if meeting[0][0].tag is None:
+                causes.update(stuck.intersection(shot.queue_head))
+            if all(stuck.intersection(calls) for calls in shot.blocked_on):
+                causes.update(*map(stuck.intersection, shot.blocked_on))
+        return causes
+
+    def _circular_wait(self) -> str | None:
+        # Take all waits as stuck, and drop those that nothing stuck holds up, until none is left.
+        stuck = set(self._waiters).difference(*(shot.buffered for shot in self._snapshots.values()))
+        while True:
+            needs = {m: self._stuck_behind(m, stuck) for m in self._waiters if m in stuck}
+            if all(needs.values()):
+                break
+            stuck = {meeting for meeting, causes in needs.items() if causes}
         try:
             graphlib.TopologicalSorter(needs).prepare()
         except graphlib.CycleError as error:

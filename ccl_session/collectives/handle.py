@@ -83,7 +83,7 @@ class Handle:
         caller = self.world._caller
         if caller.group.native_handle() is None:
             raise UnsupportedOpError(f"the {self.backend} backend has no native communicators")
-        twin: int = caller.perform(caller.signature("blocking_twin"), 0, caller.group.blocking_twin)
+        twin: int = caller.perform(caller.signature("blocking_twin"), caller.group.blocking_twin)
         return twin
 
     def native_ucx_handles(self) -> tuple[int, list[int]]:

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import linecache
-import os
-import sys
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from time import perf_counter
-from types import CodeType
 from typing import NamedTuple
+
+from ccl_session.backends.work import clock
+from ccl_session.collectives.recorder import Call, History, Recorder, Signature, Tally
 
 #: Enough to reach back past all that a GPU's queue can hold.
 RECENT_CALLS = 2048
-_MASK = 2**64 - 1
-_MULTIPLIER = 0x9E3779B97F4A7C15
-_HERE = os.path.dirname(__file__)
 
 
 def fingerprint(value: object) -> int:
@@ -48,32 +43,6 @@ End = tuple[Channel, bool]
 Ledger = dict[End, tuple[int, int, int]]
 
 
-class Tally:
-    __slots__ = ("bytes", "calls", "seconds")
-
-    def __init__(self) -> None:
-        self.calls = self.bytes = 0
-        self.seconds = 0.0
-
-
-class Signature:
-    """A call with all that its ranks must agree on. Made once, and used for each repeat."""
-
-    __slots__ = ("end", "job", "name", "parties", "stamp", "state", "tally", "terms")
-
-    def __init__(self, name: str, terms: str, end: End, parties: Sequence[int], tally: Tally):
-        self.name = name
-        self.terms = terms
-        self.end = end
-        self.parties = parties
-        self.tally = tally
-        # A send agrees with a receive, so for messages the name is left out.
-        self.stamp = fingerprint(terms if end[0].pair else (name, terms))
-        #: The last job that made this call, and that job's count and digest of this end.
-        self.job: object = None
-        self.state: list[int] = []
-
-
 class CallView(NamedTuple):
     """A call, as it is shown to other processes."""
 
@@ -84,45 +53,39 @@ class CallView(NamedTuple):
     source: str
 
 
-class Call:
-    __slots__ = ("code", "finished", "nbytes", "number", "offset", "signature", "started", "tag")
-
-    signature: Signature
-    #: Its place among the job's calls on its channel, from 1.
-    number: int
-    tag: int
-    nbytes: int
-    code: CodeType
-    offset: int
-    started: float
-    finished: float | None
-
-    @property
-    def source(self) -> str:
-        lines = (line for start, stop, line in self.code.co_lines() if start <= self.offset < stop)
-        file, line = self.code.co_filename, next(lines, None) or self.code.co_firstlineno
-        text = linecache.getline(file, line).strip()
-        return f"{file}:{line} in {self.code.co_name}" + (f": {text}" if text else "")
-
-    def view(self) -> CallView:
-        signature = self.signature
-        text = f"{signature.name}({signature.terms})"
-        return CallView(signature.end, self.number, signature.stamp, text, self.source)
+def source_of(call: Call) -> str:
+    code = call.code
+    lines = (line for start, stop, line in code.co_lines() if start <= call.offset < stop)
+    file, line = code.co_filename, next(lines, None) or code.co_firstlineno
+    text = linecache.getline(file, line).strip()
+    return f"{file}:{line} in {code.co_name}" + (f": {text}" if text else "")
 
 
-class Journal:
+def view_of(call: Call) -> CallView:
+    signature = call.signature
+    text = f"{signature.name}({signature.terms})"
+    return CallView(signature.end, call.number, signature.stamp, text, source_of(call))
+
+
+class Journal(Recorder):
     def __init__(self) -> None:
-        self.recent: deque[Call] = deque(maxlen=RECENT_CALLS)
+        super().__init__(RECENT_CALLS)
         self.tallies: dict[tuple[str, str], Tally] = {}
-        self._callers_code: CodeType | None = None
         self.restart("")
 
     def restart(self, seed: str) -> None:
         """Begins a job. Its tags differ from all earlier ones, so no stale message can match."""
         self._seed = seed
-        self._ends: dict[End, list[int]] = {}
+        self.histories = {}
         self.parties: dict[Channel, Sequence[int]] = {}
-        self.since = perf_counter()
+        self.since = clock()
+
+    def history_of(self, signature: Signature) -> History:
+        """Called by the recorder when a job first uses a signature."""
+        channel = signature.end[0]
+        self.parties[channel] = signature.parties
+        fresh = History(fingerprint((self._seed, *channel)))
+        return self.histories.setdefault(signature.end, fresh)
 
     def tally(self, comm: str, name: str) -> Tally:
         return self.tallies.setdefault((comm, name), Tally())
@@ -155,38 +118,12 @@ class Journal:
                     total[name] += value
         return totals
 
-    def begin(self, signature: Signature, nbytes: int) -> Call:
-        if signature.job is not self._ends:
-            self._enter(signature)
-        state, call = signature.state, Call()
-        call.signature = signature
-        call.number = state[0] = state[0] + 1
-        call.tag = state[1] = (state[1] * _MULTIPLIER + signature.stamp) & _MASK
-        call.nbytes = nbytes
-        frame = sys._getframe(4)
-        if (code := frame.f_code) is not self._callers_code:
-            while code.co_filename.startswith(_HERE) and frame.f_back is not None:
-                frame = frame.f_back
-                code = frame.f_code
-            self._callers_code = code
-        call.code, call.offset = code, frame.f_lasti
-        call.finished = None
-        call.started = perf_counter()
-        self.recent.append(call)
-        return call
-
-    def _enter(self, signature: Signature) -> None:
-        if signature.end not in self._ends:
-            channel = signature.end[0]
-            self.parties[channel] = signature.parties
-            self._ends[signature.end] = [0, fingerprint((self._seed, *channel))]
-        signature.job, signature.state = self._ends, self._ends[signature.end]
-
     def ledger(self) -> Ledger:
         return {
-            end: (count, digest, len(self.parties[end[0]]))
-            for end, (count, digest) in list(self._ends.items())
+            end: (history.count, history.digest, len(self.parties[end[0]]))
+            for end, history in list(self.histories.items())
         }
 
     def collectives_begun(self) -> int:
-        return sum(state[0] for end, state in list(self._ends.items()) if end[0].pair is None)
+        histories = list(self.histories.items())
+        return sum(history.count for end, history in histories if end[0].pair is None)

@@ -29,6 +29,10 @@ class Recoding:
     decode: Callable[[Array], Array] = _same
     growth: int = 1
 
+    @property
+    def keeps_bytes(self) -> bool:
+        return self.encode is self.decode is _same
+
 
 def find_recoding(
     xp: ModuleType, op: str, dtype: DType, size: int, factor: Array

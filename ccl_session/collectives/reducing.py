@@ -1,70 +1,55 @@
-"""The collectives that combine the ranks' data."""
+"""The plans of the collectives that combine the ranks' data."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from ccl_session.backends.protocol import on_bytes
-from ccl_session.collectives.caller import Caller, rows_of
-from ccl_session.collectives.ops import OpLike
-from ccl_session.collectives.reductions import Native
+from ccl_session.collectives.caller import Caller, Layout, rows_of
+from ccl_session.collectives.dispatch import Plan
+from ccl_session.collectives.ops import OpLike, parse_op
+from ccl_session.collectives.reductions import Reduction, plan_reduction
 
 
-def allreduce(caller: Caller, x: Any, op: OpLike, out: Any, dtype: Any, emulate: bool) -> Any:
-    buffers, group = caller.buffers, caller.group
-    source = buffers.read(x, dtype)
-    op_name, reduction = caller.plan(op, source.form.dtype, emulate)
-    target = buffers.target(out, dtype, source.shape, source.form)
-    data = buffers.apart(source, target, in_place=True)
-    terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name}
-    signature = caller.signature("allreduce", **terms)
-    caller.perform(signature, len(data), reduction.allreduce, group, data, target.data)
-    if dtype is None and isinstance(reduction, Native) and caller.repeats.can_keep(x):
-        action = group.prepare_allreduce(len(data), reduction.kernel)
-        caller.repeats.keep(signature, op, x, action, target.shape, works_in_place=True)
-    return buffers.deliver(target)
+def allreduce(caller: Caller, x: Layout, out: Layout | None, op: OpLike, emulate: bool) -> Plan:
+    op_name, reduction = _choose(caller, op, x, emulate)
+    x.require_fit(out)
+    signature = caller.signature("allreduce", dtype=x.dtype, shape=x.shape, op=op_name)
+    schedule = reduction.allreduce(caller.group, x.nbytes)
+    return Plan(signature, schedule, x.nbytes, x.shape, works_in_place=True)
 
 
 def reduce(
-    caller: Caller, x: Any, op: OpLike, root: int, out: Any, dtype: Any, emulate: bool
-) -> Any:
-    buffers = caller.buffers
-    source = buffers.read(x, dtype)
-    op_name, reduction = caller.plan(op, source.form.dtype, emulate)
-    at_root = root == caller.rank
-    target = buffers.target(out, dtype, source.shape, source.form) if at_root else None
-    data = buffers.apart(source, target, in_place=True)
-    terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name, "root": root}
-    signature, result = caller.signature("reduce", **terms), target and target.data
-    caller.perform(signature, len(data), reduction.reduce, caller.group, data, result, root)
-    return target and buffers.deliver(target)
+    caller: Caller, x: Layout, out: Layout | None, how: tuple[OpLike, bool], root: int
+) -> Plan:
+    op_name, reduction = _choose(caller, how[0], x, how[1])
+    x.require_fit(out)
+    signature = caller.signature("reduce", dtype=x.dtype, shape=x.shape, op=op_name, root=root)
+    schedule = reduction.reduce(caller.group, x.nbytes, root)
+    shape = x.shape if root == caller.rank else None
+    return Plan(signature, schedule, x.nbytes, shape, works_in_place=True)
 
 
 def reduce_scatter(
     caller: Caller,
-    x: Any,
+    x: Layout,
+    out: Layout | None,
+    how: tuple[OpLike, bool],
     counts: tuple[int, ...] | None,
-    op: OpLike,
-    out: Any,
-    dtype: Any,
-    emulate: bool,
-) -> Any:
-    name = "reduce_scatter" if counts is None else "reduce_scatterv"
-    if dtype is None and (result := caller.repeats.again(name, (op, counts), x, out)) is not None:
-        return result
-    buffers, group = caller.buffers, caller.group
-    source = buffers.read(x, dtype)
-    op_name, reduction = caller.plan(op, source.form.dtype, emulate)
-    terms = {"dtype": source.form.dtype, "shape": source.shape, "op": op_name}
+) -> Plan:
+    op_name, reduction = _choose(caller, how[0], x, how[1])
+    terms = {"dtype": x.dtype, "shape": x.shape, "op": op_name}
     if counts is None:
-        rows = caller.even_counts(source.shape)
+        rows = caller.even_counts(x.shape)
+        signature = caller.signature("reduce_scatter", **terms)
     else:
-        rows = terms["counts"] = caller.counts(counts, rows_of(source.shape))
-    signature = caller.signature(name, **terms)
-    target = buffers.target(out, dtype, (rows[caller.rank], *source.shape[1:]), source.form)
-    data, sizes = buffers.apart(source, target), [count * source.row_bytes for count in rows]
-    caller.perform(signature, len(data), reduction.reduce_scatter, group, data, target.data, sizes)
-    if dtype is None and isinstance(reduction, Native):
-        action = on_bytes(group.reduce_scatter, reduction.kernel, sizes)
-        caller.repeats.keep(signature, (op, counts), x, action, target.shape)
-    return buffers.deliver(target)
+        rows = caller.counts(counts, rows_of(x.shape))
+        signature = caller.signature("reduce_scatterv", **terms, counts=rows)
+    result = x.with_rows(rows[caller.rank])
+    result.require_fit(out)
+    schedule = reduction.reduce_scatter(caller.group, x.sizes(rows))
+    return Plan(signature, schedule, x.nbytes, result.shape)
+
+
+def _choose(caller: Caller, op: OpLike, x: Layout, emulate: bool) -> tuple[str, Reduction]:
+    operation, context = parse_op(op), caller.context
+    return operation.name, plan_reduction(
+        context.fabric, context.backend, operation, x.dtype, caller.size, emulate
+    )

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from functools import partial, reduce
 from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
 
-from ccl_session.backends.protocol import Array, Group, Kernel, Ticket
+from ccl_session.backends.protocol import Array, Group, Kernel, Rounds, messages_of
+from ccl_session.backends.work import Schedule, Ticket
+from ccl_session.collectives.buffers import flat_bytes
 from ccl_session.collectives.dtypes import BYTE, DType, family, float_limits
 from ccl_session.collectives.ops import BITWISE, Operation
 from ccl_session.collectives.recodings import Recoding, find_recoding
@@ -33,16 +35,14 @@ class Native:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
 
-    def allreduce(self, call: Ticket, group: Group, src: Array, dst: Array) -> None:
-        group.allreduce(call, src, dst, self.kernel)
+    def allreduce(self, group: Group, nbytes: int) -> Schedule:
+        return group.allreduce(nbytes, self.kernel)
 
-    def reduce(self, call: Ticket, group: Group, src: Array, dst: Array, root: int) -> None:
-        group.reduce(call, src, dst, self.kernel, root)
+    def reduce(self, group: Group, nbytes: int, root: int) -> Schedule:
+        return group.reduce(nbytes, self.kernel, root)
 
-    def reduce_scatter(
-        self, call: Ticket, group: Group, src: Array, dst: Array, counts: Sequence[int]
-    ) -> None:
-        group.reduce_scatter(call, src, dst, self.kernel, counts)
+    def reduce_scatter(self, group: Group, counts: Sequence[int]) -> Schedule:
+        return group.reduce_scatter(counts, self.kernel)
 
 
 class Recoded:
@@ -51,28 +51,33 @@ class Recoded:
     def __init__(self, xp: ModuleType, recoding: Recoding, inner: Reduction) -> None:
         self._xp, self._recoding, self._inner = xp, recoding, inner
 
-    def allreduce(self, call: Ticket, group: Group, src: Array, dst: Array) -> None:
-        self._in_pieces(src, dst, lambda a, b: self._inner.allreduce(call, group, a, b))
+    def allreduce(self, group: Group, nbytes: int) -> Schedule:
+        return self._in_pieces(group, nbytes, lambda size: self._inner.allreduce(group, size))
 
-    def reduce(self, call: Ticket, group: Group, src: Array, dst: Array, root: int) -> None:
-        self._in_pieces(src, dst, lambda a, b: self._inner.reduce(call, group, a, b, root))
+    def reduce(self, group: Group, nbytes: int, root: int) -> Schedule:
+        return self._in_pieces(group, nbytes, lambda size: self._inner.reduce(group, size, root))
 
-    def reduce_scatter(
-        self, call: Ticket, group: Group, src: Array, dst: Array, counts: Sequence[int]
-    ) -> None:
+    def reduce_scatter(self, group: Group, counts: Sequence[int]) -> Schedule:
         grown = [count * self._recoding.growth for count in counts]
-        self._through(src, dst, lambda a, b: self._inner.reduce_scatter(call, group, a, b, grown))
+        return _on_bytes(group, partial(self._through, self._inner.reduce_scatter(group, grown)))
 
-    def _in_pieces(self, src: Array, dst: Array, reduce: Callable[[Array, Array], None]) -> None:
+    def _in_pieces(self, group: Group, nbytes: int, plan: Callable[[int], Schedule]) -> Schedule:
         step = _HOST_PIECE_BYTES if self._xp is np else _DEVICE_PIECE_BYTES
-        for start in range(0, len(src), step):
-            piece = slice(start, start + step)
-            self._through(src[piece], None if dst is None else dst[piece], reduce)
+        sizes = {min(step, nbytes), nbytes % step} - {0}
+        schedules = {size: plan(size * self._recoding.growth) for size in sizes}
 
-    def _through(self, src: Array, dst: Array, reduce: Callable[[Array, Array], None]) -> None:
+        def rounds(call: Ticket, src: Array, dst: Array) -> None:
+            for start in range(0, nbytes, step):
+                piece = src[start : start + step]
+                result = None if dst is None else dst[start : start + step]
+                self._through(schedules[len(piece)], call, piece, result)
+
+        return _on_bytes(group, rounds)
+
+    def _through(self, inner: Schedule, call: Ticket, src: Array, dst: Array) -> None:
         recoding = self._recoding
         total = None if dst is None else self._xp.empty(len(dst) * recoding.growth, BYTE)
-        reduce(recoding.encode(src), total)
+        inner.run(call, recoding.encode(src), total)
         if dst is not None and len(dst):
             dst[:] = recoding.decode(total)
 
@@ -83,31 +88,41 @@ class Folded:
     def __init__(self, xp: ModuleType, combine: Callable[[Array, Array], Array], dtype: DType):
         self._xp, self._combine, self._dtype = xp, combine, dtype
 
-    def allreduce(self, call: Ticket, group: Group, src: Array, dst: Array) -> None:
+    def allreduce(self, group: Group, nbytes: int) -> Schedule:
         itemsize, size = self._dtype.itemsize, group.size
-        share, extra = divmod(len(src) // itemsize, size)
+        share, extra = divmod(nbytes // itemsize, size)
         counts = [(share + (rank < extra)) * itemsize for rank in range(size)]
-        mine = self._xp.empty(counts[group.rank], BYTE)
-        self.reduce_scatter(call, group, src, mine, counts)
-        group.allgather(call, mine, dst, counts)
+        reduce_scatter, allgather = self.reduce_scatter(group, counts), group.allgather(counts)
 
-    def reduce(self, call: Ticket, group: Group, src: Array, dst: Array, root: int) -> None:
-        self.allreduce(call, group, src, self._xp.empty_like(src) if dst is None else dst)
+        def rounds(call: Ticket, src: Array, dst: Array) -> None:
+            mine = self._xp.empty(counts[group.rank], BYTE)
+            reduce_scatter.run(call, src, mine)
+            allgather.run(call, mine, self._xp.empty_like(src) if dst is None else dst)
 
-    def reduce_scatter(
-        self, call: Ticket, group: Group, src: Array, dst: Array, counts: Sequence[int]
-    ) -> None:
-        ends = list(accumulate(counts, initial=0))
-        others = [rank for rank in range(group.size) if rank != group.rank]
-        terms = [self._xp.empty(len(dst), BYTE) for _ in others]
-        sends = [(rank, call.tag, src[ends[rank] : ends[rank + 1]]) for rank in others]
-        receives = [(rank, call.tag, term) for rank, term in zip(others, terms, strict=True)]
-        group.exchange(call, sends, receives)
-        if len(dst):
-            total = src[ends[group.rank] : ends[group.rank + 1]].view(self._dtype)
-            for term in terms:
-                total = self._combine(total, term.view(self._dtype))
-            dst[:] = total.view(BYTE)
+        return group.procedure(rounds)
+
+    def reduce(self, group: Group, nbytes: int, root: int) -> Schedule:
+        return self.allreduce(group, nbytes)
+
+    def reduce_scatter(self, group: Group, counts: Sequence[int]) -> Schedule:
+        share = counts[group.rank]
+        exchange = group.exchange(messages_of(counts), messages_of([share] * group.size))
+
+        def rounds(call: Ticket, src: Array, dst: Array) -> None:
+            terms = self._xp.empty((group.size, share), BYTE)
+            exchange.run(call, src, terms)
+            if share:
+                dst[:] = reduce(self._combine, terms.view(self._dtype)).view(BYTE)
+
+        return _on_bytes(group, rounds)
+
+
+def _on_bytes(group: Group, rounds: Rounds) -> Schedule:
+    return group.procedure(
+        lambda call, src, dst: rounds(
+            call, flat_bytes(src), None if dst is None else flat_bytes(dst)
+        )
+    )
 
 
 Reduction = Native | Recoded | Folded
@@ -150,6 +165,8 @@ def _without_folding(
     if recoding.op != "premul_sum":
         factor = None
     inner = _without_folding(backend, recoding.op, recoding.dtype, size, factor)
+    if recoding.keeps_bytes:
+        return inner
     return inner and Recoded(backend.xp, recoding, inner)
 
 

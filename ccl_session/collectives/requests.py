@@ -1,56 +1,186 @@
-"""Tagged messages that are under way."""
+"""Non-blocking calls that are under way, and the ways to wait for them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from ccl_session.backends.host.transport import Transfer, Transport
-from ccl_session.collectives.context import Context
-from ccl_session.collectives.journal import Call
+from ccl_session.backends.work import Alarm, Work, clock
+from ccl_session.collectives.recorder import Call
+
+if TYPE_CHECKING:
+    from ccl_session.collectives.context import Context
+
+#: Falling asleep and waking costs more than most answers take, so poll this long first.
+_POLL_SECONDS = 0.0005
+_LONGEST_SLEEP = 0.005
 
 
 class Request:
-    """What ``isend`` and ``irecv`` return. Leave their buffer alone until it is complete."""
+    """A non-blocking call. It advances by itself; leave its buffers alone until it is complete.
+
+    Requests may be waited for in any order. The end of a job waits for those that are left.
+
+    See Also
+    --------
+    wait_all, wait_any
+    """
 
     def __init__(
         self,
         context: Context,
+        alarm: Alarm,
         call: Call,
-        transport: Transport,
-        transfer: Transfer,
-        deliver: Callable[[], Any],
+        work: Work,
+        result: Any,
+        deliver: Callable[[Any], Any] | None,
     ) -> None:
         self._context = context
+        self._alarm = alarm
         self._call = call
-        self._transport = transport
-        self._transfer: Transfer | None = transfer
+        self._work: Work | None = work
+        self._result = result
         self._deliver = deliver
-        self._result = None
-        context.requests[self] = None
+        self._error: Exception | None = None
+        self._is_reported = False
+        self._completing = threading.Lock()
+        context.requests[self] = call
+
+    def __repr__(self) -> str:
+        signature = self._call.signature
+        state = "complete" if self._work is None else "pending"
+        return f"<Request {signature.name}({signature.terms}) on {signature.end[0]}: {state}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Request belongs to its rank, and cannot be pickled; wait() for it")
 
     def wait(self) -> Any:
-        """Blocks until the transfer is complete. Returns ``out`` for ``irecv``."""
-        if (transfer := self._transfer) is not None:
-            self._transport.alarm.check()
-            self._context.wait_in((self._call,), lambda: self._transport.wait([transfer]))
-            self._result, self._transfer = self._deliver(), None
-            self._context.requests.pop(self, None)
+        """Block until the call is complete.
+
+        On a GPU, later work on the current stream waits instead, as after a blocking call.
+
+        Returns
+        -------
+        Any
+            What the blocking form returns: for ``irecv`` its ``out``. The same on each repeat.
+        """
+        if (work := self._work) is not None:
+            self._complete(self._context.wait_in(self._call, self._alarm, work.wait))
+        if self._error is not None:
+            raise self._error
         return self._result
 
     def test(self) -> bool:
-        """Moves the transfer on without blocking, and says whether it is complete."""
-        if (transfer := self._transfer) is None:
-            return True
+        """Say whether the call is complete, without blocking.
 
-        def poll() -> bool:
-            while not transfer.poll():
-                if not self._transport.progress():
-                    return transfer.poll()
-            return True
+        Returns
+        -------
+        bool
+            If True, ``out`` holds the result and ``wait`` returns at once.
+        """
+        if not self._poll():
+            return False
+        self.wait()
+        return True
 
-        self._transport.alarm.check()
-        complete: bool = self._context.wait_in((self._call,), poll)
-        if complete:
-            self.wait()
-        return complete
+    def _poll(self) -> bool:
+        work = self._work
+        return work is None or bool(self._context.guarded(self._alarm, work.test))
+
+    def _complete(self, outcome: Any) -> None:
+        with self._completing:
+            if self._work is None:
+                return
+            try:
+                if self._deliver is not None:
+                    self._result = self._deliver(outcome)
+            except Exception as error:
+                self._error = error
+            self._work = self._deliver = None
+            self._context.requests.pop(self, None)
+
+
+def wait_all(requests: Iterable[Request]) -> list[Any]:
+    """Wait for all of some requests.
+
+    Parameters
+    ----------
+    requests : iterable of Request
+        From any of this rank's communicators.
+
+    Returns
+    -------
+    list
+        What each request's ``wait`` returns, in the order given.
+    """
+    return [request.wait() for request in _listed(requests)]
+
+
+def wait_any(requests: Iterable[Request]) -> tuple[int, Any]:
+    """Wait until one of some requests is complete.
+
+    Each request is reported once, so ``len(requests)`` calls with one list report them all.
+
+    Parameters
+    ----------
+    requests : iterable of Request
+        From any of this rank's communicators.
+
+    Returns
+    -------
+    index : int
+        The complete request's position in ``requests``.
+    result : Any
+        What its ``wait`` returns.
+
+    Raises
+    ------
+    ValueError
+        If there is no request that has not been reported.
+    """
+    listed = _listed(requests)
+    unreported = {i: request for i, request in enumerate(listed) if not request._is_reported}
+    if not unreported:
+        why = "wait_any has reported them all" if listed else "requests is empty"
+        raise ValueError(f"there is no request to wait for: {why}")
+    index = _first_complete(unreported)
+    if index is None:
+        index = _wait_for_first(unreported)
+    listed[index]._is_reported = True
+    return index, listed[index].wait()
+
+
+def _first_complete(requests: dict[int, Request]) -> int | None:
+    return next((index for index, request in requests.items() if request._poll()), None)
+
+
+def _wait_for_first(requests: dict[int, Request]) -> int:
+    started = clock()
+    with ExitStack() as waits:
+        for request in requests.values():
+            request._context.journal.begin_wait(request._call, started)
+            waits.callback(request._context.journal.end_wait, request._call)
+        while (index := _first_complete(requests)) is None:
+            waited = clock() - started
+            if waited < _POLL_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 8, _LONGEST_SLEEP))
+    return index
+
+
+def _listed(requests: Iterable[Request]) -> list[Request]:
+    if not isinstance(requests, Iterable):
+        raise TypeError(f"requests must be a list of Request objects, not {requests!r}")
+    listed = list(requests)
+    for index, request in enumerate(listed):
+        if not isinstance(request, Request):
+            raise TypeError(
+                f"requests[{index}] must be a Request, as iallreduce and isend return, "
+                f"not {type(request).__name__}"
+            )
+    return listed

@@ -47,6 +47,12 @@ properties:
         type: integer
         minimum: 0
         description: The length of handle.streams.
+      shared-memory:
+        type: boolean
+        description: On a host backend, let ranks of one host talk through shared memory.
+      blocking-collectives:
+        type: boolean
+        description: On a GPU backend, run collectives on blocking communicators, which is faster.
       library:
         type: [string, "null"]
         description: The file of NCCL or RCCL on the workers, or its folder.

@@ -12,5 +12,7 @@ ccl-session:
   interface: null
   verbose: false
   streams-per-handle: 0
+  shared-memory: true
+  blocking-collectives: true
   library: null
   progress: null

@@ -220,6 +220,11 @@ def adopt_thread(worker: Worker) -> None:
     _worker_cvar.set(worker)
 
 
+def is_dask_thread(worker: Worker) -> bool:
+    """Whether this thread is the worker's event loop, or runs a task."""
+    return threading.get_ident() == worker.thread_id or hasattr(thread_state, "key")
+
+
 def thread_count(worker: Worker) -> int:
     return worker.state.nthreads
 

@@ -72,6 +72,8 @@ class Settings:
     interface: str | None
     verbose: bool
     streams_per_handle: int
+    shared_memory: bool
+    blocking_collectives: bool
     library: str | None
 
     @classmethod

@@ -32,6 +32,8 @@ def site_at(address: str, settings: Settings, worker: Worker | None = None) -> S
         interface_is_chosen=settings.interface is not None,
         share_gpu=settings.share_gpu and worker is not None,
         comms_p2p=settings.comms_p2p,
+        shared_memory=settings.shared_memory,
+        blocking_collectives=settings.blocking_collectives,
         library=settings.library or dask.config.get("ccl-session.library"),
         tls=tls,
     )

@@ -66,6 +66,8 @@ class Comms:
         Print what the session does.
     streams_per_handle
         The length of ``handle.streams``.
+    shared_memory
+        On a host backend, let ranks of one host talk through shared memory.
     """
 
     def __init__(
@@ -85,6 +87,7 @@ class Comms:
         interface: str | None = None,
         verbose: bool | None = None,
         streams_per_handle: int | None = None,
+        shared_memory: bool | None = None,
     ) -> None:
         settings = Settings.resolve(
             backend=backend,
@@ -100,6 +103,7 @@ class Comms:
             interface=interface,
             verbose=verbose,
             streams_per_handle=streams_per_handle,
+            shared_memory=shared_memory,
         )
         if client is None:
             try:

@@ -18,8 +18,9 @@ from ccl_session.backends import make_unique_id, survey
 from ccl_session.backends.ccl.survey import NoGpuError
 from ccl_session.backends.introductions import Introduction
 from ccl_session.backends.protocol import Findings
-from ccl_session.collectives.context import STALL_SECONDS, JobAbortedError
+from ccl_session.collectives.context import JobAbortedError
 from ccl_session.collectives.diagnosis import Snapshot
+from ccl_session.collectives.snapshots import STALL_SECONDS
 from ccl_session.errors import BackendUnavailableError, CommsTimeoutError
 from ccl_session.session.dask_internals import settle_failed_fetches
 from ccl_session.session.failure import Failure, Fault

@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from time import perf_counter, time
+from time import time
 from typing import Any
 
 import cloudpickle
@@ -15,11 +15,13 @@ from distributed import Worker
 
 from ccl_session.backends import open_fabric
 from ccl_session.backends.introductions import Card, Introduction
+from ccl_session.backends.work import clock
 from ccl_session.collectives.context import Context, JobAbortedError
 from ccl_session.collectives.handle import Handle
+from ccl_session.collectives.journal import source_of
 from ccl_session.errors import CommsError
 from ccl_session.session import payload, rows
-from ccl_session.session.dask_internals import thread_count
+from ccl_session.session.dask_internals import is_dask_thread, thread_count
 from ccl_session.session.logs import announce
 from ccl_session.session.messages import Order, Seat
 from ccl_session.session.sites import site_at
@@ -41,6 +43,7 @@ class Member:
             seat.backend,
             seat.settings.check and seat.backend in ("nccl", "rccl"),
             lambda error: on_fault(error, False),
+            lambda: is_dask_thread(worker),
         )
         self.handle: Handle | None = None
         self.shards: dict[str, rows.Rows] = {}
@@ -53,7 +56,7 @@ class Member:
     def prepare(self) -> Card:
         """Drops the old connections, and returns what others need to connect anew."""
         context, seat = self.context, self.seat
-        with context.exclusive():
+        with context.threads.exclusive():
             self._close_fabric()
             site = site_at(self._worker.address, seat.settings, self._worker)
             alarm = context.new_alarm()
@@ -62,7 +65,7 @@ class Member:
 
     def connect(self, step: str, introduction: Introduction) -> None:
         context, seat = self.context, self.seat
-        with context.exclusive(), context.journal.uncounted():
+        with context.threads.exclusive(), context.journal.uncounted():
             self._begin(step)
             context.alarm.check()
             world = context.fabric.connect(introduction)
@@ -85,15 +88,16 @@ class Member:
         context, handle = self.context, self.handle
         assert handle is not None
         token = running_member.set(self)
-        with context.exclusive():
+        with context.threads.exclusive():
             try:
                 self._begin(step)
                 self._jobs += order.counted
                 handle._on_progress = on_progress
                 context.alarm.check()
                 function, args, kwargs = payload.unpack(order.shared, order.own, inputs, self._lend)
-                with limit_threads(thread_count(self._worker)):
+                with limit_threads(thread_count(self._worker)), context.threads.job():
                     result = function(handle, *args, **kwargs)
+                context.threads.wait_for_calls()
                 context.returned = True
                 context.finish()
                 context.alarm.check()
@@ -113,7 +117,7 @@ class Member:
                 self.handle.state.pop(key, None)
 
     def close(self) -> None:
-        with self.context.exclusive():
+        with self.context.threads.exclusive():
             self.shards.clear()
             if self.handle is not None:
                 self.handle.state.clear()
@@ -139,7 +143,7 @@ class Member:
 
     def timeline(self) -> list[tuple[str, str, float, float, dict[str, Any]]]:
         """Name, communicator, wall-clock start, seconds and details of recent calls. Any thread."""
-        now = perf_counter()
+        now = clock()
         offset = time() - now
         return [
             (
@@ -147,9 +151,9 @@ class Member:
                 call.signature.end[0].comm,
                 call.started + offset,
                 (call.finished or now) - call.started,
-                {"call": call.signature.terms, "bytes": call.nbytes, "source": call.source},
+                {"call": call.signature.terms, "bytes": call.nbytes, "source": source_of(call)},
             )
-            for call in list(self.context.journal.recent)
+            for call in self.context.journal.recent()
         ]
 
     def _begin(self, step: str) -> None:
@@ -163,7 +167,7 @@ class Member:
             self._on_fault(error, True)
         else:
             context.interrupt()
-        context.interrupted |= bool(context.requests)
+        context.interrupted |= context.has_open_calls
         try:
             context.fabric.finish()
         except Exception:

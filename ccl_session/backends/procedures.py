@@ -1,0 +1,78 @@
+"""Calls that take Python code between their rounds, and the thread that runs them once started."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from ccl_session.backends.protocol import Array, Rounds
+from ccl_session.backends.work import Alarm, Schedule, Ticket, Work, clock
+
+
+class SerialQueue:
+    """Runs functions in order, in a daemon thread that lives only while there are any."""
+
+    def __init__(self) -> None:
+        self._tasks: deque[Callable[[], None]] = deque()
+        self._lock = threading.Lock()
+
+    def submit(self, task: Callable[[], None]) -> None:
+        """``task`` must not raise."""
+        with self._lock:
+            self._tasks.append(task)
+            if len(self._tasks) == 1:
+                threading.Thread(target=self._serve, name="ccl-session-rounds", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self._tasks[0]()
+            with self._lock:
+                self._tasks.popleft()
+                if not self._tasks:
+                    return
+
+
+class Procedure(Schedule):
+    """For host backends, whose calls match by tag, so that they need not keep each other's order."""
+
+    def __init__(self, rounds: Rounds, queue: SerialQueue, alarm: Alarm) -> None:
+        self._rounds, self._queue, self._alarm = rounds, queue, alarm
+
+    def run(self, call: Ticket, src: Array, dst: Array) -> Any:
+        return self._rounds(call, src, dst)
+
+    def start(self, call: Ticket, src: Array, dst: Array) -> Work:
+        outcome: Future[Any] = Future()
+
+        def task() -> None:
+            try:
+                self._alarm.check()
+                result = self._rounds(call, src, dst)
+            except BaseException as error:
+                outcome.set_exception(error)
+                self._alarm.ring(error)  # Other ranks are waiting for the remaining rounds.
+            else:
+                call.finished = clock()
+                outcome.set_result(result)
+
+        self._queue.submit(task)
+        return _FutureWork(outcome)
+
+
+class _FutureWork(Work):
+    """The alarm ends every wait inside the rounds, and so this one."""
+
+    def __init__(self, outcome: Future[Any]) -> None:
+        self._outcome = outcome
+
+    def test(self) -> bool:
+        if not self._outcome.done():
+            return False
+        self._outcome.result()
+        return True
+
+    def wait(self) -> Any:
+        return self._outcome.result()

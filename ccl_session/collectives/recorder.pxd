@@ -1,0 +1,51 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from ccl_session.backends.work cimport Ticket
+
+
+@cython.final
+cdef class Tally:
+    cdef public long long calls, bytes
+    cdef public double seconds
+
+
+@cython.final
+cdef class History:
+    cdef readonly long long count
+    cdef readonly uint64_t digest
+
+
+@cython.final
+cdef class Signature:
+    cdef readonly str name, terms
+    cdef readonly tuple end
+    cdef readonly object parties
+    cdef readonly uint64_t stamp
+    cdef readonly Tally tally
+    cdef public Signature nonblocking
+    cdef dict _job
+    cdef History _history
+
+
+@cython.final
+cdef class Call(Ticket):
+    cdef readonly Signature signature
+    cdef readonly long long number, nbytes
+    cdef readonly object code
+    cdef readonly int offset
+    cdef readonly double started, waiting_since
+    cdef readonly unsigned long thread
+    cdef readonly Call partner
+
+
+cdef class Recorder:
+    cdef public unsigned long owner
+    cdef public dict histories
+    cdef readonly list waits
+    cdef list _ring
+    cdef Py_ssize_t _next
+
+    cdef Call begin(self, Signature signature, long long nbytes)
+    cpdef int begin_wait(self, Call call, double since) except -1
+    cpdef double end_wait(self, Call call) except -1

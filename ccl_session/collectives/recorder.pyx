@@ -1,0 +1,110 @@
+"""The compiled part of the journal: a call's record costs a few stores. See recorder.pyi."""
+
+import os
+
+cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.ref cimport PyObject
+from cpython.unicode cimport PyUnicode_Tailmatch
+
+from ccl_session.backends.work cimport now
+
+cdef extern from "Python.h":
+    ctypedef struct PyFrameObject
+    ctypedef struct PyCodeObject:
+        PyObject* co_filename
+    PyFrameObject* PyEval_GetFrame()
+    PyFrameObject* PyFrame_GetBack(PyFrameObject*)
+    PyCodeObject* PyFrame_GetCode(PyFrameObject*)
+    int PyFrame_GetLasti(PyFrameObject*)
+    void Py_DecRef(PyObject*)
+    const Py_ssize_t PY_SSIZE_T_MAX
+
+cdef uint64_t MULTIPLIER = 0x9E3779B97F4A7C15
+cdef str PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+@cython.final
+cdef class Tally:
+    pass
+
+
+@cython.final
+cdef class History:
+    def __init__(self, seed):
+        self.digest = seed
+
+
+@cython.final
+cdef class Signature:
+    def __init__(self, name, terms, end, parties, stamp, tally):
+        self.name, self.terms, self.end, self.parties = name, terms, end, parties
+        self.stamp, self.tally = stamp, tally
+
+
+@cython.final
+@cython.no_gc
+cdef class Call(Ticket):
+    def add_bytes(self, long long nbytes):
+        self.nbytes += nbytes
+        self.signature.tally.bytes += nbytes
+
+
+cdef int note_call_site(Call call) except -1:
+    """Find the innermost frame outside this package."""
+    cdef PyFrameObject* frame = PyEval_GetFrame()
+    cdef PyCodeObject* code
+    while frame != NULL:
+        code = PyFrame_GetCode(frame)
+        call.code, call.offset = <object><PyObject*>code, PyFrame_GetLasti(frame)
+        Py_DecRef(<PyObject*>code)
+        if not PyUnicode_Tailmatch(<object>code.co_filename, PACKAGE, 0, PY_SSIZE_T_MAX, -1):
+            break
+        frame = PyFrame_GetBack(frame)
+        Py_DecRef(<PyObject*>frame)  # A running frame stays alive.
+    return 0
+
+
+cdef class Recorder:
+    def __init__(self, capacity):
+        self.histories, self.waits = {}, []
+        self._ring = [None] * capacity
+
+    def recent(self):
+        ordered = self._ring[self._next:] + self._ring[:self._next]
+        return [call for call in ordered if call is not None]
+
+    cdef Call begin(self, Signature signature, long long nbytes):
+        cdef Call call = Call.__new__(Call)
+        cdef History history
+        if signature._job is not self.histories:
+            signature._history = self.history_of(signature)
+            signature._job = self.histories
+        note_call_site(call)
+        self._ring[self._next] = None
+        # From here on no Python code runs, so calls reach the backend in the order of their tags.
+        history = signature._history
+        history.count += 1
+        history.digest = history.digest * MULTIPLIER + signature.stamp
+        call.signature, call.number, call.nbytes = signature, history.count, nbytes
+        call.tag = call.send_tag = history.digest
+        call.started = now()
+        signature.tally.calls += 1
+        signature.tally.bytes += nbytes
+        self._ring[self._next] = call
+        self._next += 1
+        if self._next == len(self._ring):
+            self._next = 0
+        return call
+
+    cpdef int begin_wait(self, Call call, double since) except -1:
+        call.thread, call.waiting_since = PyThread_get_thread_ident(), since
+        self.waits.append(call)
+        return 0
+
+    cpdef double end_wait(self, Call call) except -1:
+        if self.waits[len(self.waits) - 1] is call:
+            self.waits.pop()
+        else:
+            self.waits.remove(call)
+        return now()
