@@ -34,11 +34,11 @@ def open_fabric(backend: str, site: Site, rank: int, size: int, alarm: Alarm) ->
     if backend == "ucx":
         from ccl_session.backends.host.ucx import UcxTransport
 
-        return HostFabric(UcxTransport(site, rank, size, alarm))
+        return HostFabric(UcxTransport(site, rank, size, alarm), site.shared_memory)
 
     from ccl_session.backends.host.tcp import TcpTransport
 
-    return HostFabric(TcpTransport(site, rank, size, alarm))
+    return HostFabric(TcpTransport(site, rank, size, alarm), site.shared_memory)
 
 
 def make_unique_id(backend: str, site: Site) -> bytes:

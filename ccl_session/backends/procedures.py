@@ -36,7 +36,7 @@ class SerialQueue:
 
 
 class Procedure(Schedule):
-    """For host backends, whose calls match by tag, so that they need not keep each other's order."""
+    """For host backends, whose calls match by tag and so need not keep each other's order."""
 
     def __init__(self, rounds: Rounds, queue: SerialQueue, alarm: Alarm) -> None:
         self._rounds, self._queue, self._alarm = rounds, queue, alarm

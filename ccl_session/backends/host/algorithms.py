@@ -1,146 +1,116 @@
-"""The collective algorithms in host memory, for any number of ranks.
+"""The collective algorithms for ranks that are all alike to each other, as steps of a schedule.
 
-Small messages take a logarithmic number of steps. Large ones go round a ring or down a chain in
-chunks, so that each byte crosses a link a constant number of times and stays in cache meanwhile.
+In shared memory every pair has its own ring, so ranks send straight to each other. Over a network,
+small messages take a logarithmic number of steps, and large ones go round a ring or down a chain.
+Large reductions go in chunks, which stay in cache between their steps. Each method ends in a wait.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from itertools import accumulate
 
-import numpy as np
+from ccl_session.backends.host.steps import NOTHING, Span, Steps
 
-from ccl_session.backends.host.transport import Transfer, Transport
-from ccl_session.backends.protocol import Array, Group, Message, Ticket
-
-CHUNK_BYTES = 512 * 1024
-#: Up to here the number of steps matters more than the bytes in them.
+#: Over a network, up to here the number of steps matters more than the bytes in them.
 SMALL_BYTES = 64 * 1024
-
-_NOTHING = np.empty(0, np.uint8)
-
-
-class HostKernel(NamedTuple):
-    ufunc: np.ufunc
-    dtype: np.dtype[Any]
-
-    def combine(self, left: Array, right: Array, out: Array) -> None:
-        ufunc, dtype = self
-        if len(out) == dtype.itemsize:
-            # For one element NumPy picks its loop, and so the last bit, by which operand is out.
-            out.view(dtype)[:] = ufunc(left.view(dtype), right.view(dtype))
-        else:
-            ufunc(left.view(dtype), right.view(dtype), out.view(dtype))
+CHUNK_BYTES = 512 * 1024
+#: The same two in shared memory.
+LOCAL_SMALL_BYTES = 2 * 1024
+LOCAL_CHUNK_BYTES = 128 * 1024
+#: Up to this many ranks of one host, a small message goes to all others in one step.
+DIRECT_RANKS = 8
 
 
-def _blocks(buffer: Array, counts: Sequence[int]) -> list[Array]:
-    return [buffer[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
+class Team:
+    """Some world ranks, this one among them. ``is_local`` says that all share memory."""
 
+    def __init__(self, steps: Steps, ranks: Sequence[int], world_rank: int, is_local: bool) -> None:
+        self.steps, self.ranks, self.is_local = steps, ranks, is_local
+        self.rank, self.size = ranks.index(world_rank), len(ranks)
+        self.chunk_bytes = LOCAL_CHUNK_BYTES if is_local else CHUNK_BYTES
+        self.small_bytes = LOCAL_SMALL_BYTES if is_local else SMALL_BYTES
+        self._is_direct = is_local and self.size <= DIRECT_RANKS
 
-class HostGroup(Group):
-    def __init__(
-        self,
-        ranks: Sequence[int],
-        transport: Transport,
-        scratch: Array,
-        new_group: Callable[[Sequence[int]], Group],
-    ) -> None:
-        super().__init__(ranks, transport.rank)
-        self._transport = transport
-        self._scratch = tuple(scratch)
-        self._new_group = new_group
-        self._next, self._previous = self._at(1), self._at(-1)
-
-    def allreduce(self, call: Ticket, src: Array, dst: Array, kernel: HostKernel) -> None:
+    def allreduce(self, src: Span, dst: Span, itemsize: int) -> None:
         if self.size == 1:
-            dst[:] = src
-        elif len(src) <= SMALL_BYTES:
-            self._double(call.tag, src, dst, kernel)
+            self.steps.copy(dst, src)
+        elif self.is_local and self.size == 2:
+            self._pair_allreduce(src, dst)
+        elif src.nbytes > self.small_bytes:
+            step = self.chunk_bytes * self.size
+            for start in range(0, src.nbytes, step):
+                terms, totals = (
+                    s.part(start, step).shares(self.size, itemsize) for s in (src, dst)
+                )
+                self.reduce_scatter(terms, totals[self.rank])
+                self._large_allgather(totals[self.rank], totals)
+        elif self._is_direct:
+            self._direct_allreduce(src, dst)
         else:
-            itemsize = kernel.dtype.itemsize
-            for start in range(0, len(src), CHUNK_BYTES * self.size):
-                items = min(CHUNK_BYTES * self.size, len(src) - start) // itemsize
-                cuts = [start + items * i // self.size * itemsize for i in range(self.size + 1)]
-                results = [dst[a:b] for a, b in pairwise(cuts)]
-                terms = [src[a:b] for a, b in pairwise(cuts)]
-                self._ring_reduce(call.tag, terms, results[self.rank], kernel)
-                self._ring_gather(call.tag, results)
+            self._recursive_doubling(src, dst)
 
-    def reduce(self, call: Ticket, src: Array, dst: Array, kernel: HostKernel, root: int) -> None:
+    def reduce(self, src: Span, dst: Span, root: int) -> None:
+        """``dst`` is written only at the root."""
+        steps, step = self.steps, self.chunk_bytes
+        parent, children = self._tree(root, src.nbytes)
+        with steps.scratch(*[min(src.nbytes, step)] * 2) as (staging, subtotal):
+            for start in range(0, src.nbytes, step):
+                partial = src.part(start, step)
+                total = (
+                    dst.part(start, step) if parent is None else subtotal.part(0, partial.nbytes)
+                )
+                for child in reversed(children):
+                    steps.receive_reduce(child, total, partial, staging)
+                    steps.wait()
+                    partial = total
+                if parent is None:
+                    steps.copy(total, partial)
+                else:
+                    steps.send(parent, partial)
+                    steps.wait()
+
+    def reduce_scatter(self, terms: Sequence[Span], dst: Span) -> None:
+        """Leave the total of everyone's ``terms[rank]`` in ``dst``, which may be that term."""
+        step, longest = self.chunk_bytes, max(term.nbytes for term in terms)
+        reduce_chunk = self._direct_reduce if self.is_local else self._ring_reduce
         if self.size == 1:
-            dst[:] = src
+            self.steps.copy(dst, terms[0])
             return
-        transport = self._transport
-        parent, children = self._tree(root, len(src))
-        for start in range(0, len(src), CHUNK_BYTES):
-            partial = src[start : start + CHUNK_BYTES]
-            incoming, total = (scratch[: len(partial)] for scratch in self._scratch)
-            if parent is None:
-                total = dst[start : start + CHUNK_BYTES]
-            for child in reversed(children):
-                transport.wait([transport.irecv(child, call.tag, incoming)])
-                kernel.combine(partial, incoming, total)
-                partial = total
-            if parent is not None:
-                transport.wait([transport.isend(parent, call.tag, partial)])
+        for start in range(0, longest, step):
+            reduce_chunk([term.part(start, step) for term in terms], dst.part(start, step))
 
-    def reduce_scatter(
-        self, call: Ticket, src: Array, dst: Array, kernel: HostKernel, counts: Sequence[int]
-    ) -> None:
-        if self.size == 1:
-            dst[:] = src
-        elif len(src) <= SMALL_BYTES and self.size > 2:
-            total = np.empty_like(src)
-            self._double(call.tag, src, total, kernel)
-            dst[:] = _blocks(total, counts)[self.rank]
+    def broadcast(self, src: Span, dst: Span, root: int) -> None:
+        """``src`` is read only at the root."""
+        steps = self.steps
+        parent, children = self._tree(root, dst.nbytes)
+        step = self.chunk_bytes if self.size > 2 else max(dst.nbytes, 1)
+        for start in range(0, dst.nbytes, step):
+            chunk = (src if parent is None else dst).part(start, step)
+            if parent is not None:
+                steps.receive(parent, chunk)
+                steps.wait_for_receives()
+            for child in children:
+                steps.send(child, chunk)
+        steps.wait()
+        if parent is None:
+            steps.copy(dst, src)
+
+    def allgather(self, src: Span, blocks: Sequence[Span]) -> None:
+        """``src`` may be this rank's block."""
+        is_small = sum(block.nbytes for block in blocks) <= self.small_bytes
+        if is_small and self.size > 3 and not self._is_direct:
+            self._bruck_allgather(src, blocks)
         else:
-            blocks = _blocks(src, counts)
-            for start in range(0, max(counts), CHUNK_BYTES):
-                chunk = slice(start, start + CHUNK_BYTES)
-                self._ring_reduce(call.tag, [block[chunk] for block in blocks], dst[chunk], kernel)
+            self._large_allgather(src, blocks)
 
-    def broadcast(self, call: Ticket, buffer: Array, root: int) -> None:
-        transport = self._transport
-        parent, children = self._tree(root, len(buffer))
-        sends: list[Transfer] = []
-        for start in range(0, len(buffer), CHUNK_BYTES):
-            chunk = buffer[start : start + CHUNK_BYTES]
-            if parent is not None:
-                transport.wait([transport.irecv(parent, call.tag, chunk)])
-            sends += [transport.isend(child, call.tag, chunk) for child in children]
-        transport.wait(sends)
-
-    def allgather(self, call: Ticket, src: Array, dst: Array, counts: Sequence[int]) -> None:
-        if len(dst) <= SMALL_BYTES and self.size > 3:
-            self._bruck_gather(call.tag, src, dst, counts)
-            return
-        blocks = _blocks(dst, counts)
-        # The neighbour starts on the original while this rank copies it into place.
-        first = [self._transport.isend(self._next, call.tag, src)] if self.size > 1 else []
-        blocks[self.rank][:] = src
-        if first:
-            first.append(self._transport.irecv(self._previous, call.tag, blocks[self.rank - 1]))
-            self._transport.wait(first)
-            self._ring_gather(call.tag, blocks, first_step=1)
-
-    def exchange(self, call: Ticket, sends: list[Message], receives: list[Message]) -> None:
-        transport, ranks = self._transport, self.ranks
-        transfers = [transport.irecv(ranks[peer], tag, data) for peer, tag, data in receives]
-        # Each rank begins with its own neighbour, so that no rank is sent to by all at once.
-        staggered = sorted(sends, key=lambda send: (send[0] - self.rank) % self.size)
-        transfers += [transport.isend(ranks[peer], tag, data) for peer, tag, data in staggered]
-        transport.wait(transfers)
-
-    def barrier(self, call: Ticket) -> None:
-        for step in range((self.size - 1).bit_length()):
-            dest, source = self._at(1 << step), self._at(-1 << step)
-            self._transport.swap(call.tag, dest, _NOTHING, source, _NOTHING)
-
-    def split(self, call: Ticket, parts: Sequence[Sequence[int]]) -> Group | None:
-        mine = next((part for part in parts if self.rank in part), None)
-        return None if mine is None else self._new_group([self.ranks[rank] for rank in mine])
+    def barrier(self) -> None:
+        powers = [[1 << step] for step in range((self.size - 1).bit_length())]
+        for distances in [range(1, self.size)] if self._is_direct else powers:
+            for distance in distances:
+                self.steps.send(self._at(distance), NOTHING, even_if_empty=True)
+                self.steps.receive(self._at(-distance), NOTHING, even_if_empty=True)
+            self.steps.wait()
 
     def _at(self, distance: int) -> int:
         return self.ranks[(self.rank + distance) % self.size]
@@ -148,67 +118,111 @@ class HostGroup(Group):
     def _tree(self, root: int, nbytes: int) -> tuple[int | None, list[int]]:
         """Parent and children: in a chain if there are chunks to fill it, else a binomial tree."""
         place = (self.rank - root) % self.size
-        if nbytes >= self.size * CHUNK_BYTES:
+        if nbytes >= self.size * self.chunk_bytes:
             up, down = 1, [1]
+        elif self._is_direct and nbytes <= self.small_bytes:
+            up, down = place, [] if place else list(range(1, self.size))
         else:
             up = place & -place or 1 << self.size.bit_length()
             down = [1 << bit for bit in reversed(range(up.bit_length() - 1))]
         children = [self._at(step) for step in down if place + step < self.size]
         return self._at(-up) if place else None, children
 
-    def _double(self, tag: int, src: Array, dst: Array, kernel: HostKernel) -> None:
-        """Recursive doubling. Ranks beyond a power of two hand their data to a partner."""
-        transport, rank, ranks = self._transport, self.rank, self.ranks
+    # Where several ranks compute one total, they use one operand order, and so get the same bits.
+
+    def _pair_allreduce(self, src: Span, dst: Span) -> None:
+        """Both ranks compute all of it: as many bytes move as for half each, in fewer steps."""
+        steps, step, other = self.steps, self.chunk_bytes, self._at(1)
+        for start in range(0, src.nbytes, step):
+            chunk = src.part(start, step)
+            steps.send(other, chunk)
+            steps.wait()  # The total may overwrite the chunk.
+            steps.receive_reduce(other, dst.part(start, step), chunk, NOTHING, self.rank == 1)
+            steps.wait()
+
+    def _direct_allreduce(self, src: Span, dst: Span) -> None:
+        steps = self.steps
+        with steps.scratch(*[src.nbytes] * self.size) as terms:
+            for distance in range(1, self.size):
+                steps.send(self._at(distance), src)
+                steps.receive(self._at(-distance), terms[self.rank - distance])
+            steps.copy(terms[self.rank], src)
+            steps.wait()
+            for index, term in enumerate(terms[1:]):
+                steps.reduce(dst, dst if index else terms[0], term)
+
+    def _recursive_doubling(self, src: Span, dst: Span) -> None:
+        """Ranks beyond a power of two hand their data to a partner."""
+        steps, rank, ranks = self.steps, self.rank, self.ranks
         core = 1 << self.size.bit_length() - 1
         if rank >= core:
-            transport.wait([transport.isend(ranks[rank - core], tag, src)])
-            transport.wait([transport.irecv(ranks[rank - core], tag, dst)])
+            steps.send(ranks[rank - core], src)
+            steps.wait()
+            steps.receive(ranks[rank - core], dst)
+            steps.wait()
             return
-        incoming = self._scratch[0][: len(src)]
-        has_extra = rank + core < self.size
-        if has_extra:
-            transport.wait([transport.irecv(ranks[rank + core], tag, incoming)])
-            kernel.combine(src, incoming, dst)
-            src = dst
-        distance = 1
-        while distance < core:
-            partner = ranks[rank ^ distance]
-            transport.swap(tag, partner, src, partner, incoming)
-            # The same operand order on both sides gives the same bits, for -0.0 and NaN too.
-            if rank & distance:
-                kernel.combine(incoming, src, dst)
+        with steps.scratch(src.nbytes) as (incoming,):
+            if has_extra := rank + core < self.size:
+                steps.receive_reduce(ranks[rank + core], dst, src, incoming)
+                steps.wait()
+                src = dst
+            for distance in (1 << bit for bit in range(core.bit_length() - 1)):
+                steps.send(ranks[rank ^ distance], src)
+                steps.receive(ranks[rank ^ distance], incoming)
+                steps.wait()
+                steps.reduce(dst, *((incoming, src) if rank & distance else (src, incoming)))
+                src = dst
+            if has_extra:
+                steps.send(ranks[rank + core], dst)
+
+    def _direct_reduce(self, terms: Sequence[Span], total: Span) -> None:
+        steps, partial = self.steps, terms[self.rank]
+        for distance in range(1, self.size):
+            steps.send(self._at(distance), terms[(self.rank + distance) % self.size])
+        for distance in range(1, self.size):
+            steps.receive_reduce(self._at(-distance), total, partial, NOTHING)
+            steps.wait_for_receives()
+            partial = total
+        steps.wait()
+
+    def _ring_reduce(self, terms: Sequence[Span], total: Span) -> None:
+        steps, outgoing = self.steps, terms[self.rank - 1]
+        with steps.scratch(*[max(term.nbytes for term in terms)] * 2) as partials:
+            for step in range(2, self.size + 1):
+                term = terms[self.rank - step]
+                staging = partials[step & 1].part(0, term.nbytes)
+                steps.send(self._at(1), outgoing)
+                outgoing = total if step == self.size else staging
+                steps.receive_reduce(self._at(-1), outgoing, term, staging)
+                steps.wait()
+
+    def _large_allgather(self, src: Span, blocks: Sequence[Span]) -> None:
+        steps, rank = self.steps, self.rank
+        for distance in range(1, self.size):
+            if self.is_local:
+                steps.send(self._at(distance), src)
+                steps.receive(self._at(-distance), blocks[rank - distance])
             else:
-                kernel.combine(src, incoming, dst)
-            src = dst
-            distance <<= 1
-        if has_extra:
-            transport.wait([transport.isend(ranks[rank + core], tag, dst)])
+                steps.send(self._at(1), src if distance == 1 else blocks[rank - distance + 1])
+                steps.receive(self._at(-1), blocks[rank - distance])
+                if distance < self.size - 1:
+                    steps.wait_for_receives()
+        steps.copy(blocks[rank], src)
+        steps.wait()
 
-    def _ring_reduce(self, tag: int, terms: list[Array], result: Array, kernel: HostKernel) -> None:
-        """Leaves the total of everyone's ``terms[rank]`` in ``result``."""
-        outgoing = terms[self.rank - 1]
-        for step in range(2, self.size + 1):
-            term = terms[self.rank - step]
-            incoming = self._scratch[step & 1][: len(term)]
-            self._transport.swap(tag, self._next, outgoing, self._previous, incoming)
-            outgoing = result if step == self.size else incoming
-            kernel.combine(incoming, term, outgoing)
-
-    def _ring_gather(self, tag: int, blocks: list[Array], first_step: int = 0) -> None:
-        for step in range(first_step, self.size - 1):
-            outgoing, incoming = blocks[self.rank - step], blocks[self.rank - step - 1]
-            self._transport.swap(tag, self._next, outgoing, self._previous, incoming)
-
-    def _bruck_gather(self, tag: int, src: Array, dst: Array, counts: Sequence[int]) -> None:
+    def _bruck_allgather(self, src: Span, blocks: Sequence[Span]) -> None:
         """Doubles what each rank holds, in an order that starts at its own block."""
-        ends = list(accumulate([*counts[self.rank :], *counts[: self.rank]], initial=0))
-        held = self._scratch[0][: len(dst)]
-        held[: len(src)] = src
-        have = 1
-        while have < self.size:
-            more = min(have, self.size - have)
-            outgoing, incoming = held[: ends[more]], held[ends[have] : ends[have + more]]
-            self._transport.swap(tag, self._at(-have), outgoing, self._at(have), incoming)
-            have += more
-        wrap = ends[self.size - self.rank]
-        np.concatenate([held[wrap:], held[:wrap]], out=dst)
+        steps, rotated = self.steps, [*blocks[self.rank :], *blocks[: self.rank]]
+        counts = [block.nbytes for block in rotated]
+        ends = list(accumulate(counts, initial=0))
+        with steps.scratch(ends[-1]) as (held,):
+            steps.copy(held.part(0, src.nbytes), src)
+            have = 1
+            while have < self.size:
+                more = min(have, self.size - have)
+                steps.send(self._at(-have), held.part(0, ends[more]))
+                steps.receive(self._at(have), held.part(ends[have], ends[have + more] - ends[have]))
+                steps.wait()
+                have += more
+            for block, part in zip(rotated, held.blocks(counts), strict=True):
+                steps.copy(block, part)

@@ -11,8 +11,7 @@ import itertools
 import socket
 import ssl
 import threading
-from collections import deque
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -28,10 +27,14 @@ _SHARE_PORT = getattr(socket, "SO_REUSEPORT", socket.SO_REUSEADDR)
 
 
 class Connector:
-    def __init__(self, ip: str, size: int) -> None:
-        #: Peers with their sockets, or why there will be none.
-        self.arrivals: deque[tuple[int, socket.socket] | LinkBrokenError] = deque()
-        self.has_news = threading.Event()
+    def __init__(
+        self,
+        ip: str,
+        size: int,
+        on_connection: Callable[[int, socket.socket], None],
+        on_failure: Callable[[LinkBrokenError], None],
+    ) -> None:
+        self._on_connection, self._on_failure = on_connection, on_failure
         self._ip, self._port, self._size = ip, 0, size
         self._listener: socket.socket | None = None
         self._port = self._listen().getsockname()[1]
@@ -73,9 +76,8 @@ class Connector:
         if self._thread is not None:
             self._thread.join()
         self._stop_listening()
-        unclaimed = [arrival[1] for arrival in self.arrivals if isinstance(arrival, tuple)]
-        for sock in filter(None, (self._port_holder, *unclaimed)):
-            sock.close()
+        if self._port_holder is not None:
+            self._port_holder.close()
 
     def _run(self, first: Mapping[int, bytes]) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
@@ -132,15 +134,11 @@ class Connector:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _report(self, arrival: tuple[int, socket.socket] | LinkBrokenError) -> None:
-        self.arrivals.append(arrival)
-        self.has_news.set()
-
     def _join(self, peer: int, sock: socket.socket) -> None:
         self._joined.add(peer)
         self._expected.discard(peer)
         self._listen_while_expecting()
-        self._report((peer, sock))
+        self._on_connection(peer, sock)
 
     async def _accept(self) -> None:
         unproven: dict[asyncio.Task[None], None] = {}
@@ -158,7 +156,7 @@ class Connector:
                     unproven[task] = None
                     task.add_done_callback(unproven.pop)
         except OSError as error:
-            self._report(LinkBrokenError(f"cannot accept other ranks at {self._ip}: {error}"))
+            self._on_failure(LinkBrokenError(f"cannot accept other ranks at {self._ip}: {error}"))
         finally:
             for task in unproven:
                 task.cancel()
@@ -177,7 +175,7 @@ class Connector:
                 if is_patient and (was_dropped or isinstance(error, ConnectionError)):
                     await asyncio.sleep(min(attempt**2 / 2000, _LONGEST_PAUSE))
                 elif not was_dropped or attempt == _DIAL_ATTEMPTS:
-                    return self._report(
+                    return self._on_failure(
                         LinkBrokenError(
                             f"cannot connect to rank {peer} at {host} port {port}: {error}. "
                             "Workers must reach each other; see the interface= argument."

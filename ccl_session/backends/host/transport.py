@@ -1,39 +1,35 @@
-"""Tagged messages between world ranks, which is all that the host algorithms need."""
+"""A rank's connections to other world ranks, and the engine that drives them."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from time import perf_counter
-from typing import Protocol
+from collections.abc import Mapping, Sequence
 
-from ccl_session.backends.pacing import SPIN_SECONDS, yield_core
-from ccl_session.backends.protocol import Alarm, Array
-
-#: The longest sleep between looks at the alarm.
-NAP_SECONDS = 0.02
-
-
-class Transfer(Protocol):
-    def poll(self) -> bool:
-        """Whether it is complete. Raises if it failed."""
+from ccl_session.backends.host.engine import Engine
+from ccl_session.backends.host.kernels import HostKernel
+from ccl_session.backends.host.link import Link
+from ccl_session.backends.host.schedule import HostSchedule
+from ccl_session.backends.host.steps import Buffer, Span, Steps
+from ccl_session.backends.work import Alarm, Schedule
 
 
 class Transport(ABC):
     """Messages from one peer with one tag arrive in order. A receive knows its message's size."""
 
-    #: Whether a send to a connected rank can finish before its receive begins, whatever its size.
-    buffers_sends = False
-
     def __init__(self, rank: int, size: int, alarm: Alarm) -> None:
         self.rank = rank
         self.size = size
         self.alarm = alarm
-        self.bytes_sent = 0
+        self.engine = Engine(rank, size, alarm)
+        self.links: dict[int, Link] = {}
         #: Of all ranks, for connecting to the rest at first use.
         self.addresses: dict[int, bytes] = {}
-        #: The ranks to which nothing moves until they turn to this one.
-        self.connecting: set[int] = set()
+        #: For each rank, the lowest rank with which it shares memory.
+        self.host_of: Sequence[int] = range(size)
+
+    @property
+    def bytes_sent(self) -> int:
+        return self.engine.bytes_sent
 
     @abstractmethod
     def address(self) -> bytes: ...
@@ -43,41 +39,36 @@ class Transport(ABC):
         """Connects to these ranks, which connect to this one at the same time."""
 
     @abstractmethod
-    def isend(self, peer: int, tag: int, data: Array) -> Transfer: ...
+    def connect_later(self, peer: int) -> None:
+        """Makes a link to a rank that was not among the first, without waiting for it."""
 
-    @abstractmethod
-    def irecv(self, peer: int, tag: int, data: Array) -> Transfer: ...
+    def add_links(self, links: Mapping[int, Link]) -> None:
+        self.engine.set_links(links)
+        self.links.update(links)
 
-    @abstractmethod
-    def progress(self) -> bool:
-        """Moves what can move without blocking, and says whether anything did."""
+    def compile(self, steps: Steps, kernel: HostKernel | None = None) -> Schedule:
+        steps.wait()
+        for peer in sorted(steps.peers - self.links.keys()):
+            self.connect_later(peer)
+        return HostSchedule(self.engine, steps.steps, steps.scratch_bytes, kernel)
 
-    @abstractmethod
-    def sleep(self, idle_seconds: float) -> None:
-        """Blocks until something can move, or for ``NAP_SECONDS``."""
+    def message(self, peer: int, nbytes: int, receiving: bool) -> Schedule:
+        """Returns the schedule that sends ``src`` to a world rank, or receives ``dst`` from it."""
+        steps = Steps()
+        if receiving:
+            steps.receive(peer, Span(Buffer.DST, 0, nbytes), even_if_empty=True)
+        else:
+            steps.send(peer, Span(Buffer.SRC, 0, nbytes), even_if_empty=True)
+        return self.compile(steps)
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def buffers_sends_to(self, peer: int) -> bool:
+        """Whether a send can finish before its receive begins, whatever its size."""
+        return self.host_of[peer] == self.host_of[self.rank]
 
     def interrupt(self) -> bool:
         """Gives up what goes on in the background, and says whether there was any."""
         return False
 
-    def swap(self, tag: int, dest: int, outgoing: Array, source: int, incoming: Array) -> None:
-        self.wait((self.isend(dest, tag, outgoing), self.irecv(source, tag, incoming)))
-
-    def wait(self, transfers: Iterable[Transfer]) -> None:
-        alarm, progress = self.alarm, self.progress
-        for transfer in transfers:
-            idle_since = 0.0
-            while not transfer.poll():
-                if alarm.error is not None:
-                    alarm.check()
-                if progress():
-                    idle_since = 0.0
-                elif not idle_since:
-                    idle_since = perf_counter()
-                elif (idle := perf_counter() - idle_since) < SPIN_SECONDS:
-                    yield_core()
-                else:
-                    self.sleep(idle)
+    def close(self) -> None:
+        self.engine.close()
+        self.engine.release_buffers()

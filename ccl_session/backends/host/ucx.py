@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -11,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ccl_session.backends.host.transport import NAP_SECONDS, Transport
-from ccl_session.backends.pacing import yield_core
-from ccl_session.backends.protocol import Alarm, Array, Findings, LinkBrokenError, Site
+from ccl_session.backends.host.transport import Transport
+from ccl_session.backends.host.ucp import UcpLink
+from ccl_session.backends.protocol import Findings, LinkBrokenError, Site
+from ccl_session.backends.work import Alarm
 from ccl_session.errors import BackendUnavailableError
 
 _CLOSE_NANOSECONDS = 200_000_000
-_QUICK_POLLS = range(32)
 _DEFAULTS = {
     # Only endpoints with error handling survive a peer's death. Without these two settings they
     # use neither shared memory nor the single copy between processes.
@@ -47,144 +48,100 @@ def survey_ucx(site: Site) -> Findings:
 
 
 def _config(site: Site) -> dict[str, str]:
+    config = {} if site.shared_memory or "UCX_TLS" in os.environ else {"TLS": "^sm"}
     if site.interface is None or ("UCX_NET_DEVICES" in os.environ and not site.interface_is_chosen):
-        return {}
+        return config
     # RDMA ports are not IP interfaces, and naming only the interface would switch them off.
     ports = Path("/sys/class/infiniband").glob("*/ports/*")
     rdma = [f"{port.parent.parent.name}:{port.name}" for port in ports]
-    return {"NET_DEVICES": ",".join([site.interface, *rdma])}
+    return config | {"NET_DEVICES": ",".join([site.interface, *rdma])}
 
 
-class _Transfer:
-    __slots__ = ("_live", "_peer", "data", "request")
+class _UcxxWorker:
+    """A worker of UCXX, with its endpoints."""
 
-    def __init__(self, request: Any, data: Array, peer: int, live: set[_Transfer]) -> None:
-        self.request = request
-        self.data = data
-        self._peer = peer
-        self._live = live
-        live.add(self)
+    def __init__(self, site: Site, delays_submission: bool) -> None:
+        self.api = api = _import_ucxx()._lib.libucxx
+        context = api.UCXContext(_config(site), (api.Feature.TAG, api.Feature.WAKEUP))
+        self.worker = api.UCXWorker(context, enable_delayed_submission=delays_submission)
+        self.endpoints: dict[int, Any] = {}
 
-    def poll(self) -> bool:
-        if not self.request.completed:
-            return False
-        self._live.discard(self)
-        try:
-            self.request.check_error()
-        except Exception as error:
-            raise LinkBrokenError(f"UCX failed with rank {self._peer}: {error}") from error
-        return True
+    def address(self) -> bytes:
+        return bytes(self.worker.address)
+
+    def connect(self, addresses: Mapping[int, bytes], secret: bytes = b"") -> None:
+        for peer, data in sorted(addresses.items()):
+            try:
+                address = self.api.UCXAddress.create_from_buffer(data)
+                endpoint = self.worker.create_endpoint_from_worker_address(address, True)
+            except self.api.UCXError as error:
+                raise LinkBrokenError(f"UCX cannot reach rank {peer}: {error}") from error
+            self.endpoints[peer] = endpoint
+
+    def close(self) -> None:
+        if self.worker is None:
+            return
+        for endpoint in self.endpoints.values():
+            with suppress(self.api.UCXError):
+                endpoint.close_blocking(_CLOSE_NANOSECONDS, 1)
+        self.worker.cancel_inflight_requests(_CLOSE_NANOSECONDS, 1)
+        self.endpoints, self.worker = {}, None
 
 
 class UcxTransport(Transport):
-    _delays_submission = False
+    """UCXX makes the worker and the endpoints, and the engine uses them through UCX itself."""
 
     def __init__(self, site: Site, rank: int, size: int, alarm: Alarm) -> None:
+        self._ucxx = _UcxxWorker(site, delays_submission=False)
+        # Symbols are looked up in a library's dependencies too, so this finds the UCX in use.
+        library = ctypes.CDLL(self._ucxx.api.__file__)
+        self._link = UcpLink(library, self._ucxx.worker.handle, rank, size)
         super().__init__(rank, size, alarm)
-        ucxx = _import_ucxx()
-        self._api = api = ucxx._lib.libucxx
-        self._array, self._tag = ucxx._lib.arr.Array, api.UCXXTag
-        context = api.UCXContext(_config(site), (api.Feature.TAG, api.Feature.WAKEUP))
-        self._worker = api.UCXWorker(context, enable_delayed_submission=self._delays_submission)
-        self._worker.init_blocking_progress_mode()
-        self._endpoints: dict[int, Any] = {}
-        # UCX matches on the tag alone, so the sender is mixed into it.
-        self._salts = [(rank * 0x9E3779B97F4A7C15) % 2**64 for rank in range(size)]
-        #: UCX holds bare pointers, so the buffers of unfinished transfers are kept alive here.
-        self.live: set[_Transfer] = set()
 
     def address(self) -> bytes:
-        return bytes(self._worker.address)
+        return self._ucxx.address()
 
     def connect(self, addresses: Mapping[int, bytes], secret: bytes) -> None:
-        for peer, data in sorted(addresses.items()):
-            try:
-                address = self._api.UCXAddress.create_from_buffer(data)
-                endpoint = self._worker.create_endpoint_from_worker_address(address, True)
-            except self._api.UCXError as error:
-                raise LinkBrokenError(f"UCX cannot reach rank {peer}: {error}") from error
-            self._endpoints[peer] = endpoint
+        with self.engine:
+            new = {p: address for p, address in addresses.items() if p not in self._ucxx.endpoints}
+            self._ucxx.connect(new)
+            for peer in new:
+                self._link.add_endpoint(peer, self._ucxx.endpoints[peer].handle)
+        self.add_links(dict.fromkeys(addresses, self._link))
 
-    def isend(self, peer: int, tag: int, data: Array) -> _Transfer:
-        return _Transfer(self._send(peer, tag, data), data, peer, self.live)
-
-    def irecv(self, peer: int, tag: int, data: Array) -> _Transfer:
-        self._endpoint(peer)  # for its handling of the peer's death
-        request = self._worker.tag_recv(self._array(data), self._tag(tag ^ self._salts[peer]))
-        return _Transfer(request, data, peer, self.live)
-
-    def swap(self, tag: int, dest: int, outgoing: Array, source: int, incoming: Array) -> None:
-        """Most answers come within microseconds, and then need none of a transfer's upkeep."""
-        worker, salts = self._worker, self._salts
-        if source not in self._endpoints:
-            return super().swap(tag, dest, outgoing, source, incoming)
-        send = self._send(dest, tag, outgoing)
-        receive = worker.tag_recv(self._array(incoming), self._tag(tag ^ salts[source]))
-        for _ in _QUICK_POLLS:
-            worker.progress_once()
-            if receive.completed and send.completed:
-                if not (receive.status or send.status):
-                    return
-                break
-            yield_core()
-        live = self.live
-        self.wait(
-            [_Transfer(send, outgoing, dest, live), _Transfer(receive, incoming, source, live)]
-        )
-
-    def progress(self) -> bool:
-        moved: bool = self._worker.progress_once()
-        return moved
-
-    def sleep(self, idle_seconds: float) -> None:
-        self._worker.progress_worker_event(int(NAP_SECONDS * 1000))
+    def connect_later(self, peer: int) -> None:
+        self.connect({peer: self.addresses[peer]}, b"")
 
     def close(self) -> None:
-        if self._worker is None:
-            return
-        for endpoint in self._endpoints.values():
-            with suppress(self._api.UCXError):
-                endpoint.close_blocking(_CLOSE_NANOSECONDS, 1)
-        self._worker.cancel_inflight_requests(_CLOSE_NANOSECONDS, 1)
-        # A request keeps the worker alive, and a traceback may keep the transfer.
-        for transfer in self.live:
-            transfer.request = None
-        self._endpoints, self._worker = {}, None
-        self.live.clear()
-
-    def _endpoint(self, peer: int) -> Any:
-        if peer not in self._endpoints:
-            self.connect({peer: self.addresses[peer]}, b"")
-        return self._endpoints[peer]
-
-    def _send(self, peer: int, tag: int, data: Array) -> Any:
-        self.bytes_sent += data.nbytes
-        salted = self._tag(tag ^ self._salts[self.rank])
-        endpoint = self._endpoint(peer)
-        try:
-            return endpoint.tag_send(self._array(data), salted)
-        except self._api.UCXError as error:
-            raise LinkBrokenError(f"UCX failed with rank {peer}: {error}") from error
+        self.engine.close()
+        self._ucxx.close()  # Until here UCX may write to the buffers of unfinished transfers.
+        super().close()
 
 
-class LentUcx(UcxTransport):
+class LentUcx(_UcxxWorker):
     """For C++ code, which counts on a thread of UCXX to move its messages: RAFT hangs without."""
 
-    _delays_submission = True
+    def __init__(self, site: Site, rank: int, size: int, alarm: Alarm) -> None:
+        super().__init__(site, delays_submission=True)
+        self.worker.init_blocking_progress_mode()
+        self._rank, self._size, self._alarm = rank, size, alarm
 
     def start(self, on_thread_start: Callable[[], object]) -> None:
-        self._worker.set_progress_thread_start_callback(on_thread_start)
-        self._worker.start_progress_thread(polling_mode=False, epoll_timeout=1)
+        self.worker.set_progress_thread_start_callback(on_thread_start)
+        self.worker.start_progress_thread(polling_mode=False, epoll_timeout=1)
         # The thread needs Python's lock to begin, and RAFT holds that lock while it waits.
-        transfers = [post(self.rank, 0, np.zeros(1, np.uint8)) for post in (self.irecv, self.isend)]
-        while not all(transfer.poll() for transfer in transfers):
-            self.alarm.check()
+        array, tag = _import_ucxx()._lib.arr.Array, self.api.UCXXTag(0)
+        self._probes = [array(np.zeros(1, np.uint8)) for _ in range(2)]
+        posts = self.worker.tag_recv, self.endpoints[self._rank].tag_send
+        requests = [post(probe, tag) for post, probe in zip(posts, self._probes, strict=True)]
+        while not all(request.completed for request in requests):
+            self._alarm.check()
             time.sleep(0.001)
 
     def pointers(self) -> tuple[int, list[int]]:
-        return self._worker.ucxx_ptr, [self._endpoints[peer].ucxx_ptr for peer in range(self.size)]
+        return self.worker.ucxx_ptr, [self.endpoints[peer].ucxx_ptr for peer in range(self._size)]
 
     def close(self) -> None:
-        if self._worker is not None:
-            self._worker.stop_progress_thread()
+        if self.worker is not None:
+            self.worker.stop_progress_thread()
         super().close()

@@ -1,0 +1,103 @@
+"""A communicator in host memory: it turns each collective into a schedule for the engine."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from ccl_session.backends.host.algorithms import SMALL_BYTES, Team
+from ccl_session.backends.host.hierarchy import Hierarchy
+from ccl_session.backends.host.kernels import HostKernel
+from ccl_session.backends.host.steps import Buffer, Span, Steps
+from ccl_session.backends.host.transport import Transport
+from ccl_session.backends.procedures import Procedure, SerialQueue
+from ccl_session.backends.protocol import Group, Message, Rounds
+from ccl_session.backends.work import Schedule, Ticket
+
+
+def _src(nbytes: int, start: int = 0) -> Span:
+    return Span(Buffer.SRC, start, nbytes)
+
+
+def _dst(nbytes: int, start: int = 0) -> Span:
+    return Span(Buffer.DST, start, nbytes)
+
+
+class HostGroup(Group):
+    def __init__(
+        self,
+        ranks: Sequence[int],
+        transport: Transport,
+        new_group: Callable[[Sequence[int]], Group],
+    ) -> None:
+        super().__init__(ranks, transport.rank)
+        self._transport = transport
+        self._new_group = new_group
+        self._procedures = SerialQueue()
+        hosts = defaultdict(list)
+        for rank in self.ranks:
+            hosts[transport.host_of[rank]].append(rank)
+        self._hosts = list(hosts.values())
+
+    def allreduce(self, nbytes: int, kernel: HostKernel) -> Schedule:
+        team = self._team()
+        team.allreduce(_src(nbytes), _dst(nbytes), kernel.itemsize)
+        return self._transport.compile(team.steps, kernel)
+
+    def reduce(self, nbytes: int, kernel: HostKernel, root: int) -> Schedule:
+        team = self._team()
+        team.reduce(_src(nbytes), _dst(nbytes), root)
+        return self._transport.compile(team.steps, kernel)
+
+    def reduce_scatter(self, counts: Sequence[int], kernel: HostKernel) -> Schedule:
+        team, src, dst = self._team(), _src(sum(counts)), _dst(counts[self.rank])
+        if src.nbytes <= SMALL_BYTES and self.size > 2 and len(self._hosts) > 1:
+            # An allreduce takes fewer steps than a ring.
+            with team.steps.scratch(src.nbytes) as (total,):
+                team.allreduce(src, total, kernel.itemsize)
+                team.steps.copy(dst, total.blocks(counts)[self.rank])
+        else:
+            team.reduce_scatter(src.blocks(counts), dst)
+        return self._transport.compile(team.steps, kernel)
+
+    def broadcast(self, nbytes: int, root: int) -> Schedule:
+        team = self._team()
+        team.broadcast(_src(nbytes), _dst(nbytes), root)
+        return self._transport.compile(team.steps)
+
+    def allgather(self, counts: Sequence[int]) -> Schedule:
+        team = self._team()
+        team.allgather(_src(counts[self.rank]), _dst(sum(counts)).blocks(counts))
+        return self._transport.compile(team.steps)
+
+    def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Schedule:
+        steps, rank = Steps(), self.rank
+        for peer, offset, nbytes in receives:
+            if peer != rank:
+                steps.receive(self.ranks[peer], _dst(nbytes, offset), even_if_empty=True)
+        # Each rank begins with its own neighbour, so that no rank is sent to by all at once.
+        for peer, offset, nbytes in sorted(sends, key=lambda m: (m.peer - rank - 1) % self.size):
+            if peer != rank:
+                steps.send(self.ranks[peer], _src(nbytes, offset), even_if_empty=True)
+            else:
+                home = next(message.offset for message in receives if message.peer == rank)
+                steps.copy(_dst(nbytes, home), _src(nbytes, offset))
+        return self._transport.compile(steps)
+
+    def barrier(self) -> Schedule:
+        team = self._team()
+        team.barrier()
+        return self._transport.compile(team.steps)
+
+    def procedure(self, rounds: Rounds) -> Schedule:
+        return Procedure(rounds, self._procedures, self._transport.alarm)
+
+    def split(self, call: Ticket, parts: Sequence[Sequence[int]]) -> Group | None:
+        mine = next((part for part in parts if self.rank in part), None)
+        return None if mine is None else self._new_group([self.ranks[rank] for rank in mine])
+
+    def _team(self) -> Team | Hierarchy:
+        hosts, world_rank = self._hosts, self._transport.rank
+        if 1 < len(hosts) < self.size:
+            return Hierarchy(Steps(), self.ranks, world_rank, hosts)
+        return Team(Steps(), self.ranks, world_rank, is_local=len(hosts) == 1)

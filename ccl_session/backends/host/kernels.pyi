@@ -1,0 +1,11 @@
+from typing import Any
+
+import numpy as np
+
+class HostKernel:
+    """The loop for one operation on one type."""
+
+    itemsize: int
+
+def host_kernel(op: str, dtype: np.dtype[Any]) -> HostKernel | None:
+    """Return None for what must be recoded first: bool, fp8, complex sums, means."""

@@ -1,0 +1,143 @@
+"""What the engine asks of a connection, and the matching of messages to receives by tag.
+
+The engine holds its lock, and not the GIL, around all the C methods.
+"""
+
+import os
+
+from libc.errno cimport ENOMEM
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memcpy
+
+cdef extern from "<errno.h>":
+    enum:
+        EBADMSG
+
+
+cdef Transfer* take(Queue* queue, uint64_t tag) noexcept nogil:
+    cdef Transfer* before = NULL
+    cdef Transfer* transfer = queue.head
+    while transfer != NULL and transfer.tag != tag:
+        before, transfer = transfer, transfer.next
+    if transfer != NULL:
+        unlink(queue, before, transfer)
+    return transfer
+
+
+cdef void discard(Transfer* early) noexcept nogil:
+    free(early.data)
+    free(early)
+
+
+cdef class Link:
+    cdef void send(self, Transfer* transfer) noexcept nogil:
+        pass
+
+    cdef void receive(self, Transfer* transfer) noexcept nogil:
+        pass
+
+    cdef bint progress(self, bint drain) noexcept nogil:
+        """Move what can move, and say whether anything did.
+
+        Without ``drain`` a link reads only while a receive is posted, so that later messages go
+        straight to their place.
+        """
+        return False
+
+    cdef bint prepare_sleep(self, pollfd* watched, bint drain) noexcept nogil:
+        """Set the file that ends a sleep, if there is one. Return False if there is work."""
+        return True
+
+    def describe_failure(self):
+        why = "a message has another size than its receive"
+        return f"the connection to rank {self.peer} failed: " + (
+            why if self.error == EBADMSG else os.strerror(self.error)
+        )
+
+    def close(self):
+        pass
+
+
+cdef class OrderedLink(Link):
+    """Carries the messages of one peer, one after another."""
+
+    cdef void send(self, Transfer* transfer) noexcept nogil:
+        self.sends += 1
+        push(&self.outbox, transfer)
+        if self.sends == 1:  # Only progress() completes other runs' transfers.
+            self.write()
+
+    cdef bint write(self) noexcept nogil:
+        """Move the outbox on, and say whether anything moved."""
+        return False
+
+    cdef void complete_send(self) noexcept nogil:
+        self.outbox.head.pending[0] -= 1
+        self.outbox.head = self.outbox.head.next
+        self.sends -= 1
+
+    cdef void receive(self, Transfer* transfer) noexcept nogil:
+        cdef Transfer* early = take(&self.early, transfer.tag)
+        self.receives += 1
+        if early == NULL:
+            push(&self.posted, transfer)
+            return
+        if early.nbytes != transfer.nbytes:
+            self.error = EBADMSG
+        else:
+            self.consume(transfer, early.data, early.offset)
+            if self.arriving == early:
+                self.arriving = transfer
+            else:
+                self.complete_receive(transfer)
+        discard(early)
+
+    cdef bint begin_arrival(self, uint64_t tag, size_t nbytes) noexcept nogil:
+        """Choose where the next message goes. Return False on failure."""
+        cdef Transfer* transfer = take(&self.posted, tag)
+        if transfer == NULL:
+            transfer = <Transfer*>calloc(1, sizeof(Transfer))
+            if transfer != NULL:
+                transfer.tag, transfer.nbytes, transfer.data = tag, nbytes, <char*>malloc(nbytes + 1)
+                push(&self.early, transfer)
+            if transfer == NULL or transfer.data == NULL:
+                self.error = ENOMEM
+        elif transfer.nbytes != nbytes:
+            self.error = EBADMSG
+        self.arriving = transfer
+        return not self.error
+
+    cdef void consume(self, Transfer* transfer, char* data, size_t nbytes) noexcept nogil:
+        if transfer.reduction != NULL and self.reduces_in_flight:
+            reduce_into(transfer, transfer.offset, data, nbytes)
+        elif nbytes:
+            memcpy(transfer.data + transfer.offset, data, nbytes)
+        transfer.offset += nbytes
+
+    cdef void complete_receive(self, Transfer* transfer) noexcept nogil:
+        if self.arriving == transfer:
+            self.arriving = NULL
+        if transfer.pending != NULL:
+            if transfer.reduction != NULL and not self.reduces_in_flight:
+                reduce_into(transfer, 0, transfer.data, transfer.nbytes)
+            transfer.pending[0] -= 1
+            self.receives -= 1
+
+    def close(self):
+        cdef Transfer* early
+        while self.early.head != NULL:
+            early = self.early.head
+            self.early.head = early.next
+            discard(early)
+
+
+cdef class LoopbackLink(OrderedLink):
+    cdef bint progress(self, bint drain) noexcept nogil:
+        cdef Transfer* transfer = self.outbox.head
+        if transfer == NULL:
+            return False
+        if self.begin_arrival(transfer.tag, transfer.nbytes):
+            self.consume(self.arriving, transfer.data, transfer.nbytes)
+            self.complete_receive(self.arriving)
+            self.complete_send()
+        return True

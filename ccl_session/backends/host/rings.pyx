@@ -1,0 +1,189 @@
+"""Messages through shared memory: one ring for each ordered pair of ranks. See rings.pyi.
+
+A ring lies in its receiver's segment. It has one writer and one reader, so it needs no lock. A
+message goes in fragments. Each takes a cell, which is one cache line, and unless it fits into the
+cell, the next bytes of the ring's data. The writer sets a cell's sequence number last.
+"""
+
+import os
+
+cimport cython
+from libc.errno cimport errno
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
+from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.unistd cimport write
+
+from ccl_session.backends.host.atomics cimport exchange, full_fence, load_acquire, store_release
+from ccl_session.backends.host.link cimport WAKE_FOR_DATA, WAKE_FOR_ROOM, OrderedLink, Transfer
+
+cdef enum:
+    LINE = 64
+    # Processors fetch lines in pairs, so what two ranks write stays this far apart.
+    PADDING = 128
+    CELLS = 256
+    INLINE_BYTES = 32
+    FRAGMENT_BYTES = 16384
+
+# A segment begins with the owner's token, and then its sleep flag.
+HEADER_BYTES = 2 * PADDING
+
+
+cdef struct Cell:
+    uint64_t sequence
+    uint64_t tag
+    uint64_t nbytes  # Of the whole message.
+    uint64_t length  # Of this fragment.
+    char payload[INLINE_BYTES]
+
+
+cdef struct Ring:
+    # The reader's position, in cells and in data.
+    uint64_t cells_read
+    uint64_t bytes_read
+    char padding[PADDING - 16]
+    Cell cells[CELLS]
+    # The data follows.
+
+
+def ring_bytes(size_t capacity):
+    return sizeof(Ring) + capacity
+
+
+cdef inline size_t padded(size_t nbytes) noexcept nogil:
+    return (nbytes + LINE - 1) & ~<size_t>(LINE - 1)
+
+
+@cython.final
+cdef class Segment:
+    cdef char* base
+    cdef size_t nbytes
+
+    def __init__(self, int fd, size_t nbytes):
+        cdef void* base = mmap(NULL, nbytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+        if base == MAP_FAILED:
+            raise OSError(errno, os.strerror(errno))
+        self.base, self.nbytes = <char*>base, nbytes
+
+    def __dealloc__(self):
+        self.close()
+
+    @property
+    def sleep_flag(self):
+        return <size_t>(self.base + PADDING)
+
+    def prefault(self, size_t offset, size_t nbytes):
+        cdef size_t page
+        for page in range(offset, offset + nbytes, 4096):
+            load_acquire(<uint64_t*>(self.base + page))
+
+    cpdef close(self):
+        if self.base != NULL:
+            munmap(self.base, self.nbytes)
+            self.base = NULL
+
+
+@cython.final
+cdef class RingLink(OrderedLink):
+    cdef Segment _theirs
+    cdef Ring* _inbound
+    cdef Ring* _outbound
+    cdef uint64_t* _sleep_flag
+    cdef size_t _capacity
+    cdef int _doorbell
+    cdef uint64_t _cells_read, _bytes_read, _cells_written, _bytes_written
+    # How far writing may go, as of the last look at the reader's position.
+    cdef uint64_t _cells_limit, _bytes_limit
+
+    def __init__(
+        self, int peer, Segment own, size_t inbound, Segment theirs, size_t outbound,
+        size_t capacity, int doorbell,
+    ):
+        self.peer, self.reduces_in_flight = peer, True
+        self._theirs, self._capacity, self._doorbell = theirs, capacity, doorbell
+        self._inbound, self._outbound = <Ring*>(own.base + inbound), <Ring*>(theirs.base + outbound)
+        self._sleep_flag = <uint64_t*>(theirs.base + PADDING)
+        own.prefault(inbound, ring_bytes(capacity))
+        theirs.prefault(outbound, ring_bytes(capacity))
+
+    cdef bint progress(self, bint drain) noexcept nogil:
+        cdef bint moved = self.outbox.head != NULL and self.write()
+        return self._read(drain) or moved
+
+    cdef bint write(self) noexcept nogil:
+        cdef Transfer* transfer
+        cdef Cell* cell
+        cdef size_t length, position
+        cdef uint64_t first = self._cells_written
+        while self.outbox.head != NULL:
+            transfer = self.outbox.head
+            position = self._bytes_written & (self._capacity - 1)
+            length = transfer.nbytes - transfer.offset
+            if length > INLINE_BYTES:
+                length = min(length, <size_t>FRAGMENT_BYTES, self._capacity - position)
+            if not self._has_room(length):
+                break
+            cell = &self._outbound.cells[self._cells_written % CELLS]
+            if length > INLINE_BYTES:
+                memcpy(<char*>(self._outbound + 1) + position, transfer.data + transfer.offset, length)
+                self._bytes_written += padded(length)
+            elif length:
+                memcpy(cell.payload, transfer.data + transfer.offset, length)
+            cell.tag, cell.nbytes, cell.length = transfer.tag, transfer.nbytes, length
+            self._cells_written += 1
+            store_release(&cell.sequence, self._cells_written)
+            transfer.offset += length
+            if transfer.offset == transfer.nbytes:
+                self.complete_send()
+            elif self._cells_written == first + 1:
+                self._wake_peer(WAKE_FOR_DATA)  # It can read while the rest is written.
+        if self._cells_written == first:
+            return False
+        self._wake_peer(WAKE_FOR_DATA)
+        return True
+
+    cdef inline bint _has_room(self, size_t length) noexcept nogil:
+        cdef uint64_t end = self._bytes_written + (padded(length) if length > INLINE_BYTES else 0)
+        if self._cells_written == self._cells_limit or end > self._bytes_limit:
+            self._cells_limit = load_acquire(&self._outbound.cells_read) + CELLS
+            self._bytes_limit = load_acquire(&self._outbound.bytes_read) + self._capacity
+        return self._cells_written < self._cells_limit and end <= self._bytes_limit
+
+    cdef bint _read(self, bint drain) noexcept nogil:
+        cdef Cell* cell
+        cdef char* data
+        cdef uint64_t first = self._cells_read
+        # At most a ring's worth, so that a fast writer does not keep this rank from its own sends.
+        cdef uint64_t last_byte = self._bytes_read + self._capacity
+        while (self.receives or drain) and self._bytes_read < last_byte:
+            cell = &self._inbound.cells[self._cells_read % CELLS]
+            if load_acquire(&cell.sequence) != self._cells_read + 1:
+                break
+            if self.arriving == NULL and not self.begin_arrival(cell.tag, cell.nbytes):
+                break
+            data = cell.payload
+            if cell.length > INLINE_BYTES:
+                data = <char*>(self._inbound + 1) + (self._bytes_read & (self._capacity - 1))
+                self._bytes_read += padded(cell.length)
+            self.consume(self.arriving, data, cell.length)
+            self._cells_read += 1
+            store_release(&self._inbound.bytes_read, self._bytes_read)
+            store_release(&self._inbound.cells_read, self._cells_read)
+            if self.arriving.offset == self.arriving.nbytes:
+                self.complete_receive(self.arriving)
+        if self._cells_read == first:
+            return False
+        self._wake_peer(WAKE_FOR_ROOM)
+        return True
+
+    cdef inline void _wake_peer(self, uint64_t reason) noexcept nogil:
+        # The peer sets its flag and then looks at the rings, so one of the two sees the other.
+        full_fence()
+        if load_acquire(self._sleep_flag) & reason and exchange(self._sleep_flag, 0):
+            if write(self._doorbell, b"", 1) < 0:
+                pass  # A full pipe wakes the peer as well.
+
+    def close(self):
+        OrderedLink.close(self)
+        self._theirs.close()
+        os.close(self._doorbell)

@@ -1,0 +1,129 @@
+"""Finds the ranks with which this one shares memory, and links it to them.
+
+A rank's segment is an anonymous file, which its peers open through ``/proc``. So only the same user
+can open it, it takes no room in ``/dev/shm``, and the kernel frees it however the processes end.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import secrets
+import struct
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from ccl_session.backends.host.rings import HEADER_BYTES, RingLink, Segment, ring_bytes
+from ccl_session.backends.host.transport import Transport
+
+logger = logging.getLogger("ccl_session")
+
+#: The room for data in all of a rank's inbound rings, and the most and the least in one.
+_SEGMENT_BYTES = 4 << 20
+_MOST_RING_BYTES = 512 << 10
+_LEAST_RING_BYTES = 16 << 10
+_SPINS = 200
+_TOKEN_BYTES = 16
+#: Process, segment's descriptor, doorbell's descriptor and inode, token.
+_OFFER = struct.Struct(f"<qqqQ{_TOKEN_BYTES}s")
+_NAME = "ccl-session"
+
+
+def host_identity() -> bytes:
+    """Return 16 bytes that are equal in processes that should be able to open each other's files.
+
+    A host name would not do: two containers can have the same one.
+    """
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        place = f"{boot} {os.stat('/proc/self/ns/pid').st_ino} {os.getuid()}"
+    except OSError:
+        return secrets.token_bytes(16)
+    return hashlib.blake2b(place.encode(), digest_size=16).digest()
+
+
+def share_memory(transport: Transport, allgather: Callable[[bytes], list[bytes]]) -> Segment | None:
+    """Replace the links to this host's ranks, and return the segment, to be closed after them.
+
+    All ranks call it. If any rank of a host fails to map a peer, that host keeps the network.
+    """
+    identities = allgather(host_identity())
+    lowest: dict[bytes, int] = {}
+    host_of = [lowest.setdefault(identity, rank) for rank, identity in enumerate(identities)]
+    if len(lowest) == transport.size:
+        return None
+    local = [rank for rank, host in enumerate(host_of) if host == host_of[transport.rank]]
+    with ExitStack() as undo, ExitStack() as files:
+        layout = _Layout(local)
+        own, offer, links = None, bytes(_OFFER.size), {}
+        try:
+            if len(local) > 1:
+                own, offer = _create(layout, transport.engine.doorbell, files)
+                undo.callback(own.close)
+        except OSError as error:
+            logger.info("rank %d cannot make shared memory: %s", transport.rank, error)
+        offers = allgather(offer)
+        try:
+            for peer in local:
+                if own is not None and peer != transport.rank:
+                    links[peer] = _open(layout, transport.rank, own, peer, offers[peer])
+                    undo.callback(links[peer].close)
+        except OSError as error:
+            logger.info("rank %d cannot map rank %d's memory: %s", transport.rank, peer, error)
+        succeeded = allgather(bytes([len(links) == len(local) - 1]))
+        failed = {host for host, flag in zip(host_of, succeeded, strict=True) if not flag[0]}
+        transport.host_of = [rank if host in failed else host for rank, host in enumerate(host_of)]
+        if own is None or host_of[transport.rank] in failed:
+            return None
+        undo.pop_all()
+    transport.engine.share_sleep_flag(own.sleep_flag)
+    # With more ranks than cores, polling only keeps the awaited rank from running.
+    transport.engine.spins = _SPINS if len(local) <= len(os.sched_getaffinity(0)) else 0
+    transport.add_links(links)
+    return own
+
+
+class _Layout:
+    """Where the rings lie in the segments of one host's ranks."""
+
+    def __init__(self, ranks: list[int]) -> None:
+        self._ranks, peers = ranks, max(len(ranks) - 1, 1)
+        share = 1 << (_SEGMENT_BYTES // peers).bit_length() - 1
+        self.capacity = max(min(share, _MOST_RING_BYTES), _LEAST_RING_BYTES)
+        self.nbytes = HEADER_BYTES + peers * ring_bytes(self.capacity)
+
+    def offset(self, sender: int, receiver: int) -> int:
+        slot = self._ranks.index(sender) - (sender > receiver)
+        return HEADER_BYTES + slot * ring_bytes(self.capacity)
+
+
+def _create(layout: _Layout, doorbell: int, files: ExitStack) -> tuple[Segment, bytes]:
+    if sys.platform != "linux":
+        raise OSError("it needs Linux")
+    fd, token = os.memfd_create(_NAME), secrets.token_bytes(_TOKEN_BYTES)
+    files.callback(os.close, fd)
+    os.fchmod(fd, 0o600)
+    os.posix_fallocate(fd, 0, layout.nbytes)  # Memory that is short later would end in SIGBUS.
+    os.pwrite(fd, token, 0)
+    offer = _OFFER.pack(os.getpid(), fd, doorbell, os.fstat(doorbell).st_ino, token)
+    return Segment(fd, layout.nbytes), offer
+
+
+def _open(layout: _Layout, rank: int, own: Segment, peer: int, offer: bytes) -> RingLink:
+    """The token proves that the file is the peer's own, and not just one with its number."""
+    pid, fd, doorbell, inode, token = _OFFER.unpack(offer)
+    segment_path, doorbell_path = (f"/proc/{pid}/fd/{number}" for number in (fd, doorbell))
+    expected = f"/memfd:{_NAME} (deleted)", f"pipe:[{inode}]"
+    if (os.readlink(segment_path), os.readlink(doorbell_path)) != expected:
+        raise OSError(f"process {pid} is another one here")
+    with open(segment_path, "r+b", buffering=0) as file:
+        if file.read(_TOKEN_BYTES) != token or os.fstat(file.fileno()).st_size != layout.nbytes:
+            raise OSError(f"the segment of process {pid} is another one here")
+        theirs = Segment(file.fileno(), layout.nbytes)
+    # Open for reading too, so that ringing a dead peer's doorbell raises no SIGPIPE.
+    doorbell = os.open(doorbell_path, os.O_RDWR | os.O_NONBLOCK)
+    inbound, outbound = layout.offset(peer, rank), layout.offset(rank, peer)
+    return RingLink(peer, own, inbound, theirs, outbound, layout.capacity, doorbell)

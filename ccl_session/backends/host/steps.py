@@ -1,0 +1,106 @@
+"""The steps from which host algorithms are written: send, receive, reduce, copy and wait."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from itertools import accumulate
+from typing import NamedTuple
+
+_ALIGNMENT = 64
+
+
+class Buffer(IntEnum):
+    SRC, DST, SCRATCH = range(3)
+
+
+class Kind(IntEnum):
+    SEND, RECEIVE, RECEIVE_REDUCE_LEFT, RECEIVE_REDUCE_RIGHT = range(4)
+    REDUCE, COPY, WAIT_RECEIVES, WAIT = range(4, 8)
+
+
+class Span(NamedTuple):
+    """Some bytes of one of a run's buffers."""
+
+    buffer: Buffer
+    start: int
+    nbytes: int
+
+    def part(self, start: int, nbytes: int) -> Span:
+        """Like a slice, it is cut off at the end."""
+        start = min(start, self.nbytes)
+        return Span(self.buffer, self.start + start, min(nbytes, self.nbytes - start))
+
+    def blocks(self, counts: Sequence[int]) -> list[Span]:
+        return list(map(self.part, accumulate(counts, initial=0), counts))
+
+    def shares(self, count: int, itemsize: int) -> list[Span]:
+        """Cut it into nearly equal parts, between elements."""
+        items, extra = divmod(self.nbytes // itemsize, count)
+        return self.blocks([(items + (i < extra)) * itemsize for i in range(count)])
+
+
+NOTHING = Span(Buffer.SCRATCH, 0, 0)
+
+#: Kind, peer, bytes, the output and two inputs. A message's own buffer is the first input.
+Step = tuple[Kind, int, int, Span | None, Span | None, Span | None]
+
+
+class Steps:
+    """Collects a schedule. Peers are world ranks, and an empty span makes no step.
+
+    Sends and receives are only posted: their buffers are in use until the next wait.
+    """
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.scratch_bytes = 0
+        self._scratch_in_use = 0
+
+    @property
+    def peers(self) -> set[int]:
+        return {step[1] for step in self.steps if step[0] < Kind.REDUCE}
+
+    @contextmanager
+    def scratch(self, *sizes: int) -> Iterator[list[Span]]:
+        """Lend scratch space until the end of the block, which waits for all that is posted."""
+        before, spans = self._scratch_in_use, []
+        for nbytes in sizes:
+            spans.append(Span(Buffer.SCRATCH, self._scratch_in_use, nbytes))
+            self._scratch_in_use += nbytes + -nbytes % _ALIGNMENT
+        self.scratch_bytes = max(self.scratch_bytes, self._scratch_in_use)
+        yield spans
+        self.wait()
+        self._scratch_in_use = before
+
+    def send(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
+        if data.nbytes or even_if_empty:
+            self.steps.append((Kind.SEND, peer, data.nbytes, None, data, None))
+
+    def receive(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
+        if data.nbytes or even_if_empty:
+            self.steps.append((Kind.RECEIVE, peer, data.nbytes, None, data, None))
+
+    def receive_reduce(
+        self, peer: int, out: Span, operand: Span, staging: Span, peer_is_left: bool = False
+    ) -> None:
+        """Combine a message with ``operand``. Over a network it goes to ``staging`` first."""
+        if out.nbytes:
+            kind = Kind.RECEIVE_REDUCE_LEFT if peer_is_left else Kind.RECEIVE_REDUCE_RIGHT
+            self.steps.append((kind, peer, out.nbytes, out, staging, operand))
+
+    def reduce(self, out: Span, left: Span, right: Span) -> None:
+        if out.nbytes:
+            self.steps.append((Kind.REDUCE, 0, out.nbytes, out, left, right))
+
+    def copy(self, out: Span, data: Span) -> None:
+        if out.nbytes and out != data:
+            self.steps.append((Kind.COPY, 0, out.nbytes, out, data, None))
+
+    def wait_for_receives(self) -> None:
+        self.steps.append((Kind.WAIT_RECEIVES, 0, 0, None, None, None))
+
+    def wait(self) -> None:
+        if self.steps and self.steps[-1][0] is not Kind.WAIT:
+            self.steps.append((Kind.WAIT, 0, 0, None, None, None))
