@@ -18,9 +18,10 @@ from concurrent.futures import CancelledError
 import pytest
 from distributed import Client
 
-from ccl_session import CollectiveMismatchError, Comms, CommsTimeoutError, WorkerLostError
+from ccl_session import CollectiveMismatchError, Comms, CommsTimeoutError, Request, WorkerLostError
 from tests.conftest import backend_options, local_cluster
 from tests.helpers import DEADLINE, assert_nothing_left, host, pids, through
+from tests.topologies import topology_of
 
 #: The ten faults of a round.
 FAULTS = {"raise": 3, "mismatch": 2, "return": 1, "cancel": 2, "kill": 1, "freeze": 1}
@@ -35,15 +36,17 @@ ERRORS = {
 CALLS = ["allreduce", "allgatherv", "broadcast", "alltoall", "reduce_scatter", "sendrecv"]
 
 
-def checksum(handle, comm, name, count, salt):
+def begin(handle, comm, name, count, salt):
+    """The result, or for every other call and rank a request."""
+    prefix = "i" * ((salt + handle.rank) % 2)
     x = handle.xp.full(count * comm.size, handle.rank + salt)
     after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
     special = {
-        "allgatherv": lambda: comm.allgatherv(x[: count * comm.rank]),
-        "broadcast": lambda: comm.broadcast(x, comm.size - 1),
+        "allgatherv": lambda: getattr(comm, prefix + name)(x[: count * comm.rank]),
+        "broadcast": lambda: getattr(comm, prefix + name)(x, comm.size - 1),
         "sendrecv": lambda: comm.sendrecv(x, after, handle.xp.empty_like(x), before),
     }
-    return special.get(name, lambda: getattr(comm, name)(x))().sum()
+    return special.get(name, lambda: getattr(comm, prefix + name)(x))()
 
 
 def right_checksum(rank, ranks, name, count, salt):
@@ -60,7 +63,7 @@ def right_checksum(rank, ranks, name, count, salt):
 
 
 def job(handle, program, fault=None, victim=None, when=None):
-    checksums = []
+    outcomes = []
     for step, (comm, name, count, salt) in enumerate(program):
         if (handle.rank, step) == (victim, when):
             if fault == "return":
@@ -74,9 +77,10 @@ def job(handle, program, fault=None, victim=None, when=None):
             while fault == "cancel":
                 handle.world._caller.alarm.check()
                 time.sleep(0.01)
-        checksums.append(checksum(handle, getattr(handle, comm), name, count, salt))
+        outcomes.append(begin(handle, getattr(handle, comm), name, count, salt))
     handle.world.barrier()
-    return [int(host(total)) for total in checksums]
+    results = [o.wait() if isinstance(o, Request) else o for o in reversed(outcomes)]
+    return [int(host(result.sum())) for result in reversed(results)]
 
 
 def expected(shape, program):
@@ -141,7 +145,8 @@ class Chaos:
 def unleash(client, backend, rounds, seed):
     """On a cluster of four workers with nannies. Counts the faults of each kind."""
     seen = Counter()
-    with Comms(client, timeout=DEADLINE, **backend_options(backend)) as comms:
+    options = backend_options(backend)
+    with topology_of(client, backend), Comms(client, timeout=DEADLINE, **options) as comms:
         chaos = Chaos(client, comms, seed)
         faults = list(Counter(FAULTS).elements()) * rounds
         chaos.random.shuffle(faults)
@@ -155,7 +160,8 @@ def unleash(client, backend, rounds, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", default="tcp", choices=["tcp", "ucx", "gpu"])
+    hosts = [name + topology for name in ("tcp", "ucx") for topology in ("", "-network", "-mixed")]
+    parser.add_argument("--backend", default="tcp", choices=[*hosts, "gpu"])
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

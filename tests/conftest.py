@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 from distributed.utils import get_mp_context
 
 from ccl_session import Comms
+from tests.topologies import topology_of
 
 WORKERS = 6
 
@@ -25,7 +26,12 @@ if sys.platform == "linux":
     )
 
 needs_ucx = pytest.mark.skipif(sys.platform != "linux", reason="UCXX exists only for Linux")
-HOST_BACKENDS = ["tcp", pytest.param("ucx", marks=needs_ucx)]
+#: Between the workers of one machine, the plain names use shared memory.
+HOST_BACKENDS = ["tcp", "tcp-network", pytest.param("ucx-network", marks=needs_ucx)]
+#: UCX beside shared memory, and both transports between hosts of several ranks.
+MORE_HOST_BACKENDS = [
+    pytest.param(name, marks=needs_ucx) for name in ("ucx", "tcp-mixed", "ucx-mixed")
+]
 ALL_BACKENDS = [*HOST_BACKENDS, pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
@@ -49,9 +55,10 @@ def pytest_runtest_setup(item):
 
 def backend_options(backend):
     """The backend "gpu" means real ranks of the vendor's library that share one GPU."""
-    return (
-        {"backend": gpu_backend(), "share_gpu": True} if backend == "gpu" else {"backend": backend}
-    )
+    if backend == "gpu":
+        return {"backend": gpu_backend(), "share_gpu": True}
+    name, _, topology = backend.partition("-")
+    return {"backend": name, "shared_memory": topology != "network"}
 
 
 def local_cluster(n_workers, **options):
@@ -80,7 +87,8 @@ def session(client):
         key = prows, pcols, backend
         if key not in sessions:
             comms = Comms(client, prows=prows, pcols=pcols, timeout=60, **backend_options(backend))
-            sessions[key] = comms.init(sorted(client.nthreads())[: prows * pcols])
+            with topology_of(client, backend):
+                sessions[key] = comms.init(sorted(client.nthreads())[: prows * pcols])
         return sessions[key]
 
     yield get

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -35,6 +36,24 @@ class Flag:
 
     def wait(self):
         until(self.is_set)
+
+
+@contextmanager
+def engine_held(handle, seconds):
+    """Keeps a host rank's messages still for a while, as a loaded machine might."""
+    held = threading.Event()
+
+    def hold():
+        with handle._context.fabric.transport.engine:
+            held.set()
+            time.sleep(seconds)
+
+    # Under this name, the thread does not count as one that may yet communicate.
+    thread = threading.Thread(target=hold, name="ccl-session-test")
+    thread.start()
+    held.wait()
+    yield
+    thread.join()
 
 
 def host(array):

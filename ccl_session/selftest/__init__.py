@@ -18,7 +18,7 @@ from ccl_session.collectives.dtypes import NUMBER_TYPES, parse_dtype
 from ccl_session.selftest.carriers import Carrier
 from ccl_session.selftest.movement import check_movement, check_objects
 from ccl_session.selftest.reductions import OPERATIONS, check_reductions
-from ccl_session.selftest.trial import Trial
+from ccl_session.selftest.trial import NonBlocking, Trial
 
 __all__ = ["NUMBER_TYPES", "OPERATIONS", "Outcome", "run"]
 
@@ -41,12 +41,14 @@ def run(
     carrier: Carrier | None = None,
     width: int = 7,
     all_roots: bool = True,
+    nonblocking: bool = False,
 ) -> list[Outcome]:
     """``width`` is the length of a row. Without ``all_roots``, the root varies with the case."""
     outcomes = []
     for name in communicators:
         job = comms.options(name=f"check {name}")
-        ranks = job.run(_check, name, dtypes, operations, carrier or Carrier(), width, all_roots)
+        cases = dtypes, operations, carrier or Carrier(), width, all_roots, nonblocking
+        ranks = job.run(_check, name, *cases)
         failures = [failure for _, _, found, _ in ranks for failure in found]
         bits = defaultdict(set)
         for _, _, _, digests in ranks:
@@ -66,8 +68,10 @@ def _check(
     carrier: Carrier,
     width: int,
     all_roots: bool,
+    nonblocking: bool,
 ) -> tuple[int, int, list[str], dict[str, bytes]]:
-    trial = Trial(handle, getattr(handle, name), carrier, width, all_roots)
+    comm: Any = NonBlocking(getattr(handle, name)) if nonblocking else getattr(handle, name)
+    trial = Trial(handle, comm, carrier, width, all_roots)
     with np.errstate(all="ignore"):
         for done, dtype in enumerate(map(parse_dtype, dtypes)):
             progress(handle, done, len(dtypes))

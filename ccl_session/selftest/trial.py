@@ -15,6 +15,23 @@ from ccl_session.collectives.dtypes import LONG_DOUBLES, DType
 from ccl_session.selftest.carriers import Carrier
 
 
+class NonBlocking:
+    """Makes each collective of a communicator through its non-blocking twin."""
+
+    def __init__(self, comm: Communicator) -> None:
+        self._comm = comm
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("send", "recv") or not hasattr(self._comm, f"i{name}"):
+            return getattr(self._comm, name)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return getattr(self._comm, f"i{name}")(*args, **kwargs).wait()
+
+        call.__name__ = f"i{name}"
+        return call
+
+
 class Trial:
     def __init__(
         self, handle: Handle, comm: Communicator, carrier: Carrier, width: int, all_roots: bool

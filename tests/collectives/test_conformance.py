@@ -7,7 +7,8 @@ from ccl_session import selftest
 from ccl_session.backends.host.algorithms import CHUNK_BYTES, SMALL_BYTES
 from ccl_session.collectives.communicator import Communicator
 from ccl_session.selftest.carriers import Carrier
-from tests.conftest import HOST_BACKENDS
+from tests.conftest import HOST_BACKENDS, MORE_HOST_BACKENDS
+from tests.topologies import hosts_of
 
 gpu = pytest.mark.gpu
 HOST_GRIDS = [(1, 1), (2, 1), (1, 3), (2, 2), (5, 1)]
@@ -26,7 +27,24 @@ def test_host_backends(session, backend, grid):
     assert_conforms(session(*grid, backend))
 
 
-@pytest.mark.parametrize("backend", HOST_BACKENDS)
+@pytest.mark.parametrize("backend", MORE_HOST_BACKENDS)
+def test_shared_memory_beside_the_network(session, backend):
+    comms = session(3, 2, backend)
+    assert comms.run(hosts_of) == [[0, 1, 0, 1, 0, 5] if "mixed" in backend else [0] * 6] * 6
+    assert_conforms(comms, all_roots=False)
+
+
+@pytest.mark.parametrize(
+    "backend", [*HOST_BACKENDS, *MORE_HOST_BACKENDS, pytest.param("gpu", marks=gpu)]
+)
+def test_non_blocking_forms(session, backend):
+    comms = session(*(3, 2) if "mixed" in backend else (2, 2), backend)
+    assert_conforms(comms, communicators=["world"], nonblocking=True, all_roots=False)
+    options = {"dtypes": ["float64"], "operations": ["sum", "avg"], "all_roots": False}
+    assert_conforms(comms, nonblocking=True, width=SMALL_BYTES // 8 + 3, **options)
+
+
+@pytest.mark.parametrize("backend", [*HOST_BACKENDS, *MORE_HOST_BACKENDS[1:]])
 @pytest.mark.parametrize(("size", "row_bytes"), [(3, CHUNK_BYTES), (5, SMALL_BYTES // 2)])
 def test_the_algorithms_for_large_messages(session, backend, size, row_bytes):
     comms = session(*{3: (1, 3), 5: (5, 1)}[size], backend)

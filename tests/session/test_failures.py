@@ -18,7 +18,17 @@ from distributed import get_worker
 from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError, UnsupportedOpError
 from ccl_session.session.messages import PLUGIN_NAME
 from tests.conftest import HOST_BACKENDS
-from tests.helpers import DEADLINE, assert_works, created, host, pids, sums, through, until
+from tests.helpers import (
+    DEADLINE,
+    assert_works,
+    created,
+    engine_held,
+    host,
+    pids,
+    sums,
+    through,
+    until,
+)
 
 
 class OwnError(Exception):
@@ -397,10 +407,8 @@ def test_a_loop_that_tests_a_request_is_the_job_s_own_computing(start):
 @pytest.mark.parametrize("host_backend", HOST_BACKENDS)
 def test_a_pause_while_posting_a_message_is_no_circular_wait(start, host_backend):
     def job(handle):
-        transport = handle._context.fabric.transport
-        isend = transport.isend
-        transport.isend = lambda *args: time.sleep(0.8) or isend(*args)
-        handle.world.isend(np.ones(1), 0)
+        with engine_held(handle, seconds=0.8):
+            handle.world.isend(np.ones(1), 0)
         return handle.world.irecv(np.zeros(1), 0).wait().tolist()
 
     assert start(host_backend, [0]).run(job) == [[1]]

@@ -62,8 +62,7 @@ def network():
 
 
 def test_pagerank_across_hosts_with_a_cut_link(network):
-    # Namespaces share memory, which UCX would use instead of the link that is cut.
-    environment = os.environ | {"UCX_TLS": "tcp,self", "OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
 
     with ExitStack() as stack:
 
@@ -117,7 +116,8 @@ def drive():
                 seen["sizes"].append(comms.size)
                 seen["errors"].append(float((ranks.pagerank - ranks.vertex.map(right)).abs().sum()))
 
-            with Comms(client, backend=backend, timeout=DEADLINE) as comms:
+            # Namespaces share memory, which would be used instead of the link that is cut.
+            with Comms(client, backend=backend, timeout=DEADLINE, shared_memory=False) as comms:
                 seen["hosts"] = [w[6:].partition(":")[0] for w in comms.worker_addresses]
                 seen["interfaces"] = [member["interface"] for member in comms.members]
                 rank_pages(comms)

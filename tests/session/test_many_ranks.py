@@ -7,7 +7,6 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,9 +14,10 @@ import pytest
 from ccl_session import CollectiveMismatchError, Comms, CommsTimeoutError, selftest
 from ccl_session.backends import introductions, open_fabric
 from ccl_session.backends.introductions import Card, introduce
-from ccl_session.backends.protocol import Alarm, Site
-from tests.conftest import HOST_BACKENDS
-from tests.helpers import DEADLINE, assert_works, listeners, until
+from ccl_session.backends.protocol import Message, Site
+from ccl_session.backends.work import Alarm, Ticket
+from tests.conftest import HOST_BACKENDS, backend_options
+from tests.helpers import DEADLINE, assert_works, engine_held, listeners, until
 
 
 def test_what_the_scheduler_sends_a_rank_grows_with_the_logarithm():
@@ -30,17 +30,18 @@ def test_what_the_scheduler_sends_a_rank_grows_with_the_logarithm():
 
 def test_forty_ranks_connect_few_pairs_until_all_talk():
     size, alarm = 40, Alarm(lambda error: None)
-    fabrics = [open_fabric("tcp", Site("127.0.0.1", "lo"), r, size, alarm) for r in range(size)]
+    site = Site("127.0.0.1", "lo", shared_memory=False)
+    fabrics = [open_fabric("tcp", site, rank, size, alarm) for rank in range(size)]
 
     def talk_to_all(world):
         others = [peer for peer in range(size) if peer != world.rank]
         mine, heard = np.full(1, world.rank, np.uint8), np.full(size, world.rank, np.uint8)
-        receives = [(peer, 1, heard[peer : peer + 1]) for peer in others]
-        world.exchange(SimpleNamespace(tag=1), [(peer, 1, mine) for peer in others], receives)
+        sends, receives = ([Message(p, p * step, 1) for p in others] for step in (0, 1))
+        world.exchange(sends, receives).run(Ticket(), mine, heard)
         return heard.tolist()
 
     def connections():
-        return {len(fabric.transport._connected) for fabric in fabrics}
+        return {len(fabric.transport.links) - 1 for fabric in fabrics}
 
     with ThreadPoolExecutor(size) as pool:
         try:
@@ -59,7 +60,9 @@ def test_forty_ranks_connect_few_pairs_until_all_talk():
 def start_sparse(client, monkeypatch):
     """Of six ranks in one column, those three apart are not introduced."""
     monkeypatch.setattr(introductions, "ALL_PAIRS_RANKS", 0)
-    return lambda backend="tcp": Comms(client, backend=backend, prows=6, timeout=DEADLINE)
+    return lambda backend="tcp-network": Comms(
+        client, prows=6, timeout=DEADLINE, **backend_options(backend)
+    )
 
 
 @pytest.mark.parametrize("backend", HOST_BACKENDS)
@@ -121,15 +124,11 @@ def test_a_first_send_that_waits_for_its_far_receiver_is_reported(start_sparse):
 
 def test_a_pending_far_peer_does_not_make_large_sends_to_a_near_one_a_mismatch(start_sparse):
     def job(handle):
-        world, transport = handle.world, handle._context.fabric.transport
+        world = handle.world
         if handle.rank < 2:
             world.irecv(np.empty(1), handle.rank + 3)
-            # As if it took a while.
-            until_sent = time.monotonic() + 1
-            transport.sleep = lambda idle: (
-                time.monotonic() > until_sent and delattr(transport, "sleep")
-            )
-            world.send(large := np.ones(2**22), 1 - handle.rank)
+            with engine_held(handle, seconds=1):  # As if it took a while.
+                world.send(large := np.ones(2**22), 1 - handle.rank)
             world.recv(large, 1 - handle.rank)
         world.barrier()
         if handle.rank in (3, 4):

@@ -12,7 +12,8 @@ from distributed import Client, Security
 
 from ccl_session import Comms, selftest
 from ccl_session.backends.host.tcp import TcpTransport
-from ccl_session.backends.protocol import Alarm, LinkBrokenError, Site
+from ccl_session.backends.protocol import LinkBrokenError, Site
+from ccl_session.backends.work import Alarm, Ticket
 from tests.conftest import local_cluster
 from tests.helpers import DEADLINE, assert_works, listeners
 
@@ -48,8 +49,8 @@ def test_strays_neither_join_nor_delay(pair):
 
         second.connect(cards, SECRET)
         listening.result(DEADLINE)
-        second.wait([second.isend(0, 5, np.full(3, 7, np.uint8))])
-        first.wait([first.irecv(1, 5, received := np.zeros(3, np.uint8))])
+        second.message(0, 3, receiving=False).run(Ticket(), np.full(3, 7, np.uint8), None)
+        first.message(1, 3, receiving=True).run(Ticket(), None, received := np.zeros(3, np.uint8))
         assert received.tolist() == [7, 7, 7]
         assert all(len(stray.makefile("rb").read()) in (0, 16) for stray in strays[:-1])
 
@@ -89,12 +90,13 @@ def test_a_tls_cluster_gets_tls():
     security = Security.temporary()
 
     def socket_types(handle):
-        return {type(peer.sock) for peer in handle._context.fabric.transport._connected}
+        links = handle._context.fabric.transport.links
+        return {type(link.sock) for peer, link in links.items() if peer != handle.rank}
 
     with local_cluster(3, security=security, protocol="tls://") as cluster:
         with (
             Client(cluster, security=security, set_as_default=False) as client,
-            Comms(client) as comms,
+            Comms(client, shared_memory=False) as comms,
         ):
             assert comms.backend == "tcp"
             assert comms.run(socket_types) == [{ssl.SSLSocket}] * 3
