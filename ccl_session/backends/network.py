@@ -20,8 +20,18 @@ def _addresses() -> dict[str, list[str]]:
     }
 
 
+def _is_running(name: str) -> bool:
+    try:
+        # An alias, such as eth0:1, has the state of its interface.
+        state = psutil.net_if_stats().get(name.partition(":")[0])
+    except OSError:  # Some sandboxes do not tell.
+        return True
+    return state is None or bool(state.isup)
+
+
 def interface_names() -> list[str]:
-    return sorted(name for name, ips in _addresses().items() if ips)
+    """Return the interfaces that have an address and are up."""
+    return sorted(name for name, ips in _addresses().items() if ips and _is_running(name))
 
 
 def locate(host: str, interface: str | None) -> tuple[str, str | None]:
@@ -31,7 +41,12 @@ def locate(host: str, interface: str | None) -> tuple[str, str | None]:
         if interface not in known:
             raise ValueError(
                 f"interface={interface!r} is not a network interface with an address on "
-                f"{socket.gethostname()}; choose one of {sorted(known)}"
+                f"{socket.gethostname()}; choose one of {interface_names()}"
+            )
+        if not _is_running(interface):
+            raise ValueError(
+                f"interface={interface!r} is down on {socket.gethostname()}; "
+                f"bring it up, or choose one of {interface_names()}"
             )
         return known[interface][0], interface
     ip = str(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0])

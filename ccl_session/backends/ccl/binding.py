@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import contextmanager
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
-from typing import Any
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
+from typing import Any, NamedTuple
 
 from ccl_session.backends.ccl.vendors import VENDORS, Vendor
 from ccl_session.backends.protocol import LinkBrokenError
 from ccl_session.errors import CommsError
 
-SUCCESS, SYSTEM_ERROR, REMOTE_ERROR, IN_PROGRESS = 0, 2, 6, 7
+SUCCESS, SYSTEM_ERROR, INVALID_USAGE, REMOTE_ERROR, IN_PROGRESS = 0, 2, 5, 6, 7
 NO_COLOR = -1
-HOST_SCALAR = 1
 UNIQUE_ID_BYTES = 128
 
 
@@ -46,6 +43,29 @@ class Config(ctypes.Structure):
         return cls(size, 0xCAFEBEEF, 21801, blocking, unset, unset, unset, None, unset, unset)
 
 
+class SimulationInfo(ctypes.Structure):
+    """``ncclSimInfo_t``."""
+
+    _fields_ = (("size", c_size_t), ("magic", c_uint), ("version", c_uint), ("time", c_float))
+
+    @classmethod
+    def make(cls) -> SimulationInfo:
+        return cls(ctypes.sizeof(cls), 0x74685283, 22203, -1.0)
+
+
+class Operation(NamedTuple):
+    """A call of the library, but for its buffers, communicator and stream."""
+
+    function: str
+    src_offset: int
+    dst_offset: int
+    elements: int
+    type_code: int
+    op_code: int = 0
+    #: Or the root.
+    peer: int = 0
+
+
 _DATA = (c_void_p, c_void_p, c_size_t, c_int)  # send, receive, count, type
 _PEER = (c_void_p, c_size_t, c_int, c_int)  # buffer, count, type, peer
 _QUEUE = (c_void_p, c_void_p)  # communicator, stream
@@ -71,6 +91,7 @@ REQUIRED: dict[str, tuple[Any, ...]] = {
 }
 OPTIONAL: dict[str, tuple[Any, ...]] = {
     "ncclCommRevoke": (c_void_p, c_int),
+    "ncclGroupSimulateEnd": (POINTER(SimulationInfo),),
     "ncclCommSplit": (c_void_p, c_int, c_int, POINTER(c_void_p), POINTER(Config)),
 }
 
@@ -100,6 +121,11 @@ class Library:
     def version_text(self) -> str:
         return f"{self.version // 10000}.{self.version // 100 % 100}.{self.version % 100}"
 
+    @property
+    def aborts_concurrently(self) -> bool:
+        """Whether several threads may abort at once."""
+        return self.version >= 21901
+
     def has(self, symbol: str) -> bool:
         return hasattr(self.api, symbol)
 
@@ -117,18 +143,3 @@ class Library:
         unique_id = UniqueId()
         self.check(self.api.ncclGetUniqueId(byref(unique_id)), "ncclGetUniqueId")
         return bytes(unique_id)
-
-    def state(self, comm: c_void_p) -> int:
-        state = c_int()
-        status: int = self.api.ncclCommGetAsyncError(comm, byref(state))
-        return status or state.value
-
-    @contextmanager
-    def group(self) -> Iterator[None]:
-        """Fuses the calls inside. The group belongs to the thread, so it is always closed."""
-        self.check(self.api.ncclGroupStart(), "ncclGroupStart")
-        try:
-            yield
-        finally:
-            status = self.api.ncclGroupEnd()
-        self.check(status, "ncclGroupEnd")

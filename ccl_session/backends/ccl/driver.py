@@ -1,161 +1,194 @@
-"""The life of one rank's native communicators: creating them, launching on them, aborting them.
+"""The life of one rank's native communicators: creating, connecting and aborting them.
 
-Communicators are non-blocking, so no thread stays inside the library for long. That is what makes
-it legal to abort them from another thread.
+Creation and messages use non-blocking communicators, and collectives use blocking ones that are
+fully connected and never have a full queue. So no thread stays inside the library for long, and
+all can be aborted from another thread.
 """
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
-from ctypes import byref, c_size_t, c_void_p
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import byref
+from itertools import product
 from typing import Any
 
-from ccl_session.backends.ccl.binding import IN_PROGRESS, NO_COLOR, Config, Library, UniqueId
-from ccl_session.backends.ccl.flights import Flights
-from ccl_session.backends.pacing import SPIN_SECONDS, yield_core
-from ccl_session.backends.protocol import Action, Alarm, Array, Ticket
+from ccl_session.backends.ccl.binding import (
+    INVALID_USAGE,
+    NO_COLOR,
+    Config,
+    Library,
+    SimulationInfo,
+    UniqueId,
+)
+from ccl_session.backends.ccl.kernels import BYTE, FLOAT32, OPS
+from ccl_session.backends.ccl.launcher import Launcher, NativeComm
+from ccl_session.backends.pacing import pause
+from ccl_session.backends.work import Alarm, clock
 
-#: A function of the library, and its arguments up to the communicator and the stream.
-Launch = tuple[Any, tuple[int, ...]]
+#: The library chooses its algorithm by a call's size, type and operation.
+_SIMULATED_BYTES = (8, 1 << 12, 1 << 16, 1 << 20, 1 << 24, 1 << 28)
+#: Each with its element size, and its arguments between the count and the communicator.
+_SIMULATED_CALLS = (
+    ("ncclAllReduce", 4, (FLOAT32, OPS["sum"])),
+    ("ncclAllReduce", 1, (BYTE, OPS["prod"])),  # No switch can reduce this.
+    ("ncclReduceScatter", 4, (FLOAT32, OPS["sum"])),
+    ("ncclAllGather", 1, (BYTE,)),
+    ("ncclBroadcast", 1, (BYTE, 0)),
+)
+#: A thread that has not left the library after this long is stuck there.
+_LEAVE_SECONDS = 0.5
+#: An abort that takes longer is waiting for another rank of the host.
+_LONE_ABORT_SECONDS = 2.0
 
 
 class Driver:
     def __init__(self, library: Library, cupy: Any, alarm: Alarm) -> None:
         self.library = library
-        self.alarm = alarm
-        self.flights = Flights(cupy)
-        self.current_stream = cupy.cuda.get_current_stream
+        self.launcher = Launcher(library, cupy, alarm)
         self.device = cupy.cuda.Device()
-        #: One thread at a time may be in the library.
-        self.lock = threading.Lock()
-        #: Whether the library may have work of which ``flights`` knows nothing.
-        self.unsettled = False
-        self._comms: list[tuple[c_void_p, int]] = []
+        #: In the order of their creation, on which their members agree.
+        self._comms: list[NativeComm] = []
         self._aborter: threading.Thread | None = None
         self._revokers: list[threading.Thread] = []
         self._stopping = threading.Lock()
 
-    def create(self, size: int, rank: int, unique_id: bytes, blocking: bool = False) -> c_void_p:
-        comm, config = c_void_p(), Config.make(blocking)
-        self.unsettled = True
-        with self.lock:
-            self.alarm.check()
-            self._comms.append((comm, size))
-            status = self.library.api.ncclCommInitRankConfig(
-                byref(comm), size, UniqueId.from_buffer_copy(unique_id), rank, byref(config)
-            )
-        self.settle(comm, "ncclCommInitRankConfig", status)
+    def create(self, size: int, rank: int, unique_id: bytes, blocking: bool = False) -> NativeComm:
+        comm, config, what = NativeComm(size, blocking), Config.make(blocking), "ncclCommInitRankConfig"
+        self._comms.append(comm)
+        with self._setting_up():
+            arguments = size, UniqueId.from_buffer_copy(unique_id), rank, byref(config)
+            with self._inside(comm):
+                status = self.library.api.ncclCommInitRankConfig(byref(comm.variable), *arguments)
+            self.library.check(status, what)
+            self.launcher.wait_until_ready(comm, what)
+        comm.is_ready = True
         return comm
 
-    def split(self, parent: c_void_p, color: int, key: int, size: int) -> c_void_p:
-        comm, config = c_void_p(), Config.make()
-        self.unsettled = True
-        with self.lock:
-            self.alarm.check()
-            # A thread of the library writes the handle later, so it must stay alive.
-            self._comms.append((comm, size))
-            status = self.library.api.ncclCommSplit(parent, color, key, byref(comm), byref(config))
-        self.settle(parent, "ncclCommSplit", status, lambda: color == NO_COLOR or bool(comm))
-        if comm:
-            self.settle(comm, "ncclCommSplit")
+    def split(
+        self, parent: NativeComm, color: int, key: int, size: int, blocking: bool = False
+    ) -> NativeComm:
+        comm, config, what = NativeComm(size, blocking), Config.make(blocking), "ncclCommSplit"
+        self._comms.append(comm)
+        with self._setting_up():
+            arguments = color, key, byref(comm.variable), byref(config)
+            with self._inside(parent):
+                status = self.library.api.ncclCommSplit(parent.handle, *arguments)
+            self.library.check(status, what)
+            started = clock()
+            self.launcher.wait_until_ready(parent, what)
+            while color != NO_COLOR and comm.handle is None:
+                pause(clock() - started)
+                self.launcher.wait_until_ready(parent, what)
+            if color != NO_COLOR:
+                self.launcher.wait_until_ready(comm, what)
+        comm.is_ready = True
         return comm
 
-    def launch(
-        self, call: Ticket | None, comm: c_void_p, size: int, launches: Sequence[Launch]
-    ) -> None:
-        """Queues the launches as one, on the current stream. The backend's own have no call."""
-        if not launches:
+    def connect_algorithms(self, comm: NativeComm, pointer: int) -> None:
+        """Connect a blocking communicator now, or the first use of each algorithm would block.
+
+        A simulated call connects what the real one would, and touches no buffer. Libraries that
+        cannot simulate connect everything when they create a communicator.
+        """
+        api = self.library.api
+        if not self.library.has("ncclGroupSimulateEnd"):
             return
-        library, stream = self.library, self.current_stream()
-        name = launches[0][0].__name__
-        self.flights.queue_behind_last(stream)
-        self.unsettled = True
-        with self.lock:
-            self.alarm.check()
-            if len(launches) == 1:
-                function, args = launches[0]
-                library.check(function(*args, comm, stream.ptr), name)
-            else:
-                with library.group():
-                    for function, args in launches:
-                        library.check(function(*args, comm, stream.ptr), function.__name__)
-        self._wait_until_queued(comm, name)
-        if size > 1:
-            self.flights.add(call, stream)  # It can block behind another thread's copy.
-        self.unsettled = False
-
-    def prepare_lone_allreduce(self, comm: c_void_p, count: int, type_: int, op: int) -> Action:
-        """With one rank there is no peer to wait for, and nothing to keep track of."""
-        # Without argtypes, ctypes converts nothing, which is a third of a call's cost.
-        allreduce, pointer = self.library.api["ncclAllReduce"], c_void_p.from_param
-        size, current_stream, lock = c_size_t.from_param(count), self.current_stream, self.lock
-
-        def action(call: Ticket, src: Array, dst: Array) -> None:
-            source = pointer(src.data.ptr)
-            target = source if dst is src else pointer(dst.data.ptr)
-            stream = pointer(current_stream().ptr)
-            with lock:
-                status = allreduce(source, target, size, type_, op, comm, stream)
-            if status:
-                self.settle(comm, "ncclAllReduce", status)
-
-        return action
+        with self._setting_up():
+            for nbytes, (name, itemsize, terms) in product(_SIMULATED_BYTES, _SIMULATED_CALLS):
+                with self._inside(comm):
+                    api.ncclGroupStart()
+                    getattr(api, name)(pointer, pointer, nbytes // itemsize, *terms, comm.handle, 0)
+                    status = api.ncclGroupSimulateEnd(byref(SimulationInfo.make()))
+                if status != INVALID_USAGE:  # NCCL_ALGO may leave no algorithm for this call.
+                    self.library.check(status, "ncclGroupSimulateEnd")
 
     def look_for_errors(self) -> None:
-        """A failed operation never completes; only its communicator's state tells."""
-        if self.lock.acquire(blocking=False):
-            try:
-                if not (self.is_stopped or self.unsettled):
-                    for comm, _ in self._comms:
-                        if comm:
-                            self.library.check(self.library.state(comm), "a queued call")
-            finally:
-                self.lock.release()
+        for comm in list(self._comms):
+            self.launcher.check_state(comm)
+
+    @property
+    def has_open_calls(self) -> bool:
+        launcher = self.launcher
+        return bool(launcher.unsettled or launcher.in_flight or launcher.order.is_busy)
 
     @property
     def is_stopped(self) -> bool:
         return bool(self._aborter or self._revokers)
 
     def revoke(self) -> None:
-        """Stops all work but keeps the handles, which foreign code may still be using."""
+        """Stop all work but keep the handles, which foreign code may still be using."""
         with self._stopping:
             if not self.is_stopped:
-                revoke = self.library.api.ncclCommRevoke
-                self._revokers = [self._aside(revoke, comm, 0) for comm, _ in self._comms if comm]
+                self._revokers = [self._in_thread(self._revoke, comm) for comm in self._comms]
 
     def abort(self) -> threading.Thread:
-        """Frees every communicator, in a thread of its own. The alarm must have rung."""
+        """Free every communicator, in a thread of its own. The alarm must have rung.
+
+        That thread ends only when the other ranks of this host abort too. Nothing waits for it
+        but ``close``: stuck kernels end as soon as it begins.
+        """
         with self._stopping:
-            self._aborter = self._aborter or self._aside(self._abort)
+            self._aborter = self._aborter or self._in_thread(self._abort_all)
             return self._aborter
 
-    def _abort(self) -> None:
+    @contextmanager
+    def _setting_up(self) -> Iterator[None]:
+        self.launcher.unsettled = True
+        yield  # A failure leaves it unsettled.
+        self.launcher.unsettled = False
+
+    @contextmanager
+    def _inside(self, comm: NativeComm) -> Iterator[None]:
+        self.launcher.enter(comm)
+        try:
+            yield
+        finally:
+            self.launcher.leave()
+        self.launcher.alarm.check()  # An abort may have ended the call.
+
+    def _abort_all(self) -> None:
         for revoker in self._revokers:
             revoker.join()
-        # A one-rank call copies in the caller's thread, and can block there behind a stuck
-        # kernel of another communicator.
-        if not self.lock.acquire(timeout=1):
-            self._abort_together([comm for comm, size in self._comms if size > 1])
-            self.lock.acquire()
-        try:
-            self._abort_together([comm for comm, _ in self._comms])
-            # Aborting a parent ends its split, which may have produced a handle just then.
-            self._abort_together([comm for comm, _ in self._comms])
-        finally:
-            self.lock.release()
+        # Aborting a parent ends its split, which may produce a handle just then.
+        for _ in range(2):
+            threads = []
+            for comm in self._abort_order():
+                threads.append(self._in_thread(self._abort, comm))
+                if not self.library.aborts_concurrently:
+                    # Ranks may begin with different communicators, and then wait for each other.
+                    threads[-1].join(_LONE_ABORT_SECONDS)
+            for thread in threads:
+                thread.join()
 
-    def _abort_together(self, comms: list[c_void_p]) -> None:
-        """One after another, an abort would wait for the next one's stuck kernel."""
-        threads = []
-        for comm in filter(None, comms):
-            handle, comm.value = comm.value, None
-            threads.append(self._aside(self.library.api.ncclCommAbort, handle))
-        for thread in threads:
-            thread.join()
+    def _abort_order(self) -> list[NativeComm]:
+        """An abort waits for the kernels of all communicators, so the stuck one comes first."""
+        stuck = self.launcher.in_flight.oldest_comm or self.launcher.entered
+        comms = [comm for comm in self._comms if comm.handle or comm is stuck]
+        return sorted(comms, key=lambda comm: comm is not stuck)
 
-    def _aside(self, function: Callable[..., object], *args: object) -> threading.Thread:
+    def _abort(self, comm: NativeComm) -> None:
+        # A one-rank call blocks only behind another communicator's kernel, which is about to end.
+        if not self._has_left(comm, _LEAVE_SECONDS if comm.size > 1 else float("inf")):
+            # Freeing it under that thread is the last resort.
+            if self.library.has("ncclCommRevoke") and not self._revokers:
+                self._revoke(comm)
+                self._has_left(comm, _LEAVE_SECONDS)
+        self.library.api.ncclCommAbort(comm.take_handle())
+
+    def _revoke(self, comm: NativeComm) -> None:
+        if comm.is_ready and comm.handle:
+            self.library.api.ncclCommRevoke(comm.handle, 0)
+
+    def _has_left(self, comm: NativeComm, seconds: float) -> bool:
+        deadline = clock() + seconds
+        while self.launcher.entered is comm and clock() < deadline:
+            time.sleep(0.001)
+        return self.launcher.entered is not comm
+
+    def _in_thread(self, function: Callable[..., object], *args: object) -> threading.Thread:
         def run() -> None:
             self.device.use()
             function(*args)
@@ -163,28 +196,3 @@ class Driver:
         thread = threading.Thread(target=run, name="ccl-session-abort", daemon=True)
         thread.start()
         return thread
-
-    def settle(
-        self, comm: c_void_p, what: str, status: int = 0, ready: Callable[[], bool] = lambda: True
-    ) -> None:
-        """Waits until the library has queued what it was asked for."""
-        self.library.check(status, what)
-        self._wait_until_queued(comm, what, ready)
-        self.unsettled = False
-
-    def _wait_until_queued(
-        self, comm: c_void_p, what: str, ready: Callable[[], bool] = lambda: True
-    ) -> None:
-        start = time.perf_counter()
-        while True:
-            with self.lock:
-                self.alarm.check()
-                state = self.library.state(comm)
-            self.library.check(state, what)
-            if state != IN_PROGRESS and ready():
-                return
-            waited = time.perf_counter() - start
-            if waited < SPIN_SECONDS:
-                yield_core()
-            else:
-                time.sleep(min(waited / 16, 0.002))

@@ -1,28 +1,60 @@
-"""The settings that the library reads from the environment, once in a process."""
+"""The settings that the library reads from the environment and from files, once in a process."""
 
 from __future__ import annotations
 
 import os
 import socket
+from pathlib import Path
 
+from ccl_session.backends.ccl.binding import Library
+from ccl_session.backends.ccl.vendors import Vendor
 from ccl_session.backends.network import interface_names
 from ccl_session.backends.protocol import Site
 from ccl_session.errors import BackendUnavailableError
 
 _FORBIDDEN = {
     "NCCL_COMM_ID": "it makes all communicators meet at one address",
-    "NCCL_COMM_BLOCKING": "blocking communicators cannot be aborted",
+    "NCCL_COMM_BLOCKING": "the creation of a blocking communicator cannot be aborted",
     "NCCL_COMM_SPLIT_SHARE_RESOURCES": "communicators that share resources cannot fail apart",
 }
+_SYSTEM_FOLDER = "/etc"
 
 #: The interface filter and share_gpu with which this process first used the library.
 _fixed: tuple[str | None, bool] | None = None
 
 
-def interface_filter(site: Site) -> str | None:
-    if site.interface_is_chosen:
-        return f"={site.interface}"
-    return os.environ.get("NCCL_SOCKET_IFNAME") or (site.interface and f"={site.interface}")
+def _read_conf(path: str) -> dict[str, str]:
+    try:
+        lines = Path(path).read_text(errors="replace").splitlines()
+    except OSError:
+        return {}
+    entries = (line.partition("=") for line in reversed(lines) if not line.startswith("#"))
+    return {name: value for name, equals, value in entries if equals}  # The first line counts.
+
+
+def _look_up(vendor: Vendor, name: str) -> tuple[str | None, str | None]:
+    """Return a setting as the library will find it, and the file that it is from, if any."""
+    if name in os.environ:
+        return os.environ[name], None
+    users = os.environ.get("NCCL_CONF_FILE") or os.path.expanduser(f"~/.{vendor.conf_name}")
+    for path in (users, f"{_SYSTEM_FOLDER}/{vendor.conf_name}"):
+        if name in (settings := _read_conf(path)):
+            return settings[name], path
+    return None, None
+
+
+def _users_filter(vendor: Vendor, site: Site) -> tuple[str | None, str | None]:
+    return (None, None) if site.interface_is_chosen else _look_up(vendor, "NCCL_SOCKET_IFNAME")
+
+
+def interface_filter(vendor: Vendor, site: Site) -> str | None:
+    return _users_filter(vendor, site)[0] or (site.interface and f"={site.interface}")
+
+
+def uses_blocking_collectives(library: Library, site: Site) -> bool:
+    # NCCL_COMM_BLOCKING=0 makes every communicator non-blocking, whatever it was asked to be.
+    is_overridden = _look_up(library.vendor, "NCCL_COMM_BLOCKING")[0]
+    return site.blocking_collectives and library.has("ncclCommSplit") and not is_overridden
 
 
 def _selects(rule: str, name: str) -> bool:
@@ -33,17 +65,23 @@ def _selects(rule: str, name: str) -> bool:
     return listed != rule.startswith("^")
 
 
-def check_environment(site: Site) -> None:
+def _in(file: str | None) -> str:
+    return f" in {file}" if file else ""
+
+
+def check_environment(vendor: Vendor, site: Site) -> None:
     for name, reason in _FORBIDDEN.items():
-        if os.environ.get(name, "0") not in ("", "0"):
-            raise BackendUnavailableError(f"{name} is set, and {reason}; unset it")
-    own = None if site.interface_is_chosen else os.environ.get("NCCL_SOCKET_IFNAME")
-    if own and not any(_selects(own, name) for name in interface_names()):
+        value, file = _look_up(vendor, name)
+        if value not in (None, "", "0"):
+            raise BackendUnavailableError(f"{name} is set{_in(file)}, and {reason}; unset it")
+    rule, file = _users_filter(vendor, site)
+    if rule and not any(_selects(rule, name) for name in interface_names()):
         # The library would stay unusable in this process, even after a correction.
         raise BackendUnavailableError(
-            f"NCCL_SOCKET_IFNAME={own} matches none of {interface_names()}; correct or unset it"
+            f"NCCL_SOCKET_IFNAME={rule}{_in(file)} matches none of the interfaces that are up, "
+            f"{interface_names()}; correct or unset it"
         )
-    wanted = interface_filter(site), site.share_gpu
+    wanted = interface_filter(vendor, site), site.share_gpu
     for name, first, now in zip(("interface", "share_gpu"), _fixed or wanted, wanted, strict=True):
         if first != now:
             raise ValueError(
@@ -53,13 +91,14 @@ def check_environment(site: Site) -> None:
             )
 
 
-def apply_environment(site: Site) -> None:
+def apply_environment(vendor: Vendor, site: Site) -> None:
     global _fixed
-    check_environment(site)
-    _fixed = interface, _ = interface_filter(site), site.share_gpu
+    check_environment(vendor, site)
+    _fixed = interface, _ = interface_filter(vendor, site), site.share_gpu
     if interface:
         os.environ["NCCL_SOCKET_IFNAME"] = interface
     if site.share_gpu:
         # Ranks that seem to be on different hosts may use one GPU.
         os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{os.getpid()}"
-        os.environ.setdefault("NCCL_NET", "Socket")
+        if _look_up(vendor, "NCCL_NET")[0] is None:
+            os.environ["NCCL_NET"] = "Socket"

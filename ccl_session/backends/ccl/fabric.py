@@ -10,22 +10,26 @@ import cupy
 import ml_dtypes
 import numpy as np
 
+from ccl_session.backends.ccl import cuda_driver
 from ccl_session.backends.ccl.discovery import load_library
 from ccl_session.backends.ccl.driver import Driver
-from ccl_session.backends.ccl.environment import apply_environment
+from ccl_session.backends.ccl.environment import apply_environment, uses_blocking_collectives
 from ccl_session.backends.ccl.group import CclGroup
 from ccl_session.backends.ccl.kernels import FIRST_FP8, OPS, CclKernel, ccl_kernel
+from ccl_session.backends.ccl.schedules import Streams
 from ccl_session.backends.ccl.vendors import Fp8Family, Fp8Support
 from ccl_session.backends.host.fabric import HostFabric
 from ccl_session.backends.host.ucx import LentUcx, UcxTransport
 from ccl_session.backends.introductions import Card, Introduction
-from ccl_session.backends.protocol import Alarm, Array, Fabric, Group, Site
+from ccl_session.backends.protocol import Array, Fabric, Group, Site
+from ccl_session.backends.work import Alarm
 from ccl_session.errors import SessionClosedError
 
 _WATCH_SECONDS = 0.02
-_UCX_WATCH_SECONDS = 0.0005
-#: An abort takes about half a second. One that is stuck is left behind.
-_ABORT_SECONDS = 30
+#: An abort takes about a second. One that waits for a frozen rank of its host is left behind.
+_ABORT_SECONDS = 15
+#: The ticket of the backend's own calls, which are not on record.
+_NO_CALL: Any = None
 
 
 class CclFabric(Fabric):
@@ -34,16 +38,21 @@ class CclFabric(Fabric):
     def __init__(self, backend: str, site: Site, rank: int, size: int, alarm: Alarm) -> None:
         super().__init__(rank, size, alarm)
         library = load_library(backend, site.library)
-        apply_environment(site)
+        apply_environment(library.vendor, site)
         self.xp = cupy
         self.driver = Driver(library, cupy, alarm)
         self.driver.device.use()
+        self.streams = Streams(self.driver.launcher, cupy)
+        self.blocking_collectives = uses_blocking_collectives(library, site)
         self.token = cupy.zeros(1, np.uint8)
         self.fp8 = Fp8Support()
         #: Whether foreign code was given a communicator in this job.
         self.lent = False
+        #: Whether it was given a blocking one, which it may use in any job.
+        self.has_twin = False
         # After the allocation above, as UCX needs the GPU's context.
         self.transport = UcxTransport(site, rank, size, alarm) if site.comms_p2p else None
+        self._in_flight = self.driver.launcher.in_flight
         self._site = site
         self._lent_ucx: LentUcx | None = None
         self._closing = threading.Event()
@@ -84,31 +93,37 @@ class CclFabric(Fabric):
         return self._lent_ucx.pointers()
 
     def in_flight(self) -> tuple[list[Any], float]:
-        return self.driver.flights.view()
+        return self._in_flight.view()
 
     def wait_for_stream(self) -> None:
-        self.driver.current_stream().synchronize()
-        self.alarm.check()  # An abort ends the wait as if all had gone well.
+        self.streams.synchronize()
 
     def wait_for_device(self) -> None:
         self.driver.device.synchronize()
         self.alarm.check()
-        self.driver.flights.land()
+        self._in_flight.reap()
 
     def finish(self) -> None:
         self.driver.device.use()
         cupy.cuda.Stream.null.use()
+        order = self.driver.launcher.order
+        order.acquire()  # Behind the calls that are still to be launched.
+        order.release()
         self.wait_for_device()
+        self.streams.allocator.reclaim()
         self.driver.look_for_errors()
         self.lent = False
 
     def interrupt(self) -> bool:
-        driver = self.driver
-        if self.lent and driver.library.has("ncclCommRevoke"):
-            driver.revoke()
-        elif self.lent or driver.unsettled or driver.flights:
-            driver.abort()
-        return driver.is_stopped
+        if self.lent or self.driver.has_open_calls:
+            self.abort()
+        return self.driver.is_stopped
+
+    def abort(self) -> None:
+        if (self.lent or self.has_twin) and self.driver.library.has("ncclCommRevoke"):
+            self.driver.revoke()
+        else:
+            self.driver.abort()
 
     def close(self) -> None:
         # Always by aborting: a destroy waits for the other ranks, which may be gone.
@@ -117,7 +132,8 @@ class CclFabric(Fabric):
         aborter = self.driver.abort()
         aborter.join(_ABORT_SECONDS)
         self._watcher.join(_ABORT_SECONDS)
-        self.driver.flights.abandon()
+        self._in_flight.clear()
+        self.streams.allocator.reclaim()
         for transport in filter(None, (self.transport, self._lent_ucx)):
             transport.close()
         if not aborter.is_alive():  # Freeing would wait for the kernel that is stuck.
@@ -128,7 +144,7 @@ class CclFabric(Fabric):
         if self.size == 1:
             return None
         data = cupy.asarray(np.full(16, 0x40, np.uint8))
-        world.allreduce(None, data, data, CclKernel(FIRST_FP8, OPS["prod"], 1))
+        world.allreduce(16, CclKernel(FIRST_FP8, OPS["prod"], 1)).run(_NO_CALL, data, data)
         self.wait_for_device()
         answer = data.get()
         for family in Fp8Family:
@@ -141,19 +157,13 @@ class CclFabric(Fabric):
 
     def _watch(self) -> None:
         self.driver.device.use()
-        pause = _WATCH_SECONDS
-        while not self._closing.wait(pause):
-            pause = _WATCH_SECONDS
+        cuda_driver.ignore_captures()
+        while not self._closing.wait(_WATCH_SECONDS):
             try:
-                self.driver.flights.land()
-                if self.alarm.error is not None:
-                    continue
+                self._in_flight.reap()
                 # Polling joins finished work, and would race with a borrower's own calls.
-                if self.driver.flights and not self.lent:
+                if self._in_flight and not self.lent:
                     self.driver.look_for_errors()
-                # The job's thread may be waiting for the GPU while a peer waits for a message.
-                if self.transport is not None and self.transport.live:
-                    pause = 0 if self.transport.progress() else _UCX_WATCH_SECONDS
             except Exception as error:
                 self.alarm.ring(error)
                 self.interrupt()  # The worker's loop would, unless it waits for the GPU itself.

@@ -10,26 +10,25 @@ from __future__ import annotations
 import gc
 import os
 import threading
+from collections.abc import Sized
 
 
 class CollectorPause:
     def __init__(self) -> None:
         self._holders: set[object] = set()
         self._was_enabled = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A finalizer may run while it is held.
 
-    def hold(self, holder: object) -> None:
+    def update(self, calls: Sized) -> None:
+        """Pause while any such collection of queued calls is not empty."""
         with self._lock:
+            if not len(calls):
+                self._release(calls)
+                return
             if not self._holders:
                 self._was_enabled = gc.isenabled()
                 gc.disable()
-            self._holders.add(holder)
-
-    def release(self, holder: object) -> None:
-        with self._lock:
-            if self._holders == {holder} and self._was_enabled:
-                gc.enable()
-            self._holders.discard(holder)
+            self._holders.add(calls)
 
     def collect_if_due(self) -> None:
         """For the thread that makes the calls, whose loop may never let the pause end."""
@@ -38,9 +37,14 @@ class CollectorPause:
             gc.collect(int(counts[1] > thresholds[1]))
 
     def end_after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         for holder in list(self._holders):
-            self.release(holder)
+            self._release(holder)
+
+    def _release(self, holder: object) -> None:
+        if self._holders == {holder} and self._was_enabled:
+            gc.enable()
+        self._holders.discard(holder)
 
 
 collector_pause = CollectorPause()

@@ -1,103 +1,82 @@
-"""The collectives as calls of NCCL or RCCL. Uneven forms are grouped calls."""
+"""The collectives as operations of NCCL or RCCL. Uneven forms are groups of operations."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from ctypes import byref, c_int, c_void_p
-from functools import partial
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ccl_session.backends.ccl.binding import HOST_SCALAR, NO_COLOR, UNIQUE_ID_BYTES
-from ccl_session.backends.ccl.driver import Launch
+from ccl_session.backends.ccl.binding import NO_COLOR, UNIQUE_ID_BYTES, Operation
 from ccl_session.backends.ccl.kernels import BYTE, OPS, CclKernel
-from ccl_session.backends.protocol import Action, Array, Group, Message, Ticket
+from ccl_session.backends.ccl.launcher import Batch, NativeComm
+from ccl_session.backends.ccl.schedules import BarrierSchedule, NativeSchedule, ProcedureSchedule
+from ccl_session.backends.protocol import Array, Group, Message, Rounds, messages_of
+from ccl_session.backends.work import Schedule, Ticket
 
 if TYPE_CHECKING:
     from ccl_session.backends.ccl.fabric import CclFabric
 
 
-def _parts(counts: Sequence[int]) -> Iterator[tuple[int, int, int]]:
-    """Rank, offset and size of each part that is not empty."""
-    spans = zip(accumulate(counts, initial=0), counts, strict=False)
-    return ((rank, offset, count) for rank, (offset, count) in enumerate(spans) if count)
-
-
 class CclGroup(Group):
-    def __init__(self, fabric: CclFabric, ranks: Sequence[int], comm: c_void_p) -> None:
+    """``comm`` is non-blocking, and serves whatever may have to connect: splits and messages.
+
+    A call on it costs the library a new thread, so collectives run on a blocking child.
+    """
+
+    def __init__(self, fabric: CclFabric, ranks: Sequence[int], comm: NativeComm) -> None:
         super().__init__(ranks, fabric.rank)
         fabric.groups_created += 1
         self._fabric = fabric
-        self._driver = fabric.driver
-        self._api = fabric.driver.library.api
-        self._comm = comm
-        self._twin: c_void_p | None = None
+        self._driver = driver = fabric.driver
+        self._comm = self._for_collectives = comm
+        self._twin: NativeComm | None = None
+        if fabric.blocking_collectives and self.size > 1:
+            self._for_collectives = driver.split(comm, 0, self.rank, self.size, blocking=True)
+            driver.connect_algorithms(self._for_collectives, fabric.token.data.ptr)
 
-    def allreduce(self, call: Ticket | None, src: Array, dst: Array, kernel: CclKernel) -> None:
-        data = src.data.ptr, dst.data.ptr, src.nbytes // kernel.itemsize, kernel.type_code
-        self._reduce_with(call, kernel, lambda op: [(self._api.ncclAllReduce, (*data, op))])
+    def allreduce(self, nbytes: int, kernel: CclKernel) -> NativeSchedule:
+        return self._collective([_reduction("ncclAllReduce", nbytes, kernel)], kernel.scalar)
 
-    def prepare_allreduce(self, nbytes: int, kernel: CclKernel) -> Action:
-        if self.size > 1 or kernel.scalar is not None:
-            return partial(self.allreduce, kernel=kernel)
-        terms = nbytes // kernel.itemsize, kernel.type_code, kernel.op_code
-        return self._driver.prepare_lone_allreduce(self._comm, *terms)
+    def reduce(self, nbytes: int, kernel: CclKernel, root: int) -> Schedule:
+        return self._collective([_reduction("ncclReduce", nbytes, kernel, root)], kernel.scalar)
 
-    def reduce(self, call: Ticket, src: Array, dst: Array, kernel: CclKernel, root: int) -> None:
-        target = src if dst is None else dst  # Only the root writes.
-        data = src.data.ptr, target.data.ptr, len(src) // kernel.itemsize, kernel.type_code
-        self._reduce_with(call, kernel, lambda op: [(self._api.ncclReduce, (*data, op, root))])
-
-    def reduce_scatter(
-        self, call: Ticket, src: Array, dst: Array, kernel: CclKernel, counts: Sequence[int]
-    ) -> None:
-        type_code, _, itemsize, _ = kernel
-        source, target = src.data.ptr, dst.data.ptr
-
-        def launches(op: int) -> list[Launch]:
-            if len(set(counts)) == 1:
-                even = source, target, counts[0] // itemsize, type_code, op
-                return [(self._api.ncclReduceScatter, even)]
-            reduce = self._api.ncclReduce
-            return [
-                (reduce, (source + offset, target, count // itemsize, type_code, op, root))
-                for root, offset, count in _parts(counts)
-            ]
-
-        self._reduce_with(call, kernel, launches)
-
-    def broadcast(self, call: Ticket, buffer: Array, root: int) -> None:
-        data = buffer.data.ptr, buffer.data.ptr, len(buffer), BYTE, root
-        self._launch(call, [(self._api.ncclBroadcast, data)])
-
-    def allgather(self, call: Ticket, src: Array, dst: Array, counts: Sequence[int]) -> None:
-        source, target = src.data.ptr, dst.data.ptr
-        launches: list[Launch]
+    def reduce_scatter(self, counts: Sequence[int], kernel: CclKernel) -> Schedule:
         if len(set(counts)) == 1:
-            launches = [(self._api.ncclAllGather, (source, target, counts[0], BYTE))]
+            operations = [_reduction("ncclReduceScatter", counts[0], kernel)]
         else:
-            launches = [
-                (self._api.ncclBroadcast, (source, target + offset, count, BYTE, root))
-                for root, offset, count in _parts(counts)
+            operations = [
+                _reduction("ncclReduce", nbytes, kernel, root, offset)
+                for root, offset, nbytes in messages_of(counts)
             ]
-        self._launch(call, launches)
+        return self._collective(operations, kernel.scalar)
 
-    def exchange(self, call: Ticket, sends: list[Message], receives: list[Message]) -> None:
-        launches: list[Launch] = [
-            (function, (data.data.ptr, len(data), BYTE, peer))
-            for function, messages in ((self._api.ncclSend, sends), (self._api.ncclRecv, receives))
-            for peer, _, data in messages
-            if len(data)
+    def broadcast(self, nbytes: int, root: int) -> Schedule:
+        return self._collective([Operation("ncclBroadcast", 0, 0, nbytes, BYTE, peer=root)])
+
+    def allgather(self, counts: Sequence[int]) -> Schedule:
+        if len(set(counts)) == 1:
+            return self._collective([Operation("ncclAllGather", 0, 0, counts[0], BYTE)])
+        return self._collective(
+            Operation("ncclBroadcast", 0, offset, nbytes, BYTE, peer=root)
+            for root, offset, nbytes in messages_of(counts)
+        )
+
+    def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Schedule:
+        operations = [
+            *(Operation("ncclSend", m.offset, 0, m.nbytes, BYTE, peer=m.peer) for m in sends),
+            *(Operation("ncclRecv", 0, m.offset, m.nbytes, BYTE, peer=m.peer) for m in receives),
         ]
-        self._launch(call, launches)
+        own = [operation for operation in operations if operation.peer == self.rank]
+        copy = (own[0].src_offset, own[1].dst_offset, own[0].elements) if own else (0, 0, 0)
+        batch = Batch(self._comm, (each for each in operations if each.peer != self.rank))
+        return NativeSchedule(self._fabric.streams, batch, copy)
 
-    def barrier(self, call: Ticket) -> None:
-        token = self._fabric.token
-        self.allreduce(call, token, token, CclKernel(BYTE, OPS["max"], 1))
-        self._fabric.wait_for_stream()
+    def barrier(self) -> Schedule:
+        return BarrierSchedule(self.allreduce(1, CclKernel(BYTE, OPS["max"], 1)), self._fabric.token)
+
+    def procedure(self, rounds: Rounds) -> Schedule:
+        return ProcedureSchedule(self._fabric.streams, rounds)
 
     def split(self, call: Ticket, parts: Sequence[Sequence[int]]) -> Group | None:
         color = next((i for i, part in enumerate(parts) if self.rank in part), NO_COLOR)
@@ -114,47 +93,33 @@ class CclGroup(Group):
 
     def native_handle(self) -> int | None:
         self._fabric.lent = True
-        return self._comm.value
+        return self._comm.handle
 
     def blocking_twin(self, call: Ticket) -> int | None:
         if self._twin is None:
             unique_id = self._share_unique_ids(call, make_one=self.rank == 0)[0].tobytes()
             self._twin = self._driver.create(self.size, self.rank, unique_id, blocking=True)
             self._fabric.groups_created += 1
-        return self._twin.value
+            self._fabric.has_twin = True
+        return self._twin.handle
+
+    def _collective(
+        self, operations: Iterable[Operation], scalar: bytes | None = None
+    ) -> NativeSchedule:
+        return NativeSchedule(self._fabric.streams, Batch(self._for_collectives, operations, scalar))
 
     def _share_unique_ids(self, call: Ticket, make_one: bool) -> Array:
         xp = self._fabric.xp
         mine = self._driver.library.unique_id() if make_one else bytes(UNIQUE_ID_BYTES)
         everyone = xp.empty(self.size * UNIQUE_ID_BYTES, np.uint8)
         staged = xp.asarray(np.frombuffer(mine, np.uint8))
-        self.allgather(call, staged, everyone, [UNIQUE_ID_BYTES] * self.size)
+        self.allgather([UNIQUE_ID_BYTES] * self.size).run(call, staged, everyone)
         self._fabric.wait_for_stream()
         return everyone.get().reshape(self.size, UNIQUE_ID_BYTES)
 
-    def _launch(self, call: Ticket | None, launches: list[Launch]) -> None:
-        self._driver.launch(call, self._comm, self.size, launches)
 
-    def _reduce_with(
-        self, call: Ticket | None, kernel: CclKernel, launches: Callable[[int], list[Launch]]
-    ) -> None:
-        if kernel.scalar is None:
-            self._launch(call, launches(kernel.op_code))
-        else:
-            with self._premul_sum(kernel) as op:
-                self._launch(call, launches(op))
-
-    @contextmanager
-    def _premul_sum(self, kernel: CclKernel) -> Iterator[int]:
-        """After a failure the operation is not destroyed: it goes with its communicator."""
-        driver, op = self._driver, c_int()
-        with driver.lock:
-            driver.alarm.check()
-            status = self._api.ncclRedOpCreatePreMulSum(
-                byref(op), kernel.scalar, kernel.type_code, HOST_SCALAR, self._comm
-            )
-        driver.library.check(status, "ncclRedOpCreatePreMulSum")
-        yield op.value
-        with driver.lock:
-            driver.alarm.check()
-            driver.library.check(self._api.ncclRedOpDestroy(op, self._comm), "ncclRedOpDestroy")
+def _reduction(
+    function: str, nbytes: int, kernel: CclKernel, root: int = 0, offset: int = 0
+) -> Operation:
+    count = nbytes // kernel.itemsize
+    return Operation(function, offset, 0, count, kernel.type_code, kernel.op_code, root)

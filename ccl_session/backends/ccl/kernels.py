@@ -10,6 +10,7 @@ from ccl_session.backends.ccl.vendors import Fp8Support
 from ccl_session.backends.protocol import Array
 
 BYTE = 1
+FLOAT32 = 7
 FIRST_FP8 = 10
 _TYPES = {
     "int8": 0,
@@ -19,7 +20,7 @@ _TYPES = {
     "int64": 4,
     "uint64": 5,
     "float16": 6,
-    "float32": 7,
+    "float32": FLOAT32,
     "float64": 8,
     "bfloat16": 9,
 }

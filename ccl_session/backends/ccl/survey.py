@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
+from pathlib import Path
 from typing import Any
 
+import psutil
+
+from ccl_session.backends.ccl import cuda_driver
+from ccl_session.backends.ccl.binding import Library
 from ccl_session.backends.ccl.discovery import load_library
-from ccl_session.backends.ccl.environment import check_environment, interface_filter
+from ccl_session.backends.ccl.environment import (
+    check_environment,
+    interface_filter,
+    uses_blocking_collectives,
+)
 from ccl_session.backends.ccl.vendors import VENDORS, Vendor
 from ccl_session.backends.protocol import Findings, Site
 from ccl_session.errors import BackendUnavailableError
 
 _DRIVER_FILES = {"nccl": "/dev/nvidiactl", "rccl": "/dev/kfd"}
+#: Older ones keep the GIL while they wait to record or free an event, so nothing could abort the
+#: call that they wait for. They also cannot ``repeat`` by an array of counts, as graphs do.
+_OLDEST_CUPY = (14, 1)
+#: Before this version, NCCL knows a GPU by its host and PCI address, which MIG slices share.
+_TELLS_SLICES_APART = 23007
 
 
 class NoGpuError(BackendUnavailableError):
@@ -47,29 +62,58 @@ def _import_cupy(backend: str, vendor: Vendor, site: Site) -> Any:
             raise RuntimeError("it counts none")
     except RuntimeError as error:
         raise kind(f"CuPy finds no GPU ({error}); check the driver and visible devices") from None
+    if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < _OLDEST_CUPY:
+        raise BackendUnavailableError(
+            f"CuPy is at version {cupy.__version__}, and 14.1 or later is needed; {vendor.advice}"
+        )
     return cupy
+
+
+def _check_ucx(vendor: Vendor, site: Site) -> None:
+    """Without a module for the GPU's memory, UCX would take its pointers for the host's."""
+    from ccl_session.backends.host.ucx import survey_ucx
+
+    survey_ucx(site)
+    loaded = [Path(region.path) for region in psutil.Process().memory_maps()]
+    folders = [path.parent / "ucx" for path in loaded if path.name.startswith("libuct.")]
+    if "UCX_MODULE_DIR" in os.environ:
+        folders.append(Path(os.environ["UCX_MODULE_DIR"]))
+    module = f"libuct_{vendor.ucx_module}.so"
+    if folders and not any(any(folder.glob(f"{module}*")) for folder in folders):
+        raise BackendUnavailableError(
+            f"comms_p2p=True needs a UCX that supports {vendor.maker} GPUs, and {folders[0]} has "
+            f"no {module}; use a UCX built --with-{vendor.ucx_module}, or leave comms_p2p off"
+        )
+
+
+def _pci_address(library: Library, bus_id: str) -> str:
+    if library.vendor.is_hip or library.version >= _TELLS_SLICES_APART:
+        return ""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    host = f"{socket.gethostname()} {boot.read_text().strip() if boot.exists() else ''}"
+    return f"{os.environ.get('NCCL_HOSTID', host)} {bus_id}"
 
 
 def survey_gpu(backend: str, site: Site) -> Findings:
     vendor = VENDORS[backend]
     cupy = _import_cupy(backend, vendor, site)
     library = load_library(backend, site.library)
-    check_environment(site)
+    check_environment(vendor, site)
     if site.comms_p2p:
-        from ccl_session.backends.host.ucx import survey_ucx
-
-        survey_ucx(site)
+        _check_ucx(vendor, site)
     device = cupy.cuda.Device()
     properties = cupy.cuda.runtime.getDeviceProperties(device.id)
     host = socket.gethostname()
-    uuid = properties.get("uuid")
+    uuid = (not vendor.is_hip and cuda_driver.device_uuid(device.id)) or properties.get("uuid")
     return Findings(
         version=library.version_text,
         path=library.path,
-        interface=(interface_filter(site) or "").removeprefix("=") or None,
+        interface=(interface_filter(vendor, site) or "").removeprefix("=") or None,
         device=f"{properties['name'].decode()} ({vendor.architecture(properties)}) "
         f"at {device.pci_bus_id}",
         # Containers on one host have different names, but see one UUID.
         device_id=f"{device.pci_bus_id} {uuid.hex() if uuid else host}",
+        pci_address=_pci_address(library, device.pci_bus_id),
+        blocking_collectives=uses_blocking_collectives(library, site),
         process=f"{host} {site.ip} {os.getpid()}",
     )

@@ -38,6 +38,10 @@ class Vendor:
     #: Exported by this vendor's library alone.
     own_symbols: tuple[str, ...]
     advice: str
+    #: Of the files of settings, in ``/etc`` and, after a dot, in the home folder.
+    conf_name: str
+    #: The name of UCX's modules for this maker's memory.
+    ucx_module: str
     fp8_since: int
     #: By prefix of the architecture's name.
     fp8: Mapping[str, Fp8Support]
@@ -71,6 +75,8 @@ VENDORS = {
         system_roots=("/usr/local/cuda",),
         own_symbols=(),
         advice="install ccl-session[cuda13] or [cuda12]",
+        conf_name="nccl.conf",
+        ucx_module="cuda",
         fp8_since=22403,
         fp8={f"sm{major}.": _OCP for major in range(9, 13)},
     ),
@@ -84,6 +90,8 @@ VENDORS = {
         system_roots=("/opt/rocm",),
         own_symbols=("ncclAllToAllv", "ncclAlltoAllv"),
         advice="install ROCm with RCCL, and ccl-session[rocm]",
+        conf_name="rccl.conf",
+        ucx_module="rocm",
         fp8_since=22005,
         fp8={
             "gfx90a": Fp8Support(needs_probe=True),

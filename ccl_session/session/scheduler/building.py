@@ -25,7 +25,11 @@ async def build(operation: Operation, view: View) -> None:
     cards = await operation.step("prepare", seats)
     introductions = introduce(cards, await _make_secret(operation, view))
     pairs = zip(view.workers, introductions, strict=True)
-    await operation.step("connect", {worker: (session.id, its) for worker, its in pairs})
+    try:
+        await operation.step("connect", {worker: (session.id, its) for worker, its in pairs})
+    except BaseException:
+        operation.state.abort_communicators(session, view)
+        raise
     session.needs_rebuild = False
 
 

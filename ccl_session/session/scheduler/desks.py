@@ -119,6 +119,10 @@ class WorkerDesk:
         if isinstance(job := self._state.operations.get(step), Job):
             job.note_stall()
 
+    def on_interrupted(self, step: str) -> None:
+        if isinstance(job := self._state.operations.get(step), Job):
+            job.note_interruption()
+
     def on_progress(self, step: str, done: float, total: float | None) -> None:
         if (operation := self._state.operations.get(step)) is not None:
             operation.show_progress(None, done, total)

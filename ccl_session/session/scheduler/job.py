@@ -49,6 +49,7 @@ class Job(Operation):
         self._reports: dict[str, Report] = {}
         self._suspect = False
         self._has_stalled = False
+        self._is_interrupted = self._has_aborted = False
         self._next_inquiry = self._next_input_check = 0.0
         self._last_ping = monotonic()
         #: From when on a member's silence counts.
@@ -104,6 +105,12 @@ class Job(Operation):
     def note_stall(self) -> None:
         self._suspect = self._has_stalled = True
         self._look_into_stall(monotonic())
+
+    def note_interruption(self) -> None:
+        """A rank's call was cut short. The others go on until the failure has been explained."""
+        self._is_interrupted = True
+        if self.failure is not None:
+            self._judge_damage()
 
     def lose(self, worker: str) -> None:
         if self.session.breakage is not None:
@@ -193,6 +200,7 @@ class Job(Operation):
     def _on_result(self, worker: str, result: Any) -> None:
         if isinstance(result, Report):
             self._reports[worker] = result
+            self._is_interrupted |= result.interrupted
             self._suspect |= self._has_stalled and bool(self.pending)
             if self.failure is not None:
                 self._judge_damage()
@@ -211,9 +219,12 @@ class Job(Operation):
         if self.session.view is None or self.session.view.generation != self._generation:
             return
         self.session.needs_rebuild = True
+        if self._is_interrupted and not (self._has_aborted or self.session.is_moving):
+            self._has_aborted = True
+            self.state.abort_communicators(self.session, self.session.view)
         if len(self._reports) == len(self.workers):
             reports, self._reports = self._reports.values(), {}
             agree = ledgers_agree(report.ledger for report in reports)
-            self.session.needs_rebuild = not agree or any(report.interrupted for report in reports)
+            self.session.needs_rebuild = not agree or self._is_interrupted
             if self.session.needs_rebuild:
                 Repair(self.state, self.session)

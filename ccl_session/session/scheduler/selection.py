@@ -102,7 +102,14 @@ def _conflict(backend: str, found: Mapping[str, Findings], share_gpu: bool) -> s
     if len({findings.version for findings in found.values()}) > 1:
         lines = _list_libraries(found)
         return "\n".join(["the members' libraries differ; install one version on all:", *lines])
+    modes = {findings.blocking_collectives: worker for worker, findings in found.items()}
+    if len(modes) > 1:
+        return (
+            f"{modes[True]} would use blocking communicators for collectives, and {modes[False]} "
+            "would not; give all the same NCCL_COMM_BLOCKING and ccl-session.blocking-collectives"
+        )
     devices: dict[str, str] = {}
+    slots: dict[str, str] = {}
     processes: dict[str, str] = {}
     for worker, findings in found.items():
         if (other := processes.setdefault(findings.process, worker)) != worker:
@@ -111,5 +118,12 @@ def _conflict(backend: str, found: Mapping[str, Findings], share_gpu: bool) -> s
             return (
                 f"{other} and {worker} both use the GPU {findings.device}. Start one worker for "
                 "each GPU, as dask-cuda does, or pass share_gpu=True for development"
+            )
+        other = slots.setdefault(findings.pci_address or worker, worker)
+        if other != worker and not share_gpu:
+            return (
+                f"{other} and {worker} use MIG slices of the GPU {findings.device}, which NCCL "
+                f"{findings.version} takes for one device. Use one slice of each GPU, or pass "
+                "share_gpu=True, with which the ranks talk through sockets"
             )
     return None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from distributed import Scheduler
 
+from ccl_session.backends import GPU_BACKENDS
 from ccl_session.collectives.diagnosis import name_ranks
 from ccl_session.errors import CommsError, SessionClosedError, WorkerLostError
 from ccl_session.session.failure import Failure, FailureError
@@ -135,9 +136,17 @@ class State:
                 session.lose(worker)
                 for survivor in session.workers if was_whole else ():
                     self.tell(survivor, "break", session.id, session.breakage)
+                if was_whole:
+                    self.abort_communicators(session, session.view)
         for operation in list(self.operations.values()):
             if worker in operation.workers:
                 operation.lose(worker)
+
+    def abort_communicators(self, session: Session, view: View | None) -> None:
+        """NCCL's abort waits for the other ranks of its host, so if one rank aborts, all must."""
+        if view is not None and view.backend in GPU_BACKENDS:
+            for worker in view.workers:
+                self.tell(worker, "abort_communicators", session.id)
 
     def close(self, session: Session, spare: Operation | None = None) -> dict[str, Any]:
         """Ends the session at once. Returns the members' promises to free it."""

@@ -10,11 +10,12 @@ SOURCES = Path(__file__).parent
 SITE = SOURCES / "site"
 
 VARIANTS = {
-    "nccl": ["-DVERSION=22809", "-DSPLIT"],
-    "nccl-2.23": ["-DVERSION=22304", "-DSPLIT"],
+    "nccl": ["-DVERSION=22809"],
+    "nccl-2.23": ["-DVERSION=22304"],
+    "nccl-2.18": ["-DVERSION=21801"],
     "nccl-2.12": ["-DVERSION=21212"],
-    "rccl": ["-DRCCL", "-DVERSION=22707", "-DSPLIT"],
-    "rccl-2.21": ["-DRCCL", "-DVERSION=22105", "-DSPLIT"],
+    "rccl": ["-DRCCL", "-DVERSION=22707"],
+    "rccl-2.21": ["-DRCCL", "-DVERSION=22105"],
     "rccl-2.17": ["-DRCCL", "-DVERSION=21701"],
 }
 
@@ -34,10 +35,12 @@ class Build:
         self._log = folder / "log"
         (folder / "parcels").mkdir()
         self.clear_log()
-        device = _compile(self.device, f'-DFOLDER="{folder}"', "device.c", "arithmetic.c", "-lm")
-        assert device.wait() == 0
+        sources = "device.c", "streams.c", "arithmetic.c"
+        assert _compile(self.device, f'-DFOLDER="{folder}"', *sources, "-lm").wait() == 0
         common = ["-fvisibility=hidden", "communicators.c", "calls.c", self.device]
         compilers = [_compile(self.path(name), *flags, *common) for name, flags in VARIANTS.items()]
+        soname = "libcuda.so.1"
+        compilers.append(_compile(folder / soname, f"-Wl,-soname,{soname}", "cuda.c", self.device))
         assert not any([compiler.wait() for compiler in compilers])  # noqa: C419
 
     def path(self, variant):
@@ -59,6 +62,10 @@ class Build:
             for pid, event, *words in lines
             if event == kind
         ]
+
+    def created(self):
+        """One entry for each ``Communicator`` and twin: the blocking children are left out."""
+        return [e for e in self.events("create") if (e.origin, e.blocking) != ("split", "1")]
 
     def unfreed(self):
         created, freed = ({(e.pid, e.comm) for e in self.events(k)} for k in ("create", "free"))

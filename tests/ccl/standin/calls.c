@@ -32,6 +32,7 @@ struct call {
 
 struct batch {
     struct comm *comm;
+    void *stream;
     int length;
     struct call calls[MOST_GROUPED];
 };
@@ -63,7 +64,7 @@ static const char *parcel_name(char *name, struct comm *comm, struct call *call,
     return name;
 }
 
-static int wait_more(struct comm *comm) { return usleep(50), !comm->aborted; }
+static int wait_more(struct comm *comm) { return usleep(50), !comm->stopped; }
 
 static void post(struct comm *comm, struct call *call) {
     struct terms terms = terms_of(call);
@@ -82,7 +83,7 @@ static void take(struct comm *comm, struct call *call) {
     struct terms terms = terms_of(call);
     char name[NAME_BYTES], *bodies[MOST_RANKS];
     int taken = 0;
-    for (int from = 0; from < comm->size && !comm->aborted; from++) {
+    for (int from = 0; from < comm->size && !comm->stopped; from++) {
         if (!flows(call, comm->rank, from, comm->rank)) continue;
         char *parcel;
         parcel_name(name, comm, call, from, comm->rank);
@@ -95,10 +96,10 @@ static void take(struct comm *comm, struct call *call) {
         }
         parcel_remove(name);
     }
-    if (taken && !comm->aborted && call->kind <= REDUCE_SCATTER)
+    if (taken && !comm->stopped && call->kind <= REDUCE_SCATTER)
         combine_terms(&call->how, taken, bodies, call->target, call->count);
     for (int i = 0; i < taken; i++) {
-        if (!comm->aborted && call->kind > REDUCE_SCATTER)
+        if (!comm->stopped && call->kind > REDUCE_SCATTER)
             memcpy(call->target + i * bytes_of(call), bodies[i], bytes_of(call));
         free(bodies[i] - sizeof terms);
     }
@@ -119,26 +120,94 @@ static void run_batch(void *argument) {
         while (wait_more(comm)) {}
     void (*phases[])(struct comm *, struct call *) = {post, take, await_taking};
     for (int phase = 0; phase < 3; phase++)
-        for (int i = 0; i < batch->length && !comm->aborted; i++) phases[phase](comm, &batch->calls[i]);
+        for (int i = 0; i < batch->length && !comm->stopped; i++) phases[phase](comm, &batch->calls[i]);
+    comm->queued--;
     free(batch);
 }
 
-void launch(struct batch *batch) { stream_enqueue(run_batch, batch); }
+static void launch(struct batch *batch) {
+    struct comm *comm = batch->comm;
+    for (struct call *call = batch->calls; call < batch->calls + batch->length; call++)
+        call->number = call->kind == SEND      ? comm->sends[call->peer]++
+                       : call->kind == RECEIVE ? comm->receives[call->peer]++
+                                               : comm->collectives++;
+    if (++comm->queued == MOST_QUEUED && comm->size > 1)
+        misuse(NULL, "a queue this long blocks the caller and slows an abort");
+    note("launch comm=%lx blocking=%d size=%d kind=%s", comm->name, comm->blocking, comm->size,
+         is_message(batch->calls) ? "message" : "collective");
+    stream_enqueue(batch->stream, run_batch, batch);
+}
+
+/* The library's own thread launches, and has a per-thread stream of its own. */
+void launch_in_background(struct batch *batch) {
+    static void *own;
+    if (batch->stream == PER_THREAD_STREAM) batch->stream = own = own ?: stream_create();
+    launch(batch);
+}
+
+/* Which connection a call needs. Only a switch reduces large float sums, as with NVLS. */
+static int connection_of(const struct call *call) {
+    enum { RING, TREE, SWITCH, FIRST_PEER };
+    if (is_message(call)) return FIRST_PEER + 2 * call->peer + (call->kind == SEND);
+    if (call->kind != ALL_REDUCE) return RING;
+    if (bytes_of(call) >= 1 << 20 && call->how.type == F32 && call->how.op == SUM) return SWITCH;
+    return bytes_of(call) < 1 << 16 ? TREE : RING;
+}
+
+/* From 2.22 on, an algorithm connects at its first use, which waits for the other ranks. */
+static int connect_batch(struct batch *batch) {
+    struct comm *comm = batch->comm;
+    char name[NAME_BYTES];
+    for (struct call *call = batch->calls; call < batch->calls + batch->length; call++) {
+        int connection = connection_of(call);
+        if (comm->connected >> connection & 1 || (VERSION < 22203 && !is_message(call))) continue;
+        comm->connected |= 1u << connection;
+        if (is_message(call)) return misuse(comm, "a first message blocks the caller until its peer comes");
+        note("connect comm=%lx algorithm=%d", comm->name, connection);
+        sprintf(name, "%lx-connect%d-%d", comm->name, connection, comm->rank);
+        if (!has_fault("never-connects")) parcel_post(name, NULL, 0, NULL, 0);
+        comm->callers++;
+        for (int rank = 0; rank < comm->size; rank++) {
+            sprintf(name, "%lx-connect%d-%d", comm->name, connection, rank);
+            while (!parcel_exists(name) && wait_more(comm)) {}
+        }
+        comm->callers--;
+    }
+    return comm->stopped ? SYSTEM_ERROR : OK;
+}
 
 EXPORT int ncclGroupStart(void) { return depth++, OK; }
 
-EXPORT int ncclGroupEnd(void) {
+static int end_group(int simulates) {
     if (!depth) return INVALID_USAGE;
     struct batch *batch = open_batch;
     if (--depth || !batch) return OK;
     open_batch = NULL;
     struct comm *comm = batch->comm;
-    /* A first call connects, and messages may have to: those are launched in the background. */
-    int connects = comm->size > 1 && (!comm->connected++ || is_message(batch->calls) || batch->length > 1);
-    if (comm->blocking || !connects) return launch(batch), OK;
-    comm->unlaunched = batch, comm->caller = pthread_self();
-    return comm->state = IN_PROGRESS;
+    if (simulates && !comm->blocking) return misuse(comm, "a non-blocking communicator really launches");
+    if (comm->size > 1 && !comm->blocking) {
+        comm->unlaunched = batch, comm->caller = pthread_self();
+        return comm->state = IN_PROGRESS;
+    }
+    int status = comm->size > 1 ? connect_batch(batch) : OK;
+    if (status || simulates) return free(batch), status;
+    return launch(batch), OK;
 }
+
+EXPORT int ncclGroupEnd(void) { return end_group(0); }
+
+#if VERSION >= 22203
+struct simulation {
+    size_t size;
+    unsigned magic, version;
+    float time;
+};
+
+EXPORT int ncclGroupSimulateEnd(struct simulation *info) {
+    if (info->size != sizeof *info || info->magic != 0x74685283) return misuse(NULL, "the info is invalid");
+    return end_group(1);
+}
+#endif
 
 static int is_fnuz(void) {
     if (!IS_RCCL || !strncmp(gpu.architecture, "gfx950", 6)) return 0;
@@ -167,7 +236,7 @@ static int check_reduction(struct comm *comm, struct reduction *how) {
 }
 
 static int enqueue(enum kind kind, const void *source, void *target, size_t count, int type, int op,
-                   int peer, struct comm *comm) {
+                   int peer, struct comm *comm, void *stream) {
     struct call call = {kind, source, target, count, {.type = type, .op = op}, peer, 0};
     int rooted = kind == REDUCE || kind == BROADCAST || is_message(&call);
     int status = require_ready(comm);
@@ -179,42 +248,42 @@ static int enqueue(enum kind kind, const void *source, void *target, size_t coun
     if (!count && !is_message(&call)) return OK;
     if (open_batch && (open_batch->comm != comm || open_batch->length == MOST_GROUPED))
         return misuse(comm, "the stand-in cannot hold this group");
-    call.number = kind == SEND ? comm->sends[peer]++ : kind == RECEIVE ? comm->receives[peer]++ : comm->collectives++;
     ncclGroupStart();
     if (!open_batch) (open_batch = calloc(1, sizeof *open_batch))->comm = comm;
+    open_batch->stream = stream;
     open_batch->calls[open_batch->length++] = call;
     return ncclGroupEnd();
 }
 
 #define DATA const void *source, void *target, size_t count, int type
-#define QUEUE struct comm *comm, __attribute__((unused)) void *stream
+#define QUEUE struct comm *comm, void *stream
 
 EXPORT int ncclAllReduce(DATA, int op, QUEUE) {
-    return enqueue(ALL_REDUCE, source, target, count, type, op, EVERYONE, comm);
+    return enqueue(ALL_REDUCE, source, target, count, type, op, EVERYONE, comm, stream);
 }
 
 EXPORT int ncclReduce(DATA, int op, int root, QUEUE) {
-    return enqueue(REDUCE, source, target, count, type, op, root, comm);
+    return enqueue(REDUCE, source, target, count, type, op, root, comm, stream);
 }
 
 EXPORT int ncclReduceScatter(DATA, int op, QUEUE) {
-    return enqueue(REDUCE_SCATTER, source, target, count, type, op, EVERYONE, comm);
+    return enqueue(REDUCE_SCATTER, source, target, count, type, op, EVERYONE, comm, stream);
 }
 
 EXPORT int ncclBroadcast(DATA, int root, QUEUE) {
-    return enqueue(BROADCAST, source, target, count, type, SUM, root, comm);
+    return enqueue(BROADCAST, source, target, count, type, SUM, root, comm, stream);
 }
 
 EXPORT int ncclAllGather(DATA, QUEUE) {
-    return enqueue(ALL_GATHER, source, target, count, type, SUM, EVERYONE, comm);
+    return enqueue(ALL_GATHER, source, target, count, type, SUM, EVERYONE, comm, stream);
 }
 
 EXPORT int ncclSend(const void *source, size_t count, int type, int peer, QUEUE) {
-    return enqueue(SEND, source, NULL, count, type, SUM, peer, comm);
+    return enqueue(SEND, source, NULL, count, type, SUM, peer, comm, stream);
 }
 
 EXPORT int ncclRecv(void *target, size_t count, int type, int peer, QUEUE) {
-    return enqueue(RECEIVE, NULL, target, count, type, SUM, peer, comm);
+    return enqueue(RECEIVE, NULL, target, count, type, SUM, peer, comm, stream);
 }
 
 EXPORT int ncclRedOpCreatePreMulSum(int *op, void *scalar, int type, int on_host, struct comm *comm) {

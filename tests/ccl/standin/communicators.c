@@ -44,6 +44,7 @@ static int require_alive(struct comm *comm) {
 
 int require_ready(struct comm *comm) {
     if (require_alive(comm)) return INVALID_ARGUMENT;
+    if (comm->stopped) return INVALID_USAGE;
     return comm->state == IN_PROGRESS ? misuse(comm, "the last call is in progress") : comm->state;
 }
 
@@ -66,10 +67,22 @@ static int check_config(const struct config *config) {
     return valid ? OK : misuse(NULL, "the configuration is invalid");
 }
 
+static const char *host_id(void) { return getenv("NCCL_HOSTID") ?: ""; }
+
+/* This parcel exists from a rank's creation of the communicator to its abort. */
+static const char *presence_name(char *name, const struct comm *comm, int rank) {
+    sprintf(name, "%lx-on%lx-%d", comm->name, hash(host_id(), strlen(host_id())), rank);
+    return name;
+}
+
 static struct comm *new_comm(uint64_t name, int rank, int size, int blocking, const char *origin) {
     struct comm *comm = calloc(1, sizeof *comm);
-    *comm = (struct comm){.name = name, .rank = rank, .size = size, .blocking = blocking};
-    note("create comm=%lx rank=%d size=%d origin=%s", name, rank, size, origin);
+    const char *forced = getenv("NCCL_COMM_BLOCKING");
+    char presence[NAME_BYTES];
+    *comm = (struct comm){.name = name, .rank = rank, .size = size};
+    comm->blocking = forced && *forced ? atoi(forced) : blocking;
+    parcel_post(presence_name(presence, comm, rank), NULL, 0, NULL, 0);
+    note("create comm=%lx rank=%d size=%d origin=%s blocking=%d", name, rank, size, origin, comm->blocking);
     return comm;
 }
 
@@ -115,7 +128,8 @@ static int advance_split(struct comm *parent) {
         rank += all[other].key < mine.key || (all[other].key == mine.key && other < parent->rank);
     }
     uint64_t lineage[] = {parent->name, parent->splits, mine.color};
-    if (mine.color >= 0) *parent->child = new_comm(hash(lineage, sizeof lineage), rank, size, 0, "split");
+    if (mine.color >= 0)
+        *parent->child = new_comm(hash(lineage, sizeof lineage), rank, size, parent->child_blocking, "split");
     parent->child = NULL;
     return OK;
 }
@@ -133,7 +147,7 @@ EXPORT int ncclCommGetAsyncError(struct comm *comm, int *state) {
         comm->state = advance_split(comm);
     } else {
         comm->state = OK;
-        launch(comm->unlaunched);
+        launch_in_background(comm->unlaunched);
     }
     return OK;
 }
@@ -151,18 +165,18 @@ EXPORT int ncclCommInitRankConfig(struct comm **out, int size, struct id id, int
     note_id("join", &id);
     struct comm *comm = *out = new_comm(hash(&id, sizeof id), rank, size, config->blocking, "id");
     struct seat seat = {.size = size, .version = VERSION};
-    snprintf(seat.host, sizeof seat.host, "%s", getenv("NCCL_HOSTID") ?: "");
+    snprintf(seat.host, sizeof seat.host, "%s", host_id());
     strcpy(seat.bus_id, gpu.bus_id);
     char name[NAME_BYTES];
     if (parcel_exists(seat_name(name, comm, rank))) return misuse(comm, "an ID serves one init only");
     if (!has_fault("never-joins")) parcel_post(name, &seat, sizeof seat, NULL, 0);
     comm->joining = 1, comm->caller = pthread_self(), comm->state = IN_PROGRESS;
-    while (comm->blocking && !comm->aborted && (comm->state = advance_init(comm)) == IN_PROGRESS)
+    while (comm->blocking && !comm->stopped && (comm->state = advance_init(comm)) == IN_PROGRESS)
         usleep(100);
     return comm->state;
 }
 
-#ifdef SPLIT
+#if VERSION >= 21801
 /* As the real one may, it reports success while it is still running. */
 EXPORT int ncclCommSplit(struct comm *parent, int color, int key, struct comm **out, struct config *config) {
     int status = require_ready(parent) ?: check_config(config);
@@ -171,19 +185,43 @@ EXPORT int ncclCommSplit(struct comm *parent, int color, int key, struct comm **
     parent->splits++;
     parcel_post(seat_name(name, parent, parent->rank), &(struct choice){color, key}, sizeof(struct choice), NULL, 0);
     *out = NULL;
+    parent->child_blocking = config->blocking;
     parent->child = out, parent->caller = pthread_self(), parent->state = IN_PROGRESS;
     return OK;
 }
 #endif
 
-/* Freeing GPU memory waits for every kernel, also for those of other communicators. */
+#if VERSION >= 22807
+EXPORT int ncclCommRevoke(struct comm *comm, int flags) {
+    if (require_alive(comm) || flags) return INVALID_ARGUMENT;
+    note("revoke comm=%lx callers=%d", comm->name, comm->callers);
+    return comm->stopped = 1, OK;
+}
+#endif
+
+static int peers_on_host(const struct comm *comm) {
+    char name[NAME_BYTES];
+    int peers = 0;
+    for (int rank = 0; rank < comm->size; rank++) peers += parcel_exists(presence_name(name, comm, rank));
+    return peers;
+}
+
+/* It ends its kernels at once, but frees nothing until the other ranks of the host abort too.
+ * Freeing GPU memory then waits for every kernel, also for those of other communicators. */
 EXPORT int ncclCommAbort(struct comm *comm) {
+    static _Atomic int aborting;
+    char name[NAME_BYTES];
     if (!comm) return OK;
     if (require_alive(comm)) return INVALID_ARGUMENT;
-    comm->aborted = 1;
-    stream_synchronize();
+    if (comm->callers && VERSION >= 22807) misuse(NULL, "it was freed under a thread that a revoke would release");
+    if (aborting++ && VERSION < 21901) note("overlap comm=%lx", comm->name);
+    comm->aborted = comm->stopped = 1;
+    parcel_remove(presence_name(name, comm, comm->rank));
+    do usleep(1000);
+    while (peers_on_host(comm));
+    device_synchronize();
     note("free comm=%lx", comm->name);
-    return OK;
+    return aborting--, OK;
 }
 
 EXPORT int ncclGetVersion(int *version) { return *version = VERSION, OK; }

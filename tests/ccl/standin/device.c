@@ -1,9 +1,8 @@
-/* The queue, the log and the parcels. FOLDER is given when this is compiled. */
+/* The log and the parcels. FOLDER is given when this is compiled. */
 #include "device.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,52 +25,6 @@ void note(const char *format, ...) {
     int log = open(FOLDER "/log", O_WRONLY | O_APPEND | O_CREAT, 0600);
     if (write(log, line, length) != length) abort();
     close(log);
-}
-
-static struct launch {
-    void (*kernel)(void *);
-    void *argument;
-    struct launch *next;
-} *first, **last = &first;
-static long queued, completed;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-
-static void *run_kernels(void *unused) {
-    pthread_mutex_lock(&lock);
-    for (;;) {
-        while (!first) pthread_cond_wait(&changed, &lock);
-        struct launch *launch = first;
-        if (!(first = launch->next)) last = &first;
-        pthread_mutex_unlock(&lock);
-        launch->kernel(launch->argument);
-        free(launch);
-        pthread_mutex_lock(&lock);
-        completed++;
-        pthread_cond_broadcast(&changed);
-    }
-    return unused;
-}
-
-void stream_enqueue(void (*kernel)(void *), void *argument) {
-    struct launch *launch = malloc(sizeof *launch);
-    *launch = (struct launch){kernel, argument, NULL};
-    pthread_mutex_lock(&lock);
-    pthread_t thread;
-    if (!queued++) pthread_create(&thread, NULL, run_kernels, NULL);
-    *last = launch;
-    last = &launch->next;
-    pthread_cond_broadcast(&changed);
-    pthread_mutex_unlock(&lock);
-}
-
-long stream_queued(void) { return __atomic_load_n(&queued, __ATOMIC_SEQ_CST); }
-long stream_completed(void) { return __atomic_load_n(&completed, __ATOMIC_SEQ_CST); }
-
-void stream_synchronize(void) {
-    pthread_mutex_lock(&lock);
-    for (long goal = queued; completed < goal;) pthread_cond_wait(&changed, &lock);
-    pthread_mutex_unlock(&lock);
 }
 
 #define PATH_OF(variable, suffix) \

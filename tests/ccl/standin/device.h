@@ -10,14 +10,19 @@ extern struct gpu {
     char fault[32];
     /* What software fp8 means, where the architecture leaves that to the build. */
     int software_fnuz;
+    /* Which MIG slice of the GPU this is. */
+    int slice;
 } gpu;
 
 int has_fault(const char *name);
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* One queue stands for all streams. A thread of its own runs the kernels in order. */
-void stream_enqueue(void (*kernel)(void *), void *argument);
-void stream_synchronize(void);
+/* A stream runs its kernels in order, in a thread of its own. No stream waits for another unless
+ * it is told to. As in CUDA, NULL is the default stream, and 2 is the calling thread's own. */
+#define PER_THREAD_STREAM ((void *)2)
+void *stream_create(void);
+void stream_enqueue(void *stream, void (*kernel)(void *), void *argument);
+void device_synchronize(void);
 
 /* Parcels are files, which appear whole. */
 void parcel_post(const char *name, const void *head, size_t head_bytes, const void *body, size_t bytes);

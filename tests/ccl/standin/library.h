@@ -1,4 +1,4 @@
-/* A stand-in for NCCL and RCCL. Its variants: -DVERSION=code, -DRCCL, -DSPLIT. */
+/* A stand-in for NCCL and RCCL. Its variants: -DVERSION=code, -DRCCL. */
 #pragma once
 #include <pthread.h>
 
@@ -7,7 +7,7 @@
 #define EXPORT __attribute__((visibility("default")))
 
 enum { OK = 0, SYSTEM_ERROR = 2, INVALID_ARGUMENT = 4, INVALID_USAGE, REMOTE_ERROR, IN_PROGRESS };
-enum { MOST_RANKS = 8, MOST_PREMULS = 4, NAME_BYTES = 96 };
+enum { MOST_RANKS = 8, MOST_PREMULS = 4, MOST_QUEUED = 64, NAME_BYTES = 96 };
 
 struct batch;
 
@@ -15,13 +15,17 @@ struct batch;
 struct comm {
     uint64_t name;
     int rank, size, blocking;
-    _Atomic int state, aborted;
+    /* Kernels end when it is stopped, by a revoke or an abort. */
+    _Atomic int state, stopped, aborted;
+    /* How many kernels are queued, and how many threads are blocked inside a call. */
+    _Atomic int queued, callers;
     /* What the state IN_PROGRESS waits for: the other ranks, a split, or a launch. */
-    int joining, splits;
+    int joining, splits, child_blocking;
     struct comm **child;
     struct batch *unlaunched;
     pthread_t caller;
-    int connected;
+    /* A bit for each algorithm, and for each peer of a send or a receive. */
+    unsigned connected;
     long collectives, sends[MOST_RANKS], receives[MOST_RANKS];
     struct reduction premuls[MOST_PREMULS];
 };
@@ -29,4 +33,4 @@ struct comm {
 /* Logs a breach of the real library's rules, which fails the test whatever the caller does next. */
 int misuse(struct comm *comm, const char *what);
 int require_ready(struct comm *comm);
-void launch(struct batch *batch);
+void launch_in_background(struct batch *batch);

@@ -1,13 +1,18 @@
 """As much of CuPy as the backend uses, over NumPy, and as strict about host arrays as CuPy is.
 
-Work on arrays first waits for the queued kernels, which gives it the order of a stream.
+Work on arrays first waits for the kernels of the current stream, which gives it their order.
 """
 
+import ctypes
+import functools
+import math
 from types import SimpleNamespace
 
 import numpy as np
 
 from cupy import cuda
+
+__version__ = "14.2.0"
 
 
 def _require_supported(host):
@@ -38,6 +43,16 @@ def _on_device(function, waits=True):
     return call
 
 
+_NOT_FROM_EMPTY = cuda.PooledMemory(0)
+
+
+def _over(memory, pointer, shape, dtype):
+    """An array that keeps ``memory`` alive, as do its views."""
+    buffer = (ctypes.c_char * (math.prod(shape) * np.dtype(dtype).itemsize)).from_address(pointer)
+    buffer.memory = memory
+    return ndarray(np.ndarray(shape, dtype, buffer))
+
+
 class ndarray:
     __array_ufunc__ = None
 
@@ -60,8 +75,14 @@ class ndarray:
 
     @property
     def data(self):
-        cuda.in_use.append(self._host)
-        return SimpleNamespace(ptr=self._host.ctypes.data if self.size else 0, device_id=0)
+        root = self._host
+        while isinstance(root, np.ndarray):
+            root = root.base
+        memory = getattr(root, "memory", None)
+        if memory is None:
+            cuda.in_use.append(self._host)
+        pointer = self._host.ctypes.data if self.size else 0
+        return SimpleNamespace(ptr=pointer, device_id=0, mem=memory or _NOT_FROM_EMPTY)
 
     def get(self):
         cuda.synchronize()
@@ -86,6 +107,10 @@ for _name in [*_VIEWS, *_METHODS, *(f"__{name}__" for name in _SPECIAL)]:
 def asarray(data, dtype=None, order=None):
     if isinstance(data, ndarray):
         return _on_device(np.asarray)(data, dtype, order)
+    if interface := getattr(data, "__cuda_array_interface__", None):
+        pointer = interface["data"][0]
+        memory = cuda.UnownedMemory(pointer, 0, data)
+        return _over(memory, pointer, interface["shape"], interface["typestr"])
     return ndarray(np.array(data, dtype, order=order))
 
 
@@ -94,13 +119,27 @@ def asnumpy(data):
 
 
 def empty(shape, dtype=float):
-    host = np.empty(shape, dtype)
-    host.reshape(-1).view(np.uint8)[:] = 0xA5  # so that reading it unwritten shows
-    return ndarray(host)
+    shape = shape if isinstance(shape, tuple) else (shape,)
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if not nbytes:
+        return ndarray(np.empty(shape, dtype))
+    block = cuda.get_allocator()(nbytes)
+    # So that reading it unwritten shows. Earlier kernels of this stream may still use the block.
+    cuda.runtime.memcpyAsync(block.ptr, _litter(nbytes).ctypes.data, nbytes, 4, _stream())
+    return _over(block.mem, block.ptr, shape, dtype)
+
+
+@functools.cache
+def _litter(nbytes):
+    return np.full(nbytes, 0xA5, np.uint8)
+
+
+def _stream():
+    return cuda.get_current_stream().ptr
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(free_all_blocks=cuda.synchronize)
+    return SimpleNamespace(free_all_blocks=cuda.Device().synchronize)
 
 
 def __getattr__(name):

@@ -1,0 +1,19 @@
+from ccl_session.backends.ccl.events cimport Event, EventPool
+from ccl_session.backends.work cimport Ticket
+
+
+cdef class QueuedCall:
+    cdef Ticket call
+    cdef object comm, stream, held
+    cdef double since
+    cdef Event event  # None once the call is complete.
+
+
+cdef class InFlightCalls:
+    cdef list calls
+    cdef EventPool _events
+    cdef double _last_completion
+
+    cdef QueuedCall add(self, Ticket call, object comm, object stream, object held)
+    cdef int queue_behind_last(self, object stream) except -1
+    cpdef int reap(self) except -1

@@ -1,0 +1,51 @@
+from ccl_session.backends.ccl.events cimport EventPool
+from ccl_session.backends.ccl.inflight cimport InFlightCalls, QueuedCall
+from ccl_session.backends.ccl.order cimport LaunchOrder
+from ccl_session.backends.work cimport Alarm, Ticket
+
+
+cdef enum Function:
+    ALL_REDUCE, REDUCE_SCATTER, REDUCE, BROADCAST, ALL_GATHER, SEND, RECV
+    GROUP_START, GROUP_END, GET_ASYNC_ERROR, CREATE_PREMUL_SUM, DESTROY_OP, FUNCTIONS
+
+
+cdef struct Operation:
+    Function function
+    size_t src_offset, dst_offset, count
+    int type, op, peer
+
+
+cdef class NativeComm:
+    cdef void* _handle
+    cdef readonly int size
+    cdef readonly bint blocking
+    cdef public bint is_ready
+
+
+cdef class Batch:
+    cdef NativeComm comm
+    cdef Operation* operations
+    cdef int length
+    cdef bint has_peers
+    cdef bytes scalar
+    cdef str name
+
+
+cdef class Launcher:
+    cdef readonly Alarm alarm
+    cdef readonly LaunchOrder order
+    cdef readonly EventPool events
+    cdef readonly InFlightCalls in_flight
+    cdef readonly NativeComm entered
+    cdef public bint unsettled
+    cdef object _library
+    cdef bint _one_comm_at_a_time
+    cdef void* _functions[<int>FUNCTIONS]
+
+    cpdef int enter(self, NativeComm comm) except -1
+    cpdef void leave(self) noexcept
+    cdef bint has_room(self, NativeComm comm) except -1
+    cdef QueuedCall launch(self, Ticket call, Batch batch, char* src, char* dst, stream, held)
+    cdef int _enqueue(self, Batch batch, char* src, char* dst, void* stream) except -1
+    cdef int _call(self, Batch batch, char* src, char* dst, int op, void* stream) noexcept nogil
+    cpdef int wait_until_ready(self, NativeComm comm, str what) except -1

@@ -1,0 +1,66 @@
+from collections.abc import Iterable
+from ctypes import c_void_p
+from typing import Any
+
+from ccl_session.backends.ccl.binding import Library, Operation
+from ccl_session.backends.ccl.events import EventPool
+from ccl_session.backends.ccl.inflight import InFlightCalls
+from ccl_session.backends.ccl.order import LaunchOrder
+from ccl_session.backends.work import Alarm
+
+MAX_IN_FLIGHT: int
+
+class NativeComm:
+    """An ``ncclComm_t`` variable. The library may write it later, from a thread of its own."""
+
+    #: Whether its creation has succeeded.
+    is_ready: bool
+
+    def __init__(self, size: int, blocking: bool) -> None: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def blocking(self) -> bool: ...
+    @property
+    def handle(self) -> int | None: ...
+    @property
+    def variable(self) -> c_void_p:
+        """The variable itself, to pass by reference."""
+    def take_handle(self) -> int | None:
+        """Return the handle and clear the variable, so that only one caller gets it."""
+
+class Batch:
+    """Operations that are launched as one group. ``scalar`` makes them pre-multiplied sums."""
+
+    def __init__(
+        self, comm: NativeComm, operations: Iterable[Operation], scalar: bytes | None = None
+    ) -> None: ...
+
+class Launcher:
+    """One rank's way into the library, for the thread that holds ``order``.
+
+    With ``MAX_IN_FLIGHT`` calls queued it waits outside the library, where the alarm is heard.
+    """
+
+    #: Whether the library may have work that ``in_flight`` does not list.
+    unsettled: bool
+
+    def __init__(self, library: Library, cupy: Any, alarm: Alarm) -> None: ...
+    @property
+    def alarm(self) -> Alarm: ...
+    @property
+    def order(self) -> LaunchOrder: ...
+    @property
+    def events(self) -> EventPool: ...
+    @property
+    def in_flight(self) -> InFlightCalls: ...
+    @property
+    def entered(self) -> NativeComm | None:
+        """The communicator with which a thread is inside the library."""
+    def enter(self, comm: NativeComm) -> int:
+        """Announce a call into the library, or raise if the alarm has rung."""
+    def leave(self) -> None: ...
+    def wait_until_ready(self, comm: NativeComm, what: str) -> int:
+        """Poll until the library has done what it was asked, which for a call is to queue it."""
+    def check_state(self, comm: NativeComm) -> None:
+        """Raise if a queued call has failed, which never completes. For any thread."""

@@ -1,0 +1,54 @@
+"""Memory that is allocated on the communication stream and then used on another.
+
+CuPy's pool gives a freed block to the next allocation on the stream that it came from, without
+waiting for other streams. So the result of a non-blocking call could be overwritten by a later
+call while the job's kernels still read it. This does what ``Tensor.record_stream`` does in PyTorch.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
+
+#: CuPy's pointer to a block, and the streams that may still be using it.
+_Freed: TypeAlias = deque[tuple[Any, list[Any]]]
+
+
+class _Owner:
+    def __init__(self, block: Any, consumers: list[Any], freed: _Freed) -> None:
+        self._block, self._consumers, self._freed = block, consumers, freed
+
+    def __del__(self) -> None:
+        if self._consumers:
+            self._freed.append((self._block, self._consumers))
+
+
+class CrossStreamAllocator:
+    def __init__(self, cupy: Any) -> None:
+        self._cuda = cupy.cuda
+        self._freed: _Freed = deque()
+
+    def for_consumers(self, consumers: list[Any]) -> AbstractContextManager[None]:
+        """Allocate in this thread for the streams that will be added to ``consumers``."""
+        cuda, allocate = self._cuda, self._cuda.get_allocator()
+
+        def allocator(nbytes: int) -> Any:
+            block = allocate(nbytes)
+            owner = _Owner(block, consumers, self._freed)
+            memory = cuda.UnownedMemory(block.ptr, nbytes, owner, block.device_id)
+            return cuda.MemoryPointer(memory, 0)
+
+        scope: AbstractContextManager[None] = cuda.using_allocator(allocator)
+        return scope
+
+    def reclaim(self) -> tuple[list[Any], list[Any]]:
+        """Return the freed blocks, and the streams to wait for before they are dropped."""
+        blocks, streams = [], []
+        while True:
+            try:
+                block, consumers = self._freed.popleft()
+            except IndexError:
+                return blocks, streams
+            blocks.append(block)
+            streams += consumers

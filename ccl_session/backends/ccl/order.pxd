@@ -1,0 +1,18 @@
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport uint64_t
+
+
+cdef class LaunchOrder:
+    cdef uint64_t _issued, _serving
+    cdef long _owner
+    cdef dict _waiting
+
+    cdef uint64_t take_place(self) noexcept
+    cdef bint is_due(self, uint64_t place) noexcept
+    cdef int when_due(self, uint64_t place, object callback) except -1
+    cdef void claim(self) noexcept
+    cpdef int acquire(self) except -1
+    cpdef int release(self) except -1
+
+    cdef inline bint is_held_here(self) noexcept:
+        return self._owner == PyThread_get_thread_ident()

@@ -1,0 +1,61 @@
+"""The order in which one rank's calls are launched. See order.pyi.
+
+The GIL guards the counters: nothing between reading and writing them runs Python code.
+"""
+
+from threading import Lock
+
+cimport cython
+
+
+@cython.final
+cdef class LaunchOrder:
+    def __init__(self):
+        self._waiting = {}
+
+    @property
+    def is_busy(self):
+        return self._serving != self._issued
+
+    cdef uint64_t take_place(self) noexcept:
+        """Allocates nothing, so no finalizer can let another thread get ahead."""
+        self._issued += 1
+        return self._issued - 1
+
+    cdef bint is_due(self, uint64_t place) noexcept:
+        return self._serving == place
+
+    cdef int when_due(self, uint64_t place, object callback) except -1:
+        """Call back, in any thread, when all earlier places have been released."""
+        if self._serving == place:
+            callback()
+        else:
+            self._waiting[place] = callback
+        return 0
+
+    cdef void claim(self) noexcept:
+        """Give the place that is due to the calling thread."""
+        self._owner = PyThread_get_thread_ident()
+
+    cpdef int acquire(self) except -1:
+        cdef uint64_t place = self.take_place()
+        if self._serving != place:
+            due = Lock()
+            due.acquire()
+            self.when_due(place, due.release)
+            try:
+                due.acquire()
+            except BaseException:  # A signal. Later places must not wait for this one.
+                self.when_due(place, self.release)
+                raise
+        self.claim()
+        return 0
+
+    cpdef int release(self) except -1:
+        self._owner = 0
+        self._serving += 1
+        if self._waiting:
+            callback = self._waiting.pop(self._serving, None)
+            if callback is not None:
+                callback()
+        return 0

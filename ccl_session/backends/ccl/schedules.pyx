@@ -1,0 +1,271 @@
+"""Runs and starts calls in their order, on the right streams. See schedules.pyi."""
+
+from functools import partial
+from threading import Lock
+
+cimport cython
+from libc.stdint cimport uint64_t
+
+from ccl_session.backends.ccl.events cimport Event
+from ccl_session.backends.ccl.inflight cimport QueuedCall
+from ccl_session.backends.ccl.launcher cimport Batch, Launcher
+from ccl_session.backends.ccl.order cimport LaunchOrder
+from ccl_session.backends.work cimport Schedule, Ticket, Work, now
+
+from ccl_session.backends.ccl.memory import CrossStreamAllocator
+from ccl_session.backends.procedures import SerialQueue
+
+cdef enum:
+    PER_THREAD_STREAM = 2  # In CUDA and HIP. To each thread it means another stream.
+
+
+@cython.final
+cdef class Streams:
+    cdef readonly Launcher launcher
+    cdef readonly object allocator
+    cdef object cuda, device, current, communication, helper, pooled_memory
+
+    def __init__(self, Launcher launcher, cupy):
+        self.launcher, self.cuda, self.device = launcher, cupy.cuda, cupy.cuda.Device()
+        self.current = cupy.cuda.get_current_stream
+        self.communication = cupy.cuda.Stream(non_blocking=True)
+        self.helper = SerialQueue()
+        self.allocator = CrossStreamAllocator(cupy)
+        self.pooled_memory = cupy.cuda.memory.PooledMemory
+
+    cpdef int synchronize(self) except -1:
+        self.current().synchronize()
+        return self.launcher.alarm.check()  # An abort ends the wait as if all had gone well.
+
+
+cdef class GpuSchedule(Schedule):
+    cdef Streams streams
+    cdef Launcher launcher
+    cdef bint holds_thread
+
+    cdef object launch(self, Ticket call, object src, object dst):
+        """Queue the call for the current stream, and return its result."""
+        raise NotImplementedError
+
+    cdef int launch_started(self, GpuWork work) except -1:
+        """Queue the call on the communication stream, and fill in the work."""
+        raise NotImplementedError
+
+    cdef int prepare(self, GpuWork work, object stream) except -1:
+        """Note, in the caller's thread, what the work has to wait for."""
+        work.prerequisites = [self.launcher.events.record(stream.ptr)]
+        return 0
+
+    cdef bint may_block(self) except -1:
+        return True
+
+    cpdef object run(self, Ticket call, object src, object dst):
+        cdef LaunchOrder order = self.launcher.order
+        if order.is_held_here():  # A round of a procedure.
+            result = self.launch(call, src, dst)
+        else:
+            order.acquire()
+            try:
+                result = self.launch(call, src, dst)
+            finally:
+                order.release()
+        if self.holds_thread:
+            self.streams.synchronize()
+        return result
+
+    cpdef Work start(self, Ticket call, object src, object dst):
+        cdef LaunchOrder order = self.launcher.order
+        cdef uint64_t place = order.take_place()
+        cdef GpuWork work
+        try:
+            work = GpuWork.__new__(GpuWork)
+            work.schedule, work.call, work.src, work.dst = self, call, src, dst
+            self.prepare(work, self.streams.current())
+            if not order.is_due(place) or self.may_block():
+                work.launching = Lock()
+                work.launching.acquire()
+        except BaseException:
+            order.when_due(place, order.release)
+            raise
+        if work.launching is None:
+            work.launch()
+        else:
+            order.when_due(place, partial(self.streams.helper.submit, work.launch_in_helper))
+        return work
+
+
+@cython.final
+cdef class GpuWork(Work):
+    cdef GpuSchedule schedule
+    cdef Ticket call
+    cdef object src, dst, result, error
+    cdef object launching  # A lock, held until the helper thread is done with this work.
+    cdef list prerequisites  # Events.
+    cdef list reclaimed, consumers  # See CrossStreamAllocator.
+    cdef QueuedCall queued
+
+    cdef int launch(self) except -1:
+        cdef LaunchOrder order = self.schedule.launcher.order
+        cdef Event event
+        order.claim()
+        try:
+            self.schedule.launcher.alarm.check()
+            for event in self.prerequisites:
+                event.make_wait(self.schedule.streams.communication.ptr)
+            self.prerequisites = self.reclaimed = None
+            self.schedule.launch_started(self)
+            self.call.finished = now()
+            self.src = self.dst = None
+        finally:
+            order.release()
+        return 0
+
+    def launch_in_helper(self):
+        try:
+            self.schedule.streams.device.use()
+            self.launch()
+        except BaseException as error:
+            self.error = error
+            self.schedule.launcher.alarm.ring(error)  # Other ranks are waiting for this call.
+        finally:
+            launching, self.launching = self.launching, None
+            launching.release()
+
+    cdef int check(self) except -1:
+        self.schedule.launcher.alarm.check()  # An aborted call completes, with wrong data.
+        if self.error is not None:
+            raise self.error
+        return 0
+
+    cpdef bint test(self) except -1:
+        cdef bint is_complete = False
+        if self.launching is None and self.error is None:
+            self.schedule.launcher.in_flight.reap()
+            is_complete = self.queued.event is None
+        self.check()
+        return is_complete
+
+    cpdef object wait(self):
+        cdef Streams streams = self.schedule.streams
+        cdef Event event
+        launching = self.launching
+        if launching is not None:
+            with launching:
+                pass
+        self.check()
+        stream, event = streams.current(), self.queued.event
+        if event is not None:
+            event.make_wait(stream.ptr)
+        if self.consumers is not None:
+            # Other threads cannot name a per-thread stream, but the null stream waits for it.
+            is_per_thread = <size_t>stream.ptr == PER_THREAD_STREAM
+            self.consumers.append(streams.cuda.Stream.null if is_per_thread else stream)
+        if self.schedule.holds_thread:
+            streams.synchronize()
+        return self.result
+
+
+@cython.final
+cdef class NativeSchedule(GpuSchedule):
+    cdef Batch batch
+    cdef size_t copy_from, copy_to, copy_bytes
+
+    def __init__(self, Streams streams, Batch batch, copy=(0, 0, 0)):
+        self.streams, self.launcher, self.batch = streams, streams.launcher, batch
+        self.copy_from, self.copy_to, self.copy_bytes = copy
+
+    cdef object launch(self, Ticket call, object src, object dst):
+        stream = self.streams.current()
+        if <size_t>stream.ptr != PER_THREAD_STREAM:
+            self.launch_on(stream, call, src, dst)
+            return None
+        # A non-blocking communicator launches from another thread, and so on another stream.
+        own = self.streams.communication
+        self.launcher.events.order(stream.ptr, own.ptr)
+        self.launch_on(own, call, src, dst, True)
+        self.launcher.events.order(own.ptr, stream.ptr)
+
+    cdef int launch_started(self, GpuWork work) except -1:
+        stream = self.streams.communication
+        work.queued = self.launch_on(stream, work.call, work.src, work.dst, True)
+        return 0
+
+    cdef bint may_block(self) except -1:
+        cdef Batch batch = self.batch
+        return batch.has_peers and not (batch.comm.blocking and self.launcher.has_room(batch.comm))
+
+    cdef QueuedCall launch_on(self, stream, Ticket call, src, dst, bint hold=False):
+        # The library ignores the buffer that a rank does not have, but may check its pointer.
+        source = (dst if src is None else src)
+        target = (src if dst is None else dst)
+        cdef char* from_ = NULL
+        cdef char* to = NULL
+        if source is not None:
+            from_ = self.address(source, &hold)
+            to = from_ if target is source else self.address(target, &hold)
+        if self.copy_bytes:
+            runtime = self.streams.cuda.runtime
+            runtime.memcpyAsync(
+                <size_t>to + self.copy_to,
+                <size_t>from_ + self.copy_from,
+                self.copy_bytes,
+                runtime.memcpyDefault,
+                stream.ptr,
+            )
+        return self.launcher.launch(call, self.batch, from_, to, stream, (src, dst) if hold else None)
+
+    cdef char* address(self, array, bint* hold) except? NULL:
+        """CuPy's pool reuses memory in stream order. Other memory is held until the call is done.
+
+        Holding all would tie up the results of every call that the host is ahead.
+        """
+        memory = array.data
+        if type(memory.mem) is not self.streams.pooled_memory:
+            hold[0] = True
+        return <char*><size_t>memory.ptr
+
+
+@cython.final
+cdef class BarrierSchedule(GpuSchedule):
+    cdef NativeSchedule allreduce
+    cdef object token
+
+    def __init__(self, NativeSchedule allreduce, token):
+        self.streams, self.launcher = allreduce.streams, allreduce.launcher
+        self.allreduce, self.token, self.holds_thread = allreduce, token, True
+
+    cdef object launch(self, Ticket call, object src, object dst):
+        return self.allreduce.launch(call, self.token, self.token)
+
+    cdef int launch_started(self, GpuWork work) except -1:
+        work.src = work.dst = self.token
+        return self.allreduce.launch_started(work)
+
+    cdef bint may_block(self) except -1:
+        return self.allreduce.may_block()
+
+
+@cython.final
+cdef class ProcedureSchedule(GpuSchedule):
+    cdef object rounds
+
+    def __init__(self, Streams streams, rounds):
+        self.streams, self.launcher, self.rounds = streams, streams.launcher, rounds
+
+    cdef object launch(self, Ticket call, object src, object dst):
+        return self.rounds(call, src, dst)
+
+    cdef int prepare(self, GpuWork work, object stream) except -1:
+        work.reclaimed, consumers = self.streams.allocator.reclaim()
+        pointers = {stream.ptr, *[consumer.ptr for consumer in consumers]}
+        work.prerequisites = [self.launcher.events.record(pointer) for pointer in pointers]
+        work.consumers = []
+        return 0
+
+    cdef int launch_started(self, GpuWork work) except -1:
+        stream, held = self.streams.communication, (self.rounds, work.src, work.dst)
+        with stream, self.streams.allocator.for_consumers(work.consumers):
+            work.result = self.rounds(work.call, work.src, work.dst)
+        self.launcher.in_flight.queue_behind_last(stream)
+        work.queued = self.launcher.in_flight.add(work.call, None, stream, held)
+        return 0
