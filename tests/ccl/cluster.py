@@ -36,9 +36,13 @@ def _serve_scheduler(options):
         _serve(Scheduler, {"port": 0, **options})
 
 
-def _serve_worker(device, options):
+def use_standin(device):
     os.environ["STANDIN_DEVICE"] = device
     sys.path.insert(0, str(SITE))
+
+
+def _serve_worker(device, options):
+    use_standin(device)
     sys.modules["ucxx"] = None  # so that "auto" falls back to tcp on every machine
     _serve(Worker, {"nthreads": 1, "memory_limit": 0, **options})
 
@@ -94,7 +98,7 @@ class Rig:
 
     def equip(self, variant="rccl", architecture="gfx942", ranks=range(SIZE), **gpu):
         for rank in ranks:
-            usual = {"bus_id": f"0000:0{rank}:00.0", "fault": "", "software_fnuz": False}
+            usual = {"bus_id": f"0000:0{rank}:00.0", "fault": "", "software_fnuz": False, "slice": 0}
             fields = usual | {"architecture": architecture, **gpu}
             self.on(rank, _equip, str(self.build.path(variant)), fields)
 

@@ -2,10 +2,13 @@ import os
 import shutil
 import sys
 
+import dask
 import pytest
 
+from ccl_session import Comms
 from tests.ccl.cluster import Rig, forget_environment, standin_cluster
 from tests.ccl.standin import Build
+from tests.conftest import backend_options
 
 
 def skip_outside_ci(reason):
@@ -45,3 +48,30 @@ def rig(standin_client, build):
         comms.destroy()
     assert build.events("misuse") == []
     assert build.unfreed() == set()
+
+
+@pytest.fixture(scope="module")
+def real_sessions():
+    sessions = {}
+    yield sessions
+    for comms in sessions.values():
+        comms.destroy()
+
+
+@pytest.fixture(params=["blocking", "non-blocking"])
+def mode(request):
+    with dask.config.set({"ccl-session.blocking-collectives": request.param == "blocking"}):
+        yield request.param
+
+
+@pytest.fixture(params=["standin", pytest.param("real", marks=pytest.mark.gpu)])
+def pair(request, mode, real_sessions):
+    """Two NCCL ranks, of the stand-in or on a real GPU, in each mode."""
+    if request.param == "standin":
+        rig = request.getfixturevalue("rig")
+        rig.equip("nccl", "sm90")
+        return rig.start("nccl", size=2)
+    if mode not in real_sessions:
+        client = request.getfixturevalue("client")
+        real_sessions[mode] = Comms(client, timeout=20, **backend_options("gpu")).init([0, 1])
+    return real_sessions[mode]

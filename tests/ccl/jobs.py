@@ -1,6 +1,7 @@
 """Jobs and checks that several test modules share."""
 
 from collections import Counter
+from ctypes import byref, c_int
 
 from ccl_session.backends.ccl.binding import IN_PROGRESS
 
@@ -14,7 +15,7 @@ def rank_sums(handle):
 
 
 def assert_counts_agree(rig, comms, expected):
-    counted = Counter(event.pid for event in rig.events("create"))
+    counted = Counter(event.pid for event in rig.build.created())
     reported = [stats["communicators_created"] for stats in comms.stats()]
     assert reported == [counted[pid] for pid in rig.pids] == expected
 
@@ -23,11 +24,16 @@ def library_of(handle):
     return handle._context.fabric.driver.library
 
 
+def state_of(library, comm):
+    state = c_int()
+    return library.api.ncclCommGetAsyncError(comm, byref(state)) or state.value
+
+
 def raw_allreduce(handle, x, type_code, op_code):
     """Calls the library in place, as foreign code does, past all of the package's precautions."""
     library, comm = library_of(handle), handle.world.native_handle
     status = library.api.ncclAllReduce(x.data.ptr, x.data.ptr, x.size, type_code, op_code, comm, 0)
     while status == IN_PROGRESS:
-        status = library.state(comm)
+        status = state_of(library, comm)
     library.check(status, "ncclAllReduce")
     return x.get()

@@ -10,14 +10,15 @@ from contextlib import nullcontext
 import pytest
 
 from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError
-from tests.ccl.jobs import RANK_SUMS, assert_counts_agree, library_of, rank_sums
+from tests.ccl.jobs import RANK_SUMS, assert_counts_agree, library_of, rank_sums, state_of
 from tests.helpers import until
 
 
-def assert_rebuilt(rig, comms):
+def assert_rebuilt(rig, comms, children=2):
+    """On the 3x1 grid, the world and the column each have a blocking child."""
     assert comms.run(rank_sums) == RANK_SUMS
     assert_counts_agree(rig, comms, [6, 6, 6])
-    assert len(rig.build.unfreed()) == 9
+    assert len(rig.build.unfreed()) == 3 * (3 + children)
 
 
 def assert_init_left_nothing(rig):
@@ -47,14 +48,21 @@ def test_a_failed_init_gives_the_librarys_reason_and_frees_all(rig, fault, expec
 
 @pytest.mark.parametrize(
     ("architecture", "fault"),
-    [("gfx942", "never-joins"), ("gfx942", "kernels-stall"), ("gfx90a", "kernels-stall")],
-    ids=["rendezvous", "first-barrier", "fp8-probe"],
+    [
+        ("gfx942", "never-joins"),
+        ("gfx942", "never-connects"),
+        ("sm90", "never-connects"),
+        ("gfx942", "kernels-stall"),
+        ("gfx90a", "kernels-stall"),
+    ],
+    ids=["rendezvous", "connecting", "connecting-with-revoke", "first-barrier", "fp8-probe"],
 )
 def test_an_init_that_hangs_is_aborted(rig, architecture, fault):
-    rig.equip("rccl", architecture)
+    backend = "nccl" if architecture == "sm90" else "rccl"
+    rig.equip(backend, architecture)
     rig.set_fault(1, fault)
     with pytest.raises(CommsTimeoutError, match="init_timeout=1 s"):
-        rig.start("rccl", init_timeout=1)
+        rig.start(backend, init_timeout=1)
     assert_init_left_nothing(rig)
 
 
@@ -73,7 +81,7 @@ def test_a_failing_rank_frees_peers_stuck_on_several_communicators(rig, variant)
     with pytest.raises(KeyError, match="rank one's own") as caught:
         comms.run(job)
     assert any("rank 1" in note for note in caught.value.__notes__)
-    assert_rebuilt(rig, comms)
+    assert_rebuilt(rig, comms, children=0 if variant == "rccl-2.17" else 2)
     assert comms.run(lambda handle: handle.state["kept"]) == [0, 1, 2]
 
 
@@ -151,7 +159,7 @@ def test_recover_frees_the_old_communicators(rig):
     comms = rig.start("rccl")
     comms.recover(rig.workers[:2])
     assert comms.run(rank_sums) == [[3, 1, 3], [3, 2, 3]]
-    assert sorted(pid for pid, _ in rig.build.unfreed()) == sorted(rig.pids[:2] * 3)
+    assert sorted(pid for pid, _ in rig.build.unfreed()) == sorted(rig.pids[:2] * 5)
 
 
 def test_a_lent_communicator_is_left_to_its_borrower(rig):
@@ -159,11 +167,9 @@ def test_a_lent_communicator_is_left_to_its_borrower(rig):
 
     def job(handle):
         library, comm, x = library_of(handle), handle.world.native_handle, handle.xp.ones(2)
-        with library.group():
-            for pointer in (x.data.ptr, x[1:].data.ptr):
-                library.api.ncclAllReduce(pointer, pointer, 1, 8, 0, comm, 0)
+        library.api.ncclAllReduce(x.data.ptr, x.data.ptr, 2, 8, 0, comm, 0)
         time.sleep(0.1)
-        while library.state(comm):
+        while state_of(library, comm):
             pass
         return x.tolist()
 
@@ -202,7 +208,7 @@ def test_a_child_forked_during_the_pause_collects_garbage():
     script = """
 import gc, os
 from ccl_session.backends.ccl.garbage import collector_pause
-collector_pause.hold("a call")
+collector_pause.update(("a call",))
 if not os.fork():
     os._exit(gc.isenabled())
 print(gc.isenabled(), os.waitstatus_to_exitcode(os.wait()[1]))

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -10,7 +11,10 @@ import psutil
 import pytest
 
 from ccl_session import BackendUnavailableError
+from ccl_session.backends import survey
+from tests.ccl.cluster import LOOPBACK, forget_environment, set_gpu, use_standin
 from tests.ccl.jobs import RANK_SUMS, rank_sums
+from tests.ccl.processes import in_new_process
 
 
 def refusal(rig, backend, error=BackendUnavailableError, **options):
@@ -73,6 +77,38 @@ def test_two_ranks_on_one_gpu_are_both_named(rig, backend, architecture):
     message = refusal(rig, backend)
     assert has_line(message, rig.workers[0], rig.workers[2], "0000:07:00.0", "share_gpu=True")
     assert rig.workers[1] not in message
+
+
+def test_mig_slices_of_one_gpu_are_told_apart_and_need_share_gpu(rig):
+    for rank in range(3):
+        rig.equip("nccl", "sm90", ranks=[rank], bus_id="0000:07:00.0", slice=rank)
+    message = refusal(rig, "nccl")
+    assert has_line(message, *rig.workers[:2], "MIG slices", "NCCL 2.28.9", "share_gpu=True")
+    assert rig.start("nccl", share_gpu=True).run(rank_sums) == RANK_SUMS
+
+
+def test_an_old_cupy_is_refused(rig, request):
+    request.addfinalizer(lambda: rig.on(1, lambda: mock.patch.stopall()))
+    rig.on(1, lambda: mock.patch("cupy.__version__", "14.0.1").start())
+    assert has_line(refusal(rig, "rccl"), rig.workers[1], "14.0.1", "14.1 or later")
+
+
+def test_members_must_agree_on_blocking_communicators(rig):
+    rig.on(1, lambda: os.environ.update(NCCL_COMM_BLOCKING="0"))
+    assert has_line(refusal(rig, "rccl"), f"{rig.workers[1]} would not", "NCCL_COMM_BLOCKING")
+
+
+def survey_with_ucx(build, backend, architecture):
+    use_standin(str(build.device))
+    set_gpu(architecture=architecture)
+    forget_environment()
+    survey(backend, replace(LOOPBACK, comms_p2p=True, library=str(build.path(backend))))
+
+
+def test_rccl_refuses_the_ucx_of_nvidias_wheel(build):
+    in_new_process(survey_with_ucx, build, "nccl", "sm90")
+    with pytest.raises(BackendUnavailableError, match=r"supports AMD GPUs.*no libuct_rocm"):
+        in_new_process(survey_with_ucx, build, "rccl", "gfx942")
 
 
 def test_a_grid_that_does_not_fit_makes_no_id(rig):

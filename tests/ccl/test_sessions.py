@@ -45,8 +45,8 @@ def test_three_communicators_serve_every_job_and_are_freed(rig):
         assert comms.run(rank_sums) == RANK_SUMS
     assert rig.client.gather(comms.submit(rank_sums)) == RANK_SUMS
     assert_counts_agree(rig, comms, [3, 3, 3])
-    assert Counter(event.origin for event in rig.events("create")) == {"id": 3, "split": 6}
-    assert len(rig.build.unfreed()) == 9
+    assert Counter(event.origin for event in rig.build.created()) == {"id": 3, "split": 6}
+    assert len(rig.build.unfreed()) == 9 + 6  # The one-rank rows have no blocking child.
     comms.destroy()
     assert rig.build.unfreed() == set()
 

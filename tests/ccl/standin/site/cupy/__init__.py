@@ -91,6 +91,17 @@ class ndarray:
     def __getitem__(self, key):
         return _on_device(np.ndarray.__getitem__, waits=not isinstance(key, slice))(self, key)
 
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream=None):
+        """The consumer's stream waits for the current one. An array stands for the capsule."""
+        if stream != -1:
+            event = cuda.runtime.eventCreateWithFlags(0)
+            cuda.runtime.eventRecord(event, _stream())
+            cuda.runtime.streamWaitEvent(stream, event)
+        return self
+
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
@@ -108,10 +119,18 @@ def asarray(data, dtype=None, order=None):
     if isinstance(data, ndarray):
         return _on_device(np.asarray)(data, dtype, order)
     if interface := getattr(data, "__cuda_array_interface__", None):
+        if interface.get("stream") is not None:
+            cuda.Stream(ptr=interface["stream"]).synchronize()
         pointer = interface["data"][0]
         memory = cuda.UnownedMemory(pointer, 0, data)
         return _over(memory, pointer, interface["shape"], interface["typestr"])
     return ndarray(np.array(data, dtype, order=order))
+
+
+def from_dlpack(producer):
+    array = producer.__dlpack__(stream=_stream())
+    pointer = array.data.ptr
+    return _over(cuda.UnownedMemory(pointer, 0, array), pointer, array.shape, array.dtype)
 
 
 def asnumpy(data):

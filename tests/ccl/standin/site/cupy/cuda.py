@@ -32,7 +32,7 @@ gpu = _Gpu.in_dll(_device, "gpu")
 
 #: Memory whose address was taken. As in CuPy's pool, it outlives the kernels that use it.
 in_use = []
-_capturing = set()
+capturing = set()
 
 
 class _Runtime:
@@ -69,7 +69,9 @@ class _Runtime:
         _device.stream_wait_event(stream, event)
 
     def streamIsCapturing(self, stream):
-        return stream in _capturing
+        if self.is_hip:
+            raise RuntimeError("stream capture is not supported on ROCm")
+        return stream in capturing
 
     def memcpyAsync(self, target, source, nbytes, kind, stream):
         _device.stream_copy(stream, target, source, nbytes, 0)
@@ -85,7 +87,14 @@ def copy_slowly(target, source, seconds):
 
 
 class Device:
-    id = 0
+    def __init__(self, device=0):
+        self.id = device
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        pass
 
     @property
     def pci_bus_id(self):
@@ -123,10 +132,10 @@ class Stream:
         _device.stream_synchronize(self.ptr)
 
     def begin_capture(self):
-        _capturing.add(self.ptr)
+        capturing.add(self.ptr)
 
     def end_capture(self):
-        _capturing.remove(self.ptr)
+        capturing.remove(self.ptr)
 
 
 Stream.null, Stream.ptds = Stream(ptr=0), Stream(ptr=2)

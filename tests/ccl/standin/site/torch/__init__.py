@@ -1,0 +1,68 @@
+"""As much of PyTorch as passing a GPU tensor takes: its own current stream, and DLPack."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import cupy
+
+
+class _Stream(cupy.cuda.Stream):
+    @property
+    def cuda_stream(self):
+        return self.ptr
+
+    def __cuda_stream__(self):
+        return 0, self.ptr
+
+
+_current = [_Stream(ptr=0)]
+
+
+@contextmanager
+def _use(stream):
+    _current.append(stream)
+    try:
+        yield
+    finally:
+        _current.pop()
+
+
+cuda = SimpleNamespace(
+    Stream=_Stream,
+    stream=_use,
+    current_stream=lambda device=None: _current[-1],
+    is_current_stream_capturing=lambda: _current[-1].ptr in cupy.cuda.capturing,
+)
+
+
+class Tensor:
+    device = SimpleNamespace(type="cuda", index=0)
+
+    def __init__(self, array):
+        self._array, self.dtype = array, f"torch.{array.dtype}"
+
+    def detach(self):
+        return self
+
+    resolve_conj = resolve_neg = detach
+
+    def clone(self):
+        with _current[-1]:
+            copy = cupy.empty(self._array.shape, self._array.dtype)
+            cupy.cuda.copy_slowly(copy, self._array, 0)
+        return Tensor(copy)
+
+    def tolist(self):
+        with _current[-1]:
+            return self._array.tolist()
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+    def __dlpack__(self, stream=None):
+        with _current[-1]:
+            return self._array.__dlpack__(stream=stream)
+
+
+def from_dlpack(array):
+    return Tensor(array.__dlpack__(stream=_current[-1].ptr))
