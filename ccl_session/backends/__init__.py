@@ -47,5 +47,5 @@ def make_unique_id(backend: str, site: Site) -> bytes:
     from ccl_session.backends.ccl.environment import apply_environment
 
     library = load_library(backend, site.library)
-    apply_environment(site)
+    apply_environment(library.vendor, site)
     return library.unique_id()

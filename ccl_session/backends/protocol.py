@@ -70,6 +70,9 @@ class Findings:
     interface: str | None = None
     device: str = ""
     device_id: str = ""
+    #: Of the GPU, with its host, if the library knows a GPU by that alone.
+    pci_address: str = ""
+    blocking_collectives: bool = False
     process: str = ""
 
 
@@ -173,6 +176,9 @@ class Fabric(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Waits for the work that calls left behind them."""
+
+    def abort(self) -> None:  # noqa: B027
+        """Gives up the groups at once, as another rank has. The alarm must have rung."""
 
     def interrupt(self) -> bool:
         """Frees a thread stuck where the alarm is not heard; says whether that broke the groups."""

@@ -54,6 +54,7 @@ class _Step:
     timeout: float | None = None
     last_word: float = field(default_factory=monotonic)
     next_stall_report: float = 0.0
+    has_reported_interruption: bool = False
     #: After another rank raised: when to stop, and how many collectives that rank had begun.
     doom: tuple[float, int] | None = None
 
@@ -151,6 +152,10 @@ class Agent:
             grace = 0.0 if calls_begun is None else _GRACE_SECONDS
             self._step.doom = monotonic() + grace, calls_begun or 0
             self._enforce_doom(self._step)
+
+    def on_abort_communicators(self, session: str) -> None:
+        if session in self.members:
+            self.members[session].abort()
 
     def on_break(self, session: str, failure: Failure) -> None:
         if session in self.members:
@@ -271,6 +276,9 @@ class Agent:
         elif now >= step.next_stall_report:
             step.next_stall_report = now + min(waited, _LONGEST_SILENCE)
             self.link.tell("stalled", step.id)
+        if step.member.context.interrupted and not step.has_reported_interruption:
+            step.has_reported_interruption = True
+            self.link.tell("interrupted", step.id)
         if now - step.last_word > min(timeout / 4, _LONGEST_SILENCE):
             step.last_word = now
             self.link.tell("ping")

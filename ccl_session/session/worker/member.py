@@ -128,6 +128,13 @@ class Member:
         self.context.alarm.ring(reason or JobAbortedError("the job failed on another rank"))
         self.context.interrupt()
 
+    def abort(self) -> None:
+        """Gives up the communicators, whether or not a call is under way. From any thread."""
+        self.context.interrupted = True
+        self.stop()
+        if (fabric := self.context.opened) is not None:
+            fabric.abort()
+
     def stats(self) -> dict[str, Any]:
         """From any thread."""
         groups, sent = self._counts()
