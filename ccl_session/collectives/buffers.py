@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from ccl_session.backends.protocol import Array
 from ccl_session.backends.work import Alarm
-from ccl_session.collectives import foreign
+from ccl_session.collectives import foreign, streams
 from ccl_session.collectives.dtypes import BYTE, DType, parse_dtype
+from ccl_session.collectives.streams import ForeignArray
 
 _SCALARS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 
@@ -34,6 +35,7 @@ class Source(NamedTuple):
     shape: tuple[int, ...]
     form: Form
     origin: object
+    borrowed: ForeignArray | None = None
 
 
 class Target(NamedTuple):
@@ -44,6 +46,7 @@ class Target(NamedTuple):
     form: Form
     out: object = None
     array: Array = None
+    borrowed: ForeignArray | None = None
 
 
 def flat_bytes(array: Array) -> Array:
@@ -58,22 +61,22 @@ class Buffers:
         self.device = xp.cuda.Device().id if self._on_device else None
 
     def read(self, x: Any, dtype: Any = None) -> Source:
-        array, form = self._interpret(x, dtype, "x")
-        return Source(self._stage(array, form), array.shape, form, x)
+        array, form, borrowed = self._interpret(x, dtype, "x")
+        return Source(self._stage(array, form), array.shape, form, x, borrowed)
 
     def new(self, shape: tuple[int, ...], form: Form) -> Target:
         return Target(self._xp.empty(math.prod(shape) * form.dtype.itemsize, BYTE), shape, form)
 
     def open(self, out: Any, dtype: Any = None) -> Target:
-        array, form = self._interpret(out, dtype, "out")
+        array, form, borrowed = self._interpret(out, dtype, "out")
         if form.kind in ("python", "numpy"):
             raise TypeError(f"out must be an array that can be written to, not {out!r}")
         if not getattr(array.flags, "writeable", True):
             raise ValueError("out is read-only")
         direct = form.on_device == self._on_device and form.holder.isnative
         if direct and array.flags.c_contiguous and array.size and _is_aligned(array):
-            return Target(flat_bytes(array), array.shape, form, out)
-        return self.new(array.shape, form)._replace(out=out, array=array)
+            return Target(flat_bytes(array), array.shape, form, out, None, borrowed)
+        return self.new(array.shape, form)._replace(out=out, array=array, borrowed=borrowed)
 
     def apart(self, source: Source, target: Target | None, in_place: bool = False) -> Array:
         """The source's bytes, copied if writing the target would spoil them."""
@@ -85,12 +88,11 @@ class Buffers:
         return source.data.copy() if overlap else source.data
 
     def deliver(self, target: Target) -> Any:
-        data, shape, form, out, array = target
+        data, shape, form, out, array, _ = target
         if out is not None and array is None:
             return out
         if self._on_device and not form.on_device:
-            data = data.get()
-            self._alarm.check()  # An abort ends the copy's wait, and leaves wrong data.
+            data = self.to_host(data)
         elif form.on_device and not self._on_device:
             data = foreign.import_cupy().asarray(data)
         result = data.view(form.holder if form.holder.isnative else form.dtype).reshape(shape)
@@ -103,11 +105,50 @@ class Buffers:
             return result.item() if form.kind == "python" else result[()]
         return result if form.holder.isnative else result.astype(form.holder)
 
-    def _interpret(self, x: Any, dtype: Any, name: str) -> tuple[Array, Form]:
+    def to_host(self, array: Array) -> Array:
+        # A copy that waits for a peer would hold a lock of the GPU's driver against all threads.
+        self._xp.cuda.get_current_stream().synchronize()
+        copy = array.get()
+        self._alarm.check()  # An abort ends the wait, and leaves wrong data.
+        return copy
+
+    def releasing(
+        self, deliver: Callable[[Any], Any], *buffers: Source | Target | None
+    ) -> Callable[[Any], Any]:
+        """Return ``deliver``, followed by the ordering of the streams that own the call's memory."""
+        borrowed = {id(b.borrowed.array): b.borrowed for b in buffers if b and b.borrowed}
+        if not (borrowed or self._on_device):
+            return deliver
+        staged_on = streams.current_stream()
+
+        def deliver_and_release(outcome: Any) -> Any:
+            result = deliver(outcome)
+            for array in borrowed.values():
+                array.release()
+            # A request may be waited for on another stream than that which reuses its staging.
+            streams.order(streams.current_stream(), staged_on)
+            if self._on_device:
+                self._alarm.check()
+            return result
+
+        return deliver_and_release
+
+    def refuse_capture(self) -> None:
+        if self._on_device:
+            streams.refuse_capture(streams.current_stream())
+
+    def _interpret(self, x: Any, dtype: Any, name: str) -> tuple[Array, Form, ForeignArray | None]:
+        self.refuse_capture()
         array, form = _interpret(x, dtype, name)
-        if form.on_device and self._on_device and array.size:
+        if not (form.on_device and array.size):
+            return array, form, None
+        if self._on_device:
             require_device(name, array, self.device)
-        return array, form
+        if array is x:
+            return array, form, None
+        borrowed = ForeignArray(x, array.data.device_id)
+        borrowed.acquire()
+        return array, form, borrowed
 
     def _stage(self, array: Array, form: Form) -> Array:
         if not array.size:
@@ -143,7 +184,7 @@ def _interpret(x: Any, declared: Any, name: str) -> tuple[Array, Form]:
             array, kind = np.array(x, _SCALARS[type(x)]), "python"
         except OverflowError:
             raise ValueError(f"{name}={x} does not fit int64, as a Python int must") from None
-    elif "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor):
+    elif streams.is_tensor(x):
         (array, dtype), kind = foreign.from_torch(x), "torch"
     else:
         array = foreign.view(x, name)

@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 import importlib
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ccl_session.backends.protocol import Array
+from ccl_session.collectives import streams
 from ccl_session.collectives.dtypes import FP8, DType, parse_dtype
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # CPU, and the pinned memory of CUDA and ROCm
 #: PyTorch's types that DLPack does not carry to every consumer, and integers that stand in.
 _TORCH_CARRIERS = {"bfloat16": "int16", **dict.fromkeys(FP8, "uint8")}
+
+
+class _Unordered:
+    """Exports a tensor without ordering streams, which PyTorch refuses for a per-thread one."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack_device__(self) -> Any:
+        return self._tensor.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._tensor.__dlpack__(**options | {"stream": -1})
 
 
 def import_cupy() -> Any:
@@ -33,7 +48,9 @@ def view(x: Any, name: str) -> Array:
         on_host = x.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES
         return np.from_dlpack(x) if on_host else import_cupy().from_dlpack(x)
     if hasattr(x, "__cuda_array_interface__"):
-        return import_cupy().asarray(x)
+        # Given the stream, CuPy would make the host wait for it.
+        interface = {**x.__cuda_array_interface__, "stream": None}
+        return import_cupy().asarray(SimpleNamespace(__cuda_array_interface__=interface, owner=x))
     try:
         return np.asarray(memoryview(x))
     except TypeError:
@@ -50,11 +67,23 @@ def from_torch(tensor: Any) -> tuple[Array, DType | None]:
     if name in _TORCH_CARRIERS:
         dtype = parse_dtype(name)
         tensor = tensor.view(getattr(importlib.import_module("torch"), _TORCH_CARRIERS[name]))
-    return tensor.numpy() if tensor.device.type == "cpu" else view(tensor, "x"), dtype
+    if tensor.device.type == "cpu":
+        return tensor.numpy(), dtype
+    return view(_Unordered(tensor), "x"), dtype
 
 
 def to_torch(array: Array, dtype: DType) -> Any:
     torch = importlib.import_module("torch")
-    tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+    tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else _gpu_tensor(torch, array)
     carried = _TORCH_CARRIERS.get(dtype.name) == array.dtype.name
     return tensor.view(getattr(torch, dtype.name)) if carried else tensor
+
+
+def _gpu_tensor(torch: Any, array: Array) -> Any:
+    tensor = torch.from_dlpack(array)  # This makes PyTorch's stream wait for CuPy's.
+    theirs, ours = streams.ForeignArray(tensor, array.device.id).stream(), streams.current_stream()
+    if theirs is not None and theirs != ours:
+        # Once freed, CuPy's memory is reused on CuPy's stream, whatever PyTorch's still does.
+        tensor = tensor.clone()
+        streams.order(theirs, ours)
+    return tensor

@@ -1,14 +1,14 @@
 """Orders a call with the streams of other libraries' GPU arrays.
 
 A call and its staging run on CuPy's current stream. That stream waits for the array's own before
-the call, and the array's own waits for it afterwards.
+the call, and the array's own waits for it afterwards. Streams are given as pointers.
 """
 
 from __future__ import annotations
 
 import sys
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ccl_session.backends.ccl.events import EventPool
 from ccl_session.errors import UnsupportedOpError
@@ -20,63 +20,71 @@ _CAPTURING = (
 )
 
 
-def _cupy() -> Any:
-    return sys.modules["cupy"]  # Whoever gets here has a view of a GPU array.
+class ForeignArray(NamedTuple):
+    """A GPU array of another library than CuPy."""
 
+    array: Any
+    device: int
 
-@cache
-def _event_pool(device: int) -> EventPool:
-    return EventPool(_cupy())
+    def stream(self) -> int | None:
+        """Return the stream on which its library now works, if the library tells."""
+        if is_tensor(self.array):
+            return int(sys.modules["torch"].cuda.current_stream(self.device).cuda_stream)
+        try:
+            stream: int | None = self.array.__cuda_array_interface__.get("stream")
+        except (AttributeError, TypeError, RuntimeError):  # Only DLPack can describe it.
+            return None
+        return _NULL_STREAM if stream == _LEGACY_STREAM else stream
 
+    def acquire(self) -> None:
+        """Make the current stream wait for the work that produces the array."""
+        with _cuda().Device(self.device):
+            stream = self.stream() or _NULL_STREAM
+            refuse_capture(stream)
+            order(stream, current_stream())
 
-def order(first: int, then: int) -> None:
-    """Make later work on the stream ``then`` wait for the work queued on ``first``."""
-    if first != then:
-        _event_pool(_cupy().cuda.Device().id).order(first, then)
+    def release(self) -> None:
+        """Make later work of its library wait for the current stream."""
+        with _cuda().Device(self.device):
+            if (stream := self.stream()) is None:
+                _cuda().get_current_stream().synchronize()  # There is no other way to be in time.
+            else:
+                order(current_stream(), stream)
 
 
 def is_tensor(x: Any) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
 
-def stream_of(x: Any) -> int | None:
-    """Return the stream on which a GPU array's library now works, if it tells."""
-    if is_tensor(x):
-        return int(sys.modules["torch"].cuda.current_stream(x.device).cuda_stream)
-    try:
-        stream: int | None = x.__cuda_array_interface__.get("stream")
-    except (AttributeError, TypeError, RuntimeError):  # For a type that only DLPack can describe.
-        return None
-    return _NULL_STREAM if stream == _LEGACY_STREAM else stream
+def current_stream() -> int:
+    return int(_cuda().get_current_stream().ptr)
 
 
-def refuse_capture(cuda: Any) -> None:
-    """Raise if CuPy's current stream is being captured. On ROCm it can neither be nor be asked."""
-    stream = cuda.get_current_stream().ptr
-    if stream > _LEGACY_STREAM and not cuda.runtime.is_hip and cuda.runtime.streamIsCapturing(stream):
+def order(first: int, then: int) -> None:
+    """Make later work on the stream ``then`` wait for the work queued on ``first``."""
+    if first != then:
+        _event_pool(_cuda().Device().id).order(first, then)
+
+
+def refuse_capture(stream: int) -> None:
+    if _is_capturing(stream):
         raise UnsupportedOpError(_CAPTURING)
 
 
-def borrow(x: Any, device: int) -> None:
-    """Make the current stream wait for the work that produces ``x``."""
-    cuda = _cupy().cuda
-    with cuda.Device(device):
-        stream = stream_of(x) or _NULL_STREAM
-        if is_tensor(x):
-            is_capturing = sys.modules["torch"].cuda.is_current_stream_capturing()
-        else:
-            is_capturing = stream and not cuda.runtime.is_hip and cuda.runtime.streamIsCapturing(stream)
-        if is_capturing:
-            raise UnsupportedOpError(_CAPTURING)
-        order(stream, cuda.get_current_stream().ptr)
+def _is_capturing(stream: int) -> bool:
+    if stream in (_NULL_STREAM, _LEGACY_STREAM):
+        return False
+    runtime = _cuda().runtime
+    if runtime.is_hip:  # There CuPy can neither capture nor ask, but PyTorch can.
+        torch = sys.modules.get("torch")
+        return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    return bool(runtime.streamIsCapturing(stream))
 
 
-def give_back(x: Any, device: int) -> None:
-    """Make later work of the array's library wait for the current stream."""
-    cuda = _cupy().cuda
-    with cuda.Device(device):
-        current, stream = cuda.get_current_stream(), stream_of(x)
-        if stream is None:
-            current.synchronize()  # DLPack, for one, has no way to order work in this direction.
-        else:
-            order(current.ptr, stream)
+def _cuda() -> Any:
+    return sys.modules["cupy"].cuda  # A GPU backend, or the view of a GPU array, has imported it.
+
+
+@cache
+def _event_pool(device: int) -> EventPool:
+    return EventPool(sys.modules["cupy"])

@@ -4,7 +4,7 @@ from libc.stdint cimport uint64_t
 
 cdef class LaunchOrder:
     cdef uint64_t _issued, _serving
-    cdef long _owner
+    cdef unsigned long _owner
     cdef dict _waiting
 
     cdef uint64_t take_place(self) noexcept
@@ -15,4 +15,4 @@ cdef class LaunchOrder:
     cpdef int release(self) except -1
 
     cdef inline bint is_held_here(self) noexcept:
-        return self._owner == PyThread_get_thread_ident()
+        return self._owner == <unsigned long>PyThread_get_thread_ident()

@@ -46,7 +46,7 @@ cdef class LaunchOrder:
             try:
                 due.acquire()
             except BaseException:  # A signal. Later places must not wait for this one.
-                self.when_due(place, self.release)
+                self.when_due(place, (<object>self).release)
                 raise
         self.claim()
         return 0

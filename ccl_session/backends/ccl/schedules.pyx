@@ -85,7 +85,7 @@ cdef class GpuSchedule(Schedule):
                 work.launching = Lock()
                 work.launching.acquire()
         except BaseException:
-            order.when_due(place, order.release)
+            order.when_due(place, (<object>order).release)
             raise
         if work.launching is None:
             work.launch()

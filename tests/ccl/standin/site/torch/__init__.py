@@ -30,6 +30,7 @@ def _use(stream):
 cuda = SimpleNamespace(
     Stream=_Stream,
     stream=_use,
+    is_initialized=lambda: True,
     current_stream=lambda device=None: _current[-1],
     is_current_stream_capturing=lambda: _current[-1].ptr in cupy.cuda.capturing,
 )
