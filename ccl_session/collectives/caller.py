@@ -137,9 +137,8 @@ class Caller(Dispatcher):
             if target is None and plan.shape is not None:
                 target = buffers.new(plan.shape, source.form)
             src = buffers.apart(source, target, plan.works_in_place)
-        if target is None:
-            return self.execute(plan, blocking, src, None, None)
-        return self.execute(plan, blocking, src, target.data, lambda _: buffers.deliver(target))
+        deliver = buffers.releasing(lambda _: target and buffers.deliver(target), source, target)
+        return self.execute(plan, blocking, src, target and target.data, deliver)
 
     def perform(
         self,
@@ -150,6 +149,7 @@ class Caller(Dispatcher):
     ) -> Any:
         """Make a call whose plan depends on data. ``deliver`` runs in the thread that waits."""
         self.refuse()
+        self.buffers.refuse_capture()
         schedule = self.group.procedure(lambda call, src, dst: rounds(call))
         plan = self._checked(Plan(signature, schedule, 0))
         return self.execute(plan, blocking, None, None, deliver)

@@ -37,8 +37,8 @@ def compared(plan: Plan, group: Group, fabric: Fabric) -> Schedule:
         tags = fabric.xp.empty(expected, np.uint64)
         swap_tags.run(call, fabric.xp.asarray(np.array([call.send_tag], np.uint64)), tags)
         if expected:
+            fabric.wait_for_stream()  # A copy that waited would block other threads' GPU calls.
             found = tags.get()
-            fabric.alarm.check()  # An abort ends the copy's wait, and leaves wrong data.
             if (found != np.uint64(call.tag)).any():
                 text = view_of(call).text
                 raise CollectiveMismatchError(f"ranks disagree on {text} on {channel.comm}")

@@ -10,6 +10,7 @@ from ccl_session.backends.work cimport Alarm, Schedule, now
 from ccl_session.collectives.recorder cimport Call, Recorder, Signature
 
 from ccl_session.collectives.requests import Request
+from ccl_session.collectives.streams import refuse_capture
 
 cnp.import_array()
 
@@ -61,7 +62,7 @@ cdef class Dispatcher:
     cdef readonly Alarm alarm
     cdef Recorder _journal
     cdef dict _plans
-    cdef object _array_type, _empty, _device
+    cdef object _array_type, _empty, _device, _current_stream
 
     def __init__(self, context, name, rank, size):
         self.context, self.name, self.rank, self.size = context, name, rank, size
@@ -72,6 +73,7 @@ cdef class Dispatcher:
         self.alarm, self._plans = self.context.alarm, {}
         self._array_type, self._empty = xp.ndarray, xp.empty
         self._device = self.context.buffers.device
+        self._current_stream = None if self._device is None else xp.cuda.get_current_stream
 
     def peer(self, name, value):
         rank = value if type(value) is int else whole_number(name, value)
@@ -82,6 +84,10 @@ cdef class Dispatcher:
     def call(self, planner, bint blocking, x, out, dtype, first=None, second=None):
         cdef Extent source = Extent(NULL, 0), target = Extent(NULL, 0)
         cdef Plan plan
+        if self._current_stream is not None:
+            stream = self._current_stream().ptr
+            if stream:
+                refuse_capture(stream)
         x_layout = None if x is _NO_INPUT else self._inspect(x, False, &source)
         if out is x and (self._device is not None or self._is_writeable(out)):
             out_layout, target = x_layout, source

@@ -47,9 +47,8 @@ def broadcast(caller: Caller, blocking: bool, x: Any, root: int, out: Any, dtype
         schedule.run(call, source and source.data, target.data)
         return target
 
-    return caller.perform(
-        caller.signature("broadcast", root=root), rounds, blocking, buffers.deliver
-    )
+    deliver = buffers.releasing(buffers.deliver, source)
+    return caller.perform(caller.signature("broadcast", root=root), rounds, blocking, deliver)
 
 
 def _plan_broadcast(caller: Caller, x: Layout | None, out: Layout, root: int, _: None) -> Plan:
@@ -98,7 +97,8 @@ def scatter(
         schedule.run(call, source and source.data, target.data)
         return target
 
-    return caller.perform(caller.signature(name, root=root), rounds, blocking, buffers.deliver)
+    deliver = buffers.releasing(buffers.deliver, source)
+    return caller.perform(caller.signature(name, root=root), rounds, blocking, deliver)
 
 
 def _plan_scatter(
@@ -143,7 +143,8 @@ def gatherv(
 
     name, where = ("allgatherv", {}) if root is None else ("gatherv", {"root": root})
     signature = caller.signature(name, dtype=part.dtype, rows_of=part.shape[1:], **where)
-    return caller.perform(signature, rounds, blocking, lambda _: result.deliver())
+    deliver = caller.buffers.releasing(lambda _: result.deliver(), source, result.given)
+    return caller.perform(signature, rounds, blocking, deliver)
 
 
 def plan_gather(
@@ -194,7 +195,8 @@ def alltoallv(
         return incoming
 
     signature = caller.signature("alltoallv", dtype=whole.dtype, rows_of=whole.shape[1:])
-    return caller.perform(signature, rounds, blocking, lambda rows: (result.deliver(), rows))
+    deliver = caller.buffers.releasing(lambda rows: (result.deliver(), rows), source, result.given)
+    return caller.perform(signature, rounds, blocking, deliver)
 
 
 class _LateResult:
@@ -206,12 +208,12 @@ class _LateResult:
 
     def __init__(self, caller: Caller, source: Source, out: Any, dtype: Any) -> None:
         self._buffers, self._source = caller.buffers, source
-        self._given = None if out is None else self._buffers.open(out, dtype)
+        self.given = None if out is None else self._buffers.open(out, dtype)
         self._target: Target | None = None
-        self.src = self._buffers.apart(source, self._given)
+        self.src = self._buffers.apart(source, self.given)
 
     def make(self, rows: int) -> Target:
-        given, form, shape = self._given, self._source.form, (rows, *self._source.shape[1:])
+        given, form, shape = self.given, self._source.form, (rows, *self._source.shape[1:])
         if given is not None and _layout(given) == (form.dtype, shape):
             self._target = given
         else:
@@ -221,7 +223,7 @@ class _LateResult:
     def deliver(self) -> Any:
         if self._target is None:
             return None
-        _layout(self._target).require_fit(_layout(self._given) if self._given else None)
+        _layout(self._target).require_fit(_layout(self.given) if self.given else None)
         return self._buffers.deliver(self._target)
 
 
