@@ -122,13 +122,15 @@ class Buffers:
         staged_on = streams.current_stream()
 
         def deliver_and_release(outcome: Any) -> Any:
-            result = deliver(outcome)
-            for array in borrowed.values():
-                array.release()
-            # A request may be waited for on another stream than that which reuses its staging.
-            streams.order(streams.current_stream(), staged_on)
-            if self._on_device:
-                self._alarm.check()
+            try:
+                result = deliver(outcome)
+            finally:
+                for array in borrowed.values():
+                    array.release()
+                # A request may be waited for on another stream than the one that staged it.
+                streams.order(streams.current_stream(), staged_on)
+            if borrowed:
+                self._alarm.check()  # Releasing may have waited, and an abort ends that wait.
             return result
 
         return deliver_and_release

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from time import monotonic
 from typing import Any
 
-from ccl_session.collectives.context import STALL_SECONDS
 from ccl_session.collectives.diagnosis import ledgers_agree
+from ccl_session.collectives.snapshots import STALL_SECONDS
 from ccl_session.errors import CommsError
 from ccl_session.session import dask_internals
 from ccl_session.session.failure import Failure
