@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from ccl_session import Comms, ReduceOp, UnsupportedOpError, selftest
+from tests.ccl.jobs import state_of
 from tests.conftest import ALL_BACKENDS, HOST_BACKENDS, backend_options
 from tests.helpers import assert_works, created, host
 
@@ -341,10 +342,10 @@ def test_a_failure_frees_foreign_code_that_uses_the_native_handle(client):
             raise KeyError
         comm = handle.world.native_handle
         library.api.ncclAllReduce(x.data.ptr, x.data.ptr, 4, 8, 0, comm, 0)
-        while library.state(comm) == 7:
+        while state_of(library, comm) == 7:
             pass
         x.get()
-        handle.state["polled after the failure"] = library.state(comm)
+        handle.state["polled after the failure"] = state_of(library, comm)
 
     with Comms(client, timeout=20, **backend_options("gpu")).init([0, 1]) as comms:
         with pytest.raises(KeyError):

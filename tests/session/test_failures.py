@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -86,25 +87,32 @@ def test_garbage_cannot_freeze_a_rank_that_waits_in_a_copy(start, flag):
 
 
 @pytest.mark.gpu
-def test_a_call_is_aborted_when_another_thread_copies_right_behind_it(start, flag):
+def test_a_call_is_aborted_when_another_thread_copies_right_behind_it(bare, start, flag):
     copying = flag("copying")
 
+    def copy_before_an_event():
+        from cupy.cuda import runtime
+
+        def record(*args, record=runtime.eventRecord):
+            if (x := vars(threading.current_thread()).pop("to_copy", None)) is not None:
+                threading.Thread(target=x.get).start()
+                time.sleep(0.5)
+                copying.set()
+            record(*args)
+
+        mock.patch.object(runtime, "eventRecord", record).start()
+
     def job(handle):
-        x, flights = ones(handle), handle._context.fabric.driver.flights
+        x = ones(handle)
         if handle.rank == 0:
             copying.wait()
             raise OwnError(0, where="the way")
-
-        def add_behind_a_copy(*args, add=flights.add):
-            threading.Thread(target=x.get).start()
-            time.sleep(0.5)
-            copying.set()
-            add(*args)
-
-        flights.add = add_behind_a_copy
+        threading.current_thread().to_copy = x
         return handle.world.allreduce(x).get()
 
-    comms = start("gpu", [0, 1])
+    bare.run(copy_before_an_event)
+    comms = start("gpu", [0, 1])  # It keeps the functions that it finds.
+    bare.run(lambda: mock.patch.stopall())
     comms.run(lambda handle: handle.world.allreduce(ones(handle)).get())
     with pytest.raises(OwnError):
         comms.run(job)
