@@ -31,6 +31,15 @@ def _job(handle: Handle, fault: str | None = None) -> float:
     return float(handle.world.allreduce(x)[0])
 
 
+def _backlog(handle: Handle) -> None:
+    x = handle.xp.ones(2, "float32")
+    if handle.rank == 1:
+        time.sleep(1)  # The others queue as much as they can.
+        raise ZeroDivisionError
+    for _ in range(3000):
+        handle.world.allreduce(x, "max", out=x)
+
+
 def _until_raised(error: type[Exception], work: Callable[[], object]) -> float:
     start = time.perf_counter()
     try:
@@ -61,6 +70,9 @@ def _rows(backend: str, **options: Any) -> Iterator[Row]:
             goal = 2 if backend == "nccl" else 1
             samples["a rank raises: its error", goal].append(fail("raise", ZeroDivisionError))
             samples["the next job, with its rebuild", None].append(seconds(works))
+            if backend == "nccl":
+                _until_raised(ZeroDivisionError, lambda: comms.run(_backlog))
+                samples["the same, behind 3,000 queued calls", 3].append(seconds(works))
             samples["ranks disagree: the error", None].append(
                 fail("differ", CollectiveMismatchError)
             )

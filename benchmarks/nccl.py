@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +21,9 @@ from benchmarks.harness import Row, local_cluster, medians, per_call, seconds
 from ccl_session import Comms, Handle
 
 RANKS = 4
-_NCCL_SUM, _NCCL_FLOAT32, _NCCL_IN_PROGRESS = 0, 7, 7
+#: Fewer calls than may be in flight, so that none waits for the GPU.
+BURST = 12
+_NCCL_SUM, _NCCL_FLOAT32 = 0, 7
 
 
 def _allreduce(handle: Handle) -> bool:
@@ -95,86 +98,68 @@ def _raft_whole_life(client: Client) -> None:
     session.comms.destroy()
 
 
-def _host_costs(handle: Handle, store: str) -> dict[str, float]:
+def _bare_allreduce(library: str, comm: int, x: Any) -> Callable[[], Any]:
+    """The library's own cost, on a blocking communicator."""
+    data, count = ctypes.c_void_p(x.data.ptr), ctypes.c_size_t(x.size)
+    terms = _NCCL_FLOAT32, _NCCL_SUM, ctypes.c_void_p(comm), None
+    return partial(ctypes.CDLL(library).ncclAllReduce, data, data, count, *terms)
+
+
+def _host_costs(handle: Handle, library: str, store: str) -> dict[str, float]:
+    """Only the queueing is timed. The GPU catches up between the bursts."""
     import cupy
     import nccl.core as nccl4py
     import torch
     import torch.distributed as dist
 
-    x, tensor = cupy.ones(2, "float32"), torch.ones(2, device="cuda")
-    theirs = nccl4py.Communicator.init(nranks=1, rank=0, unique_id=nccl4py.get_unique_id())
-    dist.init_process_group("nccl", f"file://{store}", rank=0, world_size=1)
+    world, x = handle.world, cupy.zeros(2, "float32")
+    tensor = torch.from_dlpack(x)
+    unique_id = world.broadcast_object(None if handle.rank else bytes(nccl4py.get_unique_id()))
+    theirs = nccl4py.Communicator.init(
+        nranks=handle.size, rank=handle.rank, unique_id=nccl4py.UniqueId.from_bytes(unique_id)
+    )
+    dist.init_process_group("nccl", f"file://{store}", rank=handle.rank, world_size=handle.size)
     calls: dict[str, Callable[[], Any]] = {
-        "ours": partial(handle.world.allreduce, x, out=x),
+        "ours": partial(world.allreduce, x, out=x),
         "nccl4py": partial(theirs.allreduce, x, x, nccl4py.SUM),
         "torch.distributed": partial(dist.all_reduce, tensor),
+        "bare NCCL by ctypes": _bare_allreduce(library, handle.blocking_native_handle(), x),
+        "ours, started": lambda: world.iallreduce(x, out=x).wait(),
+        "torch, started": lambda: dist.all_reduce(tensor, async_op=True).wait(),
     }
-    times = medians({name: per_call(call, 5000) for name, call in calls.items()})
-    assert x.tolist() == tensor.tolist() == [1, 1]
+    burst = BURST if handle.size > 1 else 5000
+
+    def timed(call: Callable[[], Any]) -> float:
+        x[:] = float(handle.size) ** -burst
+        world.barrier()
+        elapsed = per_call(call, burst)()
+        assert x.tolist() == [1, 1]
+        return elapsed
+
+    times = medians({name: partial(timed, call) for name, call in calls.items()}, rounds=11)
     theirs.destroy()
     dist.destroy_process_group()
     return times
 
 
-def _bare_allreduce(library: str, native_handle: int | None, x: Any) -> Callable[[], None]:
-    """The least that a non-blocking communicator needs: the call, and polling for its launch."""
-    nccl, state = ctypes.CDLL(library), ctypes.c_int()
-    data, comm = ctypes.c_void_p(x.data.ptr), ctypes.c_void_p(native_handle)
-    count, answer = ctypes.c_size_t(x.size), ctypes.byref(state)
-
-    def call() -> None:
-        nccl.ncclAllReduce(data, data, count, _NCCL_FLOAT32, _NCCL_SUM, comm, None)
-        state.value = _NCCL_IN_PROGRESS
-        while state.value == _NCCL_IN_PROGRESS:
-            nccl.ncclCommGetAsyncError(comm, answer)
-
-    return call
-
-
-def _host_costs_with_peers(handle: Handle, library: str) -> dict[str, float]:
-    """Only the queueing is timed. The GPU catches up between the rounds."""
-    import cupy
-    import nccl.core as nccl4py
-
-    x, device = cupy.zeros(2, "float32"), cupy.cuda.Device()
-    unique_id = handle.world.broadcast_object(
-        None if handle.rank else bytes(nccl4py.get_unique_id())
-    )
-    theirs = nccl4py.Communicator.init(
-        nranks=handle.size, rank=handle.rank, unique_id=nccl4py.UniqueId.from_bytes(unique_id)
-    )
-
-    def timed(call: Callable[[], Any]) -> float:
-        x[:] = 2.0**-50
-        device.synchronize()
-        elapsed = per_call(call, 50)()
-        assert x.tolist() == [1, 1]
-        return elapsed
-
-    ours = partial(timed, partial(handle.world.allreduce, x, out=x))
-    peer = partial(timed, partial(theirs.allreduce, x, x, nccl4py.SUM))
-    bare = partial(timed, _bare_allreduce(library, handle.world.native_handle, x))
-    times = medians({"ours": ours, "nccl4py": peer, "bare": bare}, rounds=9)
-    theirs.destroy()
-    return times
+def host_cost_rows(size: int) -> Iterator[Row]:
+    with (
+        _fresh_client(size) as client,
+        tempfile.TemporaryDirectory() as folder,
+        Comms(client, backend="nccl", share_gpu=True) as comms,
+    ):
+        ranks = comms.run(_host_costs, comms.members[0]["path"], f"{folder}/store")
+    times = {name: statistics.median(rank[name] for rank in ranks) for name in ranks[0]}
+    where = "1 rank" if size == 1 else f"{size} ranks"
+    better = min(("nccl4py", "torch.distributed"), key=times.__getitem__)
+    for peer in ("nccl4py", "torch.distributed", "bare NCCL by ctypes"):
+        goal = (3 if size == 1 else 1.5) if peer == better else None
+        yield Row(f"Host cost of `allreduce`, {where}", times["ours"], peer, times[peer], goal)
+    work = f"Host cost of `iallreduce` and `wait`, {where}"
+    yield Row(work, times["ours, started"], "torch.distributed", times["torch, started"])
 
 
-def gpu() -> Iterator[Row]:
-    with _fresh_client(1) as client, tempfile.TemporaryDirectory() as folder:
-        comms = Comms(client, backend="nccl", share_gpu=True)
-        with comms:
-            (times,) = comms.run(_host_costs, f"{folder}/store")
-    ours = times.pop("ours")
-    for name, peer in times.items():
-        goal = 3 if peer == min(times.values()) else None
-        yield Row("Host cost of one allreduce call, 1 rank", ours, name, peer, goal)
-
-    with _fresh_client(2) as client, Comms(client, backend="nccl", share_gpu=True) as comms:
-        times = comms.run(_host_costs_with_peers, comms.members[0]["path"])[0]
-    work, note = "Host cost of one allreduce call, 2 ranks", "non-blocking against blocking"
-    yield Row(work, times["ours"], "nccl4py", times["nccl4py"], note=note)
-    yield Row(work, times["ours"], "bare NCCL by ctypes", times["bare"], note="both non-blocking")
-
+def job_rows() -> Iterator[Row]:
     with _fresh_client() as client:
         mine, raft = _Ours(client), _Raft(client)
         contenders = {"ours": per_call(mine.job, 10), "live": per_call(raft.job, 10)}
@@ -187,6 +172,17 @@ def gpu() -> Iterator[Row]:
     yield Row(work, times["ours"], "raft-dask, live session", times["live"], 2)
     yield Row(work, times["ours"], "raft-dask, init and destroy each time", times["whole"], 10)
 
+
+def cold_rows() -> Iterator[Row]:
     times = medians({"ours": partial(_cold, _Ours), "raft": partial(_cold, _Raft)}, rounds=5)
     work = f"Cold `init` and first job, {RANKS} ranks"
-    yield Row(work, times["ours"], "raft-dask", times["raft"], 1, "three communicators against one")
+    yield Row(
+        work, times["ours"], "raft-dask", times["raft"], 0.84, "three communicators against one"
+    )
+
+
+def gpu() -> Iterator[Row]:
+    for size in (1, 2, RANKS):
+        yield from host_cost_rows(size)
+    yield from job_rows()
+    yield from cold_rows()

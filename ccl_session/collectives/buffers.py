@@ -115,7 +115,7 @@ class Buffers:
     def releasing(
         self, deliver: Callable[[Any], Any], *buffers: Source | Target | None
     ) -> Callable[[Any], Any]:
-        """Return ``deliver``, followed by the ordering of the streams that own the call's memory."""
+        """Return ``deliver``, followed by ordering the streams that own the call's memory."""
         borrowed = {id(b.borrowed.array): b.borrowed for b in buffers if b and b.borrowed}
         if not (borrowed or self._on_device):
             return deliver

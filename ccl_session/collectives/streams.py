@@ -77,7 +77,9 @@ def _is_capturing(stream: int) -> bool:
     runtime = _cuda().runtime
     if runtime.is_hip:  # There CuPy can neither capture nor ask, but PyTorch can.
         torch = sys.modules.get("torch")
-        return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        return bool(
+            torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+        )
     return bool(runtime.streamIsCapturing(stream))
 
 

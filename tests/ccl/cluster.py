@@ -98,7 +98,12 @@ class Rig:
 
     def equip(self, variant="rccl", architecture="gfx942", ranks=range(SIZE), **gpu):
         for rank in ranks:
-            usual = {"bus_id": f"0000:0{rank}:00.0", "fault": "", "software_fnuz": False, "slice": 0}
+            usual = {
+                "bus_id": f"0000:0{rank}:00.0",
+                "fault": "",
+                "software_fnuz": False,
+                "slice": 0,
+            }
             fields = usual | {"architecture": architecture, **gpu}
             self.on(rank, _equip, str(self.build.path(variant)), fields)
 

@@ -7,7 +7,14 @@ import pytest
 
 from ccl_session import Comms
 from ccl_session.backends.ccl.launcher import MAX_IN_FLIGHT
-from tests.ccl.jobs import RANK_SUMS, assert_counts_agree, library_of, rank_sums, raw_allreduce, state_of
+from tests.ccl.jobs import (
+    RANK_SUMS,
+    assert_counts_agree,
+    library_of,
+    rank_sums,
+    raw_allreduce,
+    state_of,
+)
 from tests.conftest import backend_options
 from tests.helpers import Flag, assert_works, until
 
@@ -73,7 +80,9 @@ def test_a_backlog_stays_outside_the_library(rig, mode, tmp_path, form):
     before = len(rig.events("launch"))
     with pytest.raises(KeyError, match="the last rank's own"):
         comms.run(backlog, form, Flag(tmp_path, "raised"))
-    queued = [e for e in rig.events("launch")[before:] if e.comm == rig.events("launch")[before].comm]
+    queued = [
+        e for e in rig.events("launch")[before:] if e.comm == rig.events("launch")[before].comm
+    ]
     assert len(queued) == 2 * MAX_IN_FLIGHT
     assert comms.run(rank_sums) == RANK_SUMS
 
@@ -137,7 +146,9 @@ def test_a_rank_that_goes_on_after_its_abort_still_makes_the_others_abort(rig, t
     assert comms.run(rank_sums) == RANK_SUMS
 
 
-@pytest.mark.parametrize(("variant", "architecture"), [("nccl-2.18", "sm80"), ("rccl-2.17", "gfx942")])
+@pytest.mark.parametrize(
+    ("variant", "architecture"), [("nccl-2.18", "sm80"), ("rccl-2.17", "gfx942")]
+)
 def test_an_old_library_is_aborted_by_one_thread_at_a_time(rig, variant, architecture):
     def job(handle):
         if handle.rank == 1:

@@ -7,6 +7,7 @@ import dask
 import pytest
 from distributed import Client
 
+from ccl_session import UnsupportedOpError
 from ccl_session.compat import cugraph
 from ccl_session.compat.raft import Comms, local_handle
 from tests.compat.pinned import on_each_member
@@ -60,16 +61,27 @@ def test_tagged_host_messages_need_comms_p2p(client, comms):
         assert on_each_member(tagged, perform, "comms_send_recv", 1) == [True] * 4
 
 
-def test_a_refused_call_for_ucx_handles_leaves_none_half_made(client):
+def test_any_thread_of_a_job_may_ask_for_the_ucx_handles(client):
     def job(handle):
         with ThreadPoolExecutor(1) as other_thread:
-            refusal = other_thread.submit(handle.native_ucx_handles).exception()
-        return str(refusal), len(handle.native_ucx_handles()[1])
+            first = other_thread.submit(handle.native_ucx_handles).result()
+        return first == handle.native_ucx_handles(), len(first[1])
 
     with Comms(True, client, n_workers=2, share_gpu=True, raft_handle=False, timeout=60) as comms:
-        for refusal, endpoints in comms.run(job):
-            assert "only the job's own thread" in refusal
-            assert endpoints == 2
+        assert comms.run(job) == [(True, 2)] * 2
+
+
+def test_a_refused_call_for_ucx_handles_leaves_none_half_made(client):
+    def job(handle):
+        with handle.xp.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            with pytest.raises(UnsupportedOpError, match="CUDA graph"):
+                handle.native_ucx_handles()
+            stream.end_capture()
+        return len(handle.native_ucx_handles()[1])
+
+    with Comms(True, client, n_workers=2, share_gpu=True, raft_handle=False, timeout=60) as comms:
+        assert comms.run(job) == [2, 2]
 
 
 def test_raft_works_again_after_a_failed_job(comms):

@@ -56,7 +56,11 @@ class Driver:
         self._stopping = threading.Lock()
 
     def create(self, size: int, rank: int, unique_id: bytes, blocking: bool = False) -> NativeComm:
-        comm, config, what = NativeComm(size, blocking), Config.make(blocking), "ncclCommInitRankConfig"
+        comm, config, what = (
+            NativeComm(size, blocking),
+            Config.make(blocking),
+            "ncclCommInitRankConfig",
+        )
         self._comms.append(comm)
         with self._setting_up():
             arguments = size, UniqueId.from_buffer_copy(unique_id), rank, byref(config)
@@ -171,11 +175,10 @@ class Driver:
 
     def _abort(self, comm: NativeComm) -> None:
         # A one-rank call blocks only behind another communicator's kernel, which is about to end.
-        if not self._has_left(comm, _LEAVE_SECONDS if comm.size > 1 else float("inf")):
-            # Freeing it under that thread is the last resort.
-            if self.library.has("ncclCommRevoke") and not self._revokers:
-                self._revoke(comm)
-                self._has_left(comm, _LEAVE_SECONDS)
+        has_left = self._has_left(comm, _LEAVE_SECONDS if comm.size > 1 else float("inf"))
+        if not has_left and self.library.has("ncclCommRevoke") and not self._revokers:
+            self._revoke(comm)  # Freeing the communicator under a thread is the last resort.
+            self._has_left(comm, _LEAVE_SECONDS)
         self.library.api.ncclCommAbort(comm.take_handle())
 
     def _revoke(self, comm: NativeComm) -> None:

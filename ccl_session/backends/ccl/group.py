@@ -73,7 +73,9 @@ class CclGroup(Group):
         return NativeSchedule(self._fabric.streams, batch, copy)
 
     def barrier(self) -> Schedule:
-        return BarrierSchedule(self.allreduce(1, CclKernel(BYTE, OPS["max"], 1)), self._fabric.token)
+        return BarrierSchedule(
+            self.allreduce(1, CclKernel(BYTE, OPS["max"], 1)), self._fabric.token
+        )
 
     def procedure(self, rounds: Rounds) -> Schedule:
         return ProcedureSchedule(self._fabric.streams, rounds)
@@ -106,7 +108,9 @@ class CclGroup(Group):
     def _collective(
         self, operations: Iterable[Operation], scalar: bytes | None = None
     ) -> NativeSchedule:
-        return NativeSchedule(self._fabric.streams, Batch(self._for_collectives, operations, scalar))
+        return NativeSchedule(
+            self._fabric.streams, Batch(self._for_collectives, operations, scalar)
+        )
 
     def _share_unique_ids(self, call: Ticket, make_one: bool) -> Array:
         xp = self._fabric.xp

@@ -178,7 +178,8 @@ cdef class Launcher:
         if failed(status):
             return status
         for i in range(batch.length):
-            status = call_one(self._functions[<int>o[i].function], o + i, src, dst, op, comm, stream)
+            o = batch.operations + i
+            status = call_one(self._functions[<int>o.function], o, src, dst, op, comm, stream)
             if failed(status):
                 break
         # The group belongs to the thread, so it is closed after an error too.

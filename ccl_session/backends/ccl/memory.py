@@ -44,7 +44,8 @@ class CrossStreamAllocator:
 
     def reclaim(self) -> tuple[list[Any], list[Any]]:
         """Return the freed blocks, and the streams to wait for before they are dropped."""
-        blocks, streams = [], []
+        blocks: list[Any] = []
+        streams: list[Any] = []
         while True:
             try:
                 block, consumers = self._freed.popleft()

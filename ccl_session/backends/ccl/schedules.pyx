@@ -212,7 +212,8 @@ cdef class NativeSchedule(GpuSchedule):
                 runtime.memcpyDefault,
                 stream.ptr,
             )
-        return self.launcher.launch(call, self.batch, from_, to, stream, (src, dst) if hold else None)
+        held = (src, dst) if hold else None
+        return self.launcher.launch(call, self.batch, from_, to, stream, held)
 
     cdef char* address(self, array, bint* hold) except? NULL:
         """CuPy's pool reuses memory in stream order. Other memory is held until the call is done.
