@@ -67,7 +67,7 @@ class WithInterface:
     """An array of a library that works on one stream, and says so."""
 
     def __init__(self, array, stream):
-        self.array = array
+        self.array, self._stream = array, stream
         self.__cuda_array_interface__ = {
             "shape": array.shape,
             "typestr": array.dtype.str,
