@@ -11,7 +11,7 @@ import pytest
 
 from ccl_session import CollectiveMismatchError, CommsError, CommsTimeoutError
 from tests.ccl.jobs import RANK_SUMS, assert_counts_agree, library_of, rank_sums, state_of
-from tests.helpers import until
+from tests.helpers import Flag, until
 
 
 def assert_rebuilt(rig, comms, children=2):
@@ -134,6 +134,38 @@ def test_a_mismatch_that_hangs_the_library_is_explained(rig):
     with pytest.raises(CollectiveMismatchError, match="op=max"):
         comms.run(disagree)
     assert rig.events("mismatch")
+    assert_rebuilt(rig, comms)
+
+
+@pytest.mark.parametrize("form", ["allreduce", "iallreduce"])
+def test_a_mismatch_is_explained_behind_more_calls_than_may_be_in_flight(rig, form):
+    def job(handle):
+        x = handle.xp.ones(4)
+        for step in range(200):
+            getattr(handle.world, form)(x, "max" if (handle.rank, step) == (2, 3) else "min")
+
+    comms = rig.start("rccl")
+    with pytest.raises(CollectiveMismatchError, match="op=max"):
+        comms.run(job)
+    assert_rebuilt(rig, comms)
+
+
+@pytest.mark.parametrize("form", ["iallreduce", "iallgatherv"])
+def test_a_request_that_nobody_waits_for_has_a_deadline(rig, tmp_path, form):
+    ended = Flag(tmp_path, "ended")
+
+    def job(handle):
+        if handle.rank != 1:
+            getattr(handle.world, form)(handle.xp.ones(4))
+        ended.wait()
+
+    comms = rig.start("rccl")
+    try:
+        with pytest.raises(CommsTimeoutError, match=form) as caught:
+            comms.options(timeout=0.5).run(job)
+    finally:
+        ended.set()
+    assert caught.value.ranks == [1]
     assert_rebuilt(rig, comms)
 
 

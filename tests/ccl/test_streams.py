@@ -13,7 +13,8 @@ from functools import cache
 
 import pytest
 
-from ccl_session import UnsupportedOpError
+from ccl_session import Comms, UnsupportedOpError
+from tests.conftest import backend_options
 from tests.helpers import Flag, until
 
 DELAY = 0.1
@@ -300,3 +301,15 @@ def test_a_graph_can_be_captured_while_a_call_is_in_flight(session):
         return total, seen.tolist()
 
     assert session(2, 1, "gpu").run(job) == [([2] * 4, [5] * 4)] * 2
+
+
+@pytest.mark.gpu
+def test_tagged_messages_of_gpu_arrays_advance_while_the_job_does_not_call(client):
+    def job(handle):
+        x, other = handle.xp.full(1 << 22, handle.rank + 1, "int32"), 1 - handle.rank
+        out = handle.xp.zeros_like(x)
+        handle.world.isend(x, other), handle.world.irecv(out, other)
+        return until(lambda: bool((out == other + 1).all()), 10)
+
+    with Comms(client, comms_p2p=True, **backend_options("gpu")).init([0, 1]) as comms:
+        assert comms.run(job) == [True] * 2

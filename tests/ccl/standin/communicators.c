@@ -195,7 +195,8 @@ EXPORT int ncclCommSplit(struct comm *parent, int color, int key, struct comm **
 EXPORT int ncclCommRevoke(struct comm *comm, int flags) {
     if (require_alive(comm) || flags) return INVALID_ARGUMENT;
     note("revoke comm=%lx callers=%d", comm->name, comm->callers);
-    return comm->stopped = 1, OK;
+    comm->stopped = 1;
+    return OK;
 }
 #endif
 
@@ -221,7 +222,8 @@ EXPORT int ncclCommAbort(struct comm *comm) {
     while (peers_on_host(comm));
     device_synchronize();
     note("free comm=%lx", comm->name);
-    return aborting--, OK;
+    aborting--;
+    return OK;
 }
 
 EXPORT int ncclGetVersion(int *version) { return *version = VERSION, OK; }

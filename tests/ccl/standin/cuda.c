@@ -1,9 +1,10 @@
 /* A stand-in for NVIDIA's driver library. */
-#include <stdio.h>
+#include <string.h>
 
 #include "device.h"
 
 int cuDeviceGetUuid_v2(char *uuid, int device) {
-    snprintf(uuid, 16, "%d%.12s%d", device % 10, gpu.bus_id, gpu.slice % 10);
+    memcpy(uuid, gpu.bus_id, 14);
+    uuid[14] = device, uuid[15] = gpu.slice;
     return 0;
 }
