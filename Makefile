@@ -6,7 +6,7 @@ OLDEST_DASK := 2026.7.1
 # An install compiles these, so a change to one installs again.
 BUILD_INPUTS := pyproject.toml setup.py $(shell find ccl_session -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test lint examples test-oldest wheel bench compiler
+.PHONY: demo test lint examples test-oldest test-asan wheel bench compiler
 
 demo: $(VENV)/.installed
 	$(BIN)/ccl-session demo $(ARGS)
@@ -30,6 +30,15 @@ test-oldest: $(VENV)/.installed-test
 	PYTHONPATH=$(abspath $(VENV))/oldest-dask $(BIN)/python -c \
 		"import distributed; assert distributed.__version__ == '$(OLDEST_DASK)'"
 	PYTHONPATH=$(abspath $(VENV))/oldest-dask $(BIN)/pytest tests/session -k "not ucx" $(ARGS)
+
+# In a copy of the tree, so that the instrumented modules replace no others.
+test-asan: $(VENV)/.installed-test
+	set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
+		git ls-files -z | xargs -0 cp --parents -t "$$copy"; cd "$$copy"; \
+		CFLAGS=-fsanitize=address $(abspath $(BIN))/python setup.py --quiet build_ext --inplace; \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(abspath $(BIN))/python -m pytest \
+		--capture=sys tests/host tests/collectives/test_nonblocking.py $(ARGS)
 
 # Builds the wheel, and runs the demo from it in a new environment outside this folder.
 wheel: compiler $(BIN)/python

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -58,27 +58,30 @@ def _ping_pong(rank: int, send: Any, recv: Any, x: np.ndarray, out: np.ndarray) 
     return lambda: (recv(out, peer), send(x, peer))
 
 
+@lru_cache(2)
+def _buffers(name: str, nbytes: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """``nbytes`` is the larger of the two."""
+    count = max(nbytes // 4 // size, 1)
+    is_cut = name in ("allgather", "reduce_scatter", "alltoall")
+    whole, share = count * size if is_cut else nbytes // 4, count
+    if name in ("allreduce", "broadcast", "barrier"):
+        return (np.empty(whole, np.float32),) * 2
+    lengths = share if name == "allgather" else whole, share if name == "reduce_scatter" else whole
+    return np.empty(lengths[0], np.float32), np.empty(lengths[1], np.float32)
+
+
 def _measure(
     name: str, nbytes: int, rank: int, size: int, bind: Callable[..., Call], barrier: Call
 ) -> float:
-    """``nbytes`` is the larger of the two buffers. Checks one result, then times on zeros."""
-    count = max(nbytes // 4 // size, 1)
-    is_cut = name in ("allgather", "reduce_scatter", "alltoall")
-    whole = np.zeros(count * size if is_cut else nbytes // 4, np.float32)
-    share = np.zeros(count, np.float32)
-    x, out = {
-        "allgather": (share, whole),
-        "reduce_scatter": (whole, share),
-        "alltoall": (whole, whole.copy()),
-        "ping-pong": (whole, whole.copy()),
-    }.get(name, (whole, whole))
+    """Checks one result, and then times on zeros."""
+    x, out = _buffers(name, nbytes, size)
     call = bind(x, out)
+    out[:] = -1
     x[:] = name != "broadcast" or rank == 0
     call()
     assert (out == (size if "reduce" in name else 1)).all()
     x[:] = 0
-    calls = max(4, min(3000, 128 * MIB // max(nbytes, 1)))
-    call()
+    calls = max(2, min(2000, 64 * MIB // max(nbytes, 1)))
     barrier()
     start = time.perf_counter()
     for _ in range(calls):

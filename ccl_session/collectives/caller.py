@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ccl_session.backends.protocol import Array, Group
@@ -16,9 +16,10 @@ from ccl_session.collectives.dispatch import NO_INPUT, Dispatcher, Plan
 from ccl_session.collectives.dtypes import DType
 from ccl_session.collectives.journal import Channel, End, fingerprint
 from ccl_session.collectives.recorder import Call, Signature
+from ccl_session.collectives.reductions import plan_reduction
 from ccl_session.errors import CommsError
 
-_MOST_SCHEDULES = 256
+_MOST_CACHED = 256
 
 
 class Layout(NamedTuple):
@@ -74,15 +75,17 @@ class Caller(Dispatcher):
         self.label = label
         self.ranks = group.ranks
         self._parties = _as_range(self.ranks)
-        self.signature = lru_cache(_MOST_SCHEDULES)(self._collective_signature)
+        self.signature = lru_cache(_MOST_CACHED)(self._collective_signature)
         self.bind(group)
 
     def bind(self, group: Group) -> None:
         self.reset()
         self.group = group
         self.buffers = self.context.buffers
+        choose = partial(plan_reduction, self.context.fabric, self.context.backend)
+        self.reduction = lru_cache(_MOST_CACHED)(choose)
         #: ``schedule(group.method, *args)``, for rounds whose sizes only an earlier round tells.
-        self.schedule: Callable[..., Schedule] = lru_cache(_MOST_SCHEDULES)(operator.call)
+        self.schedule: Callable[..., Schedule] = lru_cache(_MOST_CACHED)(operator.call)
 
     def counts(self, counts: Iterable[int], total: int | None = None) -> tuple[int, ...]:
         try:

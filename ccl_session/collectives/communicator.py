@@ -100,7 +100,7 @@ class Communicator:
         caller = self._caller
         root = caller.peer("root", root)
         out = out if root == caller.rank else None
-        return caller.call(reducing.reduce, True, x, out, dtype, (op, emulate), root)
+        return caller.call(reducing.reduce, True, x, out, dtype, op, emulate, root)
 
     def ireduce(
         self,
@@ -116,7 +116,7 @@ class Communicator:
         caller = self._caller
         root = caller.peer("root", root)
         out = out if root == caller.rank else None
-        return caller.call(reducing.reduce, False, x, out, dtype, (op, emulate), root)
+        return caller.call(reducing.reduce, False, x, out, dtype, op, emulate, root)
 
     def reduce_scatter(
         self,
@@ -128,7 +128,7 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x``, and gives each rank an equal share of the rows."""
-        return self._caller.call(reducing.reduce_scatter, True, x, out, dtype, (op, emulate))
+        return self._caller.call(reducing.reduce_scatter, True, x, out, dtype, op, emulate)
 
     def ireduce_scatter(
         self,
@@ -140,7 +140,7 @@ class Communicator:
         emulate: bool = False,
     ) -> Request:
         """Start `reduce_scatter`, and return its `Request`."""
-        return self._caller.call(reducing.reduce_scatter, False, x, out, dtype, (op, emulate))
+        return self._caller.call(reducing.reduce_scatter, False, x, out, dtype, op, emulate)
 
     def reduce_scatterv(
         self,
@@ -154,7 +154,7 @@ class Communicator:
     ) -> Any:
         """Combines everyone's ``x``, and gives rank ``r`` the next ``counts[r]`` rows."""
         rows = self._caller.counts(counts)
-        return self._caller.call(reducing.reduce_scatter, True, x, out, dtype, (op, emulate), rows)
+        return self._caller.call(reducing.reduce_scatter, True, x, out, dtype, op, emulate, rows)
 
     def ireduce_scatterv(
         self,
@@ -168,7 +168,7 @@ class Communicator:
     ) -> Request:
         """Start `reduce_scatterv`, and return its `Request`."""
         rows = self._caller.counts(counts)
-        return self._caller.call(reducing.reduce_scatter, False, x, out, dtype, (op, emulate), rows)
+        return self._caller.call(reducing.reduce_scatter, False, x, out, dtype, op, emulate, rows)
 
     def broadcast(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
         """The root's ``x``. Others may pass None; ``out=`` on every rank saves a round."""

@@ -128,7 +128,7 @@ class Context:
             self.interrupted = True
 
     def longest_wait(self) -> float:
-        starts = deadline_starts(self, list(self.journal.waits), *self.in_flight()).values()
+        starts = deadline_starts(self, self.journal.waits, *self.in_flight()).values()
         return clock() - min(starts) if starts else 0.0
 
     def oldest_request_age(self) -> float:

@@ -59,10 +59,12 @@ class Dispatcher:
         dtype: Any,
         first: Any = None,
         second: Any = None,
+        third: Any = None,
     ) -> Any:
         """Return the call's result, or its ``Request``.
 
-        ``planner(self, x_layout, out_layout, first, second)`` is asked once for equal arguments.
+        ``planner(self, x_layout, out_layout, first, second, third)`` is asked once for each
+        combination of arguments.
         """
     def plan(self, planner: Callable[..., Plan], *key: Any) -> Plan: ...
     def execute(

@@ -4,7 +4,10 @@ from operator import index
 
 cimport cython
 cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.ref cimport PyObject
+from libc.string cimport memcmp, memset
 
 from ccl_session.backends.work cimport Alarm, Schedule, now
 from ccl_session.collectives.recorder cimport Call, Recorder, Signature
@@ -23,6 +26,27 @@ NO_INPUT = _NO_INPUT
 
 cdef enum:
     MOST_PLANS = 4096
+    # Arrays of more dimensions than this are staged, which flattens them.
+    MOST_AXES = 6
+    RECENT_PLANS = 64
+
+
+cdef struct Layout:
+    PyObject* dtype  # NULL if there is no array.
+    Py_ssize_t ndim
+    cnp.npy_intp shape[MOST_AXES]
+
+
+# A call's arguments by identity, which is much quicker to compare than by value.
+cdef struct Key:
+    PyObject* planner
+    PyObject* arguments[3]
+    Layout x, out
+
+
+cdef struct Extent:
+    char* start
+    Py_ssize_t nbytes
 
 
 @cython.final
@@ -34,6 +58,10 @@ cdef class Plan:
     cdef readonly bint works_in_place
     cdef readonly Signature send_signature
     cdef readonly long long send_nbytes
+    # The last call that used it, and references that keep the key's addresses from being reused.
+    cdef Key key
+    cdef tuple key_objects
+    cdef bint is_cached
 
     def __init__(
         self, signature, schedule, nbytes, shape=None, *, works_in_place=False, send=(None, 0)
@@ -50,9 +78,17 @@ def whole_number(name, value):
         raise TypeError(f"{name} must be an integer, not {value!r}") from None
 
 
-cdef struct Extent:
-    char* start
-    Py_ssize_t nbytes
+cdef inline size_t slot_of(Key* key) noexcept:
+    cdef size_t i, mixed = 0
+    for i in range(sizeof(Key) // sizeof(size_t)):
+        mixed += (<size_t*>key)[i] * (2 * i + 1)
+    return <size_t>(mixed * 0x9E3779B97F4A7C15ULL >> 32) % RECENT_PLANS
+
+
+cdef layout_value(Layout* layout):
+    if layout.dtype == NULL:
+        return None
+    return <object>layout.dtype, PyArray_IntTupleFromIntp(layout.ndim, layout.shape)
 
 
 cdef class Dispatcher:
@@ -62,6 +98,7 @@ cdef class Dispatcher:
     cdef readonly Alarm alarm
     cdef Recorder _journal
     cdef dict _plans
+    cdef list _recent
     cdef object _array_type, _empty, _device, _current_stream
 
     def __init__(self, context, name, rank, size):
@@ -70,59 +107,82 @@ cdef class Dispatcher:
 
     def reset(self):
         xp = self.context.fabric.xp
-        self.alarm, self._plans = self.context.alarm, {}
+        self.alarm, self._plans, self._recent = self.context.alarm, {}, [None] * RECENT_PLANS
         self._array_type, self._empty = xp.ndarray, xp.empty
         self._device = self.context.buffers.device
         self._current_stream = None if self._device is None else xp.cuda.get_current_stream
 
     def peer(self, name, value):
-        rank = value if type(value) is int else whole_number(name, value)
+        cdef int overflow
+        if type(value) is int and 0 <= PyLong_AsLongAndOverflow(value, &overflow) < self.size:
+            return value
+        rank = whole_number(name, value)
         if not 0 <= rank < self.size:
             raise ValueError(f"{name}={rank} is not a rank of {self.name}, of size {self.size}")
         return rank
 
-    def call(self, planner, bint blocking, x, out, dtype, first=None, second=None):
+    def call(self, planner, bint blocking, x, out, dtype, first=None, second=None, third=None):
         cdef Extent source = Extent(NULL, 0), target = Extent(NULL, 0)
+        cdef Key key
         cdef Plan plan
         if self._current_stream is not None:
             stream = self._current_stream().ptr
             if stream:
                 refuse_capture(stream)
-        x_layout = None if x is _NO_INPUT else self._inspect(x, False, &source)
-        if out is x and (self._device is not None or self._is_writeable(out)):
-            out_layout, target = x_layout, source
+        memset(&key, 0, sizeof(Key))
+        # The dtypes are held here, as the key only points to them.
+        x_dtype = None if x is _NO_INPUT else self._inspect(x, False, &key.x, &source)
+        if out is x and self._device is not None:
+            out_dtype, key.out, target = x_dtype, key.x, source
         else:
-            out_layout = None if out is None else self._inspect(out, True, &target)
-        if dtype is not None or x_layout is False or out_layout is False:
-            return self.call_staged(planner, blocking, x, out, dtype, first, second)
-        plan = self.plan(planner, x_layout, out_layout, first, second)
+            out_dtype = None if out is None else self._inspect(out, True, &key.out, &target)
+        if dtype is not None or x_dtype is False or out_dtype is False:
+            return self.call_staged(planner, blocking, x, out, dtype, first, second, third)
+        key.planner, key.arguments[0] = <PyObject*>planner, <PyObject*>first
+        key.arguments[1], key.arguments[2] = <PyObject*>second, <PyObject*>third
+        recent = self._recent
+        plan = <Plan>recent[slot_of(&key)]
+        if plan is None or memcmp(&plan.key, &key, sizeof(Key)):
+            plan = self.plan(
+                planner, layout_value(&key.x), layout_value(&key.out), first, second, third
+            )
+            if plan.is_cached:
+                plan.key, plan.key_objects = key, (planner, first, second, third, x_dtype, out_dtype)
+                recent[slot_of(&key)] = plan
         if x is _NO_INPUT:
             x = None
         elif out is None:
             if plan.shape is not None:
-                out = self._empty(plan.shape, (<tuple>x_layout)[0])
+                out = self._empty(plan.shape, x_dtype)
         elif (
             source.start < target.start + target.nbytes
             and target.start < source.start + source.nbytes
             and not (plan.works_in_place and source.start == target.start)
         ):
             x = x.copy()
-        return self.execute(plan, blocking, x, out, None)
+        return self._admit(plan, blocking, x, out, None)
 
-    cpdef Plan plan(self, planner, x_layout, out_layout, first, second):
-        key = planner, x_layout, out_layout, first, second
-        plans = self._plans
+    cpdef Plan plan(self, planner, x_layout, out_layout, first, second, third):
+        cdef Plan plan
+        key = planner, x_layout, out_layout, first, second, third
+        plans, is_hashable = self._plans, True
         try:
             return plans[key]
-        except (KeyError, TypeError):  # The planner says what is wrong with unhashable arguments.
+        except KeyError:
             pass
-        plan = self.make_plan(planner, x_layout, out_layout, first, second)
-        if len(plans) >= MOST_PLANS:
-            plans.clear()
-        plans[key] = plan
+        except TypeError:  # If that is the argument's fault, the planner says so.
+            is_hashable = False
+        plan = self.make_plan(*key)
+        if is_hashable:
+            if len(plans) >= MOST_PLANS:
+                plans.clear()
+            plans[key], plan.is_cached = plan, True
         return plan
 
-    cpdef execute(self, Plan plan, bint blocking, src, dst, deliver):
+    def execute(self, Plan plan, bint blocking, src, dst, deliver):
+        return self._admit(plan, blocking, src, dst, deliver)
+
+    cdef _admit(self, Plan plan, bint blocking, src, dst, deliver):
         if self._journal.owner == <unsigned long>PyThread_get_thread_ident():
             return self._execute(plan, blocking, src, dst, deliver)
         with self.context.admit():
@@ -140,14 +200,14 @@ cdef class Dispatcher:
         call = journal.begin(plan.signature, plan.nbytes)
         if send is not None:
             call.partner, call.send_tag = send, send.tag
-        journal.begin_wait(call, call.started)
+        journal.enter(call, call.started)
         try:
             result = plan.schedule.run(call, src, dst)
         except BaseException as error:
             self.context.cut_short(error)
             raise
         finally:
-            call.finished = journal.end_wait(call)
+            call.finished = journal.leave(call)
             call.signature.tally.seconds += call.finished - call.started
             if send is not None:
                 send.finished = call.finished
@@ -166,36 +226,42 @@ cdef class Dispatcher:
         signature.tally.seconds += now() - call.started
         return Request(self.context, self.alarm, call, work, dst, deliver)
 
-    cdef inline bint _is_writeable(self, array):
-        return cnp.PyArray_Check(array) and cnp.PyArray_ISWRITEABLE(<cnp.ndarray>array)
-
-    cdef _inspect(self, array, bint is_written, Extent* extent):
-        """Return the dtype and shape, or False if the backend cannot use the array as it is."""
+    cdef _inspect(self, array, bint is_written, Layout* layout, Extent* extent):
+        """Return the dtype, or False if the backend cannot use the array as it is."""
         if type(array) is not self._array_type:
             return False
         if self._device is not None:
-            return self._inspect_on_device(array, extent)
+            return self._inspect_on_device(array, layout, extent)
         cdef cnp.ndarray host = <cnp.ndarray>array
         cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(host)
         cdef int flags = cnp.NPY_ARRAY_CARRAY if is_written else cnp.NPY_ARRAY_CARRAY_RO
-        extent[0] = Extent(cnp.PyArray_BYTES(host), cnp.PyArray_NBYTES(host))
+        cdef Py_ssize_t axis, nbytes = cnp.PyArray_ITEMSIZE(host)
+        layout.dtype, layout.ndim = <PyObject*>dtype, cnp.PyArray_NDIM(host)
         if not (cnp.PyArray_CHKFLAGS(host, flags) and cnp.PyArray_ISNOTSWAPPED(host)):
             return False
-        if not extent.nbytes or PyDataType_REFCHK(dtype) or cnp.PyDataType_HASFIELDS(dtype):
+        if layout.ndim > MOST_AXES or PyDataType_REFCHK(dtype) or cnp.PyDataType_HASFIELDS(dtype):
             return False
-        return dtype, PyArray_IntTupleFromIntp(cnp.PyArray_NDIM(host), cnp.PyArray_DIMS(host))
+        for axis in range(layout.ndim):
+            layout.shape[axis] = cnp.PyArray_DIM(host, axis)
+            nbytes *= layout.shape[axis]
+        extent[0] = Extent(cnp.PyArray_BYTES(host), nbytes)
+        return dtype if nbytes else False
 
-    cdef _inspect_on_device(self, array, Extent* extent):
+    cdef _inspect_on_device(self, array, Layout* layout, Extent* extent):
         # The strides stand in for the flags, which CuPy is slow to make.
         cdef tuple shape = array.shape, strides = array.strides
         cdef cnp.dtype dtype = array.dtype
         cdef Py_ssize_t axis, nbytes = dtype.itemsize
-        for axis in range(len(shape) - 1, -1, -1):
+        layout.dtype, layout.ndim = <PyObject*>dtype, len(shape)
+        if layout.ndim > MOST_AXES:
+            return False
+        for axis in range(layout.ndim - 1, -1, -1):
             if <Py_ssize_t>strides[axis] != nbytes:
                 return False
-            nbytes *= <Py_ssize_t>shape[axis]
+            layout.shape[axis] = shape[axis]
+            nbytes *= layout.shape[axis]
         memory = array.data
         if not nbytes or memory.device_id != self._device:
             return False
         extent[0] = Extent(<char*><size_t>memory.ptr, nbytes)
-        return dtype, shape
+        return dtype

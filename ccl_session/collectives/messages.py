@@ -12,7 +12,12 @@ from ccl_session.errors import UnsupportedOpError
 
 
 def sendrecv(
-    caller: Caller, x: Layout | None, out: Layout | None, dest: int | None, source: int | None
+    caller: Caller,
+    x: Layout | None,
+    out: Layout | None,
+    dest: int | None,
+    source: int | None,
+    _: None,
 ) -> Plan:
     """Only sends if ``source`` is None, and only receives if ``dest`` is None."""
     if source is not None:
@@ -49,7 +54,9 @@ def irecv(caller: Caller, out: Any, source: int, tag: int, dtype: Any) -> Any:
     return caller.call(_plan_tagged, False, NO_INPUT, out, dtype, source, tag)
 
 
-def _plan_tagged(caller: Caller, x: Layout | None, out: Layout | None, peer: int, tag: int) -> Plan:
+def _plan_tagged(
+    caller: Caller, x: Layout | None, out: Layout | None, peer: int, tag: int, _: None
+) -> Plan:
     name, data = ("send", x) if x else ("recv", _require_out(out))
     fabric = caller.context.fabric
     if fabric.transport is None:

@@ -25,7 +25,7 @@ Counts = Iterable[int] | None
 Rows = tuple[int, ...]
 
 
-def plan_barrier(caller: Caller, *unused: None) -> Plan:
+def plan_barrier(caller: Caller, *_: None) -> Plan:
     return Plan(caller.signature("barrier"), caller.group.barrier(), 0)
 
 
@@ -51,7 +51,7 @@ def broadcast(caller: Caller, blocking: bool, x: Any, root: int, out: Any, dtype
     return caller.perform(caller.signature("broadcast", root=root), rounds, blocking, deliver)
 
 
-def _plan_broadcast(caller: Caller, x: Layout | None, out: Layout, root: int, _: None) -> Plan:
+def _plan_broadcast(caller: Caller, x: Layout | None, out: Layout, root: int, *_: None) -> Plan:
     (x or out).require_fit(out)
     signature = caller.signature("broadcast", dtype=out.dtype, shape=out.shape, root=root)
     schedule = caller.group.broadcast(out.nbytes, root)
@@ -102,7 +102,7 @@ def scatter(
 
 
 def _plan_scatter(
-    caller: Caller, x: Layout | None, out: Layout, root: int, counts: Rows | None
+    caller: Caller, x: Layout | None, out: Layout, root: int, counts: Rows | None, _: None
 ) -> Plan:
     if x is None:
         rows = counts or (rows_of(out.shape),) * caller.size
@@ -148,7 +148,7 @@ def gatherv(
 
 
 def plan_gather(
-    caller: Caller, x: Layout, out: Layout | None, root: int | None, counts: Rows | None
+    caller: Caller, x: Layout, out: Layout | None, root: int | None, counts: Rows | None, _: None
 ) -> Plan:
     rows = counts or (x.rows,) * caller.size
     if rows[caller.rank] != x.rows:
@@ -168,7 +168,7 @@ def _gather_schedule(caller: Caller, sizes: Sequence[int], root: int | None) -> 
     return caller.schedule(caller.group.exchange, _whole(root, sizes[caller.rank]), receives)
 
 
-def plan_alltoall(caller: Caller, x: Layout, out: Layout | None, *unused: None) -> Plan:
+def plan_alltoall(caller: Caller, x: Layout, out: Layout | None, *_: None) -> Plan:
     parts = messages_of(x.sizes(caller.even_counts(x.shape)))
     x.require_fit(out)
     signature = caller.signature("alltoall", dtype=x.dtype, shape=x.shape)

@@ -42,10 +42,11 @@ cdef class Call(Ticket):
 cdef class Recorder:
     cdef public unsigned long owner
     cdef public dict histories
-    cdef readonly list waits
+    cdef Call _wait  # The first waiter's call, which spares most calls the list.
+    cdef list _other_waits
     cdef list _ring
     cdef Py_ssize_t _next
 
     cdef Call begin(self, Signature signature, long long nbytes)
-    cpdef int begin_wait(self, Call call, double since) except -1
-    cpdef double end_wait(self, Call call) except -1
+    cdef int enter(self, Call call, double since) except -1
+    cdef double leave(self, Call call) except -1

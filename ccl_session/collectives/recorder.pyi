@@ -58,11 +58,12 @@ class Recorder:
     owner: int
     #: Of the current job. Another job has another dictionary.
     histories: dict[End, History]
-    #: The calls for which a thread is waiting.
-    waits: list[Call]
     def __init__(self, capacity: int) -> None: ...
+    @property
+    def waits(self) -> list[Call]:
+        """The calls for which a thread is waiting."""
     def recent(self) -> list[Call]:
         """Return the kept calls, oldest first."""
-    def begin_wait(self, call: Call, since: float) -> int: ...
+    def begin_wait(self, call: Call, since: float) -> None: ...
     def end_wait(self, call: Call) -> float:
         """Take the call from ``waits``, and return the time."""

@@ -22,6 +22,8 @@ cdef extern from "Python.h":
 
 cdef uint64_t MULTIPLIER = 0x9E3779B97F4A7C15
 cdef str PACKAGE = os.path.dirname(__file__) + os.sep
+# The last file seen in this package, and the last outside it.
+cdef object inside_file = None, outside_file = None
 
 
 @cython.final
@@ -52,14 +54,20 @@ cdef class Call(Ticket):
 
 cdef int note_call_site(Call call) except -1:
     """Find the innermost frame outside this package."""
+    global inside_file, outside_file
     cdef PyFrameObject* frame = PyEval_GetFrame()
     cdef PyCodeObject* code
     while frame != NULL:
         code = PyFrame_GetCode(frame)
         call.code, call.offset = <object><PyObject*>code, PyFrame_GetLasti(frame)
         Py_DecRef(<PyObject*>code)
-        if not PyUnicode_Tailmatch(<object>code.co_filename, PACKAGE, 0, PY_SSIZE_T_MAX, -1):
+        if code.co_filename == <PyObject*>outside_file:
             break
+        if code.co_filename != <PyObject*>inside_file:
+            if not PyUnicode_Tailmatch(<object>code.co_filename, PACKAGE, 0, PY_SSIZE_T_MAX, -1):
+                outside_file = <object>code.co_filename
+                break
+            inside_file = <object>code.co_filename
         frame = PyFrame_GetBack(frame)
         Py_DecRef(<PyObject*>frame)  # A running frame stays alive.
     return 0
@@ -67,7 +75,7 @@ cdef int note_call_site(Call call) except -1:
 
 cdef class Recorder:
     def __init__(self, capacity):
-        self.histories, self.waits = {}, []
+        self.histories, self._other_waits = {}, []
         self._ring = [None] * capacity
 
     def recent(self):
@@ -97,14 +105,27 @@ cdef class Recorder:
             self._next = 0
         return call
 
-    cpdef int begin_wait(self, Call call, double since) except -1:
+    @property
+    def waits(self):
+        return self._other_waits + ([] if self._wait is None else [self._wait])
+
+    def begin_wait(self, Call call, double since):
+        self.enter(call, since)
+
+    def end_wait(self, Call call):
+        return self.leave(call)
+
+    cdef int enter(self, Call call, double since) except -1:
         call.thread, call.waiting_since = PyThread_get_thread_ident(), since
-        self.waits.append(call)
+        if self._wait is None:
+            self._wait = call
+        else:
+            self._other_waits.append(call)
         return 0
 
-    cpdef double end_wait(self, Call call) except -1:
-        if self.waits[len(self.waits) - 1] is call:
-            self.waits.pop()
+    cdef double leave(self, Call call) except -1:
+        if self._wait is call:
+            self._wait = None
         else:
-            self.waits.remove(call)
+            self._other_waits.remove(call)
         return now()

@@ -5,10 +5,12 @@ from __future__ import annotations
 from ccl_session.collectives.caller import Caller, Layout, rows_of
 from ccl_session.collectives.dispatch import Plan
 from ccl_session.collectives.ops import OpLike, parse_op
-from ccl_session.collectives.reductions import Reduction, plan_reduction
+from ccl_session.collectives.reductions import Reduction
 
 
-def allreduce(caller: Caller, x: Layout, out: Layout | None, op: OpLike, emulate: bool) -> Plan:
+def allreduce(
+    caller: Caller, x: Layout, out: Layout | None, op: OpLike, emulate: bool, _: None
+) -> Plan:
     op_name, reduction = _choose(caller, op, x, emulate)
     x.require_fit(out)
     signature = caller.signature("allreduce", dtype=x.dtype, shape=x.shape, op=op_name)
@@ -17,9 +19,9 @@ def allreduce(caller: Caller, x: Layout, out: Layout | None, op: OpLike, emulate
 
 
 def reduce(
-    caller: Caller, x: Layout, out: Layout | None, how: tuple[OpLike, bool], root: int
+    caller: Caller, x: Layout, out: Layout | None, op: OpLike, emulate: bool, root: int
 ) -> Plan:
-    op_name, reduction = _choose(caller, how[0], x, how[1])
+    op_name, reduction = _choose(caller, op, x, emulate)
     x.require_fit(out)
     signature = caller.signature("reduce", dtype=x.dtype, shape=x.shape, op=op_name, root=root)
     schedule = reduction.reduce(caller.group, x.nbytes, root)
@@ -31,10 +33,11 @@ def reduce_scatter(
     caller: Caller,
     x: Layout,
     out: Layout | None,
-    how: tuple[OpLike, bool],
+    op: OpLike,
+    emulate: bool,
     counts: tuple[int, ...] | None,
 ) -> Plan:
-    op_name, reduction = _choose(caller, how[0], x, how[1])
+    op_name, reduction = _choose(caller, op, x, emulate)
     terms = {"dtype": x.dtype, "shape": x.shape, "op": op_name}
     if counts is None:
         rows = caller.even_counts(x.shape)
@@ -49,7 +52,5 @@ def reduce_scatter(
 
 
 def _choose(caller: Caller, op: OpLike, x: Layout, emulate: bool) -> tuple[str, Reduction]:
-    operation, context = parse_op(op), caller.context
-    return operation.name, plan_reduction(
-        context.fabric, context.backend, operation, x.dtype, caller.size, emulate
-    )
+    operation = parse_op(op)
+    return operation.name, caller.reduction(operation, x.dtype, caller.size, bool(emulate))

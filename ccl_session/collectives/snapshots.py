@@ -34,7 +34,7 @@ def take_snapshot(context: Context) -> Snapshot:
     # The job's threads go on meanwhile. Reading in this order, a rank that counts as returned
     # shows all its calls, and none seems to wait with fewer calls than it has made.
     returned, journal, long_ago = context.returned, context.journal, clock() - STALL_SECONDS
-    blocked, (flying, since) = list(journal.waits), context.in_flight()
+    blocked, (flying, since) = journal.waits, context.in_flight()
     starts = deadline_starts(context, blocked, flying, since)
     waiting = [call for call, start in starts.items() if start < long_ago]
     # A thread that runs may yet make any call.

@@ -1,5 +1,9 @@
 """The host algorithms and the engine, with threads as ranks, on many layouts of hosts."""
 
+import ctypes
+import mmap
+import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -188,3 +192,29 @@ def test_closing_ends_the_waits_of_all_threads(transport, layout):
         assert [type(wait.exception(DEADLINE)) for wait in waits] == [LinkBrokenError] * 3
         with pytest.raises(LinkBrokenError, match="closed"):
             receive.run(ticket(4), None, np.zeros(1))
+
+
+def test_memory_that_a_peer_cannot_read_goes_through_the_ring():
+    def job(world):
+        mine, both = np.frombuffer(fresh[world.rank], np.uint8), np.zeros(2**21, np.uint8)
+        mine[:] = world.rank + 1
+        for tag in (1, 2):
+            world.allgather([2**20] * 2).run(ticket(tag), mine, both)
+        return np.unique_counts(both).counts.tolist(), both[0], both[-1]
+
+    with ranks("tcp", "aa") as (fabrics, run):
+        # A child has the segments, but not what is mapped after its birth.
+        if not (child := os.fork()):
+            time.sleep(DEADLINE)
+            os._exit(0)
+        try:
+            for own, peer in (fabrics, fabrics[::-1]):
+                address = peer._segment.address
+                own.transport.links[peer.rank].try_borrowing(
+                    child, address, ctypes.string_at(address, 16)
+                )
+            fresh = [mmap.mmap(-1, 2**20) for _ in fabrics]
+            assert run(job) == [([2**20] * 2, 1, 2)] * 2
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)

@@ -5,11 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
-import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
+from tests.namespaces import SUBNET, bridged_namespaces, ip
 
 pytestmark = [
     pytest.mark.skipif(
@@ -18,46 +19,17 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("ip"), reason="iproute2 is not installed"),
 ]
 HOSTS = 3
-SUBNET = "10.213.7"
 SCHEDULER = f"tcp://{SUBNET}.1:8786"
-
-
-def ip(*words):
-    subprocess.run(["ip", *words], check=True, capture_output=True)
 
 
 @pytest.fixture
 def network():
     """The names of the namespaces. The first has the bridge, the scheduler and the client."""
-    names = [f"ccl-{uuid.uuid4().hex[:8]}-{number}" for number in range(HOSTS + 1)]
-    head = names[0]
     with ExitStack() as stack:
-        for name in names:
-            try:
-                ip("netns", "add", name)
-            except subprocess.CalledProcessError as error:
-                pytest.skip(f"namespaces cannot be made here: {error.stderr.decode().strip()}")
-            stack.callback(ip, "netns", "delete", name)
-            ip("-n", name, "link", "set", "lo", "up")
-        ip("-n", head, "link", "add", "eth0", "type", "bridge")
-        for number, name in enumerate(names):
-            if name != head:
-                ip(
-                    "-n",
-                    head,
-                    "link",
-                    "add",
-                    f"port{number}",
-                    "type",
-                    "veth",
-                    "peer",
-                    "eth0",
-                    "netns",
-                    name,
-                )
-                ip("-n", head, "link", "set", f"port{number}", "master", "eth0", "up")
-            ip("-n", name, "address", "add", f"{SUBNET}.{number + 1}/24", "dev", "eth0")
-            ip("-n", name, "link", "set", "eth0", "up")
+        try:
+            names = stack.enter_context(bridged_namespaces(HOSTS))
+        except subprocess.CalledProcessError as error:
+            pytest.skip(f"namespaces cannot be made here: {error.stderr.decode().strip()}")
         yield names
 
 

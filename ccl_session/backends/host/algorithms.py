@@ -200,7 +200,7 @@ class Team:
         steps, rank = self.steps, self.rank
         for distance in range(1, self.size):
             if self.is_local:
-                steps.send(self._at(distance), src)
+                steps.lend(self._at(distance), src)
                 steps.receive(self._at(-distance), blocks[rank - distance])
             else:
                 steps.send(self._at(1), src if distance == 1 else blocks[rank - distance + 1])

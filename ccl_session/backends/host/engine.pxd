@@ -15,7 +15,8 @@ cdef extern from "<pthread.h>" nogil:
 
 # In the order of steps.Kind.
 cdef enum:
-    SEND, RECEIVE, RECEIVE_REDUCE_LEFT, RECEIVE_REDUCE_RIGHT, REDUCE, COPY, WAIT_RECEIVES, WAIT
+    SEND, LEND, RECEIVE, RECEIVE_REDUCE_LEFT, RECEIVE_REDUCE_RIGHT
+    REDUCE, COPY, WAIT_RECEIVES, WAIT
 
 
 cdef struct Place:

@@ -258,7 +258,8 @@ cdef class Engine:
         cdef Transfer* transfer = run.transfers + step.slot
         transfer.peer, transfer.nbytes, transfer.offset = step.peer, step.nbytes, 0
         transfer.data, transfer.reduction = locate(run, step.first), NULL
-        if step.kind == SEND:
+        if step.kind <= LEND:
+            transfer.may_lend = step.kind == LEND
             transfer.tag, transfer.pending = run.send_tag, &run.sends
             run.sends += 1
             if step.peer != self._rank:

@@ -75,10 +75,11 @@ class HostGroup(Group):
         for peer, offset, nbytes in receives:
             if peer != rank:
                 steps.receive(self.ranks[peer], _dst(nbytes, offset), even_if_empty=True)
+        send = steps.lend if steps.steps else steps.send
         # Each rank begins with its own neighbour, so that no rank is sent to by all at once.
         for peer, offset, nbytes in sorted(sends, key=lambda m: (m.peer - rank - 1) % self.size):
             if peer != rank:
-                steps.send(self.ranks[peer], _src(nbytes, offset), even_if_empty=True)
+                send(self.ranks[peer], _src(nbytes, offset), even_if_empty=True)
             else:
                 home = next(message.offset for message in receives if message.peer == rank)
                 steps.copy(_dst(nbytes, home), _src(nbytes, offset))

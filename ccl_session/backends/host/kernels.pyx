@@ -11,6 +11,17 @@ from libc.stdint cimport (
 )
 from libc.string cimport memset
 
+cdef extern from *:
+    """
+    #if defined(__x86_64__) && defined(__GLIBC__) && __has_attribute(target_clones)
+    #define cloned_void __attribute__((target_clones("avx2", "default"))) void
+    #else
+    #define cloned_void void
+    #endif
+    """
+    # The return type of a function that is also compiled for AVX2, to be chosen at run time.
+    ctypedef void cloned_void
+
 ctypedef long double longdouble
 
 ctypedef fused integer:
@@ -116,7 +127,9 @@ cdef inline void half_loop(int op, half* out, half* left, half* right, size_t n)
         out[i].bits = narrow(out, combine(op, widen(out, left[i].bits), widen(out, right[i].bits)))
 
 
-cdef void reduce_reals(int op, real* out, real* left, real* right, size_t nbytes) noexcept nogil:
+cdef cloned_void reduce_reals(
+    int op, real* out, real* left, real* right, size_t nbytes
+) noexcept nogil:
     cdef size_t n = nbytes // sizeof(real)
     if op == SUM:
         real_loop(SUM, out, left, right, n)
@@ -128,7 +141,9 @@ cdef void reduce_reals(int op, real* out, real* left, real* right, size_t nbytes
         real_loop(MAX, out, left, right, n)
 
 
-cdef void reduce_halves(int op, half* out, half* left, half* right, size_t nbytes) noexcept nogil:
+cdef cloned_void reduce_halves(
+    int op, half* out, half* left, half* right, size_t nbytes
+) noexcept nogil:
     cdef size_t n = nbytes // sizeof(half)
     if op == SUM:
         half_loop(SUM, out, left, right, n)
@@ -140,7 +155,7 @@ cdef void reduce_halves(int op, half* out, half* left, half* right, size_t nbyte
         half_loop(MAX, out, left, right, n)
 
 
-cdef void reduce_integers(
+cdef cloned_void reduce_integers(
     int op, integer* out, integer* left, integer* right, size_t nbytes
 ) noexcept nogil:
     cdef size_t i, n = nbytes // sizeof(integer)

@@ -27,6 +27,7 @@ cdef struct Transfer:
     size_t offset  # How much has moved.
     int* pending  # Decremented on completion. NULL for a message that came before its receive.
     void* request  # The link's own.
+    bint may_lend  # The receiver of this send may read it from the sender's own memory.
     # A receive with a reduction combines the message with operand, into out. Links that cannot
     # do so on the way use data as their staging space.
     Reduction* reduction

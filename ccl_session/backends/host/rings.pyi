@@ -11,6 +11,8 @@ class Segment:
 
     def __init__(self, fd: int, nbytes: int) -> None: ...
     @property
+    def address(self) -> int: ...
+    @property
     def sleep_flag(self) -> int:
         """The address of the word by which the owner asks for its doorbell to be rung."""
     def close(self) -> None: ...
@@ -28,3 +30,5 @@ class RingLink(Link):
         capacity: int,
         doorbell: int,
     ) -> None: ...
+    def try_borrowing(self, pid: int, address: int, expected: bytes) -> None:
+        """Let the peer lend its large messages, if these bytes can be read from its memory."""

@@ -3,6 +3,9 @@
 A ring lies in its receiver's segment. It has one writer and one reader, so it needs no lock. A
 message goes in fragments. Each takes a cell, which is one cache line, and unless it fits into the
 cell, the next bytes of the ring's data. The writer sets a cell's sequence number last.
+
+A large message is only lent, where the system allows: its cell holds its address, and the reader
+copies it from the writer's memory, which saves one of two copies. No rank writes to another's.
 """
 
 import os
@@ -17,6 +20,22 @@ from posix.unistd cimport write
 from ccl_session.backends.host.atomics cimport exchange, full_fence, load_acquire, store_release
 from ccl_session.backends.host.link cimport WAKE_FOR_DATA, WAKE_FOR_ROOM, OrderedLink, Transfer
 
+cdef extern from * nogil:
+    """
+    #include <errno.h>
+    #include <sys/uio.h>
+    static ssize_t read_process(int pid, void* local, void* remote, size_t nbytes) {
+    #ifdef __linux__
+        struct iovec to = {local, nbytes}, from = {remote, nbytes};
+        return process_vm_readv(pid, &to, 1, &from, 1, 0);
+    #else
+        errno = ENOSYS;
+        return -1;
+    #endif
+    }
+    """
+    ssize_t read_process(int pid, void* local, void* remote, size_t nbytes)
+
 cdef enum:
     LINE = 64
     # Processors fetch lines in pairs, so what two ranks write stays this far apart.
@@ -24,6 +43,9 @@ cdef enum:
     CELLS = 256
     INLINE_BYTES = 32
     FRAGMENT_BYTES = 16384
+    # The length that marks a lent message, and how much of one is read at a time.
+    LENT = 1 << 30
+    BORROW_BYTES = 32 << 20
 
 # A segment begins with the owner's token, and then its sleep flag.
 HEADER_BYTES = 2 * PADDING
@@ -41,7 +63,8 @@ cdef struct Ring:
     # The reader's position, in cells and in data.
     uint64_t cells_read
     uint64_t bytes_read
-    char padding[PADDING - 16]
+    uint64_t reader_can_borrow
+    char padding[PADDING - 24]
     Cell cells[CELLS]
     # The data follows.
 
@@ -69,6 +92,10 @@ cdef class Segment:
         self.close()
 
     @property
+    def address(self):
+        return <size_t>self.base
+
+    @property
     def sleep_flag(self):
         return <size_t>(self.base + PADDING)
 
@@ -90,7 +117,8 @@ cdef class RingLink(OrderedLink):
     cdef Ring* _outbound
     cdef uint64_t* _sleep_flag
     cdef size_t _capacity
-    cdef int _doorbell
+    cdef int _doorbell, _pid
+    cdef bint _is_lending  # The outbox's first message, until the reader has passed its cell.
     cdef uint64_t _cells_read, _bytes_read, _cells_written, _bytes_written
     # How far writing may go, as of the last look at the reader's position.
     cdef uint64_t _cells_limit, _bytes_limit
@@ -106,6 +134,11 @@ cdef class RingLink(OrderedLink):
         own.prefault(inbound, ring_bytes(capacity))
         theirs.prefault(outbound, ring_bytes(capacity))
 
+    def try_borrowing(self, int pid, size_t address, bytes expected):
+        cdef bytearray found = bytearray(len(expected))
+        read_process(pid, <char*>found, <void*>address, len(found))
+        self._pid, self._inbound.reader_can_borrow = pid, found == expected
+
     cdef bint progress(self, bint drain) noexcept nogil:
         cdef bint moved = self.outbox.head != NULL and self.write()
         return self._read(drain) or moved
@@ -115,8 +148,18 @@ cdef class RingLink(OrderedLink):
         cdef Cell* cell
         cdef size_t length, position
         cdef uint64_t first = self._cells_written
+        cdef bint was_lending = self._is_lending
+        if was_lending:
+            if load_acquire(&self._outbound.cells_read) != self._cells_written:
+                return False
+            self._is_lending = False
+            if self._outbound.reader_can_borrow:
+                self.complete_send()
         while self.outbox.head != NULL:
             transfer = self.outbox.head
+            if transfer.may_lend and self._outbound.reader_can_borrow:
+                self._lend(transfer)
+                break
             position = self._bytes_written & (self._capacity - 1)
             length = transfer.nbytes - transfer.offset
             if length > INLINE_BYTES:
@@ -129,18 +172,28 @@ cdef class RingLink(OrderedLink):
                 self._bytes_written += padded(length)
             elif length:
                 memcpy(cell.payload, transfer.data + transfer.offset, length)
-            cell.tag, cell.nbytes, cell.length = transfer.tag, transfer.nbytes, length
-            self._cells_written += 1
-            store_release(&cell.sequence, self._cells_written)
+            self._publish(cell, transfer, length)
             transfer.offset += length
             if transfer.offset == transfer.nbytes:
                 self.complete_send()
             elif self._cells_written == first + 1:
                 self._wake_peer(WAKE_FOR_DATA)  # It can read while the rest is written.
         if self._cells_written == first:
-            return False
+            return was_lending
         self._wake_peer(WAKE_FOR_DATA)
         return True
+
+    cdef inline void _lend(self, Transfer* transfer) noexcept nogil:
+        cdef Cell* cell = &self._outbound.cells[self._cells_written % CELLS]
+        if self._has_room(0):
+            memcpy(cell.payload, &transfer.data, sizeof(char*))
+            self._publish(cell, transfer, LENT)
+            self._is_lending = True
+
+    cdef inline void _publish(self, Cell* cell, Transfer* transfer, size_t length) noexcept nogil:
+        cell.tag, cell.nbytes, cell.length = transfer.tag, transfer.nbytes, length
+        self._cells_written += 1
+        store_release(&cell.sequence, self._cells_written)
 
     cdef inline bint _has_room(self, size_t length) noexcept nogil:
         cdef uint64_t end = self._bytes_written + (padded(length) if length > INLINE_BYTES else 0)
@@ -161,11 +214,16 @@ cdef class RingLink(OrderedLink):
                 break
             if self.arriving == NULL and not self.begin_arrival(cell.tag, cell.nbytes):
                 break
-            data = cell.payload
-            if cell.length > INLINE_BYTES:
+            if cell.length == LENT:
+                if not self._borrow(cell, self.arriving):
+                    self._wake_peer(WAKE_FOR_ROOM if self._cells_read != first else 0)
+                    return True
+            elif cell.length > INLINE_BYTES:
                 data = <char*>(self._inbound + 1) + (self._bytes_read & (self._capacity - 1))
                 self._bytes_read += padded(cell.length)
-            self.consume(self.arriving, data, cell.length)
+                self.consume(self.arriving, data, cell.length)
+            else:
+                self.consume(self.arriving, cell.payload, cell.length)
             self._cells_read += 1
             store_release(&self._inbound.bytes_read, self._bytes_read)
             store_release(&self._inbound.cells_read, self._cells_read)
@@ -175,6 +233,19 @@ cdef class RingLink(OrderedLink):
             return False
         self._wake_peer(WAKE_FOR_ROOM)
         return True
+
+    cdef bint _borrow(self, Cell* cell, Transfer* transfer) noexcept nogil:
+        """Read more of a lent message, and say whether its cell is done with."""
+        cdef char* remote
+        cdef size_t done = transfer.offset, length = min(transfer.nbytes - done, <size_t>BORROW_BYTES)
+        memcpy(&remote, cell.payload, sizeof(char*))
+        cdef ssize_t copied = read_process(self._pid, transfer.data + done, remote + done, length)
+        if copied <= 0:
+            # Some memory cannot be read so, as that of a device. The writer then uses the ring.
+            transfer.offset, self._inbound.reader_can_borrow = 0, False
+            return True
+        transfer.offset += copied
+        return transfer.offset == transfer.nbytes
 
     cdef inline void _wake_peer(self, uint64_t reason) noexcept nogil:
         # The peer sets its flag and then looks at the rings, so one of the two sees the other.

@@ -14,8 +14,10 @@ cdef enum:
     LINE = 64
 
 
-cdef Place place_of(span):
-    return Place(0, 0) if span is None else Place(span[0], span[1])
+cdef int set_place(Place* place, span) except -1:
+    if span is not None:
+        place.buffer, place.offset = span[0], span[1]
+    return 0
 
 
 @cython.final
@@ -34,7 +36,10 @@ cdef class HostSchedule(Schedule):
             raise MemoryError
         for kind, peer, nbytes, out, first, second in steps:
             step = self.steps + self.count
-            step[0] = Step(kind, peer, slot, nbytes, place_of(out), place_of(first), place_of(second))
+            step.kind, step.peer, step.slot, step.nbytes = kind, peer, slot, nbytes
+            set_place(&step.out, out)
+            set_place(&step.first, first)
+            set_place(&step.second, second)
             slot = 0 if step.kind == WAIT else slot + (step.kind <= RECEIVE_REDUCE_RIGHT)
             slots = max(slots, slot)
             self.count += 1

@@ -27,8 +27,8 @@ _MOST_RING_BYTES = 512 << 10
 _LEAST_RING_BYTES = 16 << 10
 _SPINS = 200
 _TOKEN_BYTES = 16
-#: Process, segment's descriptor, doorbell's descriptor and inode, token.
-_OFFER = struct.Struct(f"<qqqQ{_TOKEN_BYTES}s")
+#: Process, segment's descriptor and address, doorbell's descriptor and inode, token.
+_OFFER = struct.Struct(f"<qqQqQ{_TOKEN_BYTES}s")
 _NAME = "ccl-session"
 
 
@@ -108,13 +108,13 @@ def _create(layout: _Layout, doorbell: int, files: ExitStack) -> tuple[Segment, 
     os.fchmod(fd, 0o600)
     os.posix_fallocate(fd, 0, layout.nbytes)  # Memory that is short later would end in SIGBUS.
     os.pwrite(fd, token, 0)
-    offer = _OFFER.pack(os.getpid(), fd, doorbell, os.fstat(doorbell).st_ino, token)
-    return Segment(fd, layout.nbytes), offer
+    segment, inode = Segment(fd, layout.nbytes), os.fstat(doorbell).st_ino
+    return segment, _OFFER.pack(os.getpid(), fd, segment.address, doorbell, inode, token)
 
 
 def _open(layout: _Layout, rank: int, own: Segment, peer: int, offer: bytes) -> RingLink:
     """The token proves that the file is the peer's own, and not just one with its number."""
-    pid, fd, doorbell, inode, token = _OFFER.unpack(offer)
+    pid, fd, address, doorbell, inode, token = _OFFER.unpack(offer)
     segment_path, doorbell_path = (f"/proc/{pid}/fd/{number}" for number in (fd, doorbell))
     expected = f"/memfd:{_NAME} (deleted)", f"pipe:[{inode}]"
     if (os.readlink(segment_path), os.readlink(doorbell_path)) != expected:
@@ -126,4 +126,6 @@ def _open(layout: _Layout, rank: int, own: Segment, peer: int, offer: bytes) -> 
     # Open for reading too, so that ringing a dead peer's doorbell raises no SIGPIPE.
     doorbell = os.open(doorbell_path, os.O_RDWR | os.O_NONBLOCK)
     inbound, outbound = layout.offset(peer, rank), layout.offset(rank, peer)
-    return RingLink(peer, own, inbound, theirs, outbound, layout.capacity, doorbell)
+    link = RingLink(peer, own, inbound, theirs, outbound, layout.capacity, doorbell)
+    link.try_borrowing(pid, address, token)
+    return link

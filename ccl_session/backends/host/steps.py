@@ -9,6 +9,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 _ALIGNMENT = 64
+#: From here on, the copy that lending saves is worth its system call.
+LEND_BYTES = 128 * 1024
 
 
 class Buffer(IntEnum):
@@ -16,8 +18,8 @@ class Buffer(IntEnum):
 
 
 class Kind(IntEnum):
-    SEND, RECEIVE, RECEIVE_REDUCE_LEFT, RECEIVE_REDUCE_RIGHT = range(4)
-    REDUCE, COPY, WAIT_RECEIVES, WAIT = range(4, 8)
+    SEND, LEND, RECEIVE, RECEIVE_REDUCE_LEFT, RECEIVE_REDUCE_RIGHT = range(5)
+    REDUCE, COPY, WAIT_RECEIVES, WAIT = range(5, 9)
 
 
 class Span(NamedTuple):
@@ -77,6 +79,16 @@ class Steps:
     def send(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
         if data.nbytes or even_if_empty:
             self.steps.append((Kind.SEND, peer, data.nbytes, None, data, None))
+
+    def lend(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
+        """Send to a plain ``receive``, which on one host may then do all the copying.
+
+        It is for ranks that receive meanwhile. An idle sender does better to copy alongside.
+        """
+        if data.nbytes < LEND_BYTES:
+            self.send(peer, data, even_if_empty)
+        else:
+            self.steps.append((Kind.LEND, peer, data.nbytes, None, data, None))
 
     def receive(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
         if data.nbytes or even_if_empty:
