@@ -21,7 +21,11 @@ lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	@# import-linter reads only .py files, so in a copy the stubs stand for the compiled modules.
+	set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
+		cp -R ccl_session pyproject.toml "$$copy"; cd "$$copy"; find . -name '*.so' -delete; \
+		for stub in $$(find . -name '*.pyi'); do mv $$stub $${stub%i}; done; \
+		$(abspath $(BIN))/lint-imports --no-cache
 
 # The oldest Dask goes in front of the environment's own.
 test-oldest: $(VENV)/.installed-test

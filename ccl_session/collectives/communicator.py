@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice, takewhile
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, cast, overload
 
 from ccl_session.backends.protocol import Group
 from ccl_session.collectives import messages, movement, objects, reducing
@@ -16,6 +16,8 @@ from ccl_session.collectives.journal import fingerprint
 from ccl_session.collectives.ops import OpLike
 from ccl_session.collectives.requests import Request
 
+#: Whether a call blocks.
+_WAIT, _START = True, False
 #: The ranks of each colour, in their new order.
 _Table = tuple[tuple[int, tuple[int, ...]], ...]
 
@@ -72,7 +74,7 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x``, and gives each rank the same bits."""
-        return self._caller.call(reducing.allreduce, True, x, out, dtype, op, emulate)
+        return self._caller.call(reducing.allreduce, _WAIT, x, out, dtype, op, emulate)
 
     def iallreduce(
         self,
@@ -83,8 +85,16 @@ class Communicator:
         dtype: Any = None,
         emulate: bool = False,
     ) -> Request:
-        """Start `allreduce`, and return its `Request`."""
-        return self._caller.call(reducing.allreduce, False, x, out, dtype, op, emulate)
+        """Start `allreduce`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `allreduce`.
+        """
+        return cast(
+            Request, self._caller.call(reducing.allreduce, _START, x, out, dtype, op, emulate)
+        )
 
     def reduce(
         self,
@@ -100,7 +110,7 @@ class Communicator:
         caller = self._caller
         root = caller.peer("root", root)
         out = out if root == caller.rank else None
-        return caller.call(reducing.reduce, True, x, out, dtype, op, emulate, root)
+        return caller.call(reducing.reduce, _WAIT, x, out, dtype, op, emulate, root)
 
     def ireduce(
         self,
@@ -112,11 +122,17 @@ class Communicator:
         dtype: Any = None,
         emulate: bool = False,
     ) -> Request:
-        """Start `reduce`, and return its `Request`."""
+        """Start `reduce`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `reduce`.
+        """
         caller = self._caller
         root = caller.peer("root", root)
         out = out if root == caller.rank else None
-        return caller.call(reducing.reduce, False, x, out, dtype, op, emulate, root)
+        return cast(Request, caller.call(reducing.reduce, _START, x, out, dtype, op, emulate, root))
 
     def reduce_scatter(
         self,
@@ -128,7 +144,7 @@ class Communicator:
         emulate: bool = False,
     ) -> Any:
         """Combines everyone's ``x``, and gives each rank an equal share of the rows."""
-        return self._caller.call(reducing.reduce_scatter, True, x, out, dtype, op, emulate)
+        return self._caller.call(reducing.reduce_scatter, _WAIT, x, out, dtype, op, emulate)
 
     def ireduce_scatter(
         self,
@@ -139,8 +155,16 @@ class Communicator:
         dtype: Any = None,
         emulate: bool = False,
     ) -> Request:
-        """Start `reduce_scatter`, and return its `Request`."""
-        return self._caller.call(reducing.reduce_scatter, False, x, out, dtype, op, emulate)
+        """Start `reduce_scatter`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `reduce_scatter`.
+        """
+        return cast(
+            Request, self._caller.call(reducing.reduce_scatter, _START, x, out, dtype, op, emulate)
+        )
 
     def reduce_scatterv(
         self,
@@ -154,7 +178,7 @@ class Communicator:
     ) -> Any:
         """Combines everyone's ``x``, and gives rank ``r`` the next ``counts[r]`` rows."""
         rows = self._caller.counts(counts)
-        return self._caller.call(reducing.reduce_scatter, True, x, out, dtype, op, emulate, rows)
+        return self._caller.call(reducing.reduce_scatter, _WAIT, x, out, dtype, op, emulate, rows)
 
     def ireduce_scatterv(
         self,
@@ -166,25 +190,48 @@ class Communicator:
         dtype: Any = None,
         emulate: bool = False,
     ) -> Request:
-        """Start `reduce_scatterv`, and return its `Request`."""
+        """Start `reduce_scatterv`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `reduce_scatterv`.
+        """
         rows = self._caller.counts(counts)
-        return self._caller.call(reducing.reduce_scatter, False, x, out, dtype, op, emulate, rows)
+        return cast(
+            Request,
+            self._caller.call(reducing.reduce_scatter, _START, x, out, dtype, op, emulate, rows),
+        )
 
     def broadcast(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
         """The root's ``x``. Others may pass None; ``out=`` on every rank saves a round."""
-        return movement.broadcast(self._caller, True, x, root, out, dtype)
+        return movement.broadcast(self._caller, _WAIT, x, root, out, dtype)
 
     def ibroadcast(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Request:
-        """Start `broadcast`, and return its `Request`."""
-        return movement.broadcast(self._caller, False, x, root, out, dtype)
+        """Start `broadcast`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `broadcast`.
+        """
+        return cast(Request, movement.broadcast(self._caller, _START, x, root, out, dtype))
 
     def scatter(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
         """An equal share of the rows of the root's ``x``. Others may pass None."""
-        return movement.scatter(self._caller, True, "scatter", x, None, root, out, dtype)
+        return movement.scatter(self._caller, _WAIT, "scatter", x, None, root, out, dtype)
 
     def iscatter(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Request:
-        """Start `scatter`, and return its `Request`."""
-        return movement.scatter(self._caller, False, "scatter", x, None, root, out, dtype)
+        """Start `scatter`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `scatter`.
+        """
+        return cast(
+            Request, movement.scatter(self._caller, _START, "scatter", x, None, root, out, dtype)
+        )
 
     def scatterv(
         self,
@@ -196,7 +243,7 @@ class Communicator:
         dtype: Any = None,
     ) -> Any:
         """``counts[rank]`` rows of the root's ``x``. Others may pass None for ``x``."""
-        return movement.scatter(self._caller, True, "scatterv", x, counts, root, out, dtype)
+        return movement.scatter(self._caller, _WAIT, "scatterv", x, counts, root, out, dtype)
 
     def iscatterv(
         self,
@@ -207,42 +254,68 @@ class Communicator:
         out: Any = None,
         dtype: Any = None,
     ) -> Request:
-        """Start `scatterv`, and return its `Request`."""
-        return movement.scatter(self._caller, False, "scatterv", x, counts, root, out, dtype)
+        """Start `scatterv`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `scatterv`.
+        """
+        return cast(
+            Request, movement.scatter(self._caller, _START, "scatterv", x, counts, root, out, dtype)
+        )
 
     def allgather(self, x: Any, *, out: Any = None, dtype: Any = None) -> Any:
         """Everyone's ``x``, of one shape, joined in rank order. A scalar is one row."""
-        return self._caller.call(movement.plan_gather, True, x, out, dtype)
+        return self._caller.call(movement.plan_gather, _WAIT, x, out, dtype)
 
     def iallgather(self, x: Any, *, out: Any = None, dtype: Any = None) -> Request:
-        """Start `allgather`, and return its `Request`."""
-        return self._caller.call(movement.plan_gather, False, x, out, dtype)
+        """Start `allgather`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `allgather`.
+        """
+        return cast(Request, self._caller.call(movement.plan_gather, _START, x, out, dtype))
 
     def allgatherv(
         self, x: Any, counts: Iterable[int] | None = None, *, out: Any = None, dtype: Any = None
     ) -> Any:
         """Everyone's rows, however many. ``counts`` on every rank saves a round."""
-        return movement.gatherv(self._caller, True, x, counts, None, out, dtype)
+        return movement.gatherv(self._caller, _WAIT, x, counts, None, out, dtype)
 
     def iallgatherv(
         self, x: Any, counts: Iterable[int] | None = None, *, out: Any = None, dtype: Any = None
     ) -> Request:
-        """Start `allgatherv`, and return its `Request`."""
-        return movement.gatherv(self._caller, False, x, counts, None, out, dtype)
+        """Start `allgatherv`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `allgatherv`.
+        """
+        return cast(Request, movement.gatherv(self._caller, _START, x, counts, None, out, dtype))
 
     def gather(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Any:
         """As ``allgather``, at the root. Returns None elsewhere."""
         caller = self._caller
         root = caller.peer("root", root)
         out = out if root == caller.rank else None
-        return caller.call(movement.plan_gather, True, x, out, dtype, root)
+        return caller.call(movement.plan_gather, _WAIT, x, out, dtype, root)
 
     def igather(self, x: Any, root: int = 0, *, out: Any = None, dtype: Any = None) -> Request:
-        """Start `gather`, and return its `Request`."""
+        """Start `gather`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `gather`.
+        """
         caller = self._caller
         root = caller.peer("root", root)
         out = out if root == caller.rank else None
-        return caller.call(movement.plan_gather, False, x, out, dtype, root)
+        return cast(Request, caller.call(movement.plan_gather, _START, x, out, dtype, root))
 
     def gatherv(
         self,
@@ -255,7 +328,7 @@ class Communicator:
     ) -> Any:
         """As ``allgatherv``, at the root. Returns None elsewhere."""
         root = self._caller.peer("root", root)
-        return movement.gatherv(self._caller, True, x, counts, root, out, dtype)
+        return movement.gatherv(self._caller, _WAIT, x, counts, root, out, dtype)
 
     def igatherv(
         self,
@@ -266,76 +339,114 @@ class Communicator:
         out: Any = None,
         dtype: Any = None,
     ) -> Request:
-        """Start `gatherv`, and return its `Request`."""
+        """Start `gatherv`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `gatherv`.
+        """
         root = self._caller.peer("root", root)
-        return movement.gatherv(self._caller, False, x, counts, root, out, dtype)
+        return cast(Request, movement.gatherv(self._caller, _START, x, counts, root, out, dtype))
 
     def alltoall(self, x: Any, *, out: Any = None, dtype: Any = None) -> Any:
         """Sends each rank an equal share of the rows, and joins what arrives in rank order."""
-        return self._caller.call(movement.plan_alltoall, True, x, out, dtype)
+        return self._caller.call(movement.plan_alltoall, _WAIT, x, out, dtype)
 
     def ialltoall(self, x: Any, *, out: Any = None, dtype: Any = None) -> Request:
-        """Start `alltoall`, and return its `Request`."""
-        return self._caller.call(movement.plan_alltoall, False, x, out, dtype)
+        """Start `alltoall`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `alltoall`.
+        """
+        return cast(Request, self._caller.call(movement.plan_alltoall, _START, x, out, dtype))
 
     def alltoallv(
         self, x: Any, counts: Iterable[int], *, out: Any = None, dtype: Any = None
     ) -> tuple[Any, list[int]]:
         """Sends rank ``r`` the next ``counts[r]`` rows. Returns what arrived, and its counts."""
-        return movement.alltoallv(self._caller, True, x, counts, out, dtype)
+        return cast(
+            "tuple[Any, list[int]]", movement.alltoallv(self._caller, _WAIT, x, counts, out, dtype)
+        )
 
     def ialltoallv(
         self, x: Any, counts: Iterable[int], *, out: Any = None, dtype: Any = None
     ) -> Request:
-        """Start `alltoallv`, and return its `Request`."""
-        return movement.alltoallv(self._caller, False, x, counts, out, dtype)
+        """Start `alltoallv`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `alltoallv`.
+        """
+        return cast(Request, movement.alltoallv(self._caller, _START, x, counts, out, dtype))
 
     def send(self, x: Any, dest: int, *, dtype: Any = None) -> None:
         """Sends to the ``recv`` or ``sendrecv`` of ``dest``. It may wait for that call."""
         dest = self._caller.peer("dest", dest)
-        self._caller.call(messages.sendrecv, True, x, None, dtype, dest)
+        self._caller.call(messages.sendrecv, _WAIT, x, None, dtype, dest)
 
     def recv(self, out: Any, source: int, *, dtype: Any = None) -> Any:
         """Fills ``out`` with the next message of ``source``, of the same type and count."""
         source = self._caller.peer("source", source)
-        return self._caller.call(messages.sendrecv, True, NO_INPUT, out, dtype, None, source)
+        return self._caller.call(messages.sendrecv, _WAIT, NO_INPUT, out, dtype, None, source)
 
     def sendrecv(self, x: Any, dest: int, out: Any, source: int, *, dtype: Any = None) -> Any:
         """Sends and receives at once, so that ranks in a ring do not wait for each other."""
         dest, source = self._caller.peer("dest", dest), self._caller.peer("source", source)
-        return self._caller.call(messages.sendrecv, True, x, out, dtype, dest, source)
+        return self._caller.call(messages.sendrecv, _WAIT, x, out, dtype, dest, source)
 
     def isend(self, x: Any, dest: int, tag: int = 0, *, dtype: Any = None) -> Request:
         """Starts sending to the ``irecv`` of ``dest`` with this tag."""
-        return messages.isend(self._caller, x, dest, tag, dtype)
+        return cast(Request, messages.isend(self._caller, x, dest, tag, dtype))
 
     def irecv(self, out: Any, source: int, tag: int = 0, *, dtype: Any = None) -> Request:
         """Starts receiving from the ``isend`` of ``source`` with this tag."""
-        return messages.irecv(self._caller, out, source, tag, dtype)
+        return cast(Request, messages.irecv(self._caller, out, source, tag, dtype))
 
     def barrier(self) -> None:
         """Returns once every rank has called it."""
-        self._caller.call(movement.plan_barrier, True, NO_INPUT, None, None)
+        self._caller.call(movement.plan_barrier, _WAIT, NO_INPUT, None, None)
 
     def ibarrier(self) -> Request:
-        """Start `barrier`, and return its `Request`."""
-        return self._caller.call(movement.plan_barrier, False, NO_INPUT, None, None)
+        """Start `barrier`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `barrier`.
+        """
+        return cast(Request, self._caller.call(movement.plan_barrier, _START, NO_INPUT, None, None))
 
     def broadcast_object(self, obj: Any, root: int = 0) -> Any:
         """The root's object, by pickle."""
-        return objects.broadcast_object(self._caller, True, obj, root)
+        return objects.broadcast_object(self._caller, _WAIT, obj, root)
 
     def ibroadcast_object(self, obj: Any, root: int = 0) -> Request:
-        """Start `broadcast_object`, and return its `Request`."""
-        return objects.broadcast_object(self._caller, False, obj, root)
+        """Start `broadcast_object`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `broadcast_object`.
+        """
+        return cast(Request, objects.broadcast_object(self._caller, _START, obj, root))
 
     def allgather_object(self, obj: Any) -> list[Any]:
         """Everyone's object, by pickle, in rank order."""
-        return objects.allgather_object(self._caller, True, obj)
+        return cast("list[Any]", objects.allgather_object(self._caller, _WAIT, obj))
 
     def iallgather_object(self, obj: Any) -> Request:
-        """Start `allgather_object`, and return its `Request`."""
-        return objects.allgather_object(self._caller, False, obj)
+        """Start `allgather_object`, whose parameters it takes.
+
+        Returns
+        -------
+        Request
+            Its ``wait`` gives the result of `allgather_object`.
+        """
+        return cast(Request, objects.allgather_object(self._caller, _START, obj))
 
     @overload
     def split(self, color: int, key: int = 0) -> Communicator: ...

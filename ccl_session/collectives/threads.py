@@ -8,10 +8,12 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Thread, get_ident
+from typing import TypeVar
 
 from ccl_session.collectives.recorder import Recorder
 from ccl_session.errors import CommsError
 
+_T = TypeVar("_T")
 #: Threads of this package and of Dask never belong to a job.
 _SERVICE_THREADS = ("ccl-session", "Dask-", "Profile")
 
@@ -42,13 +44,12 @@ class JobThreads:
             finally:
                 self._recorder.owner = 0
 
-    @contextmanager
-    def job(self) -> Iterator[None]:
-        """Admit other threads beside the owner."""
+    def run_job(self, function: Callable[[], _T]) -> _T:
+        """Admit other threads beside the owner while the function runs."""
         self._before_job = frozenset(threading.enumerate())
         self._is_job_running = True
         try:
-            yield
+            return function()
         finally:
             with self._changed:
                 self._is_job_running = False

@@ -199,9 +199,9 @@ def test_a_dask_task_is_no_thread_of_the_running_job(bare, start, flag):
     running, over = flag("running"), flag("over")
     comms = start(workers=[0])
 
-    def intrude(session_id):
+    def intrude(session_id, dask_worker=None):
         with pytest.raises(CommsError, match="only the job's own threads"):
-            local_handle(session_id).world.barrier()
+            local_handle(session_id, dask_worker).world.barrier()
 
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(comms.run, lambda handle: running.set() or over.wait())

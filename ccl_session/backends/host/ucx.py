@@ -19,6 +19,7 @@ from ccl_session.backends.work import Alarm
 from ccl_session.errors import BackendUnavailableError
 
 _CLOSE_NANOSECONDS = 200_000_000
+_QUIET_ROUNDS = 64
 _DEFAULTS = {
     # Only endpoints with error handling survive a peer's death. Without these two settings they
     # use neither shared memory nor the single copy between processes.
@@ -81,11 +82,19 @@ class _UcxxWorker:
     def close(self) -> None:
         if self.worker is None:
             return
+        self._settle()
         for endpoint in self.endpoints.values():
             with suppress(self.api.UCXError):
                 endpoint.close_blocking(_CLOSE_NANOSECONDS, 1)
         self.worker.cancel_inflight_requests(_CLOSE_NANOSECONDS, 1)
+        self._settle()
         self.endpoints, self.worker = {}, None
+
+    def _settle(self) -> None:
+        """UCX frees memory twice if a worker is destroyed halfway through handling a failure."""
+        deadline, idle_rounds = time.monotonic_ns() + _CLOSE_NANOSECONDS, 0
+        while idle_rounds < _QUIET_ROUNDS and time.monotonic_ns() < deadline:
+            idle_rounds = 0 if self.worker.progress_once() else idle_rounds + 1
 
 
 class UcxTransport(Transport):

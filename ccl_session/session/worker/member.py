@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from time import time
 from typing import Any
 
@@ -95,8 +96,8 @@ class Member:
                 handle._on_progress = on_progress
                 context.alarm.check()
                 function, args, kwargs = payload.unpack(order.shared, order.own, inputs, self._lend)
-                with limit_threads(thread_count(self._worker)), context.threads.job():
-                    result = function(handle, *args, **kwargs)
+                with limit_threads(thread_count(self._worker)):
+                    result = context.threads.run_job(partial(function, handle, *args, **kwargs))
                 context.threads.wait_for_calls()
                 context.returned = True
                 context.finish()
