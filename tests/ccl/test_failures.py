@@ -129,7 +129,9 @@ def disagree(handle):
     handle.world.allreduce(handle.xp.ones(4), "max" if handle.rank == 2 else "sum")
 
 
-def test_a_mismatch_that_hangs_the_library_is_explained(rig):
+@pytest.mark.parametrize("fault", ["", "mismatch-is-invalid", "mismatch-breaks-link"])
+def test_a_mismatch_that_hangs_or_fails_the_library_is_explained(rig, fault):
+    rig.equip(fault=fault)
     comms = rig.start("rccl")
     with pytest.raises(CollectiveMismatchError, match="op=max"):
         comms.run(disagree)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import cupy
-import ml_dtypes
 import numpy as np
 
 from ccl_session.backends.ccl import cuda_driver
@@ -143,6 +142,8 @@ class CclFabric(Fabric):
         """The byte 0x40 is 1 in one family and 2 in the other, which a product tells apart."""
         if self.size == 1:
             return None
+        import ml_dtypes  # It takes a second to import.
+
         data = cupy.asarray(np.full(16, 0x40, np.uint8))
         world.allreduce(16, CclKernel(FIRST_FP8, OPS["prod"], 1)).run(_NO_CALL, data, data)
         self.wait_for_device()

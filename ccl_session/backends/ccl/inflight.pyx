@@ -1,5 +1,7 @@
 """The calls that are queued on the GPU and not yet seen complete. See inflight.pyi."""
 
+from gc import get_count, get_threshold
+
 cimport cython
 
 from ccl_session.backends.work cimport now
@@ -30,7 +32,8 @@ cdef class InFlightCalls:
         self.calls.append(queued)
         if len(self.calls) == 1:
             collector_pause.update(self)
-        collector_pause.collect_if_due()
+        if get_count()[0] > get_threshold()[0]:
+            collector_pause.collect_if_due()
         return queued
 
     cdef int queue_behind_last(self, object stream) except -1:

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping
 from time import monotonic
 from typing import Any
 
+from ccl_session.backends import GPU_BACKENDS
 from ccl_session.collectives.diagnosis import ledgers_agree
 from ccl_session.collectives.snapshots import STALL_SECONDS
 from ccl_session.errors import CommsError
 from ccl_session.session import dask_internals
-from ccl_session.session.failure import Failure
+from ccl_session.session.failure import Failure, Fault
 from ccl_session.session.link import Link
 from ccl_session.session.logs import logger
 from ccl_session.session.messages import JOB_IN_JOB, Header, JobSpec, Order, Report
@@ -106,6 +107,17 @@ class Job(Operation):
         self._suspect = self._has_stalled = True
         self._look_into_stall(monotonic())
 
+    def report_fault(self, fault: Fault, failure: Failure, calls_begun: int | None) -> None:
+        """NCCL may fail on calls that differ before they stall, and the difference says more."""
+        view = self.session.view
+        on_gpu = bool(self._started) and view is not None and view.backend in GPU_BACKENDS
+        if on_gpu and fault is Fault.RAISED and calls_begun is None:  # Not by the job's own code.
+            self._explain(self._mismatch_or(failure))
+            return
+        if on_gpu and fault is Fault.DISCONNECTED:
+            self._aside(self._fail_on_mismatch())
+        super().report_fault(fault, failure, calls_begun)
+
     def note_interruption(self) -> None:
         """A rank's call was cut short. The others go on until the failure has been explained."""
         self._is_interrupted = True
@@ -196,6 +208,9 @@ class Job(Operation):
     async def _fail_on_mismatch(self) -> None:
         if (mismatch := await inquiry.find_mismatch(self)) is not None:
             self.fail(mismatch)
+
+    async def _mismatch_or(self, failure: Failure) -> BaseException | Failure:
+        return await inquiry.find_mismatch(self) or failure
 
     def _on_result(self, worker: str, result: Any) -> None:
         if isinstance(result, Report):

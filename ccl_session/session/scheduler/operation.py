@@ -188,7 +188,7 @@ class Operation(ABC):
         self._side_tasks.add(task)
         task.add_done_callback(self._side_tasks.discard)
 
-    def _explain(self, explanation: Coroutine[Any, Any, BaseException]) -> None:
+    def _explain(self, explanation: Coroutine[Any, Any, BaseException | Failure]) -> None:
         if self._explaining or self.outcome.done():
             explanation.close()
             return
@@ -197,7 +197,7 @@ class Operation(ABC):
         task.add_done_callback(self._on_explained)
         self._side_tasks.add(task)
 
-    def _on_explained(self, task: asyncio.Task[BaseException]) -> None:
+    def _on_explained(self, task: asyncio.Task[BaseException | Failure]) -> None:
         if not task.cancelled():
             self.fail(task.exception() or task.result())
 

@@ -92,6 +92,9 @@ static void take(struct comm *comm, struct call *call) {
         bodies[taken++] = parcel + sizeof terms;
         if (memcmp(parcel, &terms, sizeof terms)) {
             note("mismatch");
+            /* The real library fails if a message is longer than its receiver expects. */
+            if (has_fault("mismatch-is-invalid")) comm->state = INVALID_USAGE;
+            if (has_fault("mismatch-breaks-link")) comm->state = REMOTE_ERROR;
             while (wait_more(comm)) {}
         }
         parcel_remove(name);
