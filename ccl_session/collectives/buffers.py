@@ -119,7 +119,7 @@ class Buffers:
         borrowed = {id(b.borrowed.array): b.borrowed for b in buffers if b and b.borrowed}
         if not (borrowed or self._on_device):
             return deliver
-        staged_on = streams.current_stream()
+        staged_on = foreign.import_cupy().cuda.get_current_stream()  # A pointer could dangle.
 
         def deliver_and_release(outcome: Any) -> Any:
             try:
@@ -128,7 +128,7 @@ class Buffers:
                 for array in borrowed.values():
                     array.release()
                 # A request may be waited for on another stream than the one that staged it.
-                streams.order(streams.current_stream(), staged_on)
+                streams.order(streams.current_stream(), staged_on.ptr)
             if borrowed:
                 self._alarm.check()  # Releasing may have waited, and an abort ends that wait.
             return result

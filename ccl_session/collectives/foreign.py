@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,7 +33,7 @@ class _Unordered:
 
 def import_cupy() -> Any:
     try:
-        return importlib.import_module("cupy")
+        return sys.modules.get("cupy") or importlib.import_module("cupy")
     except ImportError as error:
         raise TypeError(f"a GPU buffer needs CuPy, which cannot be imported: {error}") from None
 

@@ -1,6 +1,7 @@
 """Collectives run on blocking communicators, which must never hold a thread, and always abort."""
 
 import os
+import threading
 import time
 
 import pytest
@@ -181,3 +182,18 @@ def test_a_lent_communicator_is_revoked_and_outlives_the_job(rig):
         comms.run(job)
     assert comms.run(rank_sums) == RANK_SUMS
     assert {event.pid for event in rig.events("revoke")} == {rig.pids[0], rig.pids[2]}
+
+
+def test_the_creation_of_the_blocking_twin_is_aborted_too(rig):
+    def job(handle):
+        if handle.rank == 1:
+            threading.Timer(0.5, handle._context.alarm.ring, [KeyError("rank one's own")]).start()
+        handle.blocking_native_handle()
+
+    rig.equip("nccl", "sm90")
+    comms = rig.start("nccl")
+    rig.set_fault(1, "never-joins")
+    with pytest.raises(KeyError, match="rank one's own"):
+        comms.run(job)
+    rig.set_fault(1, "")
+    assert comms.options(timeout=5).run(rank_sums) == RANK_SUMS

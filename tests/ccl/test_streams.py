@@ -4,7 +4,6 @@ Each test runs on the stand-in and on a real GPU. Rank 1 is always late, so that
 still under way when it returns.
 """
 
-import gc
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -162,6 +161,8 @@ def test_a_new_tensor_belongs_to_torchs_stream(pair, form):
         x, seen, other = prepared(handle, handle.rank + 1, 0, 9)
         with library(cupy, "torch") as (stream, wrap):
             result = call(handle, form, wrap(x))
+            cupy.cuda.Device().synchronize()
+            time.sleep(DELAY)  # The call lets go of its buffers.
             with stream:
                 copy_slowly(cupy, seen, cupy.from_dlpack(result))
         del result
@@ -191,23 +192,32 @@ def test_a_late_result_is_not_reused_while_the_job_reads_it(pair):
 def test_a_started_call_holds_its_buffers_until_it_is_complete(pair):
     def job(handle):
         cupy = handle.xp
-        x, other = prepared(handle, handle.rank + 1, 9)
+        x, out, nines = prepared(handle, handle.rank + 1, 0, 9)
         temporary = cupy.empty(4, "float32")
         copy_slowly(cupy, temporary, x, 0)
-        blocker = handle.world.iallreduce(other) if handle.rank == 0 else None
+        blocker = handle.world.iallreduce(x) if handle.rank == 0 else None
         late(handle)
-        blocker = blocker or handle.world.iallreduce(other)
-        owner = WithInterface(temporary, cupy.cuda.Stream(non_blocking=True))
-        requests = [handle.world.iallreduce(each) for each in (temporary, owner)]
-        owner = weakref.ref(owner)
+        blocker = blocker or handle.world.iallreduce(x)
+        request = handle.world.iallreduce(temporary, out=out)
+        is_held = weakref.ref(temporary)
         del temporary
-        copy_slowly(cupy, cupy.empty(4, "float32"), other, 0)
-        results = [request.wait().tolist() for request in requests]
-        del requests
-        until(lambda: gc.collect() >= 0 and owner() is None, 10)
-        return results
+        copy_slowly(cupy, cupy.empty(4, "float32"), nines, 0)
+        total = request.wait().tolist()
+        until(lambda: is_held() is None, 10)
+        return total
 
-    assert pair.run(job) == [[[3] * 4] * 2] * 2
+    assert pair.run(job) == [[3] * 4] * 2
+
+
+def test_a_request_outlives_the_stream_that_it_was_started_on(pair):
+    def job(handle):
+        (x,) = prepared(handle, handle.rank + 1)
+        late(handle)
+        with handle.xp.cuda.Stream(non_blocking=True):
+            requests = [handle.world.iallreduce(x[::2]), handle.world.iallgatherv(x[:1])]
+        return [request.wait().tolist() for request in requests]
+
+    assert pair.run(job) == [[[3, 3], [1, 2]]] * 2
 
 
 def test_starting_waits_for_no_peer_and_holds_up_no_computation(pair, tmp_path):

@@ -126,7 +126,11 @@ class Driver:
         """Stop all work but keep the handles, which foreign code may still be using."""
         with self._stopping:
             if not self.is_stopped:
-                self._revokers = [self._in_thread(self._revoke, comm) for comm in self._comms]
+                # One that is still being created cannot be revoked, and nobody else has it.
+                self._revokers = [
+                    self._in_thread(self._revoke if comm.is_ready else self._abort, comm)
+                    for comm in self._comms
+                ]
 
     def abort(self) -> threading.Thread:
         """Free every communicator, in a thread of its own. The alarm must have rung.

@@ -44,7 +44,7 @@ cdef class Launcher:
 
     cpdef int enter(self, NativeComm comm) except -1
     cpdef void leave(self) noexcept
-    cdef bint has_room(self, NativeComm comm) except -1
+    cdef bint has_room(self, Batch batch) except -1
     cdef QueuedCall launch(self, Ticket call, Batch batch, char* src, char* dst, stream, held)
     cdef int _enqueue(self, Batch batch, char* src, char* dst, void* stream) except -1
     cdef int _call(self, Batch batch, char* src, char* dst, int op, void* stream) noexcept nogil

@@ -111,14 +111,15 @@ cdef class Launcher:
     cpdef void leave(self) noexcept:
         self.entered = None
 
-    cdef bint has_room(self, NativeComm comm) except -1:
+    cdef bint has_room(self, Batch batch) except -1:
         cdef QueuedCall queued
-        if len(self.in_flight.calls) < max_in_flight and not self._one_comm_at_a_time:
+        cdef bint must_be_alone = self._one_comm_at_a_time and batch.has_peers
+        if len(self.in_flight.calls) < max_in_flight and not must_be_alone:
             return True
         self.in_flight.reap()
-        if self._one_comm_at_a_time:
+        if must_be_alone:
             for queued in self.in_flight.calls:
-                if queued.comm is not None and queued.comm is not comm:
+                if queued.comm is not None and queued.comm is not batch.comm:
                     return False
         return len(self.in_flight.calls) < max_in_flight
 
@@ -127,12 +128,14 @@ cdef class Launcher:
         cdef double started
         cdef QueuedCall queued = None
         cdef bint is_listed = batch.has_peers or held is not None
-        if batch.has_peers and not self.has_room(batch.comm):
-            started = now()
-            while not self.has_room(batch.comm):
-                self.alarm.check()
-                pause(now() - started)
+        if held is not None:
+            self.in_flight.reap()  # Earlier calls may be holding much memory.
         if is_listed:
+            if not self.has_room(batch):
+                started = now()
+                while not self.has_room(batch):
+                    self.alarm.check()
+                    pause(now() - started)
             self.in_flight.queue_behind_last(stream)
         self.alarm.check()
         self.unsettled = True

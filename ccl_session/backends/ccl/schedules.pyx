@@ -192,7 +192,7 @@ cdef class NativeSchedule(GpuSchedule):
 
     cdef bint may_block(self) except -1:
         cdef Batch batch = self.batch
-        return batch.has_peers and not (batch.comm.blocking and self.launcher.has_room(batch.comm))
+        return (batch.has_peers and not batch.comm.blocking) or not self.launcher.has_room(batch)
 
     cdef QueuedCall launch_on(self, stream, Ticket call, src, dst, bint hold=False):
         # The library ignores the buffer that a rank does not have, but may check its pointer.

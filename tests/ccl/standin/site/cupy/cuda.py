@@ -33,6 +33,7 @@ gpu = _Gpu.in_dll(_device, "gpu")
 #: Memory whose address was taken. As in CuPy's pool, it outlives the kernels that use it.
 in_use = []
 capturing = set()
+_destroyed = set()
 
 
 class _Runtime:
@@ -60,12 +61,14 @@ class _Runtime:
     def eventRecord(self, event, stream):
         if gpu.fault == b"copy-in-the-way":  # Another thread's copy holds the driver's lock.
             _device.device_synchronize()
+        assert stream not in _destroyed
         _device.event_record(event, stream)
 
     def eventQuery(self, event):
         return 0 if _device.event_is_complete(event) else 600
 
     def streamWaitEvent(self, stream, event):
+        assert stream not in _destroyed
         _device.stream_wait_event(stream, event)
 
     def streamIsCapturing(self, stream):
@@ -112,6 +115,10 @@ class Device:
 class Stream:
     def __init__(self, non_blocking=False, ptr=None):
         self.ptr = _device.stream_create() if ptr is None else ptr
+        self._owned = {self.ptr} if ptr is None else set()
+
+    def __del__(self, destroyed=_destroyed):
+        destroyed |= self._owned
 
     @classmethod
     def from_external(cls, stream):

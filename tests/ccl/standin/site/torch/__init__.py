@@ -7,6 +7,9 @@ import cupy
 
 
 class _Stream(cupy.cuda.Stream):
+    def __del__(self):
+        """PyTorch never destroys a stream."""
+
     @property
     def cuda_stream(self):
         return self.ptr
