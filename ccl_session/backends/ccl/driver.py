@@ -126,7 +126,7 @@ class Driver:
         """Stop all work but keep the handles, which foreign code may still be using."""
         with self._stopping:
             if not self.is_stopped:
-                # One that is still being created cannot be revoked, and nobody else has it.
+                # One that is still being created has no borrower, so it can be freed.
                 self._revokers = [
                     self._in_thread(self._revoke if comm.is_ready else self._abort, comm)
                     for comm in self._comms
