@@ -79,6 +79,9 @@ class Findings:
 class Group(ABC):
     """One communicator. Roots and peers count within it; ``ranks`` are its world ranks."""
 
+    #: Whether its collectives are known to need no first use to connect.
+    is_connected = False
+
     def __init__(self, ranks: Sequence[int], world_rank: int) -> None:
         self.ranks = tuple(ranks)
         self.rank = self.ranks.index(world_rank)

@@ -105,8 +105,10 @@ class Handle:
 
     def _connect(self) -> None:
         # NCCL and UCX connect at first use, which should not be the first job's surprise.
-        for communicator in (self.row, self.col, self.world):
-            communicator.barrier()
+        for communicator in (self.row, self.col):
+            if not communicator._caller.group.is_connected:
+                communicator.barrier()
+        self.world.barrier()
 
     def _rebind(self, world: Group) -> None:
         """Keeps every ``Communicator`` object that ``state`` may hold, on new connections."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cupy
 import numpy as np
@@ -17,12 +17,14 @@ from ccl_session.backends.ccl.group import CclGroup
 from ccl_session.backends.ccl.kernels import FIRST_FP8, OPS, CclKernel, ccl_kernel
 from ccl_session.backends.ccl.schedules import Streams
 from ccl_session.backends.ccl.vendors import Fp8Family, Fp8Support
-from ccl_session.backends.host.fabric import HostFabric
-from ccl_session.backends.host.ucx import LentUcx, UcxTransport
 from ccl_session.backends.introductions import Card, Introduction
 from ccl_session.backends.protocol import Array, Fabric, Group, Site
 from ccl_session.backends.work import Alarm
 from ccl_session.errors import SessionClosedError
+
+if TYPE_CHECKING:
+    # The host backend is imported only for comms_p2p, which keeps it out of a cold init.
+    from ccl_session.backends.host.ucx import LentUcx, UcxTransport
 
 _WATCH_SECONDS = 0.02
 #: An abort takes about a second. One that waits for a frozen rank of its host is left behind.
@@ -49,8 +51,10 @@ class CclFabric(Fabric):
         self.lent = False
         #: Whether it was given a blocking one, which it may use in any job.
         self.has_twin = False
-        # After the allocation above, as UCX needs the GPU's context.
-        self.transport = UcxTransport(site, rank, size, alarm) if site.comms_p2p else None
+        if site.comms_p2p:  # After the allocation above, as UCX needs the GPU's context.
+            from ccl_session.backends.host.ucx import UcxTransport
+
+            self.transport = UcxTransport(site, rank, size, alarm)
         self._in_flight = self.driver.launcher.in_flight
         self._site = site
         self._lent_ucx: LentUcx | None = None
@@ -65,6 +69,8 @@ class CclFabric(Fabric):
 
     def connect(self, introduction: Introduction) -> Group:
         if self.transport is not None:
+            from ccl_session.backends.host.fabric import HostFabric
+
             # Beyond a few ranks this takes host collectives, to gather the other addresses.
             HostFabric(self.transport).connect(introduction)
         comm = self.driver.create(self.size, self.rank, introduction.secret)
@@ -81,6 +87,8 @@ class CclFabric(Fabric):
         if self.transport is None:
             return None
         if self._lent_ucx is None:
+            from ccl_session.backends.host.ucx import LentUcx
+
             lent = LentUcx(self._site, self.rank, self.size, self.alarm)
             try:
                 lent.connect(dict(enumerate(allgather(lent.address()))), b"")

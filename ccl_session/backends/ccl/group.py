@@ -31,6 +31,7 @@ class CclGroup(Group):
         self._driver = driver = fabric.driver
         self._comm = self._for_collectives = comm
         self._twin: NativeComm | None = None
+        self.is_connected = fabric.blocking_collectives
         if fabric.blocking_collectives and self.size > 1:
             self._for_collectives = driver.split(comm, 0, self.rank, self.size, blocking=True)
             driver.connect_algorithms(self._for_collectives, fabric.token.data.ptr)
