@@ -83,9 +83,11 @@ class Context:
         elif self.reserved:
             self.alarm.check()
             raise CommsError(
-                "a job of this session is running, and only the job's own threads may communicate"
+                "a job of this session is running, and only the job's own threads may communicate: "
+                "not Dask's, and not those that an earlier job left behind when it failed"
             )
         else:
+            self.threads.note_guest()
             with self.threads.exclusive():
                 yield
 
@@ -105,8 +107,10 @@ class Context:
         finally:
             call.signature.tally.seconds += self.journal.end_wait(call) - started
 
-    def cut_short(self, error: BaseException) -> None:
+    def cut_short(self, alarm: Alarm, error: BaseException) -> None:
         """Raises the first cause instead, if this error only follows from it."""
+        if alarm is not self.alarm:
+            return  # The call's communicators have been replaced meanwhile.
         self.interrupted = True
         if isinstance(error, LinkBrokenError):
             self.alarm.check()
@@ -142,8 +146,7 @@ class Context:
         try:
             return action()
         except BaseException as error:
-            if alarm is self.alarm:
-                self.cut_short(error)
+            self.cut_short(alarm, error)
             raise
 
     def in_flight(self) -> tuple[list[Call], float]:

@@ -1,6 +1,7 @@
 """The one route of every call: find its plan, record it, and run or start it. See dispatch.pyi."""
 
 from operator import index
+from threading import Lock
 
 cimport cython
 cimport numpy as cnp
@@ -12,6 +13,7 @@ from libc.string cimport memcmp, memset
 from ccl_session.backends.work cimport Alarm, Schedule, now
 from ccl_session.collectives.recorder cimport Call, Recorder, Signature
 
+from ccl_session.backends.procedures import Procedure
 from ccl_session.collectives.requests import Request
 from ccl_session.collectives.streams import refuse_capture
 
@@ -25,6 +27,7 @@ cdef object _NO_INPUT = object()
 NO_INPUT = _NO_INPUT
 
 cdef enum:
+    # A schedule grows with its data, so a plan counts once more for each 4 MiB.
     MOST_PLANS = 4096
     # Arrays of more dimensions than this are staged, which flattens them.
     MOST_AXES = 6
@@ -99,11 +102,13 @@ cdef class Dispatcher:
     cdef Recorder _journal
     cdef dict _plans
     cdef list _recent
+    cdef long long _plans_weight
+    cdef object _starting
     cdef object _array_type, _empty, _device, _current_stream
 
     def __init__(self, context, name, rank, size):
         self.context, self.name, self.rank, self.size = context, name, rank, size
-        self._journal = context.journal
+        self._journal, self._starting = context.journal, Lock()
 
     def reset(self):
         xp = self.context.fabric.xp
@@ -174,8 +179,10 @@ cdef class Dispatcher:
             is_hashable = False
         plan = self.make_plan(*key)
         if is_hashable:
-            if len(plans) >= MOST_PLANS:
+            if self._plans_weight >= MOST_PLANS:
                 plans.clear()
+                self._plans_weight = 0
+            self._plans_weight += 1 + (plan.nbytes >> 22)
             plans[key], plan.is_cached = plan, True
         return plan
 
@@ -190,11 +197,15 @@ cdef class Dispatcher:
 
     cdef _execute(self, Plan plan, bint blocking, src, dst, deliver):
         cdef Recorder journal = self._journal
+        cdef Alarm alarm = self.alarm
         cdef Call call, send = None
-        if self.alarm.is_rung:
+        if alarm.is_rung:
             self.refuse()
         if not blocking:
-            return self._start(plan, src, dst, deliver)
+            if type(plan.schedule) is not Procedure:
+                return self._start(plan, alarm, src, dst, deliver)
+            with self._starting:  # Its Python code must queue calls in the order of their tags.
+                return self._start(plan, alarm, src, dst, deliver)
         if plan.send_signature is not None:
             send = journal.begin(plan.send_signature, plan.send_nbytes)
         call = journal.begin(plan.signature, plan.nbytes)
@@ -204,7 +215,7 @@ cdef class Dispatcher:
         try:
             result = plan.schedule.run(call, src, dst)
         except BaseException as error:
-            self.context.cut_short(error)
+            self.context.cut_short(alarm, error)
             raise
         finally:
             call.finished = journal.leave(call)
@@ -213,7 +224,7 @@ cdef class Dispatcher:
                 send.finished = call.finished
         return dst if deliver is None else deliver(result)
 
-    cdef _start(self, Plan plan, src, dst, deliver):
+    cdef _start(self, Plan plan, Alarm alarm, src, dst, deliver):
         cdef Signature signature = plan.signature.nonblocking
         if signature is None:
             signature = plan.signature.nonblocking = self.nonblocking_signature(plan.signature)
@@ -221,10 +232,10 @@ cdef class Dispatcher:
         try:
             work = plan.schedule.start(call, src, dst)
         except BaseException as error:
-            self.context.cut_short(error)
+            self.context.cut_short(alarm, error)
             raise
         signature.tally.seconds += now() - call.started
-        return Request(self.context, self.alarm, call, work, dst, deliver)
+        return Request(self.context, alarm, call, work, dst, deliver)
 
     cdef _inspect(self, array, bint is_written, Layout* layout, Extent* extent):
         """Return the dtype, or False if the backend cannot use the array as it is."""

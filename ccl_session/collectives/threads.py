@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Thread, get_ident
+from types import FrameType
 from typing import TypeVar
 
 from ccl_session.collectives.recorder import Recorder
 from ccl_session.errors import CommsError
 
 _T = TypeVar("_T")
-#: Threads of this package and of Dask never belong to a job.
-_SERVICE_THREADS = ("ccl-session", "Dask-", "Profile")
+#: Threads that a job may cause to start, but that never run its code.
+_SERVICE_THREADS = ("ccl-session", "Dask-", "Profile", "fsspecIO", "tqdm_monitor")
+#: Python's name for a thread that it did not start, such as PyTorch's for autograd.
+_FOREIGN_THREAD = "Dummy-"
 
 
 class JobThreads:
@@ -29,7 +34,11 @@ class JobThreads:
         self._changed = threading.Condition()
         self._is_job_running = False
         self._before_job: frozenset[Thread] = frozenset()
-        self._have_called: weakref.WeakSet[Thread] = weakref.WeakSet()
+        self._last_started: weakref.WeakSet[Thread] = weakref.WeakSet()
+        #: Threads that jobs have started, or in which they have called.
+        self._of_jobs: weakref.WeakSet[Thread] = weakref.WeakSet()
+        #: Threads whose calls were not meant for the running job, whichever that is.
+        self._strangers: weakref.WeakSet[Thread] = weakref.WeakSet()
         #: How many threads beside the owner are inside a call.
         self.calling = 0
         _instances.add(self)
@@ -39,6 +48,7 @@ class JobThreads:
         """Make the calling thread the owner."""
         with self._turn:
             self._recorder.owner = get_ident()
+            self._last_started.clear()
             try:
                 yield
             finally:
@@ -53,6 +63,16 @@ class JobThreads:
         finally:
             with self._changed:
                 self._is_job_running = False
+                self._last_started = weakref.WeakSet(set(threading.enumerate()) - self._before_job)
+                self._of_jobs |= self._last_started
+
+    def disown_leftovers(self) -> None:
+        """After a failure: what the job's threads call later would mix into another job's calls."""
+        self._strangers |= {t for t in self._last_started if not t.name.startswith(_FOREIGN_THREAD)}
+
+    def note_guest(self) -> None:
+        if threading.current_thread() not in self._of_jobs:
+            self._strangers.add(threading.current_thread())
 
     def enter(self) -> bool:
         """Count the calling thread as inside a call, if it belongs to the running job."""
@@ -60,10 +80,11 @@ class JobThreads:
             raise CommsError(
                 "a forked process cannot use its parent's handle; communicate in the job itself"
             )
+        thread = threading.current_thread()
         with self._changed:
-            if not self._is_job_running or self._is_outsider():
+            if not self._is_job_running or thread in self._strangers or self._is_outsider():
                 return False
-            self._have_called.add(threading.current_thread())
+            self._of_jobs.add(thread)
             self.calling += 1
         return True
 
@@ -78,13 +99,24 @@ class JobThreads:
             self._changed.wait_for(lambda: not self.calling)
 
     def may_call(self) -> set[int | None]:
-        """Return the owner, and the threads that the job has started or that have called before."""
+        """Return the owner, and the other threads of jobs that have anything to do."""
+        frames = sys._current_frames()
         return {self._recorder.owner} | {
             thread.ident
             for thread in (threading.enumerate() if self._is_job_running else ())
-            if thread in self._have_called
-            or not (thread in self._before_job or thread.name.startswith(_SERVICE_THREADS))
+            if (thread in self._of_jobs or thread not in self._before_job)
+            and thread not in self._strangers
+            and not thread.name.startswith(_SERVICE_THREADS)
+            and not _is_idle_in_pool(frames.get(thread.ident or 0))
         }
+
+
+def _is_idle_in_pool(frame: FrameType | None) -> bool:
+    return (
+        frame is not None
+        and frame.f_globals.get("__name__") == ThreadPoolExecutor.__module__
+        and frame.f_code.co_name == "_worker"
+    )
 
 
 _instances: weakref.WeakSet[JobThreads] = weakref.WeakSet()

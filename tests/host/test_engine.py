@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -218,3 +219,20 @@ def test_memory_that_a_peer_cannot_read_goes_through_the_ring():
         finally:
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)
+
+
+def test_a_full_ring_clears_without_any_rank_being_idle():
+    def job(world):
+        link, large, x = fabrics[world.rank].transport, np.ones(2**21, np.uint8), np.ones(1, int)
+        # Without the background thread, nothing drains the rings after a pause.
+        link.engine.on_thread_start = over.wait
+        link.message(1 - world.rank, len(large), False).start(ticket(1), large, None)
+        until(world.allreduce(8, SUM).start(ticket(2), x, x).test, seconds=20)
+        return x[0]
+
+    over = threading.Event()
+    with ranks("tcp", "aa") as (fabrics, run):
+        try:
+            assert run(job) == [2, 2]
+        finally:
+            over.set()

@@ -1,5 +1,9 @@
 """The compiled reduction loops beside NumPy, on values that random tests seldom draw."""
 
+import ctypes
+import platform
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -52,3 +56,19 @@ def test_a_long_double_has_no_stray_padding():
     if np.finfo(np.longdouble).nmant == 63:
         dirty.view(np.uint8).reshape(4, -1)[:, 10:] = 0xAB
     assert combine("sum", ones, dirty).tobytes() == combine("sum", dirty, ones).tobytes()
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="sets MXCSR")
+def test_small_float16_values_survive_where_subnormal_floats_are_flushed():
+    libm, x = ctypes.CDLL("libm.so.6"), np.full(40, 3e-5, np.float16)
+    before, flushing = (ctypes.c_uint32 * 8)(), (ctypes.c_uint32 * 8)()
+    libm.fegetenv(before)
+    flushing[:] = *before[:7], before[7] | 0x8040
+    libm.fesetenv(flushing)
+    try:
+        is_flushing = np.frombuffer(b"\1\0\0\0", np.float32) * np.float32(2**100) == 0
+        total = combine("sum", x, x)
+    finally:
+        libm.fesetenv(before)
+    assert is_flushing
+    assert total.tobytes() == (x + x).tobytes()

@@ -212,3 +212,49 @@ def test_a_dask_task_is_no_thread_of_the_running_job(bare, start, flag):
         finally:
             over.set()
         job.result(DEADLINE)
+
+
+def test_a_failed_job_s_thread_cannot_join_the_next_job(start, flag):
+    retrying = flag("retrying")
+
+    def fail(handle):
+        def late():
+            retrying.wait()
+            return handle.world.allreduce(1000)
+
+        handle.state["pool"] = ThreadPoolExecutor(1)
+        handle.state["late"] = handle.state["pool"].submit(late)
+        raise ZeroDivisionError
+
+    def retry(handle):
+        handle.world.barrier()
+        retrying.set()
+        with handle.state["pool"]:
+            return str(handle.state["late"].exception()), handle.world.allreduce(1)
+
+    comms = start(workers=[0, 1])
+    with pytest.raises(ZeroDivisionError):
+        comms.run(fail)
+    for refusal, total in comms.run(retry):
+        assert "left behind when it failed" in refusal
+        assert total == 2
+
+
+def test_a_pool_from_an_earlier_job_counts_while_it_has_work(start):
+    def prepare(handle):
+        handle.state["pool"] = ThreadPoolExecutor(1)
+        handle.state["pool"].submit(int).result()
+
+    def job(handle, is_rescued):
+        world, x = handle.world, np.ones(1)
+        if handle.rank == 0 and is_rescued:
+            handle.state["pool"].submit(lambda: time.sleep(A_WHILE) or world.send(x, 1))
+        world.recv(np.empty(1), 1 - handle.rank)
+        return world.send(x, 0) if handle.rank else None
+
+    comms = start(workers=[0, 1])
+    comms.run(prepare)
+    assert comms.run(job, True) == [None, None]
+    with pytest.raises(CollectiveMismatchError, match="wait for each other"):
+        comms.run(job, False)
+    comms.run(lambda handle: handle.state["pool"].shutdown())

@@ -20,15 +20,20 @@ LOCAL_SMALL_BYTES = 2 * 1024
 LOCAL_CHUNK_BYTES = 128 * 1024
 #: Up to this many ranks of one host, a small message goes to all others in one step.
 DIRECT_RANKS = 8
+#: While a root's data fits the caches, one copy by the receiver beats one by each side.
+_CACHED_BYTES = 4 * 1024 * 1024
 
 
 class Team:
-    """Some world ranks, this one among them. ``is_local`` says that all share memory."""
+    """Some world ranks, this one among them. If all share memory, ``ring_bytes`` is not 0."""
 
-    def __init__(self, steps: Steps, ranks: Sequence[int], world_rank: int, is_local: bool) -> None:
+    def __init__(
+        self, steps: Steps, ranks: Sequence[int], world_rank: int, ring_bytes: int = 0
+    ) -> None:
+        is_local = ring_bytes > 0
         self.steps, self.ranks, self.is_local = steps, ranks, is_local
         self.rank, self.size = ranks.index(world_rank), len(ranks)
-        self.chunk_bytes = LOCAL_CHUNK_BYTES if is_local else CHUNK_BYTES
+        self.chunk_bytes = min(LOCAL_CHUNK_BYTES, ring_bytes // 2) if is_local else CHUNK_BYTES
         self.small_bytes = LOCAL_SMALL_BYTES if is_local else SMALL_BYTES
         self._is_direct = is_local and self.size <= DIRECT_RANKS
 
@@ -85,13 +90,14 @@ class Team:
         steps = self.steps
         parent, children = self._tree(root, dst.nbytes)
         step = self.chunk_bytes if self.size > 2 else max(dst.nbytes, 1)
+        send = steps.lend if self.size == 2 and dst.nbytes <= _CACHED_BYTES else steps.send
         for start in range(0, dst.nbytes, step):
             chunk = (src if parent is None else dst).part(start, step)
             if parent is not None:
                 steps.receive(parent, chunk)
                 steps.wait_for_receives()
             for child in children:
-                steps.send(child, chunk)
+                send(child, chunk)
         steps.wait()
         if parent is None:
             steps.copy(dst, src)

@@ -123,7 +123,7 @@ cdef class Engine:
                 os.close(self._doorbell_reader)
                 os.close(self.doorbell)
         thread = self._thread
-        if thread is not None:
+        if thread is not None and thread.is_alive():
             thread.join()
 
     def release_buffers(self):

@@ -98,7 +98,11 @@ class HostGroup(Group):
         return None if mine is None else self._new_group([self.ranks[rank] for rank in mine])
 
     def _team(self) -> Team | Hierarchy:
-        hosts, world_rank = self._hosts, self._transport.rank
+        hosts, world_rank, ring_bytes = (
+            self._hosts,
+            self._transport.rank,
+            self._transport.ring_bytes,
+        )
         if 1 < len(hosts) < self.size:
-            return Hierarchy(Steps(), self.ranks, world_rank, hosts)
-        return Team(Steps(), self.ranks, world_rank, is_local=len(hosts) == 1)
+            return Hierarchy(Steps(), self.ranks, world_rank, hosts, ring_bytes)
+        return Team(Steps(), self.ranks, world_rank, ring_bytes if len(hosts) == 1 else 0)

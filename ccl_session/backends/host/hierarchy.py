@@ -12,11 +12,16 @@ class Hierarchy:
     """Has the methods of a `Team`, for ranks of which ``hosts`` lists those that share memory."""
 
     def __init__(
-        self, steps: Steps, ranks: Sequence[int], world_rank: int, hosts: Sequence[Sequence[int]]
+        self,
+        steps: Steps,
+        ranks: Sequence[int],
+        world_rank: int,
+        hosts: Sequence[Sequence[int]],
+        ring_bytes: int,
     ) -> None:
         self.steps, self.ranks, self._world_rank, self._hosts = steps, ranks, world_rank, hosts
         own_host = next(host for host in hosts if world_rank in host)
-        self._local = Team(steps, own_host, world_rank, is_local=True)
+        self._local = Team(steps, own_host, world_rank, ring_bytes)
         # A ring in this order enters and leaves each host once.
         self._by_host = [rank for host in hosts for rank in host]
         self._index = {rank: index for index, rank in enumerate(ranks)}
@@ -91,7 +96,7 @@ class Hierarchy:
         self._local.barrier()
 
     def _across(self, ranks: Sequence[int]) -> Team:
-        return Team(self.steps, ranks, self._world_rank, is_local=False)
+        return Team(self.steps, ranks, self._world_rank)
 
     def _leaders(self, root: int) -> tuple[list[int], int, int]:
         """Return one rank of each host, this host's as a local rank, and the root's place there."""

@@ -83,13 +83,14 @@ cdef inline void store(real* place, real value) noexcept nogil:
 
 
 cdef inline float widen(half* kind, uint16_t bits) noexcept nogil:
-    cdef Word word
+    cdef Word word, tiny
     if half is BFloat16:
         word.bits = <uint32_t>bits << 16
     else:
-        # Scaling moves the exponent's bias, and normalizes subnormals on the way.
-        word.bits = <uint32_t>(bits & 0x7FFF) << 13
-        word.value *= <float>5.192296858534828e33  # 2 ** 112
+        # No float here is subnormal, as a process may have asked for those to be read as 0.
+        tiny.value = <float><int>(bits & 0x3FF) * <float>5.960464477539063e-08  # 2 ** -24
+        word.bits = (<uint32_t>(bits & 0x7FFF) << 13) + 0x38000000U
+        word.bits = word.bits if bits & 0x7C00 else tiny.bits
         word.bits |= 0x7F800000U if (bits & 0x7C00) == 0x7C00 else 0U
         word.bits |= <uint32_t>(bits & 0x8000) << 16
     return word.value

@@ -141,7 +141,8 @@ cdef class RingLink(OrderedLink):
 
     cdef bint progress(self, bint drain) noexcept nogil:
         cdef bint moved = self.outbox.head != NULL and self.write()
-        return self._read(drain) or moved
+        # The peer may be as short of room, and post its receives only after its sends.
+        return self._read(drain or (self.sends and not self._is_lending)) or moved
 
     cdef bint write(self) noexcept nogil:
         cdef Transfer* transfer

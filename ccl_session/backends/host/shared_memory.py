@@ -82,6 +82,7 @@ def share_memory(transport: Transport, allgather: Callable[[bytes], list[bytes]]
     transport.engine.share_sleep_flag(own.sleep_flag)
     # With more ranks than cores, polling only keeps the awaited rank from running.
     transport.engine.spins = _SPINS if len(local) <= len(os.sched_getaffinity(0)) else 0
+    transport.ring_bytes = layout.capacity
     transport.add_links(links)
     return own
 

@@ -83,7 +83,7 @@ class Steps:
     def lend(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
         """Send to a plain ``receive``, which on one host may then do all the copying.
 
-        It is for ranks that receive meanwhile. An idle sender does better to copy alongside.
+        It suits ranks that receive meanwhile. An idle sender mostly does better to copy alongside.
         """
         if data.nbytes < LEND_BYTES:
             self.send(peer, data, even_if_empty)

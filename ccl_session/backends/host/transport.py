@@ -26,6 +26,8 @@ class Transport(ABC):
         self.addresses: dict[int, bytes] = {}
         #: For each rank, the lowest rank with which it shares memory.
         self.host_of: Sequence[int] = range(size)
+        #: The room for data in each ring to a rank of this host.
+        self.ring_bytes = 0
 
     @property
     def bytes_sent(self) -> int:

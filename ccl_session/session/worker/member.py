@@ -171,11 +171,13 @@ class Member:
 
     def _wind_down(self, error: BaseException) -> None:
         context = self.context
+        context.threads.disown_leftovers()
         if context.alarm.error is None:
             self._on_fault(error, True)
         else:
             context.interrupt()
-        context.interrupted |= context.has_open_calls
+        if context.has_open_calls:
+            context.interrupted = True
         try:
             context.fabric.finish()
         except Exception:
