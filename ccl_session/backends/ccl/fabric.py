@@ -141,8 +141,9 @@ class CclFabric(Fabric):
         self._watcher.join(_ABORT_SECONDS)
         self._in_flight.clear()
         self.streams.allocator.reclaim()
-        for transport in filter(None, (self.transport, self._lent_ucx)):
-            transport.close()
+        for transport in (self.transport, self._lent_ucx):
+            if transport is not None:
+                transport.close()
         if not aborter.is_alive():  # Freeing would wait for the kernel that is stuck.
             cupy.get_default_memory_pool().free_all_blocks()
 
