@@ -55,6 +55,7 @@ class CclFabric(Fabric):
             from ccl_session.backends.host.ucx import UcxTransport
 
             self.transport = UcxTransport(site, rank, size, alarm)
+            self.transport.engine.on_thread_start = self.driver.device.use
         self._in_flight = self.driver.launcher.in_flight
         self._site = site
         self._lent_ucx: LentUcx | None = None

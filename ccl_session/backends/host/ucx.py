@@ -50,6 +50,8 @@ def survey_ucx(site: Site) -> Findings:
 
 def _config(site: Site) -> dict[str, str]:
     config = {} if site.shared_memory or "UCX_TLS" in os.environ else {"TLS": "^sm"}
+    if not site.comms_p2p and os.environ.get("UCX_RNDV_THRESH") == "8192":
+        config["RNDV_THRESH"] = "auto"  # UCXX sets that value, which is meant for GPU memory.
     if site.interface is None or ("UCX_NET_DEVICES" in os.environ and not site.interface_is_chosen):
         return config
     # RDMA ports are not IP interfaces, and naming only the interface would switch them off.
