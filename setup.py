@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import Cython
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
@@ -38,7 +39,8 @@ require_compiler()
 setup(
     ext_modules=cythonize(
         [extension(source) for source in sorted(Path("ccl_session").rglob("*.pyx"))],
-        build_dir="build",
+        # The generated C fits only the versions that made it.
+        build_dir=f"build/cython-{Cython.__version__}-numpy-{numpy.__version__}",
         compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
     ),
     options={"build_ext": {"parallel": os.cpu_count()}},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -75,6 +76,7 @@ def _cpu_while_waiting(handle: Handle) -> float:
 
 
 def cpu() -> Iterator[Row]:
+    warnings.filterwarnings("ignore", "backend='auto' leaves GPUs unused")
     cores = len(os.sched_getaffinity(0))
     yield from _beside_mpich(2)
     if cores >= 8:

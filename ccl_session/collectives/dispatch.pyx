@@ -152,7 +152,8 @@ cdef class Dispatcher:
                 planner, layout_value(&key.x), layout_value(&key.out), first, second, third
             )
             if plan.is_cached:
-                plan.key, plan.key_objects = key, (planner, first, second, third, x_dtype, out_dtype)
+                plan.key = key
+                plan.key_objects = planner, first, second, third, x_dtype, out_dtype
                 recent[slot_of(&key)] = plan
         if x is _NO_INPUT:
             x = None

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import threading
-import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ccl_session.backends.pacing import pause
 from ccl_session.backends.work import Alarm, Work, clock
 from ccl_session.collectives.recorder import Call
 
 if TYPE_CHECKING:
     from ccl_session.collectives.context import Context
-
-#: Falling asleep and waking costs more than most answers take, so poll this long first.
-_POLL_SECONDS = 0.0005
-_LONGEST_SLEEP = 0.005
 
 
 class Request:
@@ -165,11 +160,7 @@ def _wait_for_first(requests: dict[int, Request]) -> int:
             request._context.journal.begin_wait(request._call, started)
             waits.callback(request._context.journal.end_wait, request._call)
         while (index := _first_complete(requests)) is None:
-            waited = clock() - started
-            if waited < _POLL_SECONDS:
-                os.sched_yield()
-            else:
-                time.sleep(min(waited / 8, _LONGEST_SLEEP))
+            pause(clock() - started)
     return index
 
 

@@ -20,8 +20,6 @@ LOCAL_SMALL_BYTES = 2 * 1024
 LOCAL_CHUNK_BYTES = 128 * 1024
 #: Up to this many ranks of one host, a small message goes to all others in one step.
 DIRECT_RANKS = 8
-#: While a root's data fits the caches, one copy by the receiver beats one by each side.
-_CACHED_BYTES = 4 * 1024 * 1024
 
 
 class Team:
@@ -90,7 +88,7 @@ class Team:
         steps = self.steps
         parent, children = self._tree(root, dst.nbytes)
         step = self.chunk_bytes if self.size > 2 else max(dst.nbytes, 1)
-        send = steps.lend if self.size == 2 and dst.nbytes <= _CACHED_BYTES else steps.send
+        send = steps.send_while_idle if self.size == 2 else steps.send
         for start in range(0, dst.nbytes, step):
             chunk = (src if parent is None else dst).part(start, step)
             if parent is not None:

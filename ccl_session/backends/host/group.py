@@ -75,7 +75,7 @@ class HostGroup(Group):
         for peer, offset, nbytes in receives:
             if peer != rank:
                 steps.receive(self.ranks[peer], _dst(nbytes, offset), even_if_empty=True)
-        send = steps.lend if steps.steps else steps.send
+        send = steps.lend if len(sends) + len(receives) > 1 else steps.send_while_idle
         # Each rank begins with its own neighbour, so that no rank is sent to by all at once.
         for peer, offset, nbytes in sorted(sends, key=lambda m: (m.peer - rank - 1) % self.size):
             if peer != rank:

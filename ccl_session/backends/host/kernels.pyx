@@ -187,7 +187,9 @@ cdef void reduce_bits(int op, uint8_t* out, uint8_t* left, uint8_t* right, size_
             out[i] = left[i] ^ right[i]
 
 
-cdef void multiply_complex(int op, real* out, real* left, real* right, size_t nbytes) noexcept nogil:
+cdef void multiply_complex(
+    int op, real* out, real* left, real* right, size_t nbytes
+) noexcept nogil:
     cdef size_t i
     cdef real a, b, c, d
     for i in range(0, nbytes // sizeof(real), 2):

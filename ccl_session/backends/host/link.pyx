@@ -98,7 +98,8 @@ cdef class OrderedLink(Link):
         if transfer == NULL:
             transfer = <Transfer*>calloc(1, sizeof(Transfer))
             if transfer != NULL:
-                transfer.tag, transfer.nbytes, transfer.data = tag, nbytes, <char*>malloc(nbytes + 1)
+                transfer.tag, transfer.nbytes = tag, nbytes
+                transfer.data = <char*>malloc(nbytes + 1)
                 push(&self.early, transfer)
             if transfer == NULL or transfer.data == NULL:
                 self.error = ENOMEM

@@ -147,6 +147,7 @@ cdef class RingLink(OrderedLink):
     cdef bint write(self) noexcept nogil:
         cdef Transfer* transfer
         cdef Cell* cell
+        cdef char* data = <char*>(self._outbound + 1)
         cdef size_t length, position
         cdef uint64_t first = self._cells_written
         cdef bint was_lending = self._is_lending
@@ -169,7 +170,7 @@ cdef class RingLink(OrderedLink):
                 break
             cell = &self._outbound.cells[self._cells_written % CELLS]
             if length > INLINE_BYTES:
-                memcpy(<char*>(self._outbound + 1) + position, transfer.data + transfer.offset, length)
+                memcpy(data + position, transfer.data + transfer.offset, length)
                 self._bytes_written += padded(length)
             elif length:
                 memcpy(cell.payload, transfer.data + transfer.offset, length)
@@ -238,7 +239,8 @@ cdef class RingLink(OrderedLink):
     cdef bint _borrow(self, Cell* cell, Transfer* transfer) noexcept nogil:
         """Read more of a lent message, and say whether its cell is done with."""
         cdef char* remote
-        cdef size_t done = transfer.offset, length = min(transfer.nbytes - done, <size_t>BORROW_BYTES)
+        cdef size_t done = transfer.offset
+        cdef size_t length = min(transfer.nbytes - done, <size_t>BORROW_BYTES)
         memcpy(&remote, cell.payload, sizeof(char*))
         cdef ssize_t copied = read_process(self._pid, transfer.data + done, remote + done, length)
         if copied <= 0:

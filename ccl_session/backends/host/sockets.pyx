@@ -106,8 +106,9 @@ cdef class SocketLink(OrderedLink):
             else:
                 missing = transfer.nbytes - transfer.offset
                 if held or not missing:
-                    self.consume(transfer, self._incoming + self._incoming_start, min(held, missing))
-                    self._incoming_start += min(held, missing)
+                    held = min(held, missing)
+                    self.consume(transfer, self._incoming + self._incoming_start, held)
+                    self._incoming_start += held
                 else:
                     received = self.receive_bytes(
                         transfer.data + transfer.offset, min(missing, <size_t>MOST_BYTES)

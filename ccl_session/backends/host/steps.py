@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 _ALIGNMENT = 64
 #: From here on, the copy that lending saves is worth its system call.
-LEND_BYTES = 128 * 1024
+_LEND_BYTES = 128 * 1024
+#: An idle sender copies alongside its receiver, unless the data exceeds a ring but fits the caches.
+_IDLE_LEND_BYTES = range(512 * 1024 + 1, 4 * 1024 * 1024 + 1)
 
 
 class Buffer(IntEnum):
@@ -83,12 +85,17 @@ class Steps:
     def lend(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
         """Send to a plain ``receive``, which on one host may then do all the copying.
 
-        It suits ranks that receive meanwhile. An idle sender mostly does better to copy alongside.
+        It suits ranks that have other copies to make meanwhile.
         """
-        if data.nbytes < LEND_BYTES:
+        if data.nbytes < _LEND_BYTES:
             self.send(peer, data, even_if_empty)
         else:
             self.steps.append((Kind.LEND, peer, data.nbytes, None, data, None))
+
+    def send_while_idle(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
+        """Send to a plain ``receive``, from a rank that has nothing else to do."""
+        send = self.lend if data.nbytes in _IDLE_LEND_BYTES else self.send
+        send(peer, data, even_if_empty)
 
     def receive(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
         if data.nbytes or even_if_empty:

@@ -23,7 +23,9 @@ cdef uint64_t SALT = 0x9E3779B97F4A7C15
 
 ctypedef void (*Callback)() noexcept nogil
 ctypedef void* (*TagSend)(void*, void*, size_t, uint64_t, uint64_t, Callback) noexcept nogil
-ctypedef void* (*TagRecv)(void*, void*, size_t, uint64_t, uint64_t, uint64_t, Callback) noexcept nogil
+ctypedef void* (*TagRecv)(
+    void*, void*, size_t, uint64_t, uint64_t, uint64_t, Callback
+) noexcept nogil
 ctypedef int8_t (*Status)(void*) noexcept nogil
 ctypedef int8_t (*GetEfd)(void*, int*) noexcept nogil
 ctypedef unsigned (*Progress)(void*) noexcept nogil
