@@ -1,6 +1,7 @@
 """One cluster of worker processes for the whole run, and cached sessions on it."""
 
 import functools
+import os
 import signal
 import subprocess
 import sys
@@ -14,6 +15,9 @@ from ccl_session import Comms
 from tests.topologies import topology_of
 
 WORKERS = 6
+
+# A worker that crashes in compiled code then says where.
+os.environ.setdefault("PYTHONFAULTHANDLER", "1")
 
 # A local cluster otherwise gives up a worker that happens to be dead again 15 s after a death.
 dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"})

@@ -8,7 +8,8 @@ import pytest
 from ccl_session import Comms
 from tests.ccl.cluster import Rig, forget_environment, standin_cluster
 from tests.ccl.standin import Build
-from tests.conftest import backend_options
+from tests.conftest import WORKERS, backend_options
+from tests.helpers import DEADLINE
 
 
 def skip_outside_ci(reason):
@@ -74,4 +75,7 @@ def pair(request, mode, real_sessions):
     if mode not in real_sessions:
         client = request.getfixturevalue("client")
         real_sessions[mode] = Comms(client, timeout=20, **backend_options("gpu")).init([0, 1])
+    if real_sessions[mode].status == "broken":  # One lost worker should fail one test.
+        request.getfixturevalue("client").wait_for_workers(WORKERS, DEADLINE)
+        real_sessions[mode].recover([0, 1])
     return real_sessions[mode]
