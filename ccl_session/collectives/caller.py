@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ccl_session.backends.protocol import Array, Group
 from ccl_session.backends.work import Schedule
+from ccl_session.collectives.buffers import Source, Target
 from ccl_session.collectives.checking import compared
 from ccl_session.collectives.context import Context
 from ccl_session.collectives.dispatch import NO_INPUT, Dispatcher, Plan
@@ -27,6 +28,10 @@ class Layout(NamedTuple):
 
     dtype: DType
     shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, buffer: Source | Target) -> Layout:
+        return cls(buffer.form.dtype, buffer.shape)
 
     @property
     def rows(self) -> int:
@@ -133,7 +138,7 @@ class Caller(Dispatcher):
         buffers = self.buffers
         source = None if x is NO_INPUT else buffers.read(x, dtype)
         target = None if out is None else buffers.open(out, dtype)
-        layouts = (None if a is None else (a.form.dtype, a.shape) for a in (source, target))
+        layouts = (a and Layout.of(a) for a in (source, target))
         plan = self.plan(planner, *layouts, *args)
         src: Array = None
         if source is not None:

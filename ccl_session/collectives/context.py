@@ -32,7 +32,7 @@ class Context:
         backend: str,
         check: bool,
         on_fault: Callable[[BaseException], None],
-        is_outsider: Callable[[], bool] = lambda: False,
+        is_outsider: Callable[[], bool],
     ) -> None:
         self.backend = backend
         self.check = check

@@ -133,7 +133,7 @@ def gatherv(
     if counts is not None:
         return caller.call(plan_gather, blocking, x, out, dtype, root, caller.counts(counts))
     source = caller.buffers.read(x, dtype)
-    part, result = Layout(source.form.dtype, source.shape), _LateResult(caller, source, out, dtype)
+    part, result = Layout.of(source), _LateResult(caller, source, out, dtype)
 
     def rounds(call: Call) -> None:
         rows = objects.gather_integers(caller, call, [part.rows])[:, 0].tolist()
@@ -180,7 +180,7 @@ def alltoallv(
 ) -> Any:
     exchange, source = caller.group.exchange, caller.buffers.read(x, dtype)
     outgoing = caller.counts(counts, rows_of(source.shape))
-    whole, result = Layout(source.form.dtype, source.shape), _LateResult(caller, source, out, dtype)
+    whole, result = Layout.of(source), _LateResult(caller, source, out, dtype)
 
     def rounds(call: Call) -> list[int]:
         each = messages_of([8] * caller.size)
@@ -214,7 +214,7 @@ class _LateResult:
 
     def make(self, rows: int) -> Target:
         given, form, shape = self.given, self._source.form, (rows, *self._source.shape[1:])
-        if given is not None and _layout(given) == (form.dtype, shape):
+        if given is not None and Layout.of(given) == (form.dtype, shape):
             self._target = given
         else:
             self._target = self._buffers.new(shape, form)
@@ -223,12 +223,8 @@ class _LateResult:
     def deliver(self) -> Any:
         if self._target is None:
             return None
-        _layout(self._target).require_fit(_layout(self.given) if self.given else None)
+        Layout.of(self._target).require_fit(Layout.of(self.given) if self.given else None)
         return self._buffers.deliver(self._target)
-
-
-def _layout(target: Target) -> Layout:
-    return Layout(target.form.dtype, target.shape)
 
 
 def _whole(peer: int, nbytes: int) -> tuple[Message, ...]:

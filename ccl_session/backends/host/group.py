@@ -98,11 +98,8 @@ class HostGroup(Group):
         return None if mine is None else self._new_group([self.ranks[rank] for rank in mine])
 
     def _team(self) -> Team | Hierarchy:
-        hosts, world_rank, ring_bytes = (
-            self._hosts,
-            self._transport.rank,
-            self._transport.ring_bytes,
-        )
+        hosts, world_rank = self._hosts, self._transport.rank
+        ring_bytes = self._transport.ring_bytes
         if 1 < len(hosts) < self.size:
             return Hierarchy(Steps(), self.ranks, world_rank, hosts, ring_bytes)
         return Team(Steps(), self.ranks, world_rank, ring_bytes if len(hosts) == 1 else 0)
