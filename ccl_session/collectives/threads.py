@@ -100,21 +100,21 @@ class JobThreads:
 
     def may_call(self) -> set[int | None]:
         """Return the owner, and the other threads of jobs that have anything to do."""
-        frames = sys._current_frames()
+        # A variable that held the frames would be in a cycle, and keep the job's arrays alive.
+        idle = {ident for ident, frame in sys._current_frames().items() if _is_idle_in_pool(frame)}
         return {self._recorder.owner} | {
             thread.ident
             for thread in (threading.enumerate() if self._is_job_running else ())
             if (thread in self._of_jobs or thread not in self._before_job)
             and thread not in self._strangers
             and not thread.name.startswith(_SERVICE_THREADS)
-            and not _is_idle_in_pool(frames.get(thread.ident or 0))
+            and thread.ident not in idle
         }
 
 
-def _is_idle_in_pool(frame: FrameType | None) -> bool:
+def _is_idle_in_pool(frame: FrameType) -> bool:
     return (
-        frame is not None
-        and frame.f_globals.get("__name__") == ThreadPoolExecutor.__module__
+        frame.f_globals.get("__name__") == ThreadPoolExecutor.__module__
         and frame.f_code.co_name == "_worker"
     )
 

@@ -1,7 +1,9 @@
 """Deadlines and diagnoses when calls do not block, or come from several threads."""
 
+import gc
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -258,3 +260,21 @@ def test_a_pool_from_an_earlier_job_counts_while_it_has_work(start):
     with pytest.raises(CollectiveMismatchError, match="wait for each other"):
         comms.run(job, False)
     comms.run(lambda handle: handle.state["pool"].shutdown())
+
+
+def test_looking_into_a_wait_keeps_no_array_of_the_job_alive(start):
+    def job(handle):
+        def look():
+            x = np.ones(1)
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(handle._context.snapshot).result()
+            return weakref.ref(x)
+
+        gc.disable()
+        try:
+            is_held = look()
+            return until(lambda: is_held() is None, 5)
+        finally:
+            gc.enable()
+
+    assert start(workers=[0]).run(job) == [True]
