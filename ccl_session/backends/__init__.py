@@ -2,50 +2,52 @@
 
 from __future__ import annotations
 
-from ccl_session.backends.protocol import Fabric, Findings, Site
-from ccl_session.backends.work import Alarm
+from ccl_session.backends.protocol import BackendOptions, Fabric, ProbeResult
+from ccl_session.backends.work import AbortSignal
 
 GPU_BACKENDS = ("nccl", "rccl")
 #: In the order that ``backend="auto"`` tries them.
 BACKENDS = (*GPU_BACKENDS, "ucx", "tcp")
 
 
-def survey(backend: str, site: Site) -> Findings:
+def probe(backend: str, options: BackendOptions) -> ProbeResult:
     """Checks that this process can run the backend, and leaves nothing behind."""
     if backend in GPU_BACKENDS:
-        from ccl_session.backends.ccl.survey import survey_gpu
+        from ccl_session.backends.ccl.probe import probe_gpu
 
-        return survey_gpu(backend, site)
+        return probe_gpu(backend, options)
     if backend == "ucx":
-        from ccl_session.backends.host.ucx import survey_ucx
+        from ccl_session.backends.host.ucx import probe_ucx
 
-        return survey_ucx(site)
-    return Findings(version="TLS" if site.tls else "", interface=site.interface)
+        return probe_ucx(options)
+    return ProbeResult(version="TLS" if options.tls else "", interface=options.interface)
 
 
-def open_fabric(backend: str, site: Site, rank: int, size: int, alarm: Alarm) -> Fabric:
+def open_fabric(
+    backend: str, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
+) -> Fabric:
     if backend in GPU_BACKENDS:
         from ccl_session.backends.ccl.fabric import CclFabric
 
-        return CclFabric(backend, site, rank, size, alarm)
+        return CclFabric(backend, options, rank, size, abort_signal)
 
     from ccl_session.backends.host.fabric import HostFabric
 
     if backend == "ucx":
         from ccl_session.backends.host.ucx import UcxTransport
 
-        return HostFabric(UcxTransport(site, rank, size, alarm), site.shared_memory)
+        return HostFabric(UcxTransport(options, rank, size, abort_signal), options.shared_memory)
 
     from ccl_session.backends.host.tcp import TcpTransport
 
-    return HostFabric(TcpTransport(site, rank, size, alarm), site.shared_memory)
+    return HostFabric(TcpTransport(options, rank, size, abort_signal), options.shared_memory)
 
 
-def make_unique_id(backend: str, site: Site) -> bytes:
+def make_unique_id(backend: str, options: BackendOptions) -> bytes:
     """Opens a listener that lives until the ID is used, so call it once the members are checked."""
     from ccl_session.backends.ccl.discovery import load_library
     from ccl_session.backends.ccl.environment import apply_environment
 
-    library = load_library(backend, site.library)
-    apply_environment(library.vendor, site)
+    library = load_library(backend, options.library)
+    apply_environment(library.vendor, options)
     return library.unique_id()

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ccl_session.backends.protocol import Array, Rounds
-from ccl_session.backends.work import Alarm, Schedule, Ticket, Work, clock
+from ccl_session.backends.work import AbortSignal, CallHeader, Schedule, Work, clock
 
 
 class SerialQueue:
@@ -38,22 +38,22 @@ class SerialQueue:
 class Procedure(Schedule):
     """For host backends, whose calls match by tag and so need not keep each other's order."""
 
-    def __init__(self, rounds: Rounds, queue: SerialQueue, alarm: Alarm) -> None:
-        self._rounds, self._queue, self._alarm = rounds, queue, alarm
+    def __init__(self, rounds: Rounds, queue: SerialQueue, abort_signal: AbortSignal) -> None:
+        self._rounds, self._queue, self._abort_signal = rounds, queue, abort_signal
 
-    def run(self, call: Ticket, src: Array, dst: Array) -> Any:
+    def run(self, call: CallHeader, src: Array, dst: Array) -> Any:
         return self._rounds(call, src, dst)
 
-    def start(self, call: Ticket, src: Array, dst: Array) -> Work:
+    def start(self, call: CallHeader, src: Array, dst: Array) -> Work:
         outcome: Future[Any] = Future()
 
         def task() -> None:
             try:
-                self._alarm.check()
+                self._abort_signal.check()
                 result = self._rounds(call, src, dst)
             except BaseException as error:
                 outcome.set_exception(error)
-                self._alarm.ring(error)  # Other ranks are waiting for the remaining rounds.
+                self._abort_signal.set(error)  # Other ranks are waiting for the remaining rounds.
             else:
                 call.finished = clock()
                 outcome.set_result(result)
@@ -63,7 +63,7 @@ class Procedure(Schedule):
 
 
 class _FutureWork(Work):
-    """The alarm ends every wait inside the rounds, and so this one."""
+    """The abort signal ends every wait inside the rounds, and so this one."""
 
     def __init__(self, outcome: Future[Any]) -> None:
         self._outcome = outcome

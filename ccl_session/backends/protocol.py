@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ccl_session.backends.introductions import Card, Introduction
-from ccl_session.backends.work import Alarm, Schedule, Ticket
+from ccl_session.backends.bootstrap import BootstrapInfo, PeerInfo
+from ccl_session.backends.work import AbortSignal, CallHeader, Schedule
 from ccl_session.errors import CommsError
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def messages_of(counts: Sequence[int]) -> tuple[Message, ...]:
 
 
 @dataclass(frozen=True)
-class Site:
+class BackendOptions:
     """Where one process stands in the network, and what the session asks of it."""
 
     ip: str
@@ -62,7 +62,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Findings:
+class ProbeResult:
     """What a worker would run a backend with."""
 
     version: str = ""
@@ -120,7 +120,7 @@ class Group(ABC):
         """One call that takes Python code. Once started, it runs in another thread."""
 
     @abstractmethod
-    def split(self, call: Ticket, parts: Sequence[Sequence[int]]) -> Group | None:
+    def split(self, call: CallHeader, parts: Sequence[Sequence[int]]) -> Group | None:
         """Makes a group of each part, a list of ranks, and returns the one with this rank.
 
         It is called inside a procedure, as is ``blocking_twin``.
@@ -129,7 +129,7 @@ class Group(ABC):
     def native_handle(self) -> int | None:
         return None
 
-    def blocking_twin(self, call: Ticket) -> int | None:
+    def blocking_twin(self, call: CallHeader) -> int | None:
         """The native handle of a blocking communicator of the same ranks, made once."""
         return None
 
@@ -141,18 +141,18 @@ class Fabric(ABC):
     #: Carries tagged messages, if anything does.
     transport: Transport | None = None
 
-    def __init__(self, rank: int, size: int, alarm: Alarm) -> None:
+    def __init__(self, rank: int, size: int, abort_signal: AbortSignal) -> None:
         self.rank = rank
         self.size = size
-        self.alarm = alarm
+        self.abort_signal = abort_signal
         self.groups_created = 0
 
     @abstractmethod
-    def card(self) -> Card:
+    def peer_info(self) -> PeerInfo:
         """What the other ranks need in order to connect to this one."""
 
     @abstractmethod
-    def connect(self, introduction: Introduction) -> Group:
+    def connect(self, bootstrap_info: BootstrapInfo) -> Group:
         """Builds the world."""
 
     @abstractmethod
@@ -181,8 +181,8 @@ class Fabric(ABC):
         """Waits for the work that calls left behind them."""
 
     def abort(self) -> None:  # noqa: B027
-        """Gives up the groups at once, as another rank has. The alarm must have rung."""
+        """Gives up the groups at once, as another rank has. The abort signal must be set."""
 
     def interrupt(self) -> bool:
-        """Frees a thread stuck where the alarm is not heard; says whether that broke the groups."""
+        """Frees a thread stuck where the abort signal is not heard; says whether that broke the groups."""
         return False

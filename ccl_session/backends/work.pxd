@@ -11,15 +11,15 @@ cdef inline double now() noexcept nogil:
 cdef char* address(object array) except? NULL
 
 
-cdef class Alarm:
-    cdef bint is_rung  # For loops that run without the GIL.
+cdef class AbortSignal:
+    cdef bint is_set  # For loops that run without the GIL.
     cdef object _error
-    cdef object _on_ring
+    cdef object _on_abort
 
     cpdef int check(self) except -1
 
 
-cdef class Ticket:
+cdef class CallHeader:
     cdef public uint64_t tag
     cdef public uint64_t send_tag
     cdef public double finished
@@ -31,5 +31,5 @@ cdef class Work:
 
 
 cdef class Schedule:
-    cpdef object run(self, Ticket call, object src, object dst)
-    cpdef Work start(self, Ticket call, object src, object dst)
+    cpdef object run(self, CallHeader call, object src, object dst)
+    cpdef Work start(self, CallHeader call, object src, object dst)

@@ -4,18 +4,18 @@ from typing import Any
 def clock() -> float:
     """Return monotonic seconds, on the clock that times all calls."""
 
-class Alarm:
+class AbortSignal:
     """Ends the waits of one set of communicators. Any thread may ring it."""
 
-    def __init__(self, on_ring: Callable[[BaseException], None]) -> None: ...
+    def __init__(self, on_abort: Callable[[BaseException], None]) -> None: ...
     @property
     def error(self) -> BaseException | None: ...
-    def ring(self, error: BaseException) -> None: ...
-    def silence(self) -> None: ...
+    def set(self, error: BaseException) -> None: ...
+    def clear(self) -> None: ...
     def check(self) -> int:
-        """Raise the error, if the alarm has rung."""
+        """Raise the error, if the abort signal is set."""
 
-class Ticket:
+class CallHeader:
     """One call, as a backend sees it."""
 
     #: Equal on ranks that agree on this call and on all before it.
@@ -42,7 +42,7 @@ class Schedule:
     the same memory as both.
     """
 
-    def run(self, call: Ticket, src: Any, dst: Any) -> Any:
+    def run(self, call: CallHeader, src: Any, dst: Any) -> Any:
         """Start and wait. On a GPU, "may be used" means by later work on the current stream."""
-    def start(self, call: Ticket, src: Any, dst: Any) -> Work:
+    def start(self, call: CallHeader, src: Any, dst: Any) -> Work:
         """Start, without waiting for any peer."""

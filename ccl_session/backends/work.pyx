@@ -20,31 +20,31 @@ cdef char* address(object array) except? NULL:
     return NULL if array is None else <char*><size_t>array.data.ptr
 
 
-cdef class Alarm:
-    def __init__(self, on_ring):
-        self._on_ring = on_ring
+cdef class AbortSignal:
+    def __init__(self, on_abort):
+        self._on_abort = on_abort
 
     @property
     def error(self):
         return self._error
 
-    def ring(self, error):
+    def set(self, error):
         if self._error is None:
             try:
-                self._on_ring(error)
+                self._on_abort(error)
             finally:
-                self._error, self.is_rung = error, True
+                self._error, self.is_set = error, True
 
-    def silence(self):
-        self._error, self.is_rung = None, False
+    def clear(self):
+        self._error, self.is_set = None, False
 
     cpdef int check(self) except -1:
-        if self.is_rung:
+        if self.is_set:
             raise copy.copy(self._error) if isinstance(self._error, CommsError) else self._error
         return 0
 
 
-cdef class Ticket:
+cdef class CallHeader:
     pass
 
 
@@ -57,8 +57,8 @@ cdef class Work:
 
 
 cdef class Schedule:
-    cpdef object run(self, Ticket call, object src, object dst):
+    cpdef object run(self, CallHeader call, object src, object dst):
         raise NotImplementedError
 
-    cpdef Work start(self, Ticket call, object src, object dst):
+    cpdef Work start(self, CallHeader call, object src, object dst):
         raise NotImplementedError

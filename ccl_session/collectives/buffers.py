@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccl_session.backends.protocol import Array
-from ccl_session.backends.work import Alarm
+from ccl_session.backends.work import AbortSignal
 from ccl_session.collectives import foreign, streams
 from ccl_session.collectives.dtypes import BYTE, DType, parse_dtype
 from ccl_session.collectives.streams import ForeignArray
@@ -54,10 +54,10 @@ def flat_bytes(array: Array) -> Array:
 
 
 class Buffers:
-    def __init__(self, xp: ModuleType, alarm: Alarm) -> None:
+    def __init__(self, xp: ModuleType, abort_signal: AbortSignal) -> None:
         self._xp = xp
         self._on_device = xp is not np
-        self._alarm = alarm
+        self._abort_signal = abort_signal
         self.device = xp.cuda.Device().id if self._on_device else None
 
     def read(self, x: Any, dtype: Any = None) -> Source:
@@ -109,7 +109,7 @@ class Buffers:
         # A copy that waits for a peer would hold a lock of the GPU's driver against all threads.
         self._xp.cuda.get_current_stream().synchronize()
         copy = array.get()
-        self._alarm.check()  # An abort ends the wait, and leaves wrong data.
+        self._abort_signal.check()  # An abort ends the wait, and leaves wrong data.
         return copy
 
     def releasing(
@@ -130,7 +130,7 @@ class Buffers:
                 # A request may be waited for on another stream than the one that staged it.
                 streams.order(streams.current_stream(), staged_on.ptr)
             if borrowed:
-                self._alarm.check()  # Releasing may have waited, and an abort ends that wait.
+                self._abort_signal.check()  # Releasing may have waited, and an abort ends that wait.
             return result
 
         return deliver_and_release

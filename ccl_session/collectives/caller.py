@@ -15,7 +15,7 @@ from ccl_session.collectives.checking import compared
 from ccl_session.collectives.context import Context
 from ccl_session.collectives.dispatch import NO_INPUT, Dispatcher, Plan
 from ccl_session.collectives.dtypes import DType
-from ccl_session.collectives.journal import Channel, End, fingerprint
+from ccl_session.collectives.flight_recorder import Channel, End, fingerprint
 from ccl_session.collectives.recorder import Call, Signature
 from ccl_session.collectives.reductions import plan_reduction
 from ccl_session.errors import CommsError
@@ -163,10 +163,10 @@ class Caller(Dispatcher):
         return self.execute(plan, blocking, None, None, deliver)
 
     def refuse(self) -> None:
-        """Raise if the alarm has rung."""
-        if self.alarm is not self.context.alarm:
+        """Raise if the abort signal is set."""
+        if self.abort_signal is not self.context.abort_signal:
             raise CommsError(f"{self.name} was lost with the job that made it; split again")
-        self.alarm.check()
+        self.abort_signal.check()
 
     def _checked(self, plan: Plan) -> Plan:
         if self.context.check and self.size > 1:
@@ -179,8 +179,8 @@ class Caller(Dispatcher):
         return self._new_signature(name, text, end, fingerprint((name, text)))
 
     def _new_signature(self, name: str, terms: str, end: End, stamp: int) -> Signature:
-        tally = self.context.journal.tally(self.label, name)
-        return Signature(name, terms, end, end[0].pair or self._parties, stamp, tally)
+        stats = self.context.recorder.stats_for(self.label, name)
+        return Signature(name, terms, end, end[0].pair or self._parties, stamp, stats)
 
 
 def rows_of(shape: tuple[int, ...]) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from ccl_session.backends.protocol import Array, Fabric, Group, Message
 from ccl_session.backends.work import Schedule
 from ccl_session.collectives.dispatch import Plan
-from ccl_session.collectives.journal import view_of
+from ccl_session.collectives.flight_recorder import view_of
 from ccl_session.collectives.recorder import Call
 from ccl_session.errors import CollectiveMismatchError
 

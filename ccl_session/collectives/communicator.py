@@ -12,7 +12,7 @@ from ccl_session.collectives import messages, movement, objects, reducing
 from ccl_session.collectives.caller import Caller
 from ccl_session.collectives.context import Context
 from ccl_session.collectives.dispatch import NO_INPUT, whole_number
-from ccl_session.collectives.journal import fingerprint
+from ccl_session.collectives.flight_recorder import fingerprint
 from ccl_session.collectives.ops import OpLike
 from ccl_session.collectives.requests import Request
 

@@ -8,10 +8,10 @@ from threading import get_ident
 from typing import Any
 
 from ccl_session.backends.protocol import Fabric, LinkBrokenError
-from ccl_session.backends.work import Alarm, clock
+from ccl_session.backends.work import AbortSignal, clock
 from ccl_session.collectives.buffers import Buffers
 from ccl_session.collectives.diagnosis import Snapshot
-from ccl_session.collectives.journal import Journal
+from ccl_session.collectives.flight_recorder import FlightRecorder
 from ccl_session.collectives.recorder import Call
 from ccl_session.collectives.requests import Request
 from ccl_session.collectives.snapshots import deadline_starts, take_snapshot
@@ -36,9 +36,9 @@ class Context:
     ) -> None:
         self.backend = backend
         self.check = check
-        self.journal = Journal()
-        self.threads = JobThreads(self.journal, is_outsider)
-        self.alarm = Alarm(self._on_ring)
+        self.recorder = FlightRecorder()
+        self.threads = JobThreads(self.recorder, is_outsider)
+        self.abort_signal = AbortSignal(self._on_abort)
         #: Those that nobody has seen complete.
         self.requests: dict[Request, Call] = {}
         #: Whether a job has the communicators, or is about to.
@@ -48,29 +48,29 @@ class Context:
         self.interrupted = False
         self._on_fault = on_fault
         self.opened: Fabric | None = None
-        self._at_ring: Snapshot | None = None
+        self._snapshot_at_abort: Snapshot | None = None
 
-    def new_alarm(self) -> Alarm:
+    def new_abort_signal(self) -> AbortSignal:
         """For new communicators. The old ones keep theirs, which has rung."""
-        self.alarm = Alarm(self._on_ring)
-        self._at_ring, self.interrupted, self.returned = None, False, False
+        self.abort_signal = AbortSignal(self._on_abort)
+        self._snapshot_at_abort, self.interrupted, self.returned = None, False, False
         self.requests = {}
-        return self.alarm
+        return self.abort_signal
 
     def attach(self, fabric: Fabric) -> None:
         self.fabric = self.opened = fabric
-        self.buffers = Buffers(fabric.xp, fabric.alarm)
+        self.buffers = Buffers(fabric.xp, fabric.abort_signal)
 
     def close_fabric(self) -> None:
         fabric, self.opened = self.opened, None
         if fabric is not None:
             fabric.close()
 
-    def silence_alarm(self) -> None:
+    def silence_abort_signal(self) -> None:
         """After a failed job that cut no call short, the communicators are as good as before."""
         if not self.interrupted:
-            self.alarm.silence()
-            self._at_ring = None
+            self.abort_signal.clear()
+            self._snapshot_at_abort = None
 
     @contextmanager
     def admit(self) -> Iterator[None]:
@@ -81,7 +81,7 @@ class Context:
             finally:
                 self.threads.leave()
         elif self.reserved:
-            self.alarm.check()
+            self.abort_signal.check()
             raise CommsError(
                 "a job of this session is running, and only the job's own threads may communicate: "
                 "not Dask's, and not those that an earlier job left behind when it failed"
@@ -91,30 +91,30 @@ class Context:
             with self.threads.exclusive():
                 yield
 
-    def guarded(self, alarm: Alarm, action: Callable[[], Any]) -> Any:
+    def guarded(self, abort_signal: AbortSignal, action: Callable[[], Any]) -> Any:
         """Act on a call that is under way. A failure ends the job's other waits too."""
-        if self.journal.owner == get_ident():
-            return self._act(alarm, action)
+        if self.recorder.owner == get_ident():
+            return self._act(abort_signal, action)
         with self.admit():
-            return self._act(alarm, action)
+            return self._act(abort_signal, action)
 
-    def wait_in(self, call: Call, alarm: Alarm, wait: Callable[[], Any]) -> Any:
+    def wait_in(self, call: Call, abort_signal: AbortSignal, wait: Callable[[], Any]) -> Any:
         """The same, and the time counts as a wait for the call."""
         started = clock()
-        self.journal.begin_wait(call, started)
+        self.recorder.begin_wait(call, started)
         try:
-            return self.guarded(alarm, wait)
+            return self.guarded(abort_signal, wait)
         finally:
-            call.signature.tally.seconds += self.journal.end_wait(call) - started
+            call.signature.stats.seconds += self.recorder.end_wait(call) - started
 
-    def cut_short(self, alarm: Alarm, error: BaseException) -> None:
+    def fail_call(self, abort_signal: AbortSignal, error: BaseException) -> None:
         """Raises the first cause instead, if this error only follows from it."""
-        if alarm is not self.alarm:
+        if abort_signal is not self.abort_signal:
             return  # The call's communicators have been replaced meanwhile.
         self.interrupted = True
         if isinstance(error, LinkBrokenError):
-            self.alarm.check()
-        self.alarm.ring(error)
+            self.abort_signal.check()
+        self.abort_signal.set(error)
 
     def finish(self) -> None:
         """Completes what a job left under way."""
@@ -127,26 +127,26 @@ class Context:
         return bool(self.requests or self.threads.calling)
 
     def interrupt(self) -> None:
-        """Any thread may call this once the alarm has rung, as often as it likes."""
+        """Any thread may call this once the abort signal is set, as often as it likes."""
         if self.opened and (self.opened.interrupt() or self.requests):
             self.interrupted = True
 
     def longest_wait(self) -> float:
-        starts = deadline_starts(self, self.journal.waits, *self.in_flight()).values()
+        starts = deadline_starts(self, self.recorder.waits, *self.in_flight()).values()
         return clock() - min(starts) if starts else 0.0
 
     def oldest_request_age(self) -> float:
         return max((clock() - call.started for call in self.pending()), default=0.0)
 
     def snapshot(self) -> Snapshot:
-        return self._at_ring or take_snapshot(self)
+        return self._snapshot_at_abort or take_snapshot(self)
 
-    def _act(self, alarm: Alarm, action: Callable[[], Any]) -> Any:
-        alarm.check()
+    def _act(self, abort_signal: AbortSignal, action: Callable[[], Any]) -> Any:
+        abort_signal.check()
         try:
             return action()
         except BaseException as error:
-            self.cut_short(alarm, error)
+            self.fail_call(abort_signal, error)
             raise
 
     def in_flight(self) -> tuple[list[Call], float]:
@@ -155,9 +155,9 @@ class Context:
     def pending(self) -> list[Call]:
         return [call for call in list(self.requests.values()) if not call.finished]
 
-    def _on_ring(self, error: BaseException) -> None:
+    def _on_abort(self, error: BaseException) -> None:
         # The waits are about to end, and with them the evidence.
-        self._at_ring = take_snapshot(self)
+        self._snapshot_at_abort = take_snapshot(self)
         if not isinstance(error, JobAbortedError):
             self.interrupted = True
             self._on_fault(error)

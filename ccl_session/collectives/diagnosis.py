@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ccl_session.collectives.journal import CallView, Channel, End, Ledger
+from ccl_session.collectives.flight_recorder import CallDigests, CallView, Channel, End
 
 #: One call, across its ranks: its end, and its number there.
 Meeting = tuple[End, int]
@@ -45,10 +45,10 @@ def name_ranks(ranks: Iterable[int]) -> str:
     return f"rank{'s' * (len(ordered) != 1)} {shown}"
 
 
-def ledgers_agree(ledgers: Iterable[Ledger]) -> bool:
+def digests_agree(all_digests: Iterable[CallDigests]) -> bool:
     entries = defaultdict(list)
-    for ledger in ledgers:
-        for (channel, _), entry in ledger.items():
+    for digests in all_digests:
+        for (channel, _), entry in digests.items():
             entries[channel].append(entry)
     return all(len(set(ends)) == 1 and len(ends) == ends[0][2] for ends in entries.values())
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ccl_session.backends.work import Alarm, Schedule
+from ccl_session.backends.work import AbortSignal, Schedule
 from ccl_session.collectives.context import Context
 from ccl_session.collectives.recorder import Signature
 
@@ -44,10 +44,10 @@ class Dispatcher:
     name: str
     rank: int
     size: int
-    alarm: Alarm
+    abort_signal: AbortSignal
     def __init__(self, context: Context, name: str, rank: int, size: int) -> None: ...
     def reset(self) -> None:
-        """Forget all plans, and take up the context's current alarm and fabric."""
+        """Forget all plans, and take up the context's current abort_signal and fabric."""
     def peer(self, name: str, value: Any) -> int:
         """Validate the argument ``name`` as a rank."""
     def call(

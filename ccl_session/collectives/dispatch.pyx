@@ -10,7 +10,7 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport PyObject
 from libc.string cimport memcmp, memset
 
-from ccl_session.backends.work cimport Alarm, Schedule, now
+from ccl_session.backends.work cimport AbortSignal, Schedule, now
 from ccl_session.collectives.recorder cimport Call, Recorder, Signature
 
 from ccl_session.backends.procedures import Procedure
@@ -98,8 +98,8 @@ cdef class Dispatcher:
     cdef readonly object context
     cdef readonly str name
     cdef readonly Py_ssize_t rank, size
-    cdef readonly Alarm alarm
-    cdef Recorder _journal
+    cdef readonly AbortSignal abort_signal
+    cdef Recorder _recorder
     cdef dict _plans
     cdef list _recent
     cdef long long _plans_weight
@@ -108,11 +108,11 @@ cdef class Dispatcher:
 
     def __init__(self, context, name, rank, size):
         self.context, self.name, self.rank, self.size = context, name, rank, size
-        self._journal, self._starting = context.journal, Lock()
+        self._recorder, self._starting = context.recorder, Lock()
 
     def reset(self):
         xp = self.context.fabric.xp
-        self.alarm, self._plans, self._recent = self.context.alarm, {}, [None] * RECENT_PLANS
+        self.abort_signal, self._plans, self._recent = self.context.abort_signal, {}, [None] * RECENT_PLANS
         self._array_type, self._empty = xp.ndarray, xp.empty
         self._device = self.context.buffers.device
         self._current_stream = None if self._device is None else xp.cuda.get_current_stream
@@ -191,52 +191,52 @@ cdef class Dispatcher:
         return self._admit(plan, blocking, src, dst, deliver)
 
     cdef _admit(self, Plan plan, bint blocking, src, dst, deliver):
-        if self._journal.owner == <unsigned long>PyThread_get_thread_ident():
+        if self._recorder.owner == <unsigned long>PyThread_get_thread_ident():
             return self._execute(plan, blocking, src, dst, deliver)
         with self.context.admit():
             return self._execute(plan, blocking, src, dst, deliver)
 
     cdef _execute(self, Plan plan, bint blocking, src, dst, deliver):
-        cdef Recorder journal = self._journal
-        cdef Alarm alarm = self.alarm
+        cdef Recorder recorder = self._recorder
+        cdef AbortSignal abort_signal = self.abort_signal
         cdef Call call, send = None
-        if alarm.is_rung:
+        if abort_signal.is_set:
             self.refuse()
         if not blocking:
             if type(plan.schedule) is not Procedure:
-                return self._start(plan, alarm, src, dst, deliver)
+                return self._start(plan, abort_signal, src, dst, deliver)
             with self._starting:  # Its Python code must queue calls in the order of their tags.
-                return self._start(plan, alarm, src, dst, deliver)
+                return self._start(plan, abort_signal, src, dst, deliver)
         if plan.send_signature is not None:
-            send = journal.begin(plan.send_signature, plan.send_nbytes)
-        call = journal.begin(plan.signature, plan.nbytes)
+            send = recorder.begin(plan.send_signature, plan.send_nbytes)
+        call = recorder.begin(plan.signature, plan.nbytes)
         if send is not None:
             call.partner, call.send_tag = send, send.tag
-        journal.enter(call, call.started)
+        recorder.enter(call, call.started)
         try:
             result = plan.schedule.run(call, src, dst)
         except BaseException as error:
-            self.context.cut_short(alarm, error)
+            self.context.fail_call(abort_signal, error)
             raise
         finally:
-            call.finished = journal.leave(call)
-            call.signature.tally.seconds += call.finished - call.started
+            call.finished = recorder.leave(call)
+            call.signature.stats.seconds += call.finished - call.started
             if send is not None:
                 send.finished = call.finished
         return dst if deliver is None else deliver(result)
 
-    cdef _start(self, Plan plan, Alarm alarm, src, dst, deliver):
+    cdef _start(self, Plan plan, AbortSignal abort_signal, src, dst, deliver):
         cdef Signature signature = plan.signature.nonblocking
         if signature is None:
             signature = plan.signature.nonblocking = self.nonblocking_signature(plan.signature)
-        cdef Call call = self._journal.begin(signature, plan.nbytes)
+        cdef Call call = self._recorder.begin(signature, plan.nbytes)
         try:
             work = plan.schedule.start(call, src, dst)
         except BaseException as error:
-            self.context.cut_short(alarm, error)
+            self.context.fail_call(abort_signal, error)
             raise
-        signature.tally.seconds += now() - call.started
-        return Request(self.context, alarm, call, work, dst, deliver)
+        signature.stats.seconds += now() - call.started
+        return Request(self.context, abort_signal, call, work, dst, deliver)
 
     cdef _inspect(self, array, bint is_written, Layout* layout, Extent* extent):
         """Return the dtype, or False if the backend cannot use the array as it is."""

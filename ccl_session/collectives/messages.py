@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ccl_session.backends.protocol import Array, Fabric, Message
-from ccl_session.backends.work import Schedule, Ticket, Work
+from ccl_session.backends.work import CallHeader, Schedule, Work
 from ccl_session.collectives.caller import Caller, Layout
 from ccl_session.collectives.dispatch import NO_INPUT, Plan, whole_number
 from ccl_session.errors import UnsupportedOpError
@@ -84,6 +84,6 @@ class _AfterStream(Schedule):
     def __init__(self, fabric: Fabric, schedule: Schedule) -> None:
         self._fabric, self._schedule = fabric, schedule
 
-    def start(self, call: Ticket, src: Array, dst: Array) -> Work:
+    def start(self, call: CallHeader, src: Array, dst: Array) -> Work:
         self._fabric.wait_for_stream()
         return self._schedule.start(call, src, dst)

@@ -1,11 +1,11 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from ccl_session.backends.work cimport Ticket
+from ccl_session.backends.work cimport CallHeader
 
 
 @cython.final
-cdef class Tally:
+cdef class CallStats:
     cdef public long long calls, bytes
     cdef public double seconds
 
@@ -22,14 +22,14 @@ cdef class Signature:
     cdef readonly tuple end
     cdef readonly object parties
     cdef readonly uint64_t stamp
-    cdef readonly Tally tally
+    cdef readonly CallStats stats
     cdef public Signature nonblocking
     cdef dict _job
     cdef History _history
 
 
 @cython.final
-cdef class Call(Ticket):
+cdef class Call(CallHeader):
     cdef readonly Signature signature
     cdef readonly long long number, nbytes
     cdef readonly object code

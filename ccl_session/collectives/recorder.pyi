@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 from types import CodeType
 
-from ccl_session.backends.work import Ticket
-from ccl_session.collectives.journal import End
+from ccl_session.backends.work import CallHeader
+from ccl_session.collectives.flight_recorder import End
 
-class Tally:
+class CallStats:
     """The statistics of one kind of call on one communicator."""
 
     calls: int
@@ -27,14 +27,14 @@ class Signature:
     parties: Sequence[int]
     #: Equal for calls that match each other.
     stamp: int
-    tally: Tally
+    stats: CallStats
     #: The same call under its non-blocking name, once it has been made so.
     nonblocking: Signature | None
     def __init__(
-        self, name: str, terms: str, end: End, parties: Sequence[int], stamp: int, tally: Tally
+        self, name: str, terms: str, end: End, parties: Sequence[int], stamp: int, stats: CallStats
     ) -> None: ...
 
-class Call(Ticket):
+class Call(CallHeader):
     signature: Signature
     #: Its place among the job's calls on its channel, from 1.
     number: int

@@ -1,4 +1,4 @@
-"""The compiled part of the journal: a call's record costs a few stores. See recorder.pyi."""
+"""The compiled part of the recorder: a call's record costs a few stores. See recorder.pyi."""
 
 import os
 
@@ -27,7 +27,7 @@ cdef object inside_file = None, outside_file = None
 
 
 @cython.final
-cdef class Tally:
+cdef class CallStats:
     pass
 
 
@@ -39,17 +39,17 @@ cdef class History:
 
 @cython.final
 cdef class Signature:
-    def __init__(self, name, terms, end, parties, stamp, tally):
+    def __init__(self, name, terms, end, parties, stamp, stats):
         self.name, self.terms, self.end, self.parties = name, terms, end, parties
-        self.stamp, self.tally = stamp, tally
+        self.stamp, self.stats = stamp, stats
 
 
 @cython.final
 @cython.no_gc
-cdef class Call(Ticket):
+cdef class Call(CallHeader):
     def add_bytes(self, long long nbytes):
         self.nbytes += nbytes
-        self.signature.tally.bytes += nbytes
+        self.signature.stats.bytes += nbytes
 
 
 cdef int note_call_site(Call call) except -1:
@@ -97,8 +97,8 @@ cdef class Recorder:
         call.signature, call.number, call.nbytes = signature, history.count, nbytes
         call.tag = call.send_tag = history.digest
         call.started = now()
-        signature.tally.calls += 1
-        signature.tally.bytes += nbytes
+        signature.stats.calls += 1
+        signature.stats.bytes += nbytes
         self._ring[self._next] = call
         self._next += 1
         if self._next == len(self._ring):

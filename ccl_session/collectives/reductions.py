@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ccl_session.backends.protocol import Array, Group, Kernel, Rounds, messages_of
-from ccl_session.backends.work import Schedule, Ticket
+from ccl_session.backends.work import CallHeader, Schedule
 from ccl_session.collectives.buffers import flat_bytes
 from ccl_session.collectives.dtypes import BYTE, DType, family, float_limits
 from ccl_session.collectives.ops import BITWISE, Operation
@@ -66,7 +66,7 @@ class Recoded:
         sizes = {min(step, nbytes), nbytes % step} - {0}
         schedules = {size: plan(size * self._recoding.growth) for size in sizes}
 
-        def rounds(call: Ticket, src: Array, dst: Array) -> None:
+        def rounds(call: CallHeader, src: Array, dst: Array) -> None:
             for start in range(0, nbytes, step):
                 piece = src[start : start + step]
                 result = None if dst is None else dst[start : start + step]
@@ -74,7 +74,7 @@ class Recoded:
 
         return _on_bytes(group, rounds)
 
-    def _through(self, inner: Schedule, call: Ticket, src: Array, dst: Array) -> None:
+    def _through(self, inner: Schedule, call: CallHeader, src: Array, dst: Array) -> None:
         recoding = self._recoding
         total = None if dst is None else self._xp.empty(len(dst) * recoding.growth, BYTE)
         inner.run(call, recoding.encode(src), total)
@@ -94,7 +94,7 @@ class Folded:
         counts = [(share + (rank < extra)) * itemsize for rank in range(size)]
         reduce_scatter, allgather = self.reduce_scatter(group, counts), group.allgather(counts)
 
-        def rounds(call: Ticket, src: Array, dst: Array) -> None:
+        def rounds(call: CallHeader, src: Array, dst: Array) -> None:
             mine = self._xp.empty(counts[group.rank], BYTE)
             reduce_scatter.run(call, src, mine)
             allgather.run(call, mine, self._xp.empty_like(src) if dst is None else dst)
@@ -108,7 +108,7 @@ class Folded:
         share = counts[group.rank]
         exchange = group.exchange(messages_of(counts), messages_of([share] * group.size))
 
-        def rounds(call: Ticket, src: Array, dst: Array) -> None:
+        def rounds(call: CallHeader, src: Array, dst: Array) -> None:
             terms = self._xp.empty((group.size, share), BYTE)
             exchange.run(call, src, terms)
             if share:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ccl_session.backends.pacing import pause
-from ccl_session.backends.work import Alarm, Work, clock
+from ccl_session.backends.work import AbortSignal, Work, clock
 from ccl_session.collectives.recorder import Call
 
 if TYPE_CHECKING:
@@ -28,14 +28,14 @@ class Request:
     def __init__(
         self,
         context: Context,
-        alarm: Alarm,
+        abort_signal: AbortSignal,
         call: Call,
         work: Work,
         result: Any,
         deliver: Callable[[Any], Any] | None,
     ) -> None:
         self._context = context
-        self._alarm = alarm
+        self._abort_signal = abort_signal
         self._call = call
         self._work: Work | None = work
         self._result = result
@@ -64,7 +64,7 @@ class Request:
             What the blocking form returns: for ``irecv`` its ``out``. The same on each repeat.
         """
         if (work := self._work) is not None:
-            self._complete(self._context.wait_in(self._call, self._alarm, work.wait))
+            self._complete(self._context.wait_in(self._call, self._abort_signal, work.wait))
         if self._error is not None:
             raise self._error
         return self._result
@@ -84,7 +84,7 @@ class Request:
 
     def _poll(self) -> bool:
         work = self._work
-        return work is None or bool(self._context.guarded(self._alarm, work.test))
+        return work is None or bool(self._context.guarded(self._abort_signal, work.test))
 
     def _complete(self, outcome: Any) -> None:
         with self._completing:
@@ -157,8 +157,8 @@ def _wait_for_first(requests: dict[int, Request]) -> int:
     started = clock()
     with ExitStack() as waits:
         for request in requests.values():
-            request._context.journal.begin_wait(request._call, started)
-            waits.callback(request._context.journal.end_wait, request._call)
+            request._context.recorder.begin_wait(request._call, started)
+            waits.callback(request._context.recorder.end_wait, request._call)
         while (index := _first_complete(requests)) is None:
             pause(clock() - started)
     return index

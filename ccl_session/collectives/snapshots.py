@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ccl_session.backends import GPU_BACKENDS
 from ccl_session.backends.work import clock
 from ccl_session.collectives.diagnosis import Meeting, Snapshot
-from ccl_session.collectives.journal import view_of
+from ccl_session.collectives.flight_recorder import view_of
 from ccl_session.collectives.recorder import Call
 
 if TYPE_CHECKING:
@@ -33,14 +33,14 @@ def deadline_starts(
 def take_snapshot(context: Context) -> Snapshot:
     # The job's threads go on meanwhile. Reading in this order, a rank that counts as returned
     # shows all its calls, and none seems to wait with fewer calls than it has made.
-    returned, journal, long_ago = context.returned, context.journal, clock() - STALL_SECONDS
-    blocked, (flying, since) = journal.waits, context.in_flight()
+    returned, recorder, long_ago = context.returned, context.recorder, clock() - STALL_SECONDS
+    blocked, (flying, since) = recorder.waits, context.in_flight()
     starts = deadline_starts(context, blocked, flying, since)
     waiting = [call for call, start in starts.items() if start < long_ago]
     # A thread that runs may yet make any call.
     if not context.threads.may_call() <= {call.thread for call in blocked}:
         blocked = []
-    issued = {end: count for end, (count, _, _) in journal.ledger().items()}
+    issued = {end: count for end, (count, _, _) in recorder.digests().items()}
     reached, head, queued = dict(issued), None, set()
     if flying and flying[0] in waiting:
         head = flying[0]
@@ -50,7 +50,7 @@ def take_snapshot(context: Context) -> Snapshot:
             reached[call.signature.end] = min(reached[call.signature.end], call.number - 1)
     return Snapshot(
         recent=[view_of(call) for call in _shown(context, returned, flying)],
-        parties=dict(journal.parties),
+        parties=dict(recorder.parties),
         issued=issued,
         reached=reached,
         waiting=[view_of(call) for call in waiting if call not in queued],
@@ -63,10 +63,10 @@ def take_snapshot(context: Context) -> Snapshot:
 
 def _shown(context: Context, returned: bool, flying: list[Call]) -> list[Call]:
     """Return the job's last calls, reaching back before the oldest that is still open."""
-    journal = context.journal
-    recent = [call for call in journal.recent() if call.started >= journal.since]
+    recorder = context.recorder
+    recent = [call for call in recorder.recent() if call.started >= recorder.since]
     open_calls = [
-        c for c in (*context.requests.copy().values(), *flying) if c.started >= journal.since
+        c for c in (*context.requests.copy().values(), *flying) if c.started >= recorder.since
     ]
     oldest = min((call.started for call in open_calls), default=clock())
     # A GPU's queue lets a job run far ahead of the call that went wrong.

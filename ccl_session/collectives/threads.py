@@ -94,7 +94,7 @@ class JobThreads:
             self._changed.notify_all()
 
     def wait_for_calls(self) -> None:
-        """Wait until other threads have left their calls, which the alarm ends if need be."""
+        """Wait until other threads have left their calls, which the abort signal ends if need be."""
         with self._changed:
             self._changed.wait_for(lambda: not self.calling)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ccl_session.backends.protocol import Findings
-from ccl_session.collectives.journal import Ledger
+from ccl_session.backends.protocol import ProbeResult
+from ccl_session.collectives.flight_recorder import CallDigests
 from ccl_session.session.settings import Settings
 
 PLUGIN_NAME = "ccl-session"
@@ -26,7 +26,7 @@ class View:
     backend: str
     shape: tuple[int, int]
     workers: tuple[str, ...]
-    findings: tuple[Findings, ...]
+    findings: tuple[ProbeResult, ...]
     #: "live", "broken" until it is recovered, or "closed".
     state: str = "live"
     lost: tuple[int, ...] = ()
@@ -86,7 +86,7 @@ class Order(NamedTuple):
 class Report(NamedTuple):
     ok: bool
     interrupted: bool
-    ledger: Ledger
+    digests: CallDigests
     result: bytes | None
     #: The rank's traffic so far by communicator, if the job added to it.
     totals: dict[str, dict[str, float]] | None

@@ -12,12 +12,12 @@ from distributed import Client, Scheduler, Worker
 
 from ccl_session import Comms
 from ccl_session.backends.ccl import environment
-from ccl_session.backends.protocol import Site
+from ccl_session.backends.protocol import BackendOptions
 from tests.ccl.processes import CONTEXT
 from tests.ccl.standin import SITE
 
 SIZE = 3
-LOOPBACK = Site("127.0.0.1", "lo")
+LOOPBACK = BackendOptions("127.0.0.1", "lo")
 
 
 def _serve(kind, options):

@@ -186,7 +186,9 @@ def test_a_lent_communicator_is_revoked_and_outlives_the_job(rig):
 def test_the_creation_of_the_blocking_twin_is_aborted_too(rig):
     def job(handle):
         if handle.rank == 1:
-            threading.Timer(0.5, handle._context.alarm.ring, [KeyError("rank one's own")]).start()
+            threading.Timer(
+                0.5, handle._context.abort_signal.set, [KeyError("rank one's own")]
+            ).start()
         handle.blocking_native_handle()
 
     rig.equip("nccl", "sm90")

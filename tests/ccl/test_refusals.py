@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from ccl_session import BackendUnavailableError
-from ccl_session.backends import survey
+from ccl_session.backends import probe
 from tests.ccl.cluster import LOOPBACK, forget_environment, set_gpu, use_standin
 from tests.ccl.jobs import RANK_SUMS, rank_sums
 from tests.ccl.processes import in_new_process
@@ -98,17 +98,17 @@ def test_members_must_agree_on_blocking_communicators(rig):
     assert has_line(refusal(rig, "rccl"), f"{rig.workers[1]} would not", "NCCL_COMM_BLOCKING")
 
 
-def survey_with_ucx(build, backend, architecture):
+def probe_with_ucx(build, backend, architecture):
     use_standin(str(build.device))
     set_gpu(architecture=architecture)
     forget_environment()
-    survey(backend, replace(LOOPBACK, comms_p2p=True, library=str(build.path(backend))))
+    probe(backend, replace(LOOPBACK, comms_p2p=True, library=str(build.path(backend))))
 
 
 def test_rccl_refuses_the_ucx_of_nvidias_wheel(build):
-    in_new_process(survey_with_ucx, build, "nccl", "sm90")
+    in_new_process(probe_with_ucx, build, "nccl", "sm90")
     with pytest.raises(BackendUnavailableError, match=r"supports AMD GPUs.*no libuct_rocm"):
-        in_new_process(survey_with_ucx, build, "rccl", "gfx942")
+        in_new_process(probe_with_ucx, build, "rccl", "gfx942")
 
 
 def test_a_grid_that_does_not_fit_makes_no_id(rig):

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 from ccl_session.backends import open_fabric
+from ccl_session.backends.bootstrap import make_bootstrap_infos
 from ccl_session.backends.host.kernels import host_kernel
-from ccl_session.backends.introductions import introduce
-from ccl_session.backends.protocol import LinkBrokenError, Site, messages_of
-from ccl_session.backends.work import Alarm, Ticket
+from ccl_session.backends.protocol import BackendOptions, LinkBrokenError, messages_of
+from ccl_session.backends.work import AbortSignal, CallHeader
 from tests.conftest import needs_ucx
 from tests.helpers import DEADLINE, until
 from tests.topologies import on_hosts
@@ -31,22 +31,24 @@ SUM = host_kernel("sum", np.dtype(np.int64))
 @contextmanager
 def ranks(transport, layout):
     """Yields the fabrics, and a function that calls ``job(world)`` on every rank."""
-    size, alarm = len(layout), Alarm(lambda error: None)
+    size, abort_signal = len(layout), AbortSignal(lambda error: None)
     with ExitStack() as stack:
         stack.enter_context(on_hosts(layout.encode()))
-        site = Site("127.0.0.1", "lo")
-        fabrics = [open_fabric(transport, site, rank, size, alarm) for rank in range(size)]
+        options = BackendOptions("127.0.0.1", "lo")
+        fabrics = [
+            open_fabric(transport, options, rank, size, abort_signal) for rank in range(size)
+        ]
         for fabric in fabrics:
             stack.callback(fabric.close)
         pool = stack.enter_context(ThreadPoolExecutor(size))
-        stack.callback(alarm.ring, RuntimeError("the test is over"))
-        each = introduce([fabric.card() for fabric in fabrics], b"secret")
+        stack.callback(abort_signal.set, RuntimeError("the test is over"))
+        each = make_bootstrap_infos([fabric.peer_info() for fabric in fabrics], b"secret")
         worlds = list(pool.map(lambda f: f.connect(each[f.rank]), fabrics, timeout=DEADLINE))
         yield fabrics, lambda job: list(pool.map(job, worlds, timeout=DEADLINE))
 
 
-def ticket(tag):
-    call = Ticket()
+def header(tag):
+    call = CallHeader()
     call.tag = call.send_tag = tag
     return call
 
@@ -90,7 +92,7 @@ def test_every_algorithm_alone_and_all_at_once(transport, layout):
                 ):
                     src = None if x is None else x.copy()
                     dst = src if in_place else None if right is None else np.full_like(right, -1)
-                    call = ticket(1 + index + 100 * (2 * number + overlapping))
+                    call = header(1 + index + 100 * (2 * number + overlapping))
                     work = (schedule.start if overlapping else schedule.run)(call, src, dst)
                     started.append((work, x, src, right, dst))
                 for work, x, src, right, dst in started[:: -1 if world.rank % 2 else 1]:
@@ -113,7 +115,7 @@ def test_no_rank_leaves_a_barrier_before_the_last_has_come(layout):
         for late in range(world.size):
             time.sleep(0.02 * (world.rank == late))
             arrived[late][world.rank] = True
-            world.barrier().run(ticket(late + 1), None, None)
+            world.barrier().run(header(late + 1), None, None)
             seen.append(all(arrived[late]))
         return seen
 
@@ -125,7 +127,7 @@ def test_no_rank_leaves_a_barrier_before_the_last_has_come(layout):
 def test_little_crosses_the_network_between_hosts():
     def job(world):
         x = np.ones(2**20, np.int64)
-        world.allreduce(x.nbytes, SUM).run(ticket(1), x, x)
+        world.allreduce(x.nbytes, SUM).run(header(1), x, x)
 
     def over_sockets():
         links = [link for f in fabrics for link in f.transport.links.values()]
@@ -152,12 +154,12 @@ def test_messages_wait_for_their_receives_in_any_order(transport, layout):
     def job(world):
         link, peer = fabrics[world.rank].transport, 1 - world.rank
         sends = [
-            link.message(peer, len(x), False).start(ticket(tag + 1), x, None)
+            link.message(peer, len(x), False).start(header(tag + 1), x, None)
             for tag, x in enumerate(data)
         ]
         got = [np.zeros_like(x) for x in data]
         for tag in np.random.default_rng(world.rank).permutation(len(data)):
-            link.message(peer, sizes[tag], True).run(ticket(tag + 1), None, got[tag])
+            link.message(peer, sizes[tag], True).run(header(tag + 1), None, got[tag])
         for send in sends:
             send.wait()
         return all(map(np.array_equal, got, data))
@@ -170,13 +172,13 @@ def test_messages_wait_for_their_receives_in_any_order(transport, layout):
 @pytest.mark.parametrize("is_early", [False, True])
 def test_a_message_of_another_size_is_an_error_and_overruns_nothing(layout, is_early):
     with ranks("tcp", layout) as ((first, second), _):
-        first.transport.message(1, 64, False).run(ticket(1), np.ones(64, np.uint8), None)
+        first.transport.message(1, 64, False).run(header(1), np.ones(64, np.uint8), None)
         if is_early:
-            first.transport.message(1, 0, False).run(ticket(2), None, None)
-            second.transport.message(0, 0, True).run(ticket(2), None, None)
+            first.transport.message(1, 0, False).run(header(2), None, None)
+            second.transport.message(0, 0, True).run(header(2), None, None)
         out = np.zeros(64, np.uint8)
         with pytest.raises(LinkBrokenError, match=r"rank 0 failed: .* another size"):
-            second.transport.message(0, 8, True).run(ticket(1), None, out)
+            second.transport.message(0, 8, True).run(header(1), None, out)
         assert not out.any()
 
 
@@ -185,14 +187,14 @@ def test_a_message_of_another_size_is_an_error_and_overruns_nothing(layout, is_e
 def test_closing_ends_the_waits_of_all_threads(transport, layout):
     with ranks(transport, layout) as ((first, _), _), ThreadPoolExecutor(3) as pool:
         receive = first.transport.message(1, 8, True)
-        works = [receive.start(ticket(tag), None, np.zeros(1)) for tag in (1, 2, 3)]
+        works = [receive.start(header(tag), None, np.zeros(1)) for tag in (1, 2, 3)]
         waits = [pool.submit(work.wait) for work in works]
         until(lambda: all(wait.running() for wait in waits))
         time.sleep(0.05)
         first.close()
         assert [type(wait.exception(DEADLINE)) for wait in waits] == [LinkBrokenError] * 3
         with pytest.raises(LinkBrokenError, match="closed"):
-            receive.run(ticket(4), None, np.zeros(1))
+            receive.run(header(4), None, np.zeros(1))
 
 
 def test_memory_that_a_peer_cannot_read_goes_through_the_ring():
@@ -200,7 +202,7 @@ def test_memory_that_a_peer_cannot_read_goes_through_the_ring():
         mine, both = np.frombuffer(fresh[world.rank], np.uint8), np.zeros(2**21, np.uint8)
         mine[:] = world.rank + 1
         for tag in (1, 2):
-            world.allgather([2**20] * 2).run(ticket(tag), mine, both)
+            world.allgather([2**20] * 2).run(header(tag), mine, both)
         return np.unique_counts(both).counts.tolist(), both[0], both[-1]
 
     with ranks("tcp", "aa") as (fabrics, run):
@@ -226,8 +228,8 @@ def test_a_full_ring_clears_without_any_rank_being_idle():
         link, large, x = fabrics[world.rank].transport, np.ones(2**21, np.uint8), np.ones(1, int)
         # Without the background thread, nothing drains the rings after a pause.
         link.engine.on_thread_start = over.wait
-        link.message(1 - world.rank, len(large), False).start(ticket(1), large, None)
-        until(world.allreduce(8, SUM).start(ticket(2), x, x).test, seconds=20)
+        link.message(1 - world.rank, len(large), False).start(header(1), large, None)
+        until(world.allreduce(8, SUM).start(header(2), x, x).test, seconds=20)
         return x[0]
 
     over = threading.Event()

@@ -12,32 +12,32 @@ import numpy as np
 import pytest
 
 from ccl_session import CollectiveMismatchError, Comms, CommsTimeoutError, selftest
-from ccl_session.backends import introductions, open_fabric
-from ccl_session.backends.introductions import Card, introduce
-from ccl_session.backends.protocol import Message, Site
-from ccl_session.backends.work import Alarm, Ticket
+from ccl_session.backends import bootstrap, open_fabric
+from ccl_session.backends.bootstrap import PeerInfo, make_bootstrap_infos
+from ccl_session.backends.protocol import BackendOptions, Message
+from ccl_session.backends.work import AbortSignal, CallHeader
 from tests.conftest import HOST_BACKENDS, backend_options
 from tests.helpers import DEADLINE, assert_works, engine_held, listeners, until
 
 
 def test_what_the_scheduler_sends_a_rank_grows_with_the_logarithm():
     def largest(size):
-        cards = [Card(b"%0200d" % rank, "sm9.0") for rank in range(size)]
-        return max(len(pickle.dumps(each)) for each in introduce(cards, b"secret"))
+        peer_infos = [PeerInfo(b"%0200d" % rank, "sm9.0") for rank in range(size)]
+        return max(len(pickle.dumps(each)) for each in make_bootstrap_infos(peer_infos, b"secret"))
 
     assert largest(1024) < 2.2 * largest(32)
 
 
 def test_forty_ranks_connect_few_pairs_until_all_talk():
-    size, alarm = 40, Alarm(lambda error: None)
-    site = Site("127.0.0.1", "lo", shared_memory=False)
-    fabrics = [open_fabric("tcp", site, rank, size, alarm) for rank in range(size)]
+    size, abort_signal = 40, AbortSignal(lambda error: None)
+    options = BackendOptions("127.0.0.1", "lo", shared_memory=False)
+    fabrics = [open_fabric("tcp", options, rank, size, abort_signal) for rank in range(size)]
 
     def talk_to_all(world):
         others = [peer for peer in range(size) if peer != world.rank]
         mine, heard = np.full(1, world.rank, np.uint8), np.full(size, world.rank, np.uint8)
         sends, receives = ([Message(p, p * step, 1) for p in others] for step in (0, 1))
-        world.exchange(sends, receives).run(Ticket(), mine, heard)
+        world.exchange(sends, receives).run(CallHeader(), mine, heard)
         return heard.tolist()
 
     def connections():
@@ -45,13 +45,13 @@ def test_forty_ranks_connect_few_pairs_until_all_talk():
 
     with ThreadPoolExecutor(size) as pool:
         try:
-            each = introduce([fabric.card() for fabric in fabrics], b"secret")
+            each = make_bootstrap_infos([fabric.peer_info() for fabric in fabrics], b"secret")
             worlds = list(pool.map(lambda f: f.connect(each[f.rank]), fabrics, timeout=DEADLINE))
             assert connections() == {10}
             assert list(pool.map(talk_to_all, worlds, timeout=DEADLINE)) == [[*range(size)]] * size
             assert connections() == {size - 1}
         finally:
-            alarm.ring(RuntimeError("the test is over"))
+            abort_signal.set(RuntimeError("the test is over"))
     for fabric in fabrics:
         fabric.close()
 
@@ -59,7 +59,7 @@ def test_forty_ranks_connect_few_pairs_until_all_talk():
 @pytest.fixture
 def start_sparse(client, monkeypatch):
     """Of six ranks in one column, those three apart are not introduced."""
-    monkeypatch.setattr(introductions, "ALL_PAIRS_RANKS", 0)
+    monkeypatch.setattr(bootstrap, "ALL_PAIRS_RANKS", 0)
     return lambda backend="tcp-network": Comms(
         client, prows=6, timeout=DEADLINE, **backend_options(backend)
     )

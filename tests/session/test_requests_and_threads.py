@@ -190,7 +190,7 @@ def test_the_end_of_a_job_waits_for_a_thread_inside_a_call(start):
         out = handle.state["out"] = np.zeros(1)
         time.sleep(0.5 * handle.rank)
         threading.Thread(target=lambda: handle.world.allreduce(np.ones(1), out=out)).start()
-        until(lambda: handle._context.journal.collectives_begun())
+        until(lambda: handle._context.recorder.collectives_begun())
 
     comms = start(workers=[0, 1])
     comms.run(job)

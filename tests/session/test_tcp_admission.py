@@ -12,8 +12,8 @@ from distributed import Client, Security
 
 from ccl_session import Comms, selftest
 from ccl_session.backends.host.tcp import TcpTransport
-from ccl_session.backends.protocol import LinkBrokenError, Site
-from ccl_session.backends.work import Alarm, Ticket
+from ccl_session.backends.protocol import BackendOptions, LinkBrokenError
+from ccl_session.backends.work import AbortSignal, CallHeader
 from tests.conftest import local_cluster
 from tests.helpers import DEADLINE, assert_works, listeners
 
@@ -22,20 +22,22 @@ SECRET = b"s" * 32
 
 @pytest.fixture
 def pair():
-    alarm = Alarm(lambda error: None)
-    transports = [TcpTransport(Site("127.0.0.1", "lo"), rank, 2, alarm) for rank in range(2)]
+    abort_signal = AbortSignal(lambda error: None)
+    transports = [
+        TcpTransport(BackendOptions("127.0.0.1", "lo"), rank, 2, abort_signal) for rank in range(2)
+    ]
     with ThreadPoolExecutor(2) as pool:
         yield transports, {transport.rank: transport.address() for transport in transports}, pool
-        alarm.ring(RuntimeError("the test is over"))
+        abort_signal.set(RuntimeError("the test is over"))
     for transport in transports:
         transport.close()
 
 
 def test_strays_neither_join_nor_delay(pair):
-    (first, second), cards, pool = pair
-    host, port = cards[0].decode().split()
+    (first, second), peer_infos, pool = pair
+    host, port = peer_infos[0].decode().split()
     assert host == "127.0.0.1"
-    listening = pool.submit(first.connect, cards, SECRET)
+    listening = pool.submit(first.connect, peer_infos, SECRET)
     with ExitStack() as stack:
         strays = [
             stack.enter_context(socket.create_connection((host, port), DEADLINE))
@@ -47,27 +49,29 @@ def test_strays_neither_join_nor_delay(pair):
         assert talker.recv(100) == b""
         assert not listening.done()
 
-        second.connect(cards, SECRET)
+        second.connect(peer_infos, SECRET)
         listening.result(DEADLINE)
-        second.message(0, 3, receiving=False).run(Ticket(), np.full(3, 7, np.uint8), None)
-        first.message(1, 3, receiving=True).run(Ticket(), None, received := np.zeros(3, np.uint8))
+        second.message(0, 3, receiving=False).run(CallHeader(), np.full(3, 7, np.uint8), None)
+        first.message(1, 3, receiving=True).run(
+            CallHeader(), None, received := np.zeros(3, np.uint8)
+        )
         assert received.tolist() == [7, 7, 7]
         assert all(len(stray.makefile("rb").read()) in (0, 16) for stray in strays[:-1])
 
 
 def test_a_peer_with_another_secret_is_not_admitted(pair):
-    (first, second), cards, pool = pair
-    listening = pool.submit(first.connect, cards, SECRET)
+    (first, second), peer_infos, pool = pair
+    listening = pool.submit(first.connect, peer_infos, SECRET)
     with pytest.raises(LinkBrokenError, match="cannot connect to rank 0"):
-        second.connect(cards, b"x" * 32)
+        second.connect(peer_infos, b"x" * 32)
     assert not listening.done()
 
 
 def test_a_listener_without_the_secret_is_not_trusted(pair):
-    (_, second), cards, pool = pair
+    (_, second), peer_infos, pool = pair
     with socket.create_server(("127.0.0.1", 0)) as other:
         impostor = {0: b"127.0.0.1 %d" % other.getsockname()[1]}
-        dialling = pool.submit(second.connect, cards | impostor, SECRET)
+        dialling = pool.submit(second.connect, peer_infos | impostor, SECRET)
         with other.accept()[0] as sock:
             sock.sendall(bytes(16 + 32))
             with pytest.raises(LinkBrokenError, match="does not know the session's secret"):

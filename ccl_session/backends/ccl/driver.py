@@ -26,7 +26,7 @@ from ccl_session.backends.ccl.binding import (
 from ccl_session.backends.ccl.kernels import BYTE, FLOAT32, OPS
 from ccl_session.backends.ccl.launcher import Launcher, NativeComm
 from ccl_session.backends.pacing import pause
-from ccl_session.backends.work import Alarm, clock
+from ccl_session.backends.work import AbortSignal, clock
 
 #: The library chooses its algorithm by a call's size, type and operation.
 _SIMULATED_BYTES = (8, 1 << 12, 1 << 16, 1 << 20, 1 << 24, 1 << 28)
@@ -45,9 +45,9 @@ _LONE_ABORT_SECONDS = 2.0
 
 
 class Driver:
-    def __init__(self, library: Library, cupy: Any, alarm: Alarm) -> None:
+    def __init__(self, library: Library, cupy: Any, abort_signal: AbortSignal) -> None:
         self.library = library
-        self.launcher = Launcher(library, cupy, alarm)
+        self.launcher = Launcher(library, cupy, abort_signal)
         self.device = cupy.cuda.Device()
         #: In the order of their creation, on which their members agree.
         self._comms: list[NativeComm] = []
@@ -133,7 +133,7 @@ class Driver:
                 ]
 
     def abort(self) -> threading.Thread:
-        """Free every communicator, in a thread of its own. The alarm must have rung.
+        """Free every communicator, in a thread of its own. The abort signal must be set.
 
         That thread ends only when the other ranks of this host abort too. Nothing waits for it
         but ``close``: stuck kernels end as soon as it begins.
@@ -155,7 +155,7 @@ class Driver:
             yield
         finally:
             self.launcher.leave()
-        self.launcher.alarm.check()  # An abort may have ended the call.
+        self.launcher.abort_signal.check()  # An abort may have ended the call.
 
     def _abort_all(self) -> None:
         for revoker in self._revokers:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ccl_session.backends.ccl.binding import Library
 from ccl_session.backends.ccl.vendors import Vendor
 from ccl_session.backends.network import interface_names
-from ccl_session.backends.protocol import Site
+from ccl_session.backends.protocol import BackendOptions
 from ccl_session.errors import BackendUnavailableError
 
 _FORBIDDEN = {
@@ -43,18 +43,18 @@ def _look_up(vendor: Vendor, name: str) -> tuple[str | None, str | None]:
     return None, None
 
 
-def _users_filter(vendor: Vendor, site: Site) -> tuple[str | None, str | None]:
-    return (None, None) if site.interface_is_chosen else _look_up(vendor, "NCCL_SOCKET_IFNAME")
+def _users_filter(vendor: Vendor, options: BackendOptions) -> tuple[str | None, str | None]:
+    return (None, None) if options.interface_is_chosen else _look_up(vendor, "NCCL_SOCKET_IFNAME")
 
 
-def interface_filter(vendor: Vendor, site: Site) -> str | None:
-    return _users_filter(vendor, site)[0] or (site.interface and f"={site.interface}")
+def interface_filter(vendor: Vendor, options: BackendOptions) -> str | None:
+    return _users_filter(vendor, options)[0] or (options.interface and f"={options.interface}")
 
 
-def uses_blocking_collectives(library: Library, site: Site) -> bool:
+def uses_blocking_collectives(library: Library, options: BackendOptions) -> bool:
     # NCCL_COMM_BLOCKING=0 makes every communicator non-blocking, whatever it was asked to be.
     is_overridden = _look_up(library.vendor, "NCCL_COMM_BLOCKING")[0]
-    return site.blocking_collectives and library.has("ncclCommSplit") and not is_overridden
+    return options.blocking_collectives and library.has("ncclCommSplit") and not is_overridden
 
 
 def _selects(rule: str, name: str) -> bool:
@@ -69,19 +69,19 @@ def _in(file: str | None) -> str:
     return f" in {file}" if file else ""
 
 
-def check_environment(vendor: Vendor, site: Site) -> None:
+def check_environment(vendor: Vendor, options: BackendOptions) -> None:
     for name, reason in _FORBIDDEN.items():
         value, file = _look_up(vendor, name)
         if value not in (None, "", "0"):
             raise BackendUnavailableError(f"{name} is set{_in(file)}, and {reason}; unset it")
-    rule, file = _users_filter(vendor, site)
+    rule, file = _users_filter(vendor, options)
     if rule and not any(_selects(rule, name) for name in interface_names()):
         # The library would stay unusable in this process, even after a correction.
         raise BackendUnavailableError(
             f"NCCL_SOCKET_IFNAME={rule}{_in(file)} matches none of the interfaces that are up, "
             f"{interface_names()}; correct or unset it"
         )
-    wanted = interface_filter(vendor, site), site.share_gpu
+    wanted = interface_filter(vendor, options), options.share_gpu
     for name, first, now in zip(("interface", "share_gpu"), _fixed or wanted, wanted, strict=True):
         if first != now:
             raise ValueError(
@@ -91,13 +91,13 @@ def check_environment(vendor: Vendor, site: Site) -> None:
             )
 
 
-def apply_environment(vendor: Vendor, site: Site) -> None:
+def apply_environment(vendor: Vendor, options: BackendOptions) -> None:
     global _fixed
-    check_environment(vendor, site)
-    _fixed = interface, _ = interface_filter(vendor, site), site.share_gpu
+    check_environment(vendor, options)
+    _fixed = interface, _ = interface_filter(vendor, options), options.share_gpu
     if interface:
         os.environ["NCCL_SOCKET_IFNAME"] = interface
-    if site.share_gpu:
+    if options.share_gpu:
         # Ranks that seem to be on different hosts may use one GPU.
         os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{os.getpid()}"
         if _look_up(vendor, "NCCL_NET")[0] is None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import cupy
 import numpy as np
 
+from ccl_session.backends.bootstrap import BootstrapInfo, PeerInfo
 from ccl_session.backends.ccl import cuda_driver
 from ccl_session.backends.ccl.discovery import load_library
 from ccl_session.backends.ccl.driver import Driver
@@ -17,9 +18,8 @@ from ccl_session.backends.ccl.group import CclGroup
 from ccl_session.backends.ccl.kernels import FIRST_FP8, OPS, CclKernel, ccl_kernel
 from ccl_session.backends.ccl.schedules import Streams
 from ccl_session.backends.ccl.vendors import Fp8Family, Fp8Support
-from ccl_session.backends.introductions import Card, Introduction
-from ccl_session.backends.protocol import Array, Fabric, Group, Site
-from ccl_session.backends.work import Alarm
+from ccl_session.backends.protocol import Array, BackendOptions, Fabric, Group
+from ccl_session.backends.work import AbortSignal
 from ccl_session.errors import SessionClosedError
 
 if TYPE_CHECKING:
@@ -29,54 +29,56 @@ if TYPE_CHECKING:
 _WATCH_SECONDS = 0.02
 #: An abort takes about a second. One that waits for a frozen rank of its host is left behind.
 _ABORT_SECONDS = 15
-#: The ticket of the backend's own calls, which are not on record.
+#: The header of the backend's own calls, which are not on record.
 _NO_CALL: Any = None
 
 
 class CclFabric(Fabric):
     transport: UcxTransport | None
 
-    def __init__(self, backend: str, site: Site, rank: int, size: int, alarm: Alarm) -> None:
-        super().__init__(rank, size, alarm)
-        library = load_library(backend, site.library)
-        apply_environment(library.vendor, site)
+    def __init__(
+        self, backend: str, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
+    ) -> None:
+        super().__init__(rank, size, abort_signal)
+        library = load_library(backend, options.library)
+        apply_environment(library.vendor, options)
         self.xp = cupy
-        self.driver = Driver(library, cupy, alarm)
+        self.driver = Driver(library, cupy, abort_signal)
         self.driver.device.use()
         self.streams = Streams(self.driver.launcher, cupy)
-        self.blocking_collectives = uses_blocking_collectives(library, site)
+        self.blocking_collectives = uses_blocking_collectives(library, options)
         self.token = cupy.zeros(1, np.uint8)
         self.fp8 = Fp8Support()
         #: Whether foreign code was given a communicator in this job.
         self.lent = False
         #: Whether it was given a blocking one, which it may use in any job.
         self.has_twin = False
-        if site.comms_p2p:  # After the allocation above, as UCX needs the GPU's context.
+        if options.comms_p2p:  # After the allocation above, as UCX needs the GPU's context.
             from ccl_session.backends.host.ucx import UcxTransport
 
-            self.transport = UcxTransport(site, rank, size, alarm)
+            self.transport = UcxTransport(options, rank, size, abort_signal)
             self.transport.engine.on_thread_start = self.driver.device.use
         self._in_flight = self.driver.launcher.in_flight
-        self._site = site
+        self._options = options
         self._lent_ucx: LentUcx | None = None
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="ccl-session-gpu", daemon=True)
         self._watcher.start()
 
-    def card(self) -> Card:
+    def peer_info(self) -> PeerInfo:
         properties = cupy.cuda.runtime.getDeviceProperties(self.driver.device.id)
         architecture = self.driver.library.vendor.architecture(properties)
-        return Card(self.transport.address() if self.transport else b"", architecture)
+        return PeerInfo(self.transport.address() if self.transport else b"", architecture)
 
-    def connect(self, introduction: Introduction) -> Group:
+    def connect(self, bootstrap_info: BootstrapInfo) -> Group:
         if self.transport is not None:
             from ccl_session.backends.host.fabric import HostFabric
 
             # Beyond a few ranks this takes host collectives, to gather the other addresses.
-            HostFabric(self.transport).connect(introduction)
-        comm = self.driver.create(self.size, self.rank, introduction.secret)
+            HostFabric(self.transport).connect(bootstrap_info)
+        comm = self.driver.create(self.size, self.rank, bootstrap_info.secret)
         world, library = CclGroup(self, range(self.size), comm), self.driver.library
-        self.fp8 = library.vendor.fp8_support(library.version, introduction.architectures)
+        self.fp8 = library.vendor.fp8_support(library.version, bootstrap_info.architectures)
         if self.fp8.needs_probe:
             self.fp8 = Fp8Support(self._probe_fp8(world))
         return world
@@ -90,7 +92,7 @@ class CclFabric(Fabric):
         if self._lent_ucx is None:
             from ccl_session.backends.host.ucx import LentUcx
 
-            lent = LentUcx(self._site, self.rank, self.size, self.alarm)
+            lent = LentUcx(self._options, self.rank, self.size, self.abort_signal)
             try:
                 lent.connect(dict(enumerate(allgather(lent.address()))), b"")
                 lent.start(self.driver.device.use)
@@ -108,7 +110,7 @@ class CclFabric(Fabric):
 
     def wait_for_device(self) -> None:
         self.driver.device.synchronize()
-        self.alarm.check()
+        self.abort_signal.check()
         self._in_flight.reap()
 
     def finish(self) -> None:
@@ -135,7 +137,7 @@ class CclFabric(Fabric):
 
     def close(self) -> None:
         # Always by aborting: a destroy waits for the other ranks, which may be gone.
-        self.alarm.ring(SessionClosedError("these communicators have been closed"))
+        self.abort_signal.set(SessionClosedError("these communicators have been closed"))
         self._closing.set()
         aborter = self.driver.abort()
         aborter.join(_ABORT_SECONDS)
@@ -176,5 +178,5 @@ class CclFabric(Fabric):
                 if self._in_flight and not self.lent:
                     self.driver.look_for_errors()
             except Exception as error:
-                self.alarm.ring(error)
+                self.abort_signal.set(error)
                 self.interrupt()  # The worker's loop would, unless it waits for the GPU itself.

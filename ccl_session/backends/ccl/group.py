@@ -12,7 +12,7 @@ from ccl_session.backends.ccl.kernels import BYTE, OPS, CclKernel
 from ccl_session.backends.ccl.launcher import Batch, NativeComm
 from ccl_session.backends.ccl.schedules import BarrierSchedule, NativeSchedule, ProcedureSchedule
 from ccl_session.backends.protocol import Array, Group, Message, Rounds, messages_of
-from ccl_session.backends.work import Schedule, Ticket
+from ccl_session.backends.work import CallHeader, Schedule
 
 if TYPE_CHECKING:
     from ccl_session.backends.ccl.fabric import CclFabric
@@ -81,7 +81,7 @@ class CclGroup(Group):
     def procedure(self, rounds: Rounds) -> Schedule:
         return ProcedureSchedule(self._fabric.streams, rounds)
 
-    def split(self, call: Ticket, parts: Sequence[Sequence[int]]) -> Group | None:
+    def split(self, call: CallHeader, parts: Sequence[Sequence[int]]) -> Group | None:
         color = next((i for i, part in enumerate(parts) if self.rank in part), NO_COLOR)
         mine = () if color == NO_COLOR else parts[color]
         key = mine.index(self.rank) if mine else 0
@@ -98,7 +98,7 @@ class CclGroup(Group):
         self._fabric.lent = True
         return self._comm.handle
 
-    def blocking_twin(self, call: Ticket) -> int | None:
+    def blocking_twin(self, call: CallHeader) -> int | None:
         if self._twin is None:
             unique_id = self._share_unique_ids(call, make_one=self.rank == 0)[0].tobytes()
             self._twin = self._driver.create(self.size, self.rank, unique_id, blocking=True)
@@ -113,7 +113,7 @@ class CclGroup(Group):
             self._fabric.streams, Batch(self._for_collectives, operations, scalar)
         )
 
-    def _share_unique_ids(self, call: Ticket, make_one: bool) -> Array:
+    def _share_unique_ids(self, call: CallHeader, make_one: bool) -> Array:
         xp = self._fabric.xp
         mine = self._driver.library.unique_id() if make_one else bytes(UNIQUE_ID_BYTES)
         everyone = xp.empty(self.size * UNIQUE_ID_BYTES, np.uint8)

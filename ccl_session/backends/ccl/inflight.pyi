@@ -1,5 +1,5 @@
 from ccl_session.backends.ccl.launcher import NativeComm
-from ccl_session.backends.work import Ticket
+from ccl_session.backends.work import CallHeader
 
 class InFlightCalls:
     """Each waits on the GPU for the one before it, so they complete in order."""
@@ -11,7 +11,7 @@ class InFlightCalls:
     @property
     def oldest_comm(self) -> NativeComm | None:
         """The communicator whose kernel the others are waiting for."""
-    def view(self) -> tuple[list[Ticket], float]:
+    def view(self) -> tuple[list[CallHeader], float]:
         """Return the calls, and since when the first is the first.
 
         Makes no CUDA call, so deadlines hold while the GPU's driver is blocked.

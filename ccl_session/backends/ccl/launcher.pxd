@@ -1,7 +1,7 @@
 from ccl_session.backends.ccl.events cimport EventPool
 from ccl_session.backends.ccl.inflight cimport InFlightCalls, QueuedCall
 from ccl_session.backends.ccl.order cimport LaunchOrder
-from ccl_session.backends.work cimport Alarm, Ticket
+from ccl_session.backends.work cimport AbortSignal, CallHeader
 
 
 cdef enum Function:
@@ -32,7 +32,7 @@ cdef class Batch:
 
 
 cdef class Launcher:
-    cdef readonly Alarm alarm
+    cdef readonly AbortSignal abort_signal
     cdef readonly LaunchOrder order
     cdef readonly EventPool events
     cdef readonly InFlightCalls in_flight
@@ -45,7 +45,7 @@ cdef class Launcher:
     cpdef int enter(self, NativeComm comm) except -1
     cpdef void leave(self) noexcept
     cdef bint has_room(self, Batch batch) except -1
-    cdef QueuedCall launch(self, Ticket call, Batch batch, char* src, char* dst, stream, held)
+    cdef QueuedCall launch(self, CallHeader call, Batch batch, char* src, char* dst, stream, held)
     cdef int _enqueue(self, Batch batch, char* src, char* dst, void* stream) except -1
     cdef int _call(self, Batch batch, char* src, char* dst, int op, void* stream) noexcept nogil
     cpdef int wait_until_ready(self, NativeComm comm, str what) except -1

@@ -6,7 +6,7 @@ from ccl_session.backends.ccl.binding import Library, Operation
 from ccl_session.backends.ccl.events import EventPool
 from ccl_session.backends.ccl.inflight import InFlightCalls
 from ccl_session.backends.ccl.order import LaunchOrder
-from ccl_session.backends.work import Alarm
+from ccl_session.backends.work import AbortSignal
 
 MAX_IN_FLIGHT: int
 
@@ -39,15 +39,15 @@ class Batch:
 class Launcher:
     """One rank's way into the library, for the thread that holds ``order``.
 
-    With ``MAX_IN_FLIGHT`` calls queued it waits outside the library, where the alarm is heard.
+    With ``MAX_IN_FLIGHT`` calls queued it waits outside the library, where the abort signal is heard.
     """
 
     #: Whether the library may have work that ``in_flight`` does not list.
     unsettled: bool
 
-    def __init__(self, library: Library, cupy: Any, alarm: Alarm) -> None: ...
+    def __init__(self, library: Library, cupy: Any, abort_signal: AbortSignal) -> None: ...
     @property
-    def alarm(self) -> Alarm: ...
+    def abort_signal(self) -> AbortSignal: ...
     @property
     def order(self) -> LaunchOrder: ...
     @property
@@ -58,7 +58,7 @@ class Launcher:
     def entered(self) -> NativeComm | None:
         """The communicator with which a thread is inside the library."""
     def enter(self, comm: NativeComm) -> int:
-        """Announce a call into the library, or raise if the alarm has rung."""
+        """Announce a call into the library, or raise if the abort signal is set."""
     def leave(self) -> None: ...
     def wait_until_ready(self, comm: NativeComm, what: str) -> int:
         """Poll until the library has done what it was asked, which for a call is to queue it."""

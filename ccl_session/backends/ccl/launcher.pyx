@@ -94,8 +94,8 @@ cdef int call_one(
 
 @cython.final
 cdef class Launcher:
-    def __init__(self, library, cupy, Alarm alarm):
-        self._library, self.alarm = library, alarm
+    def __init__(self, library, cupy, AbortSignal abort_signal):
+        self._library, self.abort_signal = library, abort_signal
         self._one_comm_at_a_time = not library.aborts_concurrently
         self.order, self.events = LaunchOrder(), EventPool(cupy)
         self.in_flight = InFlightCalls(self.events)
@@ -104,7 +104,7 @@ cdef class Launcher:
 
     cpdef int enter(self, NativeComm comm) except -1:
         # The GIL is held from the check to the store, so an abort sees every thread that passed.
-        self.alarm.check()
+        self.abort_signal.check()
         self.entered = comm
         return 0
 
@@ -123,7 +123,7 @@ cdef class Launcher:
                     return False
         return len(self.in_flight.calls) < max_in_flight
 
-    cdef QueuedCall launch(self, Ticket call, Batch batch, char* src, char* dst, stream, held):
+    cdef QueuedCall launch(self, CallHeader call, Batch batch, char* src, char* dst, stream, held):
         """Queue a batch. Return its entry, which only one with peers or with ``held`` gets."""
         cdef double started
         cdef QueuedCall queued = None
@@ -134,10 +134,10 @@ cdef class Launcher:
             if not self.has_room(batch):
                 started = now()
                 while not self.has_room(batch):
-                    self.alarm.check()
+                    self.abort_signal.check()
                     pause(now() - started)
             self.in_flight.queue_behind_last(stream)
-        self.alarm.check()
+        self.abort_signal.check()
         self.unsettled = True
         if batch.length:
             self._enqueue(batch, src, dst, <void*><size_t>stream.ptr)
@@ -161,7 +161,7 @@ cdef class Launcher:
             status = self._call(batch, src, dst, op, stream)
         self.leave()
         if status or (batch.has_peers and not comm.blocking):
-            self.alarm.check()  # An abort may have caused the status.
+            self.abort_signal.check()  # An abort may have caused the status.
             self._library.check(status, batch.name)
             self.wait_until_ready(comm, batch.name)
         if batch.scalar is not None:  # After a failure it goes with its communicator.
@@ -209,6 +209,6 @@ cdef class Launcher:
         cdef GetAsyncError get_state = <GetAsyncError>self._functions[<int>GET_ASYNC_ERROR]
         cdef int status, state = 0
         # Keeping the GIL keeps other threads out. With no work to join, this returns at once.
-        if not (self.unsettled or self.alarm.is_rung) and comm._handle != NULL:
+        if not (self.unsettled or self.abort_signal.is_set) and comm._handle != NULL:
             status = get_state(comm._handle, &state)
             self._library.check(status or state, "a queued call")

@@ -2,7 +2,7 @@ class LaunchOrder:
     """A first-come, first-served lock, whose places can be taken now and used by another thread.
 
     NCCL matches calls by their order alone, so they must be launched as they were recorded.
-    Every wait of the holder ends with the alarm, and so does a wait for this lock.
+    Every wait of the holder ends with the abort signal, and so does a wait for this lock.
     """
 
     @property

@@ -18,7 +18,7 @@ class Streams:
     @property
     def allocator(self) -> CrossStreamAllocator: ...
     def synchronize(self) -> int:
-        """Wait for the current stream, and raise if the alarm has rung."""
+        """Wait for the current stream, and raise if the abort signal is set."""
 
 class NativeSchedule(Schedule):
     """One batch. ``copy`` gives the two offsets and the size of a message to the own rank."""

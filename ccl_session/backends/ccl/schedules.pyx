@@ -10,7 +10,7 @@ from ccl_session.backends.ccl.events cimport Event
 from ccl_session.backends.ccl.inflight cimport QueuedCall
 from ccl_session.backends.ccl.launcher cimport Batch, Launcher
 from ccl_session.backends.ccl.order cimport LaunchOrder
-from ccl_session.backends.work cimport Schedule, Ticket, Work, now
+from ccl_session.backends.work cimport Schedule, CallHeader, Work, now
 
 from ccl_session.backends.ccl.memory import CrossStreamAllocator
 from ccl_session.backends.procedures import SerialQueue
@@ -35,7 +35,7 @@ cdef class Streams:
 
     cpdef int synchronize(self) except -1:
         self.current().synchronize()
-        return self.launcher.alarm.check()  # An abort ends the wait as if all had gone well.
+        return self.launcher.abort_signal.check()  # An abort ends the wait as if all had gone well.
 
 
 cdef class GpuSchedule(Schedule):
@@ -43,7 +43,7 @@ cdef class GpuSchedule(Schedule):
     cdef Launcher launcher
     cdef bint holds_thread
 
-    cdef object launch(self, Ticket call, object src, object dst):
+    cdef object launch(self, CallHeader call, object src, object dst):
         """Queue the call for the current stream, and return its result."""
         raise NotImplementedError
 
@@ -59,7 +59,7 @@ cdef class GpuSchedule(Schedule):
     cdef bint may_block(self) except -1:
         return True
 
-    cpdef object run(self, Ticket call, object src, object dst):
+    cpdef object run(self, CallHeader call, object src, object dst):
         cdef LaunchOrder order = self.launcher.order
         if order.is_held_here():  # A round of a procedure.
             result = self.launch(call, src, dst)
@@ -73,7 +73,7 @@ cdef class GpuSchedule(Schedule):
             self.streams.synchronize()
         return result
 
-    cpdef Work start(self, Ticket call, object src, object dst):
+    cpdef Work start(self, CallHeader call, object src, object dst):
         cdef LaunchOrder order = self.launcher.order
         cdef uint64_t place = order.take_place()
         cdef GpuWork work
@@ -97,7 +97,7 @@ cdef class GpuSchedule(Schedule):
 @cython.final
 cdef class GpuWork(Work):
     cdef GpuSchedule schedule
-    cdef Ticket call
+    cdef CallHeader call
     cdef object src, dst, result, error
     cdef object launching  # A lock, held until the helper thread is done with this work.
     cdef list prerequisites  # Events.
@@ -109,7 +109,7 @@ cdef class GpuWork(Work):
         cdef Event event
         order.claim()
         try:
-            self.schedule.launcher.alarm.check()
+            self.schedule.launcher.abort_signal.check()
             for event in self.prerequisites:
                 event.make_wait(self.schedule.streams.communication.ptr)
             self.prerequisites = self.reclaimed = None
@@ -126,13 +126,13 @@ cdef class GpuWork(Work):
             self.launch()
         except BaseException as error:
             self.error = error
-            self.schedule.launcher.alarm.ring(error)  # Other ranks are waiting for this call.
+            self.schedule.launcher.abort_signal.set(error)  # Other ranks are waiting for this call.
         finally:
             launching, self.launching = self.launching, None
             launching.release()
 
     cdef int check(self) except -1:
-        self.schedule.launcher.alarm.check()  # An aborted call completes, with wrong data.
+        self.schedule.launcher.abort_signal.check()  # An aborted call completes, with wrong data.
         if self.error is not None:
             raise self.error
         return 0
@@ -174,7 +174,7 @@ cdef class NativeSchedule(GpuSchedule):
         self.streams, self.launcher, self.batch = streams, streams.launcher, batch
         self.copy_from, self.copy_to, self.copy_bytes = copy
 
-    cdef object launch(self, Ticket call, object src, object dst):
+    cdef object launch(self, CallHeader call, object src, object dst):
         stream = self.streams.current()
         if <size_t>stream.ptr != PER_THREAD_STREAM:
             self.launch_on(stream, call, src, dst)
@@ -194,7 +194,7 @@ cdef class NativeSchedule(GpuSchedule):
         cdef Batch batch = self.batch
         return (batch.has_peers and not batch.comm.blocking) or not self.launcher.has_room(batch)
 
-    cdef QueuedCall launch_on(self, stream, Ticket call, src, dst, bint hold=False):
+    cdef QueuedCall launch_on(self, stream, CallHeader call, src, dst, bint hold=False):
         # The library ignores the buffer that a rank does not have, but may check its pointer.
         source = (dst if src is None else src)
         target = (src if dst is None else dst)
@@ -235,7 +235,7 @@ cdef class BarrierSchedule(GpuSchedule):
         self.streams, self.launcher = allreduce.streams, allreduce.launcher
         self.allreduce, self.token, self.holds_thread = allreduce, token, True
 
-    cdef object launch(self, Ticket call, object src, object dst):
+    cdef object launch(self, CallHeader call, object src, object dst):
         return self.allreduce.launch(call, self.token, self.token)
 
     cdef int launch_started(self, GpuWork work) except -1:
@@ -253,7 +253,7 @@ cdef class ProcedureSchedule(GpuSchedule):
     def __init__(self, Streams streams, rounds):
         self.streams, self.launcher, self.rounds = streams, streams.launcher, rounds
 
-    cdef object launch(self, Ticket call, object src, object dst):
+    cdef object launch(self, CallHeader call, object src, object dst):
         return self.rounds(call, src, dst)
 
     cdef int prepare(self, GpuWork work, object stream) except -1:

@@ -4,7 +4,7 @@ from libc.stdint cimport uint64_t
 
 from ccl_session.backends.host.kernels cimport Reduction
 from ccl_session.backends.host.link cimport Transfer, pollfd
-from ccl_session.backends.work cimport Alarm
+from ccl_session.backends.work cimport AbortSignal
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_mutex_t:
@@ -48,7 +48,7 @@ cdef struct Run:
 
 @cython.final
 cdef class Engine:
-    cdef readonly Alarm alarm
+    cdef readonly AbortSignal abort_signal
     cdef readonly unsigned long long bytes_sent
     cdef readonly int doorbell
     cdef public int spins

@@ -1,16 +1,16 @@
 from collections.abc import Callable, Mapping
 
 from ccl_session.backends.host.link import Link
-from ccl_session.backends.work import Alarm
+from ccl_session.backends.work import AbortSignal
 
 class Engine:
     """Drives a rank's links. ``with engine:`` keeps it still.
 
     While schedules are under way and no thread waits for one, a background thread drives them.
-    After a failure, or a wait that the alarm ended, it does nothing more.
+    After a failure, or a wait that the abort signal ended, it does nothing more.
     """
 
-    alarm: Alarm
+    abort_signal: AbortSignal
     #: To other ranks.
     bytes_sent: int
     #: The pipe that ends a sleep when it is written to.
@@ -19,7 +19,7 @@ class Engine:
     spins: int
     #: Called in the background thread when it begins.
     on_thread_start: Callable[[], object] | None
-    def __init__(self, rank: int, size: int, alarm: Alarm) -> None: ...
+    def __init__(self, rank: int, size: int, abort_signal: AbortSignal) -> None: ...
     def __enter__(self) -> None: ...
     def __exit__(self, *exc_info: object) -> None: ...
     def set_links(self, links: Mapping[int, Link]) -> None:

@@ -42,7 +42,7 @@ cdef double BACKGROUND_POLL_SECONDS = 0.00005
 cdef double DRAIN_SECONDS = 0.005
 
 cdef enum:
-    # The longest sleep between looks at the alarm.
+    # The longest sleep between looks at the abort_signal.
     NAP_MILLISECONDS = 10
     # The background thread looks for work this often, so that starting a call wakes no thread.
     TICK_NANOSECONDS = 250_000
@@ -55,8 +55,8 @@ cdef inline char* locate(Run* run, Place place) noexcept nogil:
 
 @cython.final
 cdef class Engine:
-    def __cinit__(self, int rank, int size, Alarm alarm):
-        self._rank, self.alarm = rank, alarm
+    def __cinit__(self, int rank, int size, AbortSignal abort_signal):
+        self._rank, self.abort_signal = rank, abort_signal
         self.open_works, self._owned_links = set(), []
         self._sleep_flag = &self._own_sleep_flag
         self._by_peer = <PyObject**>calloc(3 * size, sizeof(PyObject*))
@@ -196,7 +196,7 @@ cdef class Engine:
                 return
 
     cdef int _raise_cause(self) except -1:
-        self.alarm.check()
+        self.abort_signal.check()
         if self._error is not None:
             raise copy.copy(self._error)
         if self._failed_link != NULL:
@@ -213,7 +213,7 @@ cdef class Engine:
         pthread_mutex_unlock(&self._mutex)
 
     cdef bint _may_go_on(self) noexcept nogil:
-        return not (self._is_stopped or self.alarm.is_rung)
+        return not (self._is_stopped or self.abort_signal.is_set)
 
     cdef void _post(self, Run* run) noexcept nogil:
         if self._is_stopped:

@@ -7,32 +7,32 @@ from typing import Any
 
 import numpy as np
 
+from ccl_session.backends.bootstrap import BootstrapInfo, PeerInfo
 from ccl_session.backends.host.group import HostGroup
 from ccl_session.backends.host.kernels import HostKernel, host_kernel
 from ccl_session.backends.host.rings import Segment
 from ccl_session.backends.host.shared_memory import share_memory
 from ccl_session.backends.host.transport import Transport
-from ccl_session.backends.introductions import Card, Introduction
 from ccl_session.backends.protocol import Array, Fabric, Group
-from ccl_session.backends.work import Ticket
+from ccl_session.backends.work import CallHeader
 
 
 class HostFabric(Fabric):
     transport: Transport
 
     def __init__(self, transport: Transport, shared_memory: bool = False) -> None:
-        super().__init__(transport.rank, transport.size, transport.alarm)
+        super().__init__(transport.rank, transport.size, transport.abort_signal)
         self.transport = transport
         self._shared_memory = shared_memory
         self._segment: Segment | None = None
 
-    def card(self) -> Card:
-        return Card(self.transport.address())
+    def peer_info(self) -> PeerInfo:
+        return PeerInfo(self.transport.address())
 
-    def connect(self, introduction: Introduction) -> Group:
+    def connect(self, bootstrap_info: BootstrapInfo) -> Group:
         transport = self.transport
-        transport.connect(introduction.addresses, introduction.secret)
-        if len(introduction.addresses) < self.size:
+        transport.connect(bootstrap_info.addresses, bootstrap_info.secret)
+        if len(bootstrap_info.addresses) < self.size:
             address = transport.address()
             lengths = list(map(int.from_bytes, self._allgather(len(address).to_bytes(8))))
             transport.addresses = dict(enumerate(self._allgather(address, lengths)))
@@ -63,5 +63,5 @@ class HostFabric(Fabric):
         lengths = lengths or [len(own)] * self.size
         joined = np.empty(sum(lengths), np.uint8)
         world = HostGroup(range(self.size), self.transport, self._new_group)
-        world.allgather(lengths).run(Ticket(), np.frombuffer(own, np.uint8), joined)
+        world.allgather(lengths).run(CallHeader(), np.frombuffer(own, np.uint8), joined)
         return list(map(bytes, np.split(joined, np.cumsum(lengths)[:-1])))

@@ -12,7 +12,7 @@ from ccl_session.backends.host.steps import Buffer, Span, Steps
 from ccl_session.backends.host.transport import Transport
 from ccl_session.backends.procedures import Procedure, SerialQueue
 from ccl_session.backends.protocol import Group, Message, Rounds
-from ccl_session.backends.work import Schedule, Ticket
+from ccl_session.backends.work import CallHeader, Schedule
 
 
 def _src(nbytes: int, start: int = 0) -> Span:
@@ -91,9 +91,9 @@ class HostGroup(Group):
         return self._transport.compile(team.steps)
 
     def procedure(self, rounds: Rounds) -> Schedule:
-        return Procedure(rounds, self._procedures, self._transport.alarm)
+        return Procedure(rounds, self._procedures, self._transport.abort_signal)
 
-    def split(self, call: Ticket, parts: Sequence[Sequence[int]]) -> Group | None:
+    def split(self, call: CallHeader, parts: Sequence[Sequence[int]]) -> Group | None:
         mine = next((part for part in parts if self.rank in part), None)
         return None if mine is None else self._new_group([self.ranks[rank] for rank in mine])
 

@@ -8,7 +8,7 @@ from ccl_session.backends.host.engine cimport (
 )
 from ccl_session.backends.host.kernels cimport HostKernel
 from ccl_session.backends.host.link cimport Transfer
-from ccl_session.backends.work cimport Schedule, Ticket, Work, address
+from ccl_session.backends.work cimport Schedule, CallHeader, Work, address
 
 cdef enum:
     LINE = 64
@@ -48,7 +48,7 @@ cdef class HostSchedule(Schedule):
     def __dealloc__(self):
         free(self.steps)
 
-    cpdef object run(self, Ticket call, object src, object dst):
+    cpdef object run(self, CallHeader call, object src, object dst):
         cdef Engine engine = self.engine
         cdef HostWork work = <HostWork>engine.spare_work
         engine.spare_work = None
@@ -63,7 +63,7 @@ cdef class HostSchedule(Schedule):
         work.release()
         engine.spare_work = work
 
-    cpdef Work start(self, Ticket call, object src, object dst):
+    cpdef Work start(self, CallHeader call, object src, object dst):
         cdef HostWork work = HostWork.__new__(HostWork)
         work.prepare(self, call, src, dst)
         work.run.finished = &call.finished
@@ -85,7 +85,7 @@ cdef class HostWork(Work):
     def __dealloc__(self):
         free(self.memory)
 
-    cdef int prepare(self, HostSchedule schedule, Ticket call, src, dst) except -1:
+    cdef int prepare(self, HostSchedule schedule, CallHeader call, src, dst) except -1:
         cdef Run* run = &self.run
         cdef size_t needed = schedule.transfers_bytes + LINE + schedule.scratch_bytes
         if needed > self.capacity:

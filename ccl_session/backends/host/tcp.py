@@ -11,20 +11,22 @@ from ccl_session.backends.host.handshake import Handshake
 from ccl_session.backends.host.link import LoopbackLink
 from ccl_session.backends.host.sockets import SocketLink, TlsLink
 from ccl_session.backends.host.transport import Transport
-from ccl_session.backends.protocol import LinkBrokenError, Site
-from ccl_session.backends.work import Alarm
+from ccl_session.backends.protocol import BackendOptions, LinkBrokenError
+from ccl_session.backends.work import AbortSignal
 
-#: The longest sleep between looks at the alarm.
+#: The longest sleep between looks at the abort_signal.
 _NAP_SECONDS = 0.02
 
 
 class TcpTransport(Transport):
-    def __init__(self, site: Site, rank: int, size: int, alarm: Alarm) -> None:
-        self._connector = Connector(site.ip, size, self._on_connection, self._on_failure)
-        super().__init__(rank, size, alarm)
+    def __init__(
+        self, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
+    ) -> None:
+        self._connector = Connector(options.ip, size, self._on_connection, self._on_failure)
+        super().__init__(rank, size, abort_signal)
         #: The ranks to which nothing moves until they turn to this one.
         self.connecting: set[int] = set()
-        self._tls = site.tls
+        self._tls = options.tls
         self._sockets: dict[int, SocketLink] = {}
         self._failure: LinkBrokenError | None = None
         self._changed = threading.Condition()
@@ -40,7 +42,7 @@ class TcpTransport(Transport):
                 self._link_to(peer)
             self._connector.start(Handshake(self.rank, secret, self._tls), first)
             while self.connecting:
-                self.alarm.check()
+                self.abort_signal.check()
                 if self._failure is not None:
                     raise self._failure
                 self._changed.wait(_NAP_SECONDS)

@@ -10,17 +10,17 @@ from ccl_session.backends.host.kernels import HostKernel
 from ccl_session.backends.host.link import Link
 from ccl_session.backends.host.schedule import HostSchedule
 from ccl_session.backends.host.steps import Buffer, Span, Steps
-from ccl_session.backends.work import Alarm, Schedule
+from ccl_session.backends.work import AbortSignal, Schedule
 
 
 class Transport(ABC):
     """Messages from one peer with one tag arrive in order. A receive knows its message's size."""
 
-    def __init__(self, rank: int, size: int, alarm: Alarm) -> None:
+    def __init__(self, rank: int, size: int, abort_signal: AbortSignal) -> None:
         self.rank = rank
         self.size = size
-        self.alarm = alarm
-        self.engine = Engine(rank, size, alarm)
+        self.abort_signal = abort_signal
+        self.engine = Engine(rank, size, abort_signal)
         self.links: dict[int, Link] = {}
         #: Of all ranks, for connecting to the rest at first use.
         self.addresses: dict[int, bytes] = {}

@@ -14,8 +14,8 @@ import numpy as np
 
 from ccl_session.backends.host.transport import Transport
 from ccl_session.backends.host.ucp import UcpLink
-from ccl_session.backends.protocol import Findings, LinkBrokenError, Site
-from ccl_session.backends.work import Alarm
+from ccl_session.backends.protocol import BackendOptions, LinkBrokenError, ProbeResult
+from ccl_session.backends.work import AbortSignal
 from ccl_session.errors import BackendUnavailableError
 
 _CLOSE_NANOSECONDS = 200_000_000
@@ -43,29 +43,31 @@ def _import_ucxx() -> Any:
     return ucxx
 
 
-def survey_ucx(site: Site) -> Findings:
+def probe_ucx(options: BackendOptions) -> ProbeResult:
     ucxx = _import_ucxx()
-    return Findings(ucxx.__ucx_version__, str(Path(ucxx.__file__).parent), site.interface)
+    return ProbeResult(ucxx.__ucx_version__, str(Path(ucxx.__file__).parent), options.interface)
 
 
-def _config(site: Site) -> dict[str, str]:
-    config = {} if site.shared_memory or "UCX_TLS" in os.environ else {"TLS": "^sm"}
-    if not site.comms_p2p and os.environ.get("UCX_RNDV_THRESH") == "8192":
+def _config(options: BackendOptions) -> dict[str, str]:
+    config = {} if options.shared_memory or "UCX_TLS" in os.environ else {"TLS": "^sm"}
+    if not options.comms_p2p and os.environ.get("UCX_RNDV_THRESH") == "8192":
         config["RNDV_THRESH"] = "auto"  # UCXX sets that value, which is meant for GPU memory.
-    if site.interface is None or ("UCX_NET_DEVICES" in os.environ and not site.interface_is_chosen):
+    if options.interface is None or (
+        "UCX_NET_DEVICES" in os.environ and not options.interface_is_chosen
+    ):
         return config
     # RDMA ports are not IP interfaces, and naming only the interface would switch them off.
     ports = Path("/sys/class/infiniband").glob("*/ports/*")
     rdma = [f"{port.parent.parent.name}:{port.name}" for port in ports]
-    return config | {"NET_DEVICES": ",".join([site.interface, *rdma])}
+    return config | {"NET_DEVICES": ",".join([options.interface, *rdma])}
 
 
 class _UcxxWorker:
     """A worker of UCXX, with its endpoints."""
 
-    def __init__(self, site: Site, delays_submission: bool) -> None:
+    def __init__(self, options: BackendOptions, delays_submission: bool) -> None:
         self.api = api = _import_ucxx()._lib.libucxx
-        context = api.UCXContext(_config(site), (api.Feature.TAG, api.Feature.WAKEUP))
+        context = api.UCXContext(_config(options), (api.Feature.TAG, api.Feature.WAKEUP))
         self.worker = api.UCXWorker(context, enable_delayed_submission=delays_submission)
         self.endpoints: dict[int, Any] = {}
 
@@ -102,12 +104,14 @@ class _UcxxWorker:
 class UcxTransport(Transport):
     """UCXX makes the worker and the endpoints, and the engine uses them through UCX itself."""
 
-    def __init__(self, site: Site, rank: int, size: int, alarm: Alarm) -> None:
-        self._ucxx = _UcxxWorker(site, delays_submission=False)
+    def __init__(
+        self, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
+    ) -> None:
+        self._ucxx = _UcxxWorker(options, delays_submission=False)
         # Symbols are looked up in a library's dependencies too, so this finds the UCX in use.
         library = ctypes.CDLL(self._ucxx.api.__file__)
         self._link = UcpLink(library, self._ucxx.worker.handle, rank, size)
-        super().__init__(rank, size, alarm)
+        super().__init__(rank, size, abort_signal)
 
     def address(self) -> bytes:
         return self._ucxx.address()
@@ -132,10 +136,12 @@ class UcxTransport(Transport):
 class LentUcx(_UcxxWorker):
     """For C++ code, which counts on a thread of UCXX to move its messages: RAFT hangs without."""
 
-    def __init__(self, site: Site, rank: int, size: int, alarm: Alarm) -> None:
-        super().__init__(site, delays_submission=True)
+    def __init__(
+        self, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
+    ) -> None:
+        super().__init__(options, delays_submission=True)
         self.worker.init_blocking_progress_mode()
-        self._rank, self._size, self._alarm = rank, size, alarm
+        self._rank, self._size, self._abort_signal = rank, size, abort_signal
 
     def start(self, on_thread_start: Callable[[], object]) -> None:
         self.worker.set_progress_thread_start_callback(on_thread_start)
@@ -146,7 +152,7 @@ class LentUcx(_UcxxWorker):
         posts = self.worker.tag_recv, self.endpoints[self._rank].tag_send
         requests = [post(probe, tag) for post, probe in zip(posts, self._probes, strict=True)]
         while not all(request.completed for request in requests):
-            self._alarm.check()
+            self._abort_signal.check()
             time.sleep(0.001)
 
     def pointers(self) -> tuple[int, list[int]]:

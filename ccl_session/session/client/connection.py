@@ -17,13 +17,13 @@ from distributed import Client
 from ccl_session.backends import make_unique_id
 from ccl_session.errors import BackendUnavailableError, CommsTimeoutError, SessionClosedError
 from ccl_session.session import dask_internals
+from ccl_session.session.backend_options import backend_options
 from ccl_session.session.client.progress_bars import ProgressBars
 from ccl_session.session.failure import Failure, FailureError
 from ccl_session.session.link import Link
 from ccl_session.session.messages import LINK_HANDLER, View
 from ccl_session.session.scheduler.plugin import SessionSchedulerPlugin
 from ccl_session.session.settings import Settings
-from ccl_session.session.sites import site_at
 from ccl_session.version import __version__
 
 #: A busy scheduler is no dead one, however short the session's timeout.
@@ -114,7 +114,9 @@ class Connection:
         self.bars.update(operation_id, stage, done, total)
 
     async def on_make_id(self, backend: str, settings: Settings) -> bytes:
-        return await asyncio.to_thread(make_unique_id, backend, site_at(self._address, settings))
+        return await asyncio.to_thread(
+            make_unique_id, backend, backend_options(self._address, settings)
+        )
 
     def _on_loop(self, callback: Callable[..., object], *args: object) -> bool:
         client = self._client()

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from distributed import Client, get_client, get_worker
 
-from ccl_session.backends.protocol import Findings
+from ccl_session.backends.protocol import ProbeResult
 from ccl_session.errors import CommsError, SessionClosedError
 from ccl_session.session.client.connection import Connection, disconnected
 from ccl_session.session.dask_internals import give_up_slot
@@ -222,6 +222,6 @@ def _find_tie(session_id: str, settings: dict[str, Any], address: str, view: Any
     """Stored searches and pipelines hold this name and these plain values, so both must last."""
     tie = Tie._all.get(session_id) or Tie(session_id, Settings.resolve(**settings), address)
     if view is not None and (tie.view is None or tie.view.generation < view["generation"]):
-        findings = tuple(Findings(**member) for member in view["findings"])
+        findings = tuple(ProbeResult(**member) for member in view["findings"])
         tie.view, tie._is_watching = View(**view | {"findings": findings}), False
     return tie

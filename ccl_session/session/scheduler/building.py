@@ -6,11 +6,11 @@ import asyncio
 import secrets
 
 from ccl_session.backends import GPU_BACKENDS, make_unique_id
-from ccl_session.backends.introductions import introduce
+from ccl_session.backends.bootstrap import make_bootstrap_infos
+from ccl_session.session.backend_options import backend_options
 from ccl_session.session.logs import logger
 from ccl_session.session.messages import Seat, View
 from ccl_session.session.scheduler.operation import Operation
-from ccl_session.session.sites import site_at
 
 
 async def build(operation: Operation, view: View) -> None:
@@ -22,9 +22,9 @@ async def build(operation: Operation, view: View) -> None:
         )
         for rank, worker in enumerate(view.workers)
     }
-    cards = await operation.step("prepare", seats)
-    introductions = introduce(cards, await _make_secret(operation, view))
-    pairs = zip(view.workers, introductions, strict=True)
+    peer_infos = await operation.step("prepare", seats)
+    bootstrap_infos = make_bootstrap_infos(peer_infos, await _make_secret(operation, view))
+    pairs = zip(view.workers, bootstrap_infos, strict=True)
     try:
         await operation.step("connect", {worker: (session.id, its) for worker, its in pairs})
     except BaseException:
@@ -54,6 +54,6 @@ async def _make_secret(operation: Operation, view: View) -> bytes:
     elif settings.nccl_root_location == "client":
         secret = await asyncio.shield(session.owner.ask("make_id", backend, settings))
     else:
-        site = site_at(operation.state.scheduler.address, settings)
-        secret = await asyncio.to_thread(make_unique_id, backend, site)
+        options = backend_options(operation.state.scheduler.address, settings)
+        secret = await asyncio.to_thread(make_unique_id, backend, options)
     return secret

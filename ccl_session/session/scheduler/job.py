@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from ccl_session.backends import GPU_BACKENDS
-from ccl_session.collectives.diagnosis import ledgers_agree
+from ccl_session.collectives.diagnosis import digests_agree
 from ccl_session.collectives.snapshots import STALL_SECONDS
 from ccl_session.errors import CommsError
 from ccl_session.session import dask_internals
@@ -79,7 +79,7 @@ class Job(Operation):
         reports: list[Report] = await self.step("run", orders)
         if not all(report.ok for report in reports):
             await self.until_failed()
-        if not ledgers_agree(report.ledger for report in reports):
+        if not digests_agree(report.digests for report in reports):
             raise await inquiry.explain_mismatch(self, _RECORDS_DIFFER)
         self.session.silent.clear()
         if totals := {rank: r.totals for rank, r in enumerate(reports) if r.totals}:
@@ -239,7 +239,7 @@ class Job(Operation):
             self.state.abort_communicators(self.session, self.session.view)
         if len(self._reports) == len(self.workers):
             reports, self._reports = self._reports.values(), {}
-            agree = ledgers_agree(report.ledger for report in reports)
+            agree = digests_agree(report.digests for report in reports)
             self.session.needs_rebuild = not agree or self._is_interrupted
             if self.session.needs_rebuild:
                 Repair(self.state, self.session)

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ccl_session.backends import BACKENDS, GPU_BACKENDS
-from ccl_session.backends.protocol import Findings
+from ccl_session.backends.protocol import ProbeResult
 from ccl_session.errors import BackendUnavailableError
+from ccl_session.session.backend_options import host_of, is_encrypted
 from ccl_session.session.scheduler.operation import Operation
-from ccl_session.session.sites import host_of, is_encrypted
 
 _MOST_LISTED = 16
 
@@ -21,7 +21,7 @@ def _natural(text: object) -> list[Any]:
 
 
 def in_default_order(
-    names: Mapping[str, object], findings: Mapping[str, Findings] | None = None
+    names: Mapping[str, object], findings: Mapping[str, ProbeResult] | None = None
 ) -> list[str]:
     def place(worker: str) -> tuple[object, ...]:
         device = findings[worker].device_id if findings else ""
@@ -52,7 +52,7 @@ def resolve(requested: Sequence[object], names: Mapping[str, object]) -> list[st
 
 async def choose_backend(
     operation: Operation, wanted: str
-) -> tuple[str, dict[str, Findings], list[str]]:
+) -> tuple[str, dict[str, ProbeResult], list[str]]:
     """The backend, each worker's findings, and warnings for the user."""
     workers, settings = operation.workers, operation.session.settings
     encrypted = any(map(is_encrypted, workers))
@@ -60,8 +60,8 @@ async def choose_backend(
     for backend in BACKENDS if wanted == "auto" else [wanted]:
         if wanted == "auto" and encrypted and backend == "ucx":
             continue
-        answers = await operation.step("survey", dict.fromkeys(workers, (backend, settings)))
-        found = {w: a for w, a in zip(workers, answers, strict=True) if isinstance(a, Findings)}
+        answers = await operation.step("probe", dict.fromkeys(workers, (backend, settings)))
+        found = {w: a for w, a in zip(workers, answers, strict=True) if isinstance(a, ProbeResult)}
         refusals = {w: a for w, a in zip(workers, answers, strict=True) if w not in found}
         problem = _describe_refusals(refusals) or _conflict(backend, found, settings.share_gpu)
         if problem is not None and refusals and backend in GPU_BACKENDS:
@@ -92,11 +92,11 @@ def _describe_refusals(refusals: Mapping[str, tuple[str, bool]]) -> str | None:
     return "\n".join(lines) or None
 
 
-def _list_libraries(found: Mapping[str, Findings]) -> list[str]:
+def _list_libraries(found: Mapping[str, ProbeResult]) -> list[str]:
     return [f"  {worker} has {f.version} at {f.path}" for worker, f in found.items()]
 
 
-def _conflict(backend: str, found: Mapping[str, Findings], share_gpu: bool) -> str | None:
+def _conflict(backend: str, found: Mapping[str, ProbeResult], share_gpu: bool) -> str | None:
     if backend not in GPU_BACKENDS:
         return None
     if len({findings.version for findings in found.values()}) > 1:

@@ -14,20 +14,20 @@ from typing import Any
 from distributed import Worker
 from distributed.comm import Comm
 
-from ccl_session.backends import make_unique_id, survey
-from ccl_session.backends.ccl.survey import NoGpuError
-from ccl_session.backends.introductions import Introduction
-from ccl_session.backends.protocol import Findings
+from ccl_session.backends import make_unique_id, probe
+from ccl_session.backends.bootstrap import BootstrapInfo
+from ccl_session.backends.ccl.probe import NoGpuError
+from ccl_session.backends.protocol import ProbeResult
 from ccl_session.collectives.context import JobAbortedError
 from ccl_session.collectives.diagnosis import Snapshot
 from ccl_session.collectives.snapshots import STALL_SECONDS
 from ccl_session.errors import BackendUnavailableError, CommsTimeoutError
+from ccl_session.session.backend_options import backend_options
 from ccl_session.session.dask_internals import settle_failed_fetches
 from ccl_session.session.failure import Failure, Fault
 from ccl_session.session.link import Link
 from ccl_session.session.messages import Order, Report, Seat
 from ccl_session.session.settings import Settings
-from ccl_session.session.sites import site_at
 from ccl_session.session.worker.job_thread import JobThread
 from ccl_session.session.worker.member import FAILED, Member
 
@@ -88,11 +88,11 @@ class Agent:
     def on_ping(self, session: str = "") -> None:
         pass
 
-    def on_survey(self, step: str, backend: str, settings: Settings) -> asyncio.Future[Any]:
-        def look() -> Findings | tuple[str, bool]:
+    def on_probe(self, step: str, backend: str, settings: Settings) -> asyncio.Future[Any]:
+        def look() -> ProbeResult | tuple[str, bool]:
             """Or why not, and whether a GPU goes unused for it."""
             try:
-                return survey(backend, site_at(self._worker.address, settings, self._worker))
+                return probe(backend, backend_options(self._worker.address, settings, self._worker))
             except BackendUnavailableError as error:
                 return str(error), not isinstance(error, NoGpuError)
 
@@ -108,14 +108,14 @@ class Agent:
     def on_make_id(self, step: str, backend: str, settings: Settings) -> asyncio.Future[Any]:
         address, worker = self._worker.address, self._worker
         return self._thread.submit(
-            lambda: make_unique_id(backend, site_at(address, settings, worker))
+            lambda: make_unique_id(backend, backend_options(address, settings, worker))
         )
 
     def on_connect(
-        self, step: str, session: str, introduction: Introduction
+        self, step: str, session: str, bootstrap_info: BootstrapInfo
     ) -> asyncio.Future[Any]:
         member = self.members[session]
-        done = self._start(_Step(step, member), partial(member.connect, step, introduction))
+        done = self._start(_Step(step, member), partial(member.connect, step, bootstrap_info))
         done.add_done_callback(
             lambda _: setattr(member.context, "reserved", done.exception() is not None)
         )
@@ -132,17 +132,17 @@ class Agent:
             context = member.context
             result: Any = FAILED if done.exception() else done.result()
             context.interrupted |= done.exception() is not None
-            if context.alarm.error is not None:
+            if context.abort_signal.error is not None:
                 context.interrupt()
                 if member not in self._closing:
-                    context.silence_alarm()
+                    context.silence_abort_signal()
             context.reserved = False
             ok = result is not FAILED
             slot.result = None if order.returns else result
             returned = result if ok and order.returns else None
-            ledger = context.journal.ledger()
-            totals = context.journal.totals() if ledger else None
-            report.set_result(Report(ok, context.interrupted, ledger, returned, totals))
+            digests = context.recorder.digests()
+            totals = context.recorder.totals() if digests else None
+            report.set_result(Report(ok, context.interrupted, digests, returned, totals))
 
         self._start(_Step(step, member, order.timeout), work).add_done_callback(conclude)
         return report
@@ -215,7 +215,7 @@ class Agent:
         failure = Failure.of(error, where)
         fault = Fault.RAISED if raised else failure.fault
         if step is not None and step.member is member:
-            begun = member.context.journal.collectives_begun() if raised else None
+            begun = member.context.recorder.collectives_begun() if raised else None
             self._tell_from_thread("fault", step.id, fault, failure, begun)
         else:
             self._tell_from_thread("damaged", session)
@@ -247,7 +247,7 @@ class Agent:
             timeout = (
                 step.timeout if step and step.member is member else member.seat.settings.timeout
             )
-            if member.context.alarm.error is not None:
+            if member.context.abort_signal.error is not None:
                 member.context.interrupt()
             elif timeout is not None:
                 self._enforce_deadline(member, timeout)
@@ -258,7 +258,7 @@ class Agent:
             self._loop.call_later(_TICK_SECONDS, self._tick)
         for member in [*self.members.values(), *self._closing]:
             step = self._step if self._step is not None and self._step.member is member else None
-            if member.context.alarm.error is not None:
+            if member.context.abort_signal.error is not None:
                 member.context.interrupt()
             if step is None:
                 self._enforce_deadline(member, member.seat.settings.timeout)
@@ -285,7 +285,7 @@ class Agent:
 
     def _enforce_deadline(self, member: Member, timeout: float) -> float:
         waited = member.context.longest_wait()
-        if waited > timeout and member.context.alarm.error is None:
+        if waited > timeout and member.context.abort_signal.error is None:
             calls = member.context.snapshot().waiting
             where = f" in {calls[0].text} on {calls[0].end[0]}" if calls else ""
             member.stop(CommsTimeoutError(f"rank {member.seat.rank} waited {timeout:g} s{where}"))
@@ -295,6 +295,6 @@ class Agent:
         if step.doom is not None:
             deadline, calls_begun = step.doom
             # A rank that is further than the failed one got cannot end in step with it.
-            ahead = step.member.context.journal.collectives_begun() > calls_begun
+            ahead = step.member.context.recorder.collectives_begun() > calls_begun
             if monotonic() >= deadline or (ahead and step.member.recording == step.id):
                 step.member.stop()

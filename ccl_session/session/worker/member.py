@@ -15,17 +15,17 @@ import cloudpickle
 from distributed import Worker
 
 from ccl_session.backends import open_fabric
-from ccl_session.backends.introductions import Card, Introduction
+from ccl_session.backends.bootstrap import BootstrapInfo, PeerInfo
 from ccl_session.backends.work import clock
 from ccl_session.collectives.context import Context, JobAbortedError
+from ccl_session.collectives.flight_recorder import source_of
 from ccl_session.collectives.handle import Handle
-from ccl_session.collectives.journal import source_of
 from ccl_session.errors import CommsError
 from ccl_session.session import payload, rows
+from ccl_session.session.backend_options import backend_options
 from ccl_session.session.dask_internals import is_dask_thread, thread_count
 from ccl_session.session.logs import announce
 from ccl_session.session.messages import Order, Seat
-from ccl_session.session.sites import site_at
 from ccl_session.session.worker.blas import limit_threads
 
 #: The member whose job this thread is running.
@@ -54,22 +54,24 @@ class Member:
         self._on_fault = on_fault
         self._jobs = self._groups_before = self._bytes_before = 0
 
-    def prepare(self) -> Card:
+    def prepare(self) -> PeerInfo:
         """Drops the old connections, and returns what others need to connect anew."""
         context, seat = self.context, self.seat
         with context.threads.exclusive():
             self._close_fabric()
-            site = site_at(self._worker.address, seat.settings, self._worker)
-            alarm = context.new_alarm()
-            context.attach(open_fabric(seat.backend, site, seat.rank, math.prod(seat.shape), alarm))
-            return context.fabric.card()
+            options = backend_options(self._worker.address, seat.settings, self._worker)
+            abort_signal = context.new_abort_signal()
+            context.attach(
+                open_fabric(seat.backend, options, seat.rank, math.prod(seat.shape), abort_signal)
+            )
+            return context.fabric.peer_info()
 
-    def connect(self, step: str, introduction: Introduction) -> None:
+    def connect(self, step: str, bootstrap_info: BootstrapInfo) -> None:
         context, seat = self.context, self.seat
-        with context.threads.exclusive(), context.journal.uncounted():
+        with context.threads.exclusive(), context.recorder.uncounted():
             self._begin(step)
-            context.alarm.check()
-            world = context.fabric.connect(introduction)
+            context.abort_signal.check()
+            world = context.fabric.connect(bootstrap_info)
             if self.handle is None:
                 streams = seat.settings.streams_per_handle
                 self.handle = Handle(context, world, seat.shape, seat.generation, streams)
@@ -94,14 +96,14 @@ class Member:
                 self._begin(step)
                 self._jobs += order.counted
                 handle._on_progress = on_progress
-                context.alarm.check()
+                context.abort_signal.check()
                 function, args, kwargs = payload.unpack(order.shared, order.own, inputs, self._lend)
                 with limit_threads(thread_count(self._worker)):
                     result = context.threads.run_job(partial(function, handle, *args, **kwargs))
                 context.threads.wait_for_calls()
                 context.returned = True
                 context.finish()
-                context.alarm.check()
+                context.abort_signal.check()
                 return _pickle_result(result) if order.returns else result
             except BaseException as error:
                 self._wind_down(error)
@@ -126,7 +128,7 @@ class Member:
 
     def stop(self, reason: BaseException | None = None) -> None:
         """Ends this rank's waits. From any thread."""
-        self.context.alarm.ring(reason or JobAbortedError("the job failed on another rank"))
+        self.context.abort_signal.set(reason or JobAbortedError("the job failed on another rank"))
         self.context.interrupt()
 
     def abort(self) -> None:
@@ -146,7 +148,7 @@ class Member:
             "rebuilds": self.handle.rebuilds if self.handle else 0,
             "jobs": self._jobs,
             "bytes_sent": sent,
-            "calls": self.context.journal.traffic(),
+            "calls": self.context.recorder.traffic(),
         }
 
     def timeline(self) -> list[tuple[str, str, float, float, dict[str, Any]]]:
@@ -161,18 +163,18 @@ class Member:
                 (call.finished or now) - call.started,
                 {"call": call.signature.terms, "bytes": call.nbytes, "source": source_of(call)},
             )
-            for call in self.context.journal.recent()
+            for call in self.context.recorder.recent()
         ]
 
     def _begin(self, step: str) -> None:
         self.context.returned = False
-        self.context.journal.restart(step)
+        self.context.recorder.restart(step)
         self.recording = step
 
     def _wind_down(self, error: BaseException) -> None:
         context = self.context
         context.threads.disown_leftovers()
-        if context.alarm.error is None:
+        if context.abort_signal.error is None:
             self._on_fault(error, True)
         else:
             context.interrupt()
@@ -181,7 +183,7 @@ class Member:
         try:
             context.fabric.finish()
         except Exception:
-            context.interrupted = context.interrupted or context.alarm.error is None
+            context.interrupted = context.interrupted or context.abort_signal.error is None
 
     def _lend(self, key: str) -> rows.Rows:
         if key not in self.shards:

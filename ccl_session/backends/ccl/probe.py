@@ -19,7 +19,7 @@ from ccl_session.backends.ccl.environment import (
     uses_blocking_collectives,
 )
 from ccl_session.backends.ccl.vendors import VENDORS, Vendor
-from ccl_session.backends.protocol import Findings, Site
+from ccl_session.backends.protocol import BackendOptions, ProbeResult
 from ccl_session.errors import BackendUnavailableError
 
 _DRIVER_FILES = {"nccl": "/dev/nvidiactl", "rccl": "/dev/kfd"}
@@ -34,15 +34,15 @@ class NoGpuError(BackendUnavailableError):
     """There is no GPU of this vendor, so nothing is lost by passing the backend over."""
 
 
-def _describe_library(backend: str, site: Site) -> str:
+def _describe_library(backend: str, options: BackendOptions) -> str:
     try:
-        library = load_library(backend, site.library)
+        library = load_library(backend, options.library)
     except BackendUnavailableError:
         return ""
     return f" (it has {library.vendor.name} {library.version_text} at {library.path})"
 
 
-def _import_cupy(backend: str, vendor: Vendor, site: Site) -> Any:
+def _import_cupy(backend: str, vendor: Vendor, options: BackendOptions) -> Any:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     seems_present = os.path.exists(_DRIVER_FILES[backend]) and not hidden
     kind = BackendUnavailableError if seems_present else NoGpuError
@@ -53,7 +53,7 @@ def _import_cupy(backend: str, vendor: Vendor, site: Site) -> Any:
     if bool(cupy.cuda.runtime.is_hip) != vendor.is_hip:
         other = next(name for name, other in VENDORS.items() if other is not vendor)
         raise NoGpuError(
-            f"CuPy is built for {VENDORS[other].maker} GPUs{_describe_library(other, site)}, "
+            f"CuPy is built for {VENDORS[other].maker} GPUs{_describe_library(other, options)}, "
             f"and {vendor.name} is for {vendor.maker}'s; use backend={other!r}. "
             "All members need GPUs of one maker"
         )
@@ -69,11 +69,11 @@ def _import_cupy(backend: str, vendor: Vendor, site: Site) -> Any:
     return cupy
 
 
-def _check_ucx(vendor: Vendor, site: Site) -> None:
+def _check_ucx(vendor: Vendor, options: BackendOptions) -> None:
     """Without a module for the GPU's memory, UCX would take its pointers for the host's."""
-    from ccl_session.backends.host.ucx import survey_ucx
+    from ccl_session.backends.host.ucx import probe_ucx
 
-    survey_ucx(site)
+    probe_ucx(options)
     loaded = [Path(region.path) for region in psutil.Process().memory_maps()]
     folders = [path.parent / "ucx" for path in loaded if path.name.startswith("libuct.")]
     if "UCX_MODULE_DIR" in os.environ:
@@ -94,26 +94,26 @@ def _pci_address(library: Library, bus_id: str) -> str:
     return f"{os.environ.get('NCCL_HOSTID', host)} {bus_id}"
 
 
-def survey_gpu(backend: str, site: Site) -> Findings:
+def probe_gpu(backend: str, options: BackendOptions) -> ProbeResult:
     vendor = VENDORS[backend]
-    cupy = _import_cupy(backend, vendor, site)
-    library = load_library(backend, site.library)
-    check_environment(vendor, site)
-    if site.comms_p2p:
-        _check_ucx(vendor, site)
+    cupy = _import_cupy(backend, vendor, options)
+    library = load_library(backend, options.library)
+    check_environment(vendor, options)
+    if options.comms_p2p:
+        _check_ucx(vendor, options)
     device = cupy.cuda.Device()
     properties = cupy.cuda.runtime.getDeviceProperties(device.id)
     host = socket.gethostname()
     uuid = (not vendor.is_hip and cuda_driver.device_uuid(device.id)) or properties.get("uuid")
-    return Findings(
+    return ProbeResult(
         version=library.version_text,
         path=library.path,
-        interface=(interface_filter(vendor, site) or "").removeprefix("=") or None,
+        interface=(interface_filter(vendor, options) or "").removeprefix("=") or None,
         device=f"{properties['name'].decode()} ({vendor.architecture(properties)}) "
         f"at {device.pci_bus_id}",
         # Containers on one host have different names, but see one UUID.
         device_id=f"{device.pci_bus_id} {uuid.hex() if uuid else host}",
         pci_address=_pci_address(library, device.pci_bus_id),
-        blocking_collectives=uses_blocking_collectives(library, site),
-        process=f"{host} {site.ip} {os.getpid()}",
+        blocking_collectives=uses_blocking_collectives(library, options),
+        process=f"{host} {options.ip} {os.getpid()}",
     )

@@ -7,7 +7,7 @@ from distributed import Worker
 from distributed.comm import get_address_host
 
 from ccl_session.backends.network import locate
-from ccl_session.backends.protocol import Site
+from ccl_session.backends.protocol import BackendOptions
 from ccl_session.session.settings import Settings
 
 
@@ -19,14 +19,16 @@ def host_of(address: str) -> str:
     return "127.0.0.1" if address.startswith("inproc://") else get_address_host(address)
 
 
-def site_at(address: str, settings: Settings, worker: Worker | None = None) -> Site:
+def backend_options(
+    address: str, settings: Settings, worker: Worker | None = None
+) -> BackendOptions:
     """Without a worker, it is the site of a process that only makes the unique ID."""
     ip, interface = locate(host_of(address), settings.interface)
     tls = None
     if worker is not None and is_encrypted(address):
         accept = worker.security.get_listen_args("worker")["ssl_context"]
         tls = accept, worker.security.get_connection_args("worker")["ssl_context"]
-    return Site(
+    return BackendOptions(
         ip=ip,
         interface=interface,
         interface_is_chosen=settings.interface is not None,

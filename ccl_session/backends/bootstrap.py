@@ -9,14 +9,14 @@ from typing import NamedTuple
 ALL_PAIRS_RANKS = 16
 
 
-class Card(NamedTuple):
+class PeerInfo(NamedTuple):
     #: Of the rank's transport, if it has one.
     address: bytes = b""
     #: Of its GPU.
     architecture: str = ""
 
 
-class Introduction(NamedTuple):
+class BootstrapInfo(NamedTuple):
     #: The unique ID on a GPU, and random bytes elsewhere.
     secret: bytes
     #: Of this rank, and of those that it connects to at once.
@@ -24,16 +24,16 @@ class Introduction(NamedTuple):
     architectures: frozenset[str]
 
 
-def introduce(cards: Sequence[Card], secret: bytes) -> list[Introduction]:
+def make_bootstrap_infos(peer_infos: Sequence[PeerInfo], secret: bytes) -> list[BootstrapInfo]:
     """One for each rank."""
-    architectures = frozenset(card.architecture for card in cards)
+    architectures = frozenset(peer_info.architecture for peer_info in peer_infos)
     return [
-        Introduction(
+        BootstrapInfo(
             secret,
-            {peer: cards[peer].address for peer in _first_peers(rank, len(cards))},
+            {peer: peer_infos[peer].address for peer in _first_peers(rank, len(peer_infos))},
             architectures,
         )
-        for rank in range(len(cards))
+        for rank in range(len(peer_infos))
     ]
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ccl_session.backends.work import clock
-from ccl_session.collectives.recorder import Call, History, Recorder, Signature, Tally
+from ccl_session.collectives.recorder import Call, CallStats, History, Recorder, Signature
 
 #: Enough to reach back past all that a GPU's queue can hold.
 RECENT_CALLS = 2048
@@ -40,7 +40,7 @@ class Channel(NamedTuple):
 #: A channel, and whether this is its receiving end.
 End = tuple[Channel, bool]
 #: For each end that a job used: its calls, their digest, and how many ends the channel has.
-Ledger = dict[End, tuple[int, int, int]]
+CallDigests = dict[End, tuple[int, int, int]]
 
 
 class CallView(NamedTuple):
@@ -67,10 +67,10 @@ def view_of(call: Call) -> CallView:
     return CallView(signature.end, call.number, signature.stamp, text, source_of(call))
 
 
-class Journal(Recorder):
+class FlightRecorder(Recorder):
     def __init__(self) -> None:
         super().__init__(RECENT_CALLS)
-        self.tallies: dict[tuple[str, str], Tally] = {}
+        self.call_stats: dict[tuple[str, str], CallStats] = {}
         self.restart("")
 
     def restart(self, seed: str) -> None:
@@ -87,24 +87,24 @@ class Journal(Recorder):
         fresh = History(fingerprint((self._seed, *channel)))
         return self.histories.setdefault(signature.end, fresh)
 
-    def tally(self, comm: str, name: str) -> Tally:
-        return self.tallies.setdefault((comm, name), Tally())
+    def stats_for(self, comm: str, name: str) -> CallStats:
+        return self.call_stats.setdefault((comm, name), CallStats())
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
         """Keeps the session's own calls out of the statistics."""
-        before = {key: (t.calls, t.bytes, t.seconds) for key, t in self.tallies.items()}
+        before = {key: (t.calls, t.bytes, t.seconds) for key, t in self.call_stats.items()}
         try:
             yield
         finally:
-            for key, tally in self.tallies.items():
-                tally.calls, tally.bytes, tally.seconds = before.get(key, (0, 0, 0.0))
+            for key, stats in self.call_stats.items():
+                stats.calls, stats.bytes, stats.seconds = before.get(key, (0, 0, 0.0))
 
     def traffic(self) -> dict[str, dict[str, dict[str, float]]]:
         traffic: dict[str, dict[str, dict[str, float]]] = {"world": {}, "row": {}, "col": {}}
-        for (comm, name), tally in list(self.tallies.items()):
-            if tally.calls:
-                figures = {"calls": tally.calls, "bytes": tally.bytes, "seconds": tally.seconds}
+        for (comm, name), stats in list(self.call_stats.items()):
+            if stats.calls:
+                figures = {"calls": stats.calls, "bytes": stats.bytes, "seconds": stats.seconds}
                 traffic.setdefault(comm, {})[name] = figures
         return traffic
 
@@ -118,7 +118,7 @@ class Journal(Recorder):
                     total[name] += value
         return totals
 
-    def ledger(self) -> Ledger:
+    def digests(self) -> CallDigests:
         return {
             end: (history.count, history.digest, len(self.parties[end[0]]))
             for end, history in list(self.histories.items())
