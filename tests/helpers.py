@@ -104,8 +104,10 @@ def created(comms):
 
 
 def _on_scheduler(dask_scheduler):
-    state = dask_scheduler.plugins[PLUGIN_NAME].state
-    parts = state.sessions, state.operations, state.submitted, state.links, state.turns._queues
+    plugin = dask_scheduler.plugins[PLUGIN_NAME]
+    coordinator = plugin.coordinator
+    parts = [coordinator.sessions, coordinator.operations, coordinator.attempts]
+    parts += [plugin.jobs_with_tasks, coordinator.connections.by_worker, coordinator.queue._queues]
     return sum(map(len, parts))
 
 

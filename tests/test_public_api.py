@@ -12,7 +12,7 @@ import click
 
 import ccl_session
 from ccl_session.cli import main
-from ccl_session.session.client.launcher import Launcher
+from ccl_session.session.client.launcher import JobLauncher
 
 MODULES = ["", ".graph", ".ml", ".compat.raft", ".compat.cugraph", ".testing"]
 
@@ -57,7 +57,7 @@ def surface():
                 yield from () if hasattr(value, "fit") else attributes(name, value)
             else:
                 yield name + (call_form(value) if inspect.isroutine(value) else "")
-    yield from members("ccl_session.Comms.options()", Launcher)
+    yield from members("ccl_session.Comms.options()", JobLauncher)
     for name, command in sorted(main.commands.items()):
         for parameter in command.params:
             words = (

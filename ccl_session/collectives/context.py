@@ -1,22 +1,24 @@
-"""One rank's side of a session: who may call, what was called, and how a wait is ended."""
+"""What a rank's communicators share: its state, its record of calls, and its abort signal."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import get_ident
-from typing import Any
+from typing import Any, TypeVar
 
 from ccl_session.backends.protocol import Fabric, LinkBrokenError
 from ccl_session.backends.work import AbortSignal, clock
 from ccl_session.collectives.buffers import Buffers
 from ccl_session.collectives.diagnosis import Snapshot
 from ccl_session.collectives.flight_recorder import FlightRecorder
+from ccl_session.collectives.rank_state import RankEvent, RankState, RankStateMachine
 from ccl_session.collectives.recorder import Call
-from ccl_session.collectives.requests import Request
-from ccl_session.collectives.snapshots import deadline_starts, take_snapshot
+from ccl_session.collectives.snapshots import CallMonitor
 from ccl_session.collectives.threads import JobThreads
 from ccl_session.errors import CommsError
+
+_T = TypeVar("_T")
 
 
 class JobAbortedError(CommsError):
@@ -24,6 +26,24 @@ class JobAbortedError(CommsError):
 
 
 class Context:
+    """One rank's side of a session, without Dask.
+
+    It owns the rank's state machine, fabric, flight recorder and abort signal. The thread that
+    holds ``threads.exclusive()`` builds communicators and runs jobs. Other methods say which
+    threads may call them.
+
+    Parameters
+    ----------
+    backend
+        The backend's name.
+    check
+        Whether each call is compared across ranks before it runs.
+    on_failure
+        Called, from any thread, when a call fails or times out on this rank.
+    is_dask_thread
+        Says whether the calling thread is known to do other work than a job's.
+    """
+
     fabric: Fabric
     buffers: Buffers
 
@@ -31,75 +51,156 @@ class Context:
         self,
         backend: str,
         check: bool,
-        on_fault: Callable[[BaseException], None],
-        is_outsider: Callable[[], bool],
+        on_failure: Callable[[BaseException], None],
+        is_dask_thread: Callable[[], bool],
     ) -> None:
         self.backend = backend
         self.check = check
         self.recorder = FlightRecorder()
-        self.threads = JobThreads(self.recorder, is_outsider)
+        self.threads = JobThreads(self.recorder, is_dask_thread)
+        self.monitor = CallMonitor(backend, self.recorder, self.threads)
+        #: The requests that nobody has seen complete.
+        self.requests = self.monitor.requests
         self.abort_signal = AbortSignal(self._on_abort)
-        #: Those that nobody has seen complete.
-        self.requests: dict[Request, Call] = {}
-        #: Whether a job has the communicators, or is about to.
-        self.reserved = True
-        self.returned = False
-        #: Whether a call was cut short, so that the communicators must be made anew.
-        self.interrupted = False
-        self._on_fault = on_fault
-        self.opened: Fabric | None = None
+        self._machine = RankStateMachine()
+        self._on_failure = on_failure
         self._snapshot_at_abort: Snapshot | None = None
 
-    def new_abort_signal(self) -> AbortSignal:
-        """For new communicators. The old ones keep theirs, which has rung."""
-        self.abort_signal = AbortSignal(self._on_abort)
-        self._snapshot_at_abort, self.interrupted, self.returned = None, False, False
-        self.requests = {}
-        return self.abort_signal
+    @property
+    def state(self) -> RankState:
+        return self._machine.state
 
-    def attach(self, fabric: Fabric) -> None:
-        self.fabric = self.opened = fabric
-        self.buffers = Buffers(fabric.xp, fabric.abort_signal)
+    @property
+    def open_fabric(self) -> Fabric | None:
+        """The fabric, unless it is closed or has not been opened."""
+        return self.monitor.fabric
+
+    # Building communicators
+
+    def replace_fabric(self, open_fabric: Callable[[AbortSignal], Fabric]) -> None:
+        """Open a fabric with a new abort signal. The old communicators keep theirs."""
+        self.close_fabric()
+        self.abort_signal = AbortSignal(self._on_abort)
+        self._snapshot_at_abort = None
+        self.requests.clear()
+        self._machine.on(RankEvent.REBUILD_STARTED)
+        self.fabric = self.monitor.fabric = open_fabric(self.abort_signal)
+        self.buffers = Buffers(self.fabric.xp, self.abort_signal)
 
     def close_fabric(self) -> None:
-        fabric, self.opened = self.opened, None
+        fabric, self.monitor.fabric = self.monitor.fabric, None
         if fabric is not None:
             fabric.close()
 
-    def silence_abort_signal(self) -> None:
-        """After a failed job that cut no call short, the communicators are as good as before."""
-        if not self.interrupted:
+    @contextmanager
+    def connecting(self) -> Iterator[None]:
+        """Enclose the calls that build the communicators. They stay out of the statistics."""
+        try:
+            with self.recorder.uncounted():
+                self.abort_signal.check()
+                yield
+                self._finish_calls()
+            self._machine.on(RankEvent.CONNECTED)
+        finally:
+            if self.state is not RankState.IDLE:
+                self.mark_broken()
+
+    # Running a job
+
+    def reserve_for_job(self) -> None:
+        """Refuse calls from outside the job from now on. Any thread may call this."""
+        self._machine.on(RankEvent.JOB_STARTED)
+
+    def restart_record(self, seed: str) -> None:
+        """Begin the record of a job or a build. All ranks pass one seed, never used before."""
+        self.monitor.has_returned = False
+        self.recorder.restart(seed)
+
+    def run_job(self, function: Callable[[], _T]) -> _T:
+        """Call a job's function, and then wait for all calls that it left under way."""
+        result = self.threads.run_job(function)
+        self.threads.wait_for_calls()
+        self.monitor.has_returned = True
+        self._finish_calls()
+        self.abort_signal.check()
+        return result
+
+    def clean_up_failed_job(self) -> None:
+        """Find out whether the job left any call unfinished, which breaks the communicators."""
+        self.threads.exclude_leftovers()
+        self.interrupt_if_aborted()
+        if self.requests or self.threads.calling:
+            self.mark_broken()
+        try:
+            self.fabric.finish()
+        except Exception:
+            if self.abort_signal.error is None:
+                self.mark_broken()
+
+    def end_job(self) -> None:
+        """Become idle, unless a call was interrupted. For the thread that calls ``abort``."""
+        self.interrupt_if_aborted()
+        was_aborting = self.state is RankState.ABORTING
+        if self._machine.on(RankEvent.JOB_ENDED) and was_aborting:
             self.abort_signal.clear()
             self._snapshot_at_abort = None
 
+    # Ending waits. Any thread may call these.
+
+    def abort(self, error: BaseException) -> None:
+        """Make this rank's waits, and its later calls, raise the error."""
+        self.abort_signal.set(error)
+        self.interrupt_if_aborted()
+
+    def interrupt_if_aborted(self) -> None:
+        """Free threads that wait where they cannot see the abort signal. May be repeated."""
+        fabric = self.open_fabric
+        if self.abort_signal.error is None or fabric is None:
+            return
+        if fabric.interrupt() or self.requests:
+            self.mark_broken()
+
+    def mark_broken(self) -> None:
+        self._machine.on(RankEvent.CALL_INTERRUPTED)
+
+    def mark_closed(self) -> None:
+        self._machine.on(RankEvent.SESSION_CLOSED)
+        self.abort(JobAbortedError("the session has been closed"))
+
+    def snapshot(self) -> Snapshot:
+        """Return what the rank is doing, or what it was doing when it was aborted."""
+        return self._snapshot_at_abort or self.monitor.snapshot()
+
+    # For communicators and requests, in the thread that makes a call
+
     @contextmanager
     def admit(self) -> Iterator[None]:
-        """Admit one call from a thread other than the owner."""
+        """Admit one call from a thread other than the owner, or raise."""
         if self.threads.enter():
             try:
                 yield
             finally:
                 self.threads.leave()
-        elif self.reserved:
+        elif self.state is RankState.IDLE:
+            self.threads.note_call_between_jobs()
+            with self.threads.exclusive():
+                yield
+        else:
             self.abort_signal.check()
             raise CommsError(
                 "a job of this session is running, and only the job's own threads may communicate: "
                 "not Dask's, and not those that an earlier job left behind when it failed"
             )
-        else:
-            self.threads.note_guest()
-            with self.threads.exclusive():
-                yield
 
     def guarded(self, abort_signal: AbortSignal, action: Callable[[], Any]) -> Any:
-        """Act on a call that is under way. A failure ends the job's other waits too."""
+        """Act on a call that is under way. If that fails, the job's other waits end too."""
         if self.recorder.owner == get_ident():
             return self._act(abort_signal, action)
         with self.admit():
             return self._act(abort_signal, action)
 
     def wait_in(self, call: Call, abort_signal: AbortSignal, wait: Callable[[], Any]) -> Any:
-        """The same, and the time counts as a wait for the call."""
+        """Do the same as ``guarded``, and record the time as a wait for the call."""
         started = clock()
         self.recorder.begin_wait(call, started)
         try:
@@ -108,38 +209,16 @@ class Context:
             call.signature.stats.seconds += self.recorder.end_wait(call) - started
 
     def fail_call(self, abort_signal: AbortSignal, error: BaseException) -> None:
-        """Raises the first cause instead, if this error only follows from it."""
+        """Abort the rank because a call raised.
+
+        A broken link is often only the result of an earlier abort, whose error is then raised.
+        """
         if abort_signal is not self.abort_signal:
             return  # The call's communicators have been replaced meanwhile.
-        self.interrupted = True
+        self.mark_broken()
         if isinstance(error, LinkBrokenError):
             self.abort_signal.check()
         self.abort_signal.set(error)
-
-    def finish(self) -> None:
-        """Completes what a job left under way."""
-        for request in list(self.requests):
-            request.wait()
-        self.fabric.finish()
-
-    @property
-    def has_open_calls(self) -> bool:
-        return bool(self.requests or self.threads.calling)
-
-    def interrupt(self) -> None:
-        """Any thread may call this once the abort signal is set, as often as it likes."""
-        if self.opened and (self.opened.interrupt() or self.requests):
-            self.interrupted = True
-
-    def longest_wait(self) -> float:
-        starts = deadline_starts(self, self.recorder.waits, *self.in_flight()).values()
-        return clock() - min(starts) if starts else 0.0
-
-    def oldest_request_age(self) -> float:
-        return max((clock() - call.started for call in self.pending()), default=0.0)
-
-    def snapshot(self) -> Snapshot:
-        return self._snapshot_at_abort or take_snapshot(self)
 
     def _act(self, abort_signal: AbortSignal, action: Callable[[], Any]) -> Any:
         abort_signal.check()
@@ -149,15 +228,16 @@ class Context:
             self.fail_call(abort_signal, error)
             raise
 
-    def in_flight(self) -> tuple[list[Call], float]:
-        return self.opened.in_flight() if self.opened else ([], 0.0)
-
-    def pending(self) -> list[Call]:
-        return [call for call in list(self.requests.values()) if not call.finished]
+    def _finish_calls(self) -> None:
+        for request in list(self.requests):
+            request.wait()
+        self.fabric.finish()
 
     def _on_abort(self, error: BaseException) -> None:
-        # The waits are about to end, and with them the evidence.
-        self._snapshot_at_abort = take_snapshot(self)
-        if not isinstance(error, JobAbortedError):
-            self.interrupted = True
-            self._on_fault(error)
+        # The waits are about to end, and the diagnosis needs to know what they were.
+        self._snapshot_at_abort = self.monitor.snapshot()
+        if isinstance(error, JobAbortedError):
+            self._machine.on(RankEvent.ABORT_SIGNALLED)
+        else:
+            self.mark_broken()
+            self._on_failure(error)

@@ -1,4 +1,4 @@
-"""Which threads may communicate: the running job's, or between jobs one guest at a time."""
+"""Which threads may communicate: the running job's, or between jobs one thread at a time."""
 
 from __future__ import annotations
 
@@ -24,38 +24,43 @@ _FOREIGN_THREAD = "Dummy-"
 
 
 class JobThreads:
-    """``is_outsider`` says whether the calling thread is known to do other work than a job's."""
+    """Decides which threads may use a rank's communicators. Any thread may ask it.
 
-    def __init__(self, recorder: Recorder, is_outsider: Callable[[], bool]) -> None:
+    One thread at a time is the *owner*, whose calls skip all checks: the job thread during a job,
+    and otherwise whichever thread calls through ``local_handle``. While a job's function runs,
+    other threads are admitted too, unless they are Dask's or have been excluded.
+    """
+
+    def __init__(self, recorder: Recorder, is_dask_thread: Callable[[], bool]) -> None:
         self._recorder = recorder
-        self._is_outsider = is_outsider
+        self._is_dask_thread = is_dask_thread
         self._pid = os.getpid()
-        self._turn = threading.Lock()
+        self._owner_lock = threading.Lock()
         self._changed = threading.Condition()
         self._is_job_running = False
         self._before_job: frozenset[Thread] = frozenset()
-        self._last_started: weakref.WeakSet[Thread] = weakref.WeakSet()
+        self._started_by_last_job: weakref.WeakSet[Thread] = weakref.WeakSet()
         #: Threads that jobs have started, or in which they have called.
-        self._of_jobs: weakref.WeakSet[Thread] = weakref.WeakSet()
-        #: Threads whose calls were not meant for the running job, whichever that is.
-        self._strangers: weakref.WeakSet[Thread] = weakref.WeakSet()
-        #: How many threads beside the owner are inside a call.
+        self._job_threads: weakref.WeakSet[Thread] = weakref.WeakSet()
+        #: Threads that no job admits, because their calls are meant for something else.
+        self._excluded: weakref.WeakSet[Thread] = weakref.WeakSet()
+        #: How many threads other than the owner are inside a call.
         self.calling = 0
         _instances.add(self)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Make the calling thread the owner."""
-        with self._turn:
+        with self._owner_lock:
             self._recorder.owner = get_ident()
-            self._last_started.clear()
+            self._started_by_last_job.clear()
             try:
                 yield
             finally:
                 self._recorder.owner = 0
 
     def run_job(self, function: Callable[[], _T]) -> _T:
-        """Admit other threads beside the owner while the function runs."""
+        """Call the function, and admit other threads than the owner while it runs."""
         self._before_job = frozenset(threading.enumerate())
         self._is_job_running = True
         try:
@@ -63,16 +68,21 @@ class JobThreads:
         finally:
             with self._changed:
                 self._is_job_running = False
-                self._last_started = weakref.WeakSet(set(threading.enumerate()) - self._before_job)
-                self._of_jobs |= self._last_started
+                self._started_by_last_job = weakref.WeakSet(
+                    set(threading.enumerate()) - self._before_job
+                )
+                self._job_threads |= self._started_by_last_job
 
-    def disown_leftovers(self) -> None:
-        """After a failure: what the job's threads call later would mix into another job's calls."""
-        self._strangers |= {t for t in self._last_started if not t.name.startswith(_FOREIGN_THREAD)}
+    def exclude_leftovers(self) -> None:
+        """Exclude a failed job's threads, whose later calls would mix into the next job's."""
+        self._excluded |= {
+            t for t in self._started_by_last_job if not t.name.startswith(_FOREIGN_THREAD)
+        }
 
-    def note_guest(self) -> None:
-        if threading.current_thread() not in self._of_jobs:
-            self._strangers.add(threading.current_thread())
+    def note_call_between_jobs(self) -> None:
+        """Exclude the calling thread from later jobs, unless a job has started or used it."""
+        if threading.current_thread() not in self._job_threads:
+            self._excluded.add(threading.current_thread())
 
     def enter(self) -> bool:
         """Count the calling thread as inside a call, if it belongs to the running job."""
@@ -82,9 +92,9 @@ class JobThreads:
             )
         thread = threading.current_thread()
         with self._changed:
-            if not self._is_job_running or thread in self._strangers or self._is_outsider():
+            if not self._is_job_running or thread in self._excluded or self._is_dask_thread():
                 return False
-            self._of_jobs.add(thread)
+            self._job_threads.add(thread)
             self.calling += 1
         return True
 
@@ -94,19 +104,19 @@ class JobThreads:
             self._changed.notify_all()
 
     def wait_for_calls(self) -> None:
-        """Wait until other threads have left their calls, which the abort signal ends if need be."""
+        """Wait until other threads have left their calls. An abort or a deadline ends those."""
         with self._changed:
             self._changed.wait_for(lambda: not self.calling)
 
     def may_call(self) -> set[int | None]:
-        """Return the owner, and the other threads of jobs that have anything to do."""
+        """Return the IDs of the threads that may still make a call in this job."""
         # A variable that held the frames would be in a cycle, and keep the job's arrays alive.
         idle = {ident for ident, frame in sys._current_frames().items() if _is_idle_in_pool(frame)}
         return {self._recorder.owner} | {
             thread.ident
             for thread in (threading.enumerate() if self._is_job_running else ())
-            if (thread in self._of_jobs or thread not in self._before_job)
-            and thread not in self._strangers
+            if (thread in self._job_threads or thread not in self._before_job)
+            and thread not in self._excluded
             and not thread.name.startswith(_SERVICE_THREADS)
             and thread.ident not in idle
         }
@@ -122,9 +132,9 @@ def _is_idle_in_pool(frame: FrameType) -> bool:
 _instances: weakref.WeakSet[JobThreads] = weakref.WeakSet()
 
 
-def _disown_after_fork() -> None:
+def _clear_owners_after_fork() -> None:
     for threads in _instances:
         threads._recorder.owner = 0
 
 
-os.register_at_fork(after_in_child=_disown_after_fork)
+os.register_at_fork(after_in_child=_clear_owners_after_fork)

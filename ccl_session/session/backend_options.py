@@ -1,4 +1,4 @@
-"""Where a Dask process stands in the network, as a backend needs to know it."""
+"""Gathers what a backend needs from a session's settings and a Dask process's address."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def host_of(address: str) -> str:
 def backend_options(
     address: str, settings: Settings, worker: Worker | None = None
 ) -> BackendOptions:
-    """Without a worker, it is the site of a process that only makes the unique ID."""
+    """Return the options of a worker, or without one, of a process that only makes the ID."""
     ip, interface = locate(host_of(address), settings.interface)
     tls = None
     if worker is not None and is_encrypted(address):

@@ -1,50 +1,136 @@
-"""Every use of Dask's private interfaces. The session tests run on the oldest and newest Dask."""
+"""Every use of Dask's private interfaces, and the check that they are still there.
+
+Private names are looked up when they are used, not on import, so that a Dask without one of them
+gives a clear error at ``init``. Whoever uses another one adds it to the tables below.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import inspect
 import pickle
 import struct
 import threading
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import dask
+import distributed
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, Scheduler, Worker, secede
-from distributed.comm import Comm, connect
-from distributed.comm.tcp import TCP
-from distributed.core import Status
+from distributed.comm import Comm, connect, tcp
 from distributed.protocol import to_serialize
-from distributed.threadpoolexecutor import thread_state as pool_state
-from distributed.utils import thread_state
-from distributed.worker import _worker_cvar
-from distributed.worker_state_machine import SecedeEvent
 
 from ccl_session.session.failure import Failure
 
-#: Annotates a job's tasks with the job's ID.
+#: The oldest and the newest version of dask and distributed that the tests have passed on.
+SUPPORTED_VERSIONS = "2026.7.1", "2026.11.0"
+
+_NEEDED_IN_PACKAGE = (
+    "comm.tcp.TCP",
+    "core.Status.paused",
+    "threadpoolexecutor.thread_state",
+    "utils.thread_state",
+    "worker._worker_cvar",
+    "worker_state_machine.SecedeEvent",
+    "client.FutureState.wait",
+    *(
+        f"scheduler.TaskState.{name}"
+        for name in (
+            "annotations",
+            "exception_blame",
+            "exception_text",
+            "processing_on",
+            "who_wants",
+        )
+    ),
+    *(f"worker_state_machine.TaskState.{name}" for name in ("waiting_for_data", "who_has")),
+)
+_NEEDED_ON_INSTANCE = {
+    Client: ("loop.asyncio_loop", "rpc.connect", "scheduler"),
+    Scheduler: (
+        "connection_args",
+        "handlers",
+        "idle_since",
+        "stimulus_cancel",
+        "stimulus_queue_slots_maybe_opened",
+        "tasks",
+        "transition",
+        "transitions",
+        "unrunnable",
+        "worker_send",
+    ),
+    Worker: (
+        "handle_stimulus",
+        "handlers",
+        "rpc.available",
+        "state.executing",
+        "state.long_running",
+        "state.nthreads",
+        "state.tasks",
+        "thread_id",
+    ),
+}
+#: The parameters that we pass by name.
+_NEEDED_PARAMETERS = {
+    "Scheduler.stimulus_cancel": ("keys", "client", "force", "reason", "msg"),
+    "Scheduler.stimulus_queue_slots_maybe_opened": ("stimulus_id",),
+    "worker_state_machine.SecedeEvent": ("key", "compute_duration", "stimulus_id"),
+}
+
+#: The annotation that holds the job's ID, on each of its tasks.
 _JOB = "ccl-session-job"
-_SPENT = "ccl-session-spent"
+#: The annotation on the tasks of a job that has ended, which must never run again.
+_ENDED = "ccl-session-ended"
 _LENGTH = struct.Struct("<Q")
 _READ_BYTES = 1 << 26
+
+
+def describe_missing_interfaces(process: Client | Scheduler | Worker) -> str | None:
+    """Return the end of a sentence that says what this Dask lacks, or None if it lacks nothing."""
+    missing = [f"distributed.{path}" for path in _NEEDED_IN_PACKAGE if not _has(distributed, path)]
+    for kind, paths in _NEEDED_ON_INSTANCE.items():
+        if isinstance(process, kind):
+            missing += [f"{kind.__name__}.{path}" for path in paths if not _has(process, path)]
+    for path, names in _NEEDED_PARAMETERS.items():
+        if _has(distributed, path):
+            parameters = inspect.signature(attrgetter(path)(distributed)).parameters
+            missing += [f"{path}({name}=)" for name in names if name not in parameters]
+    if not missing:
+        return None
+    oldest, newest = SUPPORTED_VERSIONS
+    return (
+        f"has distributed {distributed.__version__}, which lacks {', '.join(missing)}; "
+        f"ccl-session supports dask and distributed {oldest} to {newest}, so install one of those"
+    )
+
+
+def _has(root: object, path: str) -> bool:
+    try:
+        attrgetter(path)(root)
+    except AttributeError:
+        return False
+    except RuntimeError:
+        pass  # The property exists, and refuses because its client is closed.
+    return True
 
 
 def _stimulus() -> str:
     return f"ccl-session-{uuid.uuid4().hex}"
 
 
-class Pipe:
-    """Messages of bytes over a Dask connection, in order, sent without waiting.
+class BytePipe:
+    """Sends messages of bytes over a Dask connection, in order and without waiting.
 
     On TCP and TLS they go straight onto the stream: Dask's framing would double a job's latency.
     """
 
     def __init__(self, comm: Comm) -> None:
         self._comm = comm
-        self._stream = comm.stream if isinstance(comm, TCP) else None
+        self._stream = comm.stream if isinstance(comm, tcp.TCP) else None
         self._last_write: asyncio.Future[None] | None = None
         comm.deserialize = True
 
@@ -81,10 +167,10 @@ class Pipe:
             await self._comm.write([to_serialize(data)])
 
 
-async def upgrade(comm: Comm, handler: str, **kwargs: object) -> None:
-    """Hands a connection to the server's handler, which takes it out of Dask's protocol."""
+async def call_stream_handler(comm: Comm, handler: str, **kwargs: object) -> Any:
+    """Hand a connection over to one of the server's handlers, and return its first message."""
     await comm.write({"op": handler, "reply": False, **kwargs})
-    await comm.read()
+    return await comm.read()
 
 
 def add_handler(server: Scheduler | Worker, name: str, handler: Callable[..., Any]) -> None:
@@ -95,7 +181,7 @@ def add_handler(server: Scheduler | Worker, name: str, handler: Callable[..., An
 
 
 async def connect_to_scheduler(client: Client) -> Comm:
-    """Through the client's pool, which closes it with the client."""
+    """Open a connection through the client's pool, which closes it with the client."""
     assert client.scheduler is not None
     return await client.rpc.connect(str(client.scheduler.address))
 
@@ -112,7 +198,7 @@ def start_tasks(
     workers: Sequence[str],
     inputs: Sequence[Iterable[Any]],
 ) -> list[Future[Any]]:
-    """``function(job_id, input keys, *inputs)`` on each worker, as one graph."""
+    """Submit ``function(job_id, pickled input keys, *inputs)`` to each worker, as one graph."""
     graph = {
         key: Task(key, function, job_id, pickle.dumps(list(needs)), *map(TaskRef, needs))
         for key, needs in zip(keys, inputs, strict=True)
@@ -126,8 +212,8 @@ def start_tasks(
     return futures
 
 
-def hold(future: Future[Any]) -> Future[Any]:
-    """A reference of our own, which the user's ``release`` does not drop."""
+def copy_future(future: Future[Any]) -> Future[Any]:
+    """Return another reference to the task, which the user's ``release`` does not drop."""
     return Future(future.key, future.client)
 
 
@@ -142,7 +228,7 @@ async def first_done(futures: Sequence[Future[Any]]) -> Future[Any]:
 
 
 async def gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
-    """Dask's own, if it is cancelled while it waits, logs a traceback for every future."""
+    """Do as ``Client.gather``, which logs a traceback for every future if it is cancelled."""
 
     async def status_of(future: Future[Any]) -> str | None:
         assert future._state is not None
@@ -164,7 +250,7 @@ async def gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
 def frame_of_tasks(
     graph: dict[Any, Any], keys: list[Any], meta: Any, divisions: Sequence[Any]
 ) -> Any:
-    """Unlike ``from_delayed``, this converts no column."""
+    """Make a Dask frame of a graph's keys. Unlike ``from_delayed``, this converts no column."""
     from dask.dataframe import from_graph
 
     return from_graph(graph, meta, tuple(divisions), keys, "shards")
@@ -173,24 +259,26 @@ def frame_of_tasks(
 # On a worker
 
 
-def give_up_slot() -> None:
-    """Lets other tasks run while this one waits for a job. Does nothing outside a task."""
-    executor = getattr(pool_state, "executor", None)
+def secede_if_in_task() -> None:
+    """Let other tasks run while the calling one waits for a job. Do nothing outside a task."""
+    executor = getattr(distributed.threadpoolexecutor.thread_state, "executor", None)
     in_pool = executor is not None and threading.current_thread() in executor._threads
-    if in_pool and getattr(thread_state, "key", None) is not None:
+    if in_pool and getattr(distributed.utils.thread_state, "key", None) is not None:
         secede()
 
 
-def give_up_async_slot(worker: Worker, job_id: str) -> None:
-    """The same for a job's own task, which is a coroutine."""
+def secede_rank_task(worker: Worker, job_id: str) -> None:
+    """Do the same for a job's own task, a coroutine, in which ``secede`` does not work."""
     for task in list(worker.state.executing):
         if (task.annotations or {}).get(_JOB) == job_id:
-            event = SecedeEvent(key=task.key, compute_duration=0.0, stimulus_id=_stimulus())
+            event = distributed.worker_state_machine.SecedeEvent(
+                key=task.key, compute_duration=0.0, stimulus_id=_stimulus()
+            )
             worker.handle_stimulus(event)
 
 
-async def until_freed(worker: Worker, job_id: str) -> None:
-    """Waits a moment for the scheduler to free a job's task, whose error is then not logged."""
+async def wait_until_freed(worker: Worker, job_id: str) -> None:
+    """Wait a moment for the scheduler to free a job's task, so that Dask logs no error for it."""
     tasks = [t for t in worker.state.long_running if (t.annotations or {}).get(_JOB) == job_id]
     for _ in range(100):
         if all(task.state == "cancelled" for task in tasks):
@@ -199,10 +287,10 @@ async def until_freed(worker: Worker, job_id: str) -> None:
 
 
 def settle_failed_fetches(worker: Worker, key: str) -> dict[Any, BaseException]:
-    """The errors of a task's inputs that did not pickle or unpickle.
+    """Return the errors of a task's inputs that did not pickle or unpickle, and clean up.
 
-    Dask tells nobody, so the task waits for ever. It also keeps the connection, whose other end
-    still expects a receipt, and would fail the next fetch over it.
+    Dask reports these to nobody, so the task would wait for ever. Dask also keeps the connection,
+    whose other end still expects an acknowledgement, so the next fetch over it would fail.
     """
     errors = {}
     task = worker.state.tasks.get(key)
@@ -215,14 +303,16 @@ def settle_failed_fetches(worker: Worker, key: str) -> dict[Any, BaseException]:
     return errors
 
 
-def adopt_thread(worker: Worker) -> None:
-    """Makes ``get_worker()`` work in this thread."""
-    _worker_cvar.set(worker)
+def bind_thread_to_worker(worker: Worker) -> None:
+    """Make ``get_worker()`` work in the calling thread."""
+    distributed.worker._worker_cvar.set(worker)
 
 
 def is_dask_thread(worker: Worker) -> bool:
-    """Whether this thread is the worker's event loop, or runs a task."""
-    return threading.get_ident() == worker.thread_id or hasattr(thread_state, "key")
+    """Return whether the calling thread is the worker's event loop, or runs a task."""
+    return threading.get_ident() == worker.thread_id or hasattr(
+        distributed.utils.thread_state, "key"
+    )
 
 
 def thread_count(worker: Worker) -> int:
@@ -235,7 +325,7 @@ def thread_count(worker: Worker) -> int:
 async def run_and_connect(
     scheduler: Scheduler, worker: str, function: Callable[..., Any]
 ) -> tuple[Comm, dict[str, Any]]:
-    """Runs a function on the worker, and returns the open connection with the response."""
+    """Run a function on the worker, and return the open connection with the response."""
     comm = await connect(worker, **scheduler.connection_args)
     try:
         await comm.write({"op": "run", "function": pickle.dumps(function)})
@@ -246,13 +336,14 @@ async def run_and_connect(
 
 
 def present_workers(scheduler: Scheduler) -> dict[str, Any]:
-    """Names by address, without the workers that are leaving."""
-    staying = (Status.init, Status.running, Status.paused)
+    """Return the workers' names by address, without those that are leaving."""
+    status = distributed.core.Status
+    staying = (status.init, status.running, status.paused)
     return {ws.address: ws.name for ws in scheduler.workers.values() if ws.status in staying}
 
 
-def keep_awake(scheduler: Scheduler) -> None:
-    """Jobs without tasks are work too, for the scheduler's idle timeout."""
+def reset_idle_timeout(scheduler: Scheduler) -> None:
+    """Keep the scheduler from closing as idle: Dask does not see a job that has no tasks."""
     scheduler.idle_since = None
 
 
@@ -266,21 +357,21 @@ def waits_for_inputs(scheduler: Scheduler, key: str) -> bool:
     return task is not None and task.state == "waiting"
 
 
-def mark_spent(scheduler: Scheduler, keys: Iterable[str]) -> None:
+def mark_job_ended(scheduler: Scheduler, keys: Iterable[str]) -> None:
     for key in keys:
         if (task := scheduler.tasks.get(key)) is not None and task.annotations:
-            task.annotations[_SPENT] = True
+            task.annotations[_ENDED] = True
 
 
 def expects_job(scheduler: Scheduler, worker: str, job_id: str) -> bool:
-    """Whether the worker runs a task of this job, for the first time."""
+    """Return whether the worker is running a task of this job for the first time."""
     state = scheduler.workers.get(worker)
     notes = (task.annotations or {} for task in state.processing) if state else ()
-    return any(note.get(_JOB) == job_id and _SPENT not in note for note in notes)
+    return any(note.get(_JOB) == job_id and _ENDED not in note for note in notes)
 
 
 def stranded_tasks(scheduler: Scheduler) -> Iterator[tuple[Any, str]]:
-    """Key and worker of the jobs' tasks that would wait for ever, as their worker is gone."""
+    """Yield the key and the worker of each job's task whose worker is gone."""
     for task in list(scheduler.unrunnable):
         if task.annotations and _JOB in task.annotations:
             worker = task.annotations["workers"]
@@ -289,7 +380,7 @@ def stranded_tasks(scheduler: Scheduler) -> Iterator[tuple[Any, str]]:
 
 
 def fail_tasks(scheduler: Scheduler, keys: Iterable[Any], failure: Failure) -> None:
-    """Ends the tasks wherever they are, even on a worker that is busy, frozen or gone."""
+    """End the tasks wherever they are, even on a worker that is busy, frozen or gone."""
     error: dict[str, Any] = {
         "exception": failure.exception,
         "traceback": failure.traceback,
@@ -304,10 +395,12 @@ def fail_tasks(scheduler: Scheduler, keys: Iterable[Any], failure: Failure) -> N
         if failure.is_cancellation:
             if task.who_wants:
                 client = next(iter(task.who_wants)).client_key
-                scheduler.stimulus_cancel([key], client, True, "job-cancelled", failure.text)
+                scheduler.stimulus_cancel(
+                    keys=[key], client=client, force=True, reason="job-cancelled", msg=failure.text
+                )
             continue
         if task.state == "waiting":
-            # Dask errs a waiting task only for another one's fault, so it takes its own blame.
+            # Dask fails a waiting task only if a dependency is to blame, so it blames itself.
             for name, value in error.items():
                 setattr(task, name, value)
             task.exception_blame = task

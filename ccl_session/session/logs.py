@@ -10,7 +10,7 @@ from ccl_session.session.settings import Settings
 logger = logging.getLogger("ccl_session")
 
 
-def announce(settings: Settings, message: str) -> None:
+def log_event(settings: Settings, message: str) -> None:
     logger.info(message)
     if settings.verbose:
         print(f"ccl_session: {message}", file=sys.stderr, flush=True)

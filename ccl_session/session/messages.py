@@ -1,41 +1,55 @@
-"""What client, scheduler and workers tell each other."""
+"""The messages between client, scheduler and workers, and the values that they carry.
+
+The scheduler is in the middle: clients and workers never talk to each other.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ccl_session.backends.bootstrap import BootstrapInfo, PeerInfo
 from ccl_session.backends.protocol import ProbeResult
+from ccl_session.collectives.diagnosis import Snapshot
 from ccl_session.collectives.flight_recorder import CallDigests
+from ccl_session.session.failure import Failure, FailureKind
+from ccl_session.session.rpc import Reply, Rpc
 from ccl_session.session.settings import Settings
 
 PLUGIN_NAME = "ccl-session"
-#: The handler, on scheduler and workers, that turns a Dask connection into a link.
-LINK_HANDLER = "ccl_session_link"
+#: The Dask handler, on the scheduler and on workers, that opens an ``RpcConnection``.
+RPC_HANDLER = "ccl_session_link"
 JOB_IN_JOB = (
     "a job cannot start or manage a job: its own worker would never be free for it. "
     "Call the function with the job's handle instead"
 )
 
+#: One rank's calls, bytes and seconds, by communicator.
+Traffic: TypeAlias = dict[str, dict[str, float]]
+
+
+# Values
+
 
 @dataclass(frozen=True)
-class View:
-    """A formed session, as the scheduler last described it."""
+class SessionInfo:
+    """A session's members and grid, as the scheduler last described them."""
 
     generation: int
     backend: str
     shape: tuple[int, int]
+    #: The workers' addresses in rank order, and what each found when it probed the backend.
     workers: tuple[str, ...]
-    findings: tuple[ProbeResult, ...]
-    #: "live", "broken" until it is recovered, or "closed".
-    state: str = "live"
-    lost: tuple[int, ...] = ()
+    probes: tuple[ProbeResult, ...]
+    status: Literal["live", "broken", "closed"] = "live"
+    lost_ranks: tuple[int, ...] = ()
 
-    def without(self, rank: int) -> View:
-        return replace(self, state="broken", lost=tuple(sorted({*self.lost, rank})))
+    def with_lost_rank(self, rank: int) -> SessionInfo:
+        return replace(self, status="broken", lost_ranks=tuple(sorted({*self.lost_ranks, rank})))
 
 
-class Seat(NamedTuple):
+class RankSpec(NamedTuple):
     """One worker's place in a session."""
 
     settings: Settings
@@ -45,48 +59,383 @@ class Seat(NamedTuple):
     rank: int
 
 
-class Header(NamedTuple):
-    """Begins each request that takes a turn."""
+class RequestHeader(NamedTuple):
+    """The part that all of a client's requests on a session have in common."""
 
-    session: str
-    id: str
-    #: Stands for the thread that asks. Its requests keep their order.
-    lane: int
+    session_id: str
+    request_id: str
+    #: Identifies the client's thread. One thread's requests run in the order it made them.
+    submitter: int
     timeout: float
     show_progress: bool = False
 
 
 class JobSpec(NamedTuple):
+    """A job, as the client gives it to the scheduler."""
+
     name: str
     generation: int
     job_timeout: float | None
-    #: Pickles, which the scheduler never opens: for all ranks, and for each one.
-    shared: bytes
-    own: list[bytes] | None
-    #: The Dask tasks that bring each rank its inputs, and take its result.
-    keys: list[str] | None
+    #: The pickled function and arguments, and each rank's pickled ``PerRank`` values. The
+    #: scheduler never unpickles them.
+    shared_payload: bytes
+    rank_payloads: list[bytes] | None
+    #: The keys of the Dask tasks that bring each rank its inputs and take its result, if any.
+    task_keys: list[str] | None
     #: Whether the results go back to the client, instead of into those tasks.
-    returns: bool
-    counted: bool
-    #: The job, if any, by way of which the asking thread or task got the session.
-    parent: str
+    returns_results: bool
+    #: Whether it counts in ``stats()``. The jobs that place Shards do not.
+    is_counted: bool
+    #: The ID of the job, if any, through whose arguments the submitter got the session.
+    parent_job: str
 
 
-class Order(NamedTuple):
-    """One rank's part of a job."""
+class RankResult(NamedTuple):
+    """How a job ended on one rank."""
 
+    ok: bool
+    #: Whether a call was interrupted, so that the communicators must be rebuilt.
+    is_broken: bool
+    digests: CallDigests
+    pickled_value: bytes | None
+    #: The rank's traffic so far, if the job added to it.
+    traffic: Traffic | None
+
+
+class ProbeRefusal(NamedTuple):
+    """Why a worker cannot run a backend."""
+
+    reason: str
+    #: Whether the worker has a GPU, which then goes unused.
+    has_gpu: bool
+
+
+class RankActivity(NamedTuple):
+    """What a rank is doing, for the diagnosis of a stall."""
+
+    #: None if the rank has not begun the attempt that was asked about.
+    snapshot: Snapshot | None
+    #: The job thread's stack, or "" if it has nothing to do.
+    stack: str
+
+
+class TimedCall(NamedTuple):
+    """One call of a rank, for ``Comms.trace``."""
+
+    name: str
+    communicator: str
+    #: Wall-clock time.
+    start: float
+    seconds: float
+    details: dict[str, Any]
+
+
+# In several directions
+
+
+@dataclass(frozen=True)
+class Ping(Rpc[None]):
+    """Shows that the sender is alive, and asks the same of the receiver."""
+
+
+@dataclass(frozen=True)
+class MakeUniqueId(Rpc[bytes]):
+    """From the scheduler to the worker or the client that ``nccl_root_location`` names."""
+
+    backend: str
+    settings: Settings
+
+
+# From a client to the scheduler
+
+
+@dataclass(frozen=True)
+class Init(Rpc[list[str]]):
+    """Form a session. The reply is a list of warnings for the user."""
+
+    header: RequestHeader
+    settings: Settings
+    workers: Sequence[Hashable] | None
+    generation: int
+
+
+@dataclass(frozen=True)
+class Recover(Rpc[list[str]]):
+    """Form a session again. The reply is as for ``Init``."""
+
+    header: RequestHeader
+    workers: Sequence[Hashable] | None
+
+
+@dataclass(frozen=True)
+class Subscribe(Rpc[SessionInfo | None]):
+    """Tell this client of a session's changes too, as it holds a copy of the ``Comms``."""
+
+    session_id: str
+
+
+@dataclass(frozen=True)
+class SubmitJob(Rpc[list[bytes]]):
+    """Run a job. The reply has each rank's pickled result, if the job returns them."""
+
+    header: RequestHeader
+    spec: JobSpec
+
+
+@dataclass(frozen=True)
+class JobTasksEnded(Rpc[None]):
+    """The client has seen one of a job's Dask tasks end, and so knows the job's outcome."""
+
+    job_id: str
+    failure: Failure | None
+
+
+@dataclass(frozen=True)
+class Cancel(Rpc[None]):
+    request_id: str
+
+
+@dataclass(frozen=True)
+class Release(Rpc[None]):
+    """Drop a key on all ranks, after the submitter's earlier jobs."""
+
+    header: RequestHeader
+    pickled_key: bytes
+
+
+@dataclass(frozen=True)
+class Destroy(Rpc[None]):
+    header: RequestHeader
+    wait_for_jobs: bool = True
+
+
+@dataclass(frozen=True)
+class QueryRanks(Rpc[list[Reply | None]]):
+    """Pass a question to every rank at once, even during a job. Missing replies are None."""
+
+    header: RequestHeader
+    question: Rpc[Reply]
+    #: Whether a missing reply is an error instead.
+    require_all: bool = True
+
+
+FromClient: TypeAlias = (
+    Ping
+    | Init
+    | Recover
+    | Subscribe
+    | SubmitJob
+    | JobTasksEnded
+    | Cancel
+    | Release
+    | Destroy
+    | QueryRanks[Any]
+)
+
+
+# From the scheduler to a client
+
+
+@dataclass(frozen=True)
+class SessionChanged(Rpc[None]):
+    session_id: str
+    info: SessionInfo
+
+
+@dataclass(frozen=True)
+class RankLost(Rpc[None]):
+    """Sent instead of the whole ``SessionInfo``, as all ranks may be lost one after another."""
+
+    session_id: str
+    rank: int
+
+
+@dataclass(frozen=True)
+class TrafficChanged(Rpc[None]):
+    session_id: str
+    by_rank: dict[int, Traffic]
+
+
+@dataclass(frozen=True)
+class ShowProgress(Rpc[None]):
+    request_id: str
+    stage: str | None
+    done: float
+    total: float | None
+
+
+ToClient: TypeAlias = SessionChanged | RankLost | TrafficChanged | ShowProgress | MakeUniqueId
+
+
+# From the scheduler to a worker
+
+
+@dataclass(frozen=True)
+class Probe(Rpc[ProbeResult | ProbeRefusal]):
+    """Find out whether this worker can run a backend."""
+
+    backend: str
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Prepare(Rpc[PeerInfo]):
+    """The first half of a build: join the session if need be, and open a new fabric."""
+
+    session_id: str
+    attempt: int
+    spec: RankSpec
+
+
+@dataclass(frozen=True)
+class Connect(Rpc[None]):
+    """The second half of a build: connect the world, row and column communicators."""
+
+    session_id: str
+    attempt: int
+    bootstrap_info: BootstrapInfo
+
+
+@dataclass(frozen=True)
+class RankJob(Rpc[RankResult]):
+    """Run one rank's part of a job. ``JobSpec`` explains the fields."""
+
+    session_id: str
+    attempt: int
+    job_id: str
     timeout: float
-    shared: bytes
-    own: bytes | None
-    returns: bool
-    counted: bool
+    shared_payload: bytes
+    rank_payload: bytes | None
+    returns_results: bool
+    is_counted: bool
     show_progress: bool
 
 
-class Report(NamedTuple):
-    ok: bool
-    interrupted: bool
-    digests: CallDigests
-    result: bytes | None
-    #: The rank's traffic so far by communicator, if the job added to it.
-    totals: dict[str, dict[str, float]] | None
+@dataclass(frozen=True)
+class AbortAttempt(Rpc[None]):
+    """The attempt has failed somewhere, so stop waiting for other ranks."""
+
+    session_id: str
+    attempt: int
+    #: If the job's own code raised: how many collectives the failed rank had begun.
+    collectives_begun: int | None
+
+
+@dataclass(frozen=True)
+class AbortCommunicators(Rpc[None]):
+    """Abort the GPU communicators now, whether or not a call is under way."""
+
+    session_id: str
+
+
+@dataclass(frozen=True)
+class FailSession(Rpc[None]):
+    """A member was lost, so all calls raise this failure until the session is recovered."""
+
+    session_id: str
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class ReleaseKey(Rpc[None]):
+    session_id: str
+    pickled_key: bytes
+
+
+@dataclass(frozen=True)
+class CloseSession(Rpc[None]):
+    """Leave the session. The reply comes when everything is freed."""
+
+    session_id: str
+
+
+@dataclass(frozen=True)
+class GetActivity(Rpc[RankActivity]):
+    session_id: str
+    attempt: int
+
+
+@dataclass(frozen=True)
+class CheckInputs(Rpc[Failure | None]):
+    """Ask whether Dask failed to fetch an input of this task, which it would tell nobody."""
+
+    session_id: str
+    task_key: str
+
+
+@dataclass(frozen=True)
+class GetStats(Rpc[dict[str, Any]]):
+    session_id: str
+
+
+@dataclass(frozen=True)
+class GetTimeline(Rpc[list[TimedCall]]):
+    session_id: str
+
+
+ToMember: TypeAlias = (
+    Connect
+    | RankJob
+    | AbortAttempt
+    | AbortCommunicators
+    | FailSession
+    | ReleaseKey
+    | CloseSession
+    | CheckInputs
+    | GetStats
+    | GetTimeline
+)
+ToWorker: TypeAlias = Ping | Probe | MakeUniqueId | Prepare | GetActivity | ToMember
+
+
+# From a worker to the scheduler
+
+
+@dataclass(frozen=True)
+class InputsReady(Rpc[bool]):
+    """A job's Dask task has its inputs. The reply is whether the job succeeded on all ranks."""
+
+    job_id: str
+
+
+@dataclass(frozen=True)
+class RebuildNeeded(Rpc[None]):
+    """A call outside any job was interrupted."""
+
+    session_id: str
+
+
+@dataclass(frozen=True)
+class AttemptFailed(Rpc[None]):
+    """Sent as soon as the rank knows. Its ``RankResult`` may take much longer."""
+
+    attempt: int
+    kind: FailureKind
+    failure: Failure
+    #: As in ``AbortAttempt``.
+    collectives_begun: int | None
+
+
+@dataclass(frozen=True)
+class AttemptStalled(Rpc[None]):
+    """A call has been waiting for a while, so the scheduler should look for a mismatch."""
+
+    attempt: int
+
+
+@dataclass(frozen=True)
+class CallInterrupted(Rpc[None]):
+    """The rank's communicators broke during this attempt."""
+
+    attempt: int
+
+
+@dataclass(frozen=True)
+class AttemptProgress(Rpc[None]):
+    attempt: int
+    done: float
+    total: float | None
+
+
+AttemptUpdate: TypeAlias = AttemptFailed | AttemptStalled | CallInterrupted | AttemptProgress
+FromWorker: TypeAlias = Ping | InputsReady | RebuildNeeded | AttemptUpdate

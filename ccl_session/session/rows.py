@@ -1,4 +1,4 @@
-"""Rows of arrays, sparse matrices and frames, handled alike."""
+"""Functions that treat the rows of arrays, sparse matrices and frames alike."""
 
 from __future__ import annotations
 
@@ -48,12 +48,12 @@ def take_to_host(rows: Rows, start: int, stop: int) -> Rows:
 
 
 def describe(rows: Rows, what: str = "a partition") -> tuple[int, Rows]:
-    """The number of rows, and none of them on the host."""
+    """Return the number of rows, and their meta: an empty host object of the same type."""
     return count(rows, what), take_to_host(rows, 0, 0).copy()
 
 
 def fingerprint(rows: Rows) -> int:
-    """Of evenly spaced rows and columns only, as reading them all would slow every load."""
+    """Return a checksum of evenly spaced rows and columns. Reading all would slow every load."""
     sample = _sliced(rows, slice(None, None, count(rows) // _SAMPLE_SIDE + 1))
     sample = take_to_host(sample, 0, count(sample))
     if is_sparse(sample):
@@ -71,7 +71,7 @@ def fingerprint(rows: Rows) -> int:
 
 
 def join(parts: Sequence[Rows]) -> Rows:
-    """Of one part, no copy is made."""
+    """Concatenate the parts. A single part is returned without a copy."""
     first = parts[0]
     if is_sparse(first):
         import scipy.sparse
@@ -87,7 +87,10 @@ def join(parts: Sequence[Rows]) -> Rows:
 
 
 def common_meta(described: Sequence[tuple[int, Rows]], what: str) -> Rows:
-    """No rows, of a type that holds all the parts. Empty parts often have careless types."""
+    """Return a meta whose type can hold all the parts, given what ``describe`` said of each.
+
+    Empty parts are left out, as they often have default types rather than the data's.
+    """
     metas = [meta for rows, meta in described if rows] or [described[0][1]]
     forms = {
         (type(meta).__name__, tuple(getattr(meta, "columns", meta.shape[1:]))) for meta in metas
@@ -110,7 +113,7 @@ def _types(rows: Rows) -> list[Any]:
 
 
 def assemble(meta: Rows, parts: Sequence[Rows]) -> Rows:
-    """The parts as one, of the type of ``meta``."""
+    """Concatenate the parts, and give the result the type of ``meta``."""
     filled = [part for part in parts if count(part)]
     if not filled:
         return meta
@@ -121,14 +124,14 @@ def assemble(meta: Rows, parts: Sequence[Rows]) -> Rows:
 
 
 def to_device(xp: ModuleType, rows: Rows) -> Rows:
-    """Numbers go where the backend computes. Everything else stays on the host."""
+    """Move a numeric array to the memory that ``xp`` uses. Anything else stays on the host."""
     if type(rows) is np.ndarray and xp is not np and rows.dtype in _DEVICE_TYPES:
         return xp.asarray(rows)
     return rows
 
 
-def lend(rows: Rows) -> Rows:
-    """A view that a job cannot write through, as far as the library allows."""
+def read_only_view(rows: Rows) -> Rows:
+    """Return a view that a job cannot write through, as far as the library allows."""
     if isinstance(rows, np.ndarray):
         rows = rows.view()
         rows.flags.writeable = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from importlib.resources import files
 from typing import Any
@@ -14,16 +15,15 @@ from dask.utils import parse_timedelta
 
 from ccl_session.backends import BACKENDS
 
-dask.config.update_defaults(
-    yaml.safe_load(files(__package__).joinpath("ccl-session.yaml").read_text(encoding="utf-8"))
-)
+_DEFAULTS = yaml.safe_load(files(__package__).joinpath("ccl-session.yaml").read_text("utf-8"))
+dask.config.update_defaults(_DEFAULTS)
 
 _CHOICES = {"backend": ("auto", *BACKENDS), "nccl_root_location": ("worker", "scheduler", "client")}
 _LEAST = {"prows": 1, "pcols": 1, "n_workers": 1, "streams_per_handle": 0}
 
 
 def parse_seconds(name: str, value: Any) -> float:
-    """Takes Dask's spellings, such as "10 minutes", too."""
+    """Return the seconds in a number, or in one of Dask's spellings such as "10 minutes"."""
     try:
         seconds = float(value if isinstance(value, numbers.Real) else parse_timedelta(value))
     except (TypeError, ValueError, KeyError, IndexError):
@@ -59,6 +59,8 @@ def _checked(name: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
+    """The checked values of the keys under ``ccl-session``. docs/settings.md explains each."""
+
     backend: str
     prows: int | None
     pcols: int | None
@@ -78,7 +80,7 @@ class Settings:
 
     @classmethod
     def resolve(cls, **given: Any) -> Settings:
-        """An argument that is None comes from the configuration."""
+        """Check the given settings, and take those that are None from ``dask.config``."""
         values = {
             field.name: _checked(
                 field.name,
@@ -91,8 +93,17 @@ class Settings:
             settings.grid(settings.n_workers)
         return settings
 
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Settings:
+        """Restore pickled settings. Those that were added since then get their defaults."""
+        defaults = {key.replace("-", "_"): value for key, value in _DEFAULTS["ccl-session"].items()}
+        values = defaults | dict(stored)
+        return cls(
+            **{field.name: _checked(field.name, values[field.name]) for field in fields(cls)}
+        )
+
     def grid(self, size: int) -> tuple[int, int]:
-        """The squarest of the grids that fit, taller than wide."""
+        """Return the squarest grid of this size that the settings allow, preferring a tall one."""
         grids = [(size // cols, cols) for cols in range(1, size + 1) if size % cols == 0]
         fitting = [
             (rows, cols)

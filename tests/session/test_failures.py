@@ -436,7 +436,7 @@ def test_a_slow_rank_is_waited_for_and_not_blamed(start, backend, flag):
 
 
 def stuck_workers(dask_scheduler):
-    return dask_scheduler.plugins[PLUGIN_NAME].state.stuck_workers()
+    return dask_scheduler.plugins[PLUGIN_NAME].coordinator.stuck_workers()
 
 
 def test_a_late_rank_times_out_with_its_stack(bare, start, backend, door, flag):

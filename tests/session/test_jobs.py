@@ -15,7 +15,7 @@ import pytest
 from distributed import Client, get_client
 
 from ccl_session import Comms, CommsError, CommsTimeoutError, PerRank, local_handle
-from ccl_session.session.client.launcher import Launcher
+from ccl_session.session.client.launcher import JobLauncher
 from tests.helpers import DEADLINE, assert_works, created, sums, through, until
 
 
@@ -148,7 +148,7 @@ def test_a_copy_from_a_finished_job_gives_jobs(bare, start):
 
 def test_ctrl_c_inside_submit_holds_back_no_later_job(start, flag):
     comms, ran = start(workers=[0, 1]), flag("ran")
-    interrupt = mock.patch.object(Launcher, "_start_tasks", side_effect=KeyboardInterrupt)
+    interrupt = mock.patch.object(JobLauncher, "_start_tasks", side_effect=KeyboardInterrupt)
     with interrupt, pytest.raises(KeyboardInterrupt):
         comms.options(timeout=10 * DEADLINE).submit(lambda handle: ran.set())
     assert comms.submit(lambda handle: handle.rank)[1].result(DEADLINE) == 1

@@ -19,7 +19,7 @@ import yaml
 
 from ccl_session import Comms, progress
 from ccl_session.session.client import progress_bars
-from ccl_session.session.client.views import shards_html, shards_text
+from ccl_session.session.client.reprs import shards_html, shards_text
 from tests.helpers import sums
 
 
@@ -55,7 +55,7 @@ def test_shards_that_are_gone_show_why():
 def test_traffic_adds_up_but_time_does_not(session):
     comms = session(2, 1)
     traffic = {rank: {"world": {"calls": 3, "bytes": 8, "seconds": 2 + rank}} for rank in (0, 1)}
-    with mock.patch.object(comms._tie, "traffic", traffic):
+    with mock.patch.object(comms._proxy, "traffic", traffic):
         cells = re.findall(r">([^<]+)</td>", comms._repr_html_())
     assert cells[-4:] == ["world", "6", "16 B", "3.00 s"]
 

@@ -1,73 +1,90 @@
-"""The session."""
+"""The public interface of a session. The work is done by the modules beside this one."""
 
 from __future__ import annotations
 
 import copy
 import os
 import uuid
-import warnings
-import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
-from numbers import Integral
 from typing import Any, Self, TypeVar
 
-import cloudpickle
 from distributed import Client, Future, get_client
 
 from ccl_session.backends import GPU_BACKENDS
-from ccl_session.errors import SessionClosedError
-from ccl_session.session.client import placement, views
+from ccl_session.errors import BackendUnavailableError
+from ccl_session.session.client import placement, reprs
 from ccl_session.session.client.history import replace_in_output_history
-from ccl_session.session.client.launcher import Launcher
-from ccl_session.session.client.progress_bars import is_interactive
+from ccl_session.session.client.launcher import JobLauncher
+from ccl_session.session.client.proxy import SessionProxy
+from ccl_session.session.client.reference import SessionReference, parse_workers
 from ccl_session.session.client.shards import Shards
-from ccl_session.session.client.tie import Steps, Tie
-from ccl_session.session.client.trace import write_trace
-from ccl_session.session.failure import FailureError
-from ccl_session.session.logs import announce
+from ccl_session.session.client.sync import FutureGenerator, hide_client_frames
+from ccl_session.session.dask_internals import describe_missing_interfaces
 from ccl_session.session.settings import Settings, parse_seconds
-from ccl_session.session.worker.plugin import running_job
 
 _T = TypeVar("_T")
-#: A trace is most wanted when a rank hangs, so it does not wait long for one.
-_TRACE_SECONDS = 5
 
 
 class Comms:
-    """World, row and column communicators on a Dask cluster's workers, built once for all jobs.
+    """A session: world, row and column communicators on Dask workers, built once for all jobs.
 
-    An argument that is None comes from ``dask.config``, under ``ccl-session``. With an asynchronous
-    client, the methods that wait return awaitables.
+    Call `init`, or use the object as a context manager, and then run jobs with `run` and `submit`.
+    A setting that is None comes from ``dask.config``, under ``ccl-session``; the defaults named
+    below are those of the configuration.
 
     Parameters
     ----------
-    client
-        By default the current one.
-    backend
-        "nccl", "rccl", "ucx", "tcp", or "auto" for the first of these that every member can run.
-    prows, pcols
-        The grid. Either implies the other; by default it is the squarest, and tall.
-    n_workers
-        Wait for this many workers, and take that many.
-    comms_p2p
-        On a GPU backend, also connect UCX for ``isend`` and ``irecv``.
-    nccl_root_location
-        Where the unique ID is made: "worker", "scheduler" or "client".
-    timeout, init_timeout
-        Seconds that one call, or a silent member, is waited for; and that ``init`` may take.
-    check
-        On a GPU backend, compare each call across ranks before it runs.
-    share_gpu
-        Let several ranks use one GPU, for development.
-    interface
-        The network interface; by default the one that Dask's worker uses.
-    verbose
-        Print what the session does.
-    streams_per_handle
-        The length of ``handle.streams``.
-    shared_memory
-        On a host backend, let ranks of one host talk through shared memory.
+    client : distributed.Client, optional
+        The client of the cluster to use. By default it is the current one.
+    backend : {"auto", "nccl", "rccl", "ucx", "tcp"}, optional
+        The default, ``"auto"``, takes the first of the others that every member can run.
+    prows, pcols : int, optional
+        The rows and columns of the process grid. Either implies the other. By default the grid is
+        the squarest one, with no fewer rows than columns.
+    n_workers : int, optional
+        Make `init` and `recover` wait for this many workers, and take that many. By default they
+        take the workers that are there.
+    comms_p2p : bool, optional
+        On a GPU backend, also connect UCX, for ``isend`` and ``irecv``. False by default.
+    nccl_root_location : {"worker", "scheduler", "client"}, optional
+        The process that makes NCCL's unique ID. By default it is rank 0's worker.
+    timeout : float or str, optional
+        How long one call, or a silent member, is waited for: seconds, or a text such as
+        ``"10 minutes"``. The default is 600 s.
+    init_timeout : float or str, optional
+        How long building the communicators may take. The default is 60 s.
+    check : bool, optional
+        On a GPU backend, compare each call across ranks before it runs. False by default.
+    share_gpu : bool, optional
+        Let several ranks use one GPU, for development. False by default.
+    interface : str, optional
+        The network interface. By default it is the one that Dask's worker uses.
+    verbose : bool, optional
+        Print what the session does to standard error. False by default.
+    streams_per_handle : int, optional
+        The length of `Handle.streams`. The default is 0.
+    shared_memory : bool, optional
+        On a host backend, let the ranks of one host use shared memory. True by default.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If a setting is invalid, or there is no Dask client.
+
+    Notes
+    -----
+    With an asynchronous client, the methods that wait return awaitables, and ``async with`` works.
+
+    Any thread may use a session. It ends with `destroy`, when this object is dropped, or when its
+    client closes. A pickled copy can run jobs, but it neither keeps the session alive nor can
+    destroy it.
+
+    Examples
+    --------
+    >>> from ccl_session import Comms
+    >>> with Comms(client, prows=4) as session:
+    ...     session.run(lambda handle: int(handle.world.allreduce(handle.rank)))
+    [6, 6, 6, 6]
     """
 
     def __init__(
@@ -112,77 +129,230 @@ class Comms:
                 raise ValueError("client is None and there is no Dask client; start one") from None
         elif not isinstance(client, Client):
             raise TypeError(f"client must be a distributed.Client, not {client!r}")
-        self._tie = Tie(uuid.uuid4().hex, settings, client)
-        self._is_owner = True
-        #: The job that a copy has passed through, whose threads and tasks may be the ones using it.
-        self._parent_job = ""
-        self._finalizer: weakref.finalize[Any, Any] | None = None
+        proxy = SessionProxy(uuid.uuid4().hex, settings, client)
+        self._session = SessionReference(proxy, is_owner=True)
 
     @property
     def client(self) -> Client:
-        return self._tie.client
+        """The Dask client of the session's cluster."""
+        return self._proxy.client
 
     @property
     def session_id(self) -> str:
-        return self._tie.session_id
+        """The session's unique name, which `local_handle` takes."""
+        return self._proxy.session_id
 
     @property
     def status(self) -> str:
-        """One of "new", "live", "broken" (until ``recover``) and "closed". Asks no worker."""
-        return self._tie.state
+        """One of ``"new"``, ``"live"``, ``"broken"`` (until `recover`) and ``"closed"``.
+
+        It is what this process has heard last. No worker is asked.
+        """
+        return self._proxy.status
 
     @property
     def size(self) -> int:
-        return len(self._tie.formed_view().workers)
+        """The number of ranks. Before `init`, this raises `SessionClosedError`."""
+        return len(self._proxy.require_info().workers)
 
     @property
     def shape(self) -> tuple[int, int]:
-        """``(prows, pcols)``"""
-        return self._tie.formed_view().shape
+        """The grid, as ``(prows, pcols)``. Before `init`, this raises `SessionClosedError`."""
+        return self._proxy.require_info().shape
 
     @property
     def backend(self) -> str:
-        """The one in use, or before ``init`` the one asked for."""
-        return self._tie.view.backend if self._tie.view else self._tie.settings.backend
+        """The name of the backend in use, or before `init` of the one that was asked for."""
+        return self._proxy.info.backend if self._proxy.info else self._proxy.settings.backend
 
     @property
     def generation(self) -> int:
-        """Grows whenever the ranks' ``state`` starts empty again."""
-        return self._tie.view.generation if self._tie.view else 0
+        """A count from 0, which grows whenever the ranks' `Handle.state` starts empty again.
+
+        That happens at each `recover`, and at an `init` after `destroy`.
+        """
+        return self._proxy.info.generation if self._proxy.info else 0
 
     @property
     def worker_addresses(self) -> list[str]:
-        """In rank order."""
-        return list(self._tie.view.workers) if self._tie.view else []
+        """The members' Dask addresses, in rank order. The list is empty before `init`."""
+        return list(self._proxy.info.workers) if self._proxy.info else []
 
     @property
     def members(self) -> list[dict[str, Any]]:
-        """For each rank: its worker, library version and path, device and network interface."""
-        view, facts = self._tie.formed_view(), ("version", "path", "device", "interface")
+        """A dict for each rank, of what it runs on.
+
+        The keys are ``worker``, the communication library's ``version`` and ``path``, ``device``
+        and ``interface``. A value that does not apply is ``""``.
+        """
+        info, facts = self._proxy.require_info(), ("version", "path", "device", "interface")
         return [
-            {"worker": worker} | {fact: getattr(findings, fact) for fact in facts}
-            for worker, findings in zip(view.workers, view.findings, strict=True)
+            {"worker": worker} | {fact: getattr(probe, fact) for fact in facts}
+            for worker, probe in zip(info.workers, info.probes, strict=True)
         ]
 
+    @hide_client_frames
     def init(self, workers: Iterable[Hashable] | None = None) -> Self:
-        """Builds the communicators, on all workers or on those listed in rank order."""
-        return self._drive(self._init(_listed(workers)))
+        """Build and connect the world, row and column communicators.
 
+        Either all of that succeeds, or nothing is left behind. On a session that is open already,
+        this only warns.
+
+        Parameters
+        ----------
+        workers : iterable of addresses or names, optional
+            The members, in rank order. By default all workers join, or the first ``n_workers``,
+            ordered by host, GPU and name.
+
+        Returns
+        -------
+        Comms
+            This session.
+
+        Raises
+        ------
+        BackendUnavailableError
+            If a process cannot run the backend, or has an unsupported version of Dask.
+        CommsTimeoutError
+            If the workers are not there, or not connected, within ``init_timeout``.
+        WorkerLostError
+            If a worker dies meanwhile.
+        ValueError
+            If a listed worker is not in the cluster, or the grid does not fit the workers.
+
+        Examples
+        --------
+        >>> from ccl_session import Comms
+        >>> pair = Comms(client).init(comms.worker_addresses[:2])
+        >>> pair.shape
+        (2, 1)
+        >>> pair.destroy()
+        """
+        if problem := describe_missing_interfaces(self.client):
+            raise BackendUnavailableError(f"the client {problem}")
+        return self._then_self(self._session.init(parse_workers(workers), self._weaken_history))
+
+    @hide_client_frames
     def recover(self, workers: Iterable[Hashable] | None = None) -> Self:
-        """Forms the session again, on the workers that answer or those listed. Empties state."""
-        return self._drive(self._recover(_listed(workers)))
+        """Form the session again, after a worker was lost or in order to resize it.
+
+        `Handle.state` starts empty. The backend is kept, and so is a ``prows`` or ``pcols`` that
+        was given. Shards of a Dask collection are placed again at their next use.
+
+        Parameters
+        ----------
+        workers : iterable of addresses or names, optional
+            The new members, in rank order. By default they are the workers that answer; a session
+            that was formed on listed workers keeps to their survivors.
+
+        Returns
+        -------
+        Comms
+            This session.
+
+        Raises
+        ------
+        SessionClosedError
+            If the session is not open. The errors of `init` are raised too.
+
+        Examples
+        --------
+        >>> from ccl_session import Comms
+        >>> with Comms(client) as session:
+        ...     session.recover(session.worker_addresses[:3]).size, session.generation
+        (3, 1)
+        """
+        return self._then_self(self._session.recover(parse_workers(workers)))
 
     def destroy(self) -> Any:
-        """Waits for the jobs given so far, up to ``timeout``, and frees everything. Repeatable."""
-        return self._tie.drive(self._destroy())
+        """Free the communicators and everything that the ranks hold for this session.
 
+        It first waits up to ``timeout`` for the jobs that were submitted before it, and ends any
+        that remain. Their results outlive the session. It may be repeated, and `init` may follow.
+
+        Returns
+        -------
+        None or awaitable
+            An awaitable if the client is asynchronous.
+        """
+        return self._proxy.sync(self._session.destroy())
+
+    @hide_client_frames
     def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]:
-        """Calls ``fn(handle, *args, **kwargs)`` on each rank, and returns the list of results."""
-        return Launcher(self).run(fn, *args, **kwargs)
+        """Run a job: call a function once on every rank, and wait for the results.
+
+        The jobs of one thread run in the order given. Ctrl-C cancels the job.
+
+        Parameters
+        ----------
+        fn : callable
+            Called on each rank as ``fn(handle, *args, **kwargs)``, with the rank's `Handle`.
+        *args, **kwargs
+            Passed to `fn`. Anywhere inside them, a future becomes its value, and a `PerRank` or
+            `Shards` becomes the rank's own part.
+
+        Returns
+        -------
+        list
+            What `fn` returned on each rank, in rank order. The results travel through the
+            scheduler, so use `submit` for large ones.
+
+        Raises
+        ------
+        Exception
+            The first one that `fn` raised on any rank, with its traceback and a note of the rank.
+        CollectiveMismatchError
+            If the ranks do not make the same calls.
+        CommsTimeoutError
+            If a call waits longer than ``timeout``.
+        WorkerLostError
+            If a member has died or left. Call `recover`.
+        SessionClosedError
+            If the session is not open.
+
+        See Also
+        --------
+        submit, options
+
+        Examples
+        --------
+        >>> def row_total(handle, scale):
+        ...     return int(handle.row.allreduce(handle.rank * scale))
+        >>> comms.run(row_total, 10)
+        [10, 10, 50, 50]
+        """
+        return JobLauncher(self._session).run(fn, *args, **kwargs)
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]:
-        """The same job as Dask tasks. Returns at once, with a future for each rank."""
-        return Launcher(self).submit(fn, *args, **kwargs)
+        """Start a job as Dask tasks, without waiting for it.
+
+        The results stay on the workers. If the job fails, every future has the error that `run`
+        would raise. Cancelling any one future cancels the job, but dropping them does not.
+
+        Parameters
+        ----------
+        fn : callable
+            Called on each rank as ``fn(handle, *args, **kwargs)``, with the rank's `Handle`.
+        *args, **kwargs
+            Passed to `fn`, as in `run`.
+
+        Returns
+        -------
+        list of distributed.Future
+            One for each rank's result, in rank order.
+
+        Raises
+        ------
+        SessionClosedError
+            If the session is not open.
+
+        Examples
+        --------
+        >>> futures = comms.submit(lambda handle: handle.coords)
+        >>> client.gather(futures)
+        [(0, 0), (0, 1), (1, 0), (1, 1)]
+        """
+        return JobLauncher(self._session).submit(fn, *args, **kwargs)
 
     def options(
         self,
@@ -190,85 +360,237 @@ class Comms:
         timeout: float | str | None = None,
         job_timeout: float | str | None = None,
         name: str | None = None,
-    ) -> Launcher:
-        """``run`` and ``submit`` with these settings. ``job_timeout`` counts from a job's start."""
+    ) -> JobLauncher:
+        """Choose options for jobs, whose own keyword arguments all go to their function.
+
+        Parameters
+        ----------
+        timeout : float or str, optional
+            Replaces the session's ``timeout``.
+        job_timeout : float or str, optional
+            A limit on the whole job, counted from its start. By default there is none.
+        name : str, optional
+            The job's name in progress bars, errors and Dask's dashboard. By default it is the
+            function's.
+
+        Returns
+        -------
+        JobLauncher
+            An object whose ``run`` and ``submit`` use these options.
+
+        Raises
+        ------
+        TypeError, ValueError
+            If an option is invalid.
+
+        Examples
+        --------
+        >>> comms.options(job_timeout="1 minute", name="ranks").run(lambda handle: handle.rank)
+        [0, 1, 2, 3]
+        """
         if name is not None and not isinstance(name, str):
             raise TypeError(f"name must be a string, not {name!r}")
-        return Launcher(
-            self,
+        return JobLauncher(
+            self._session,
             None if timeout is None else parse_seconds("timeout", timeout),
             None if job_timeout is None else parse_seconds("job_timeout", job_timeout),
             name,
         )
 
+    @hide_client_frames
     def distribute(self, data: Any, like: Shards | None = None) -> Shards:
-        """Spreads the rows of an array or frame over the ranks, as ``like`` has its own."""
-        shards: Shards = self._tie.drive(placement.distribute(self, data, like))
+        """Spread the rows of an array or frame over the ranks, where they stay between jobs.
+
+        The partitions of a Dask collection never pass through the client and are not split. A rank
+        may get partitions that are not neighbours; `Shards.positions` tells it which rows it has.
+
+        Parameters
+        ----------
+        data : array or frame
+            From NumPy, SciPy's sparse matrices, pandas or Dask, or `Shards` of another session.
+        like : Shards, optional
+            Give each rank the same rows that it has of these.
+
+        Returns
+        -------
+        Shards
+            The placed rows.
+
+        Raises
+        ------
+        TypeError
+            If `data` has no rows.
+        ValueError
+            If `like` has another number of rows, or belongs to another session.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> x = comms.distribute(np.arange(10))
+        >>> comms.run(lambda handle, rows: rows.tolist(), x)
+        [[0, 1, 2], [3, 4, 5], [6, 7], [8, 9]]
+        """
+        shards: Shards = self._proxy.sync(
+            placement.distribute(self._new_shards, self._proxy, data, like)
+        )
         return shards
 
+    @hide_client_frames
     def collect(self, futures: Sequence[Future[Any]], like: Shards | None = None) -> Shards:
-        """Waits for a job, and takes its results as Shards, in the row order of ``like``."""
-        return placement.collect(self, futures, like)
+        """Wait for a job, and take its results as Shards without moving them.
+
+        Parameters
+        ----------
+        futures : list of distributed.Future
+            What `submit` returned. Each result must be an array or a frame.
+        like : Shards, optional
+            The results have one row for each row of these, and take their order. By default the
+            rows are in rank order.
+
+        Returns
+        -------
+        Shards
+            The results. With an asynchronous client, await them.
+
+        Raises
+        ------
+        ValueError
+            If the results differ in kind or columns, or do not match `like`. A failed job's own
+            error is raised too.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> x = comms.distribute(np.arange(6))
+        >>> squares = comms.collect(comms.submit(lambda handle, rows: rows**2, x), like=x)
+        >>> squares.to_dask().compute().tolist()
+        [0, 1, 4, 9, 16, 25]
+        """
+        return placement.collect(self._new_shards, self._proxy, futures, like)
 
     def release(self, key: Hashable) -> None:
-        """Drops ``key`` from every rank's ``state``. Never blocks or raises."""
-        with suppress(Exception):
-            self._tie.notify("release", cloudpickle.dumps(key))
+        """Drop a key from every rank's `Handle.state`, after this thread's earlier jobs.
+
+        This never blocks or raises, so a finalizer may call it.
+
+        Parameters
+        ----------
+        key : hashable
+            The key. A rank that does not have it is left as it is.
+        """
+        self._session.release(key)
 
     def stats(self) -> list[dict[str, Any]]:
-        """For each rank, a dict of what it has built, run and sent."""
-        stats: list[dict[str, Any]] = self._tie.drive(self._stats())
+        """Ask each rank what it has built, run and sent. This works during a job too.
+
+        Returns
+        -------
+        list of dict
+            For each rank: ``rank``, ``worker``, ``communicators_created``, ``rebuilds``, ``jobs``,
+            ``bytes_sent`` (through shared memory, TCP or UCX), and ``calls``. The last holds, by
+            communicator and then by the name of the call, ``calls``, ``bytes`` and ``seconds``.
+            On a GPU the seconds are those of the host, which only queues the work.
+
+        Raises
+        ------
+        CommsTimeoutError
+            If a rank does not answer within ``timeout``.
+        WorkerLostError
+            If the session needs `recover`.
+
+        Examples
+        --------
+        >>> [rank["rank"] for rank in comms.stats()]
+        [0, 1, 2, 3]
+        """
+        stats: list[dict[str, Any]] = self._proxy.sync(self._session.stats())
         return stats
 
     def trace(self, path: str | os.PathLike[str]) -> Any:
-        """Writes the ranks' recent calls as a timeline that Perfetto opens."""
-        return self._tie.drive(self._trace(path))
+        """Write each rank's last 2,048 calls as a timeline that Perfetto opens.
+
+        This works during a hang too. A rank that does not answer within 5 s is shown as such.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The JSON file to write, in the Trace Event Format.
+
+        Returns
+        -------
+        None or awaitable
+            An awaitable if the client is asynchronous.
+        """
+        return self._proxy.sync(self._session.trace(path))
 
     @property
     def sessionId(self) -> bytes:
-        """``session_id``, as raft-dask has it."""
+        """The `session_id` as bytes, as in raft-dask."""
         return bytes.fromhex(self.session_id)
 
     @property
     def nccl_initialized(self) -> bool:
-        return self._is_open() and self.backend in GPU_BACKENDS
+        """Whether the session is open on NCCL or RCCL, as in raft-dask."""
+        return self._proxy.is_open and self.backend in GPU_BACKENDS
 
     @property
     def ucx_initialized(self) -> bool:
-        beside_gpu = self.backend in GPU_BACKENDS and self._tie.settings.comms_p2p
-        return self._is_open() and (self.backend == "ucx" or beside_gpu)
+        """Whether the session is open and uses UCX, as in raft-dask."""
+        beside_gpu = self.backend in GPU_BACKENDS and self._proxy.settings.comms_p2p
+        return self._proxy.is_open and (self.backend == "ucx" or beside_gpu)
 
     def worker_info(self, workers: Iterable[str] | None = None) -> dict[str, dict[str, int]]:
-        """``{address: {"rank": rank}}`` for these members, as raft-dask has it."""
-        ranks = {worker: rank for rank, worker in enumerate(self._tie.formed_view().workers)}
+        """Look up the ranks of members, as in raft-dask.
+
+        Parameters
+        ----------
+        workers : iterable of str, optional
+            The members' addresses. By default all members are listed.
+
+        Returns
+        -------
+        dict
+            ``{address: {"rank": rank}}``.
+
+        Raises
+        ------
+        ValueError
+            If one of the workers is not a member.
+        """
+        ranks = {worker: rank for rank, worker in enumerate(self._proxy.require_info().workers)}
         workers = list(ranks if workers is None else workers)
-        if strangers := [worker for worker in workers if worker not in ranks]:
-            raise ValueError(f"workers lists {strangers}, but the members are {list(ranks)}")
+        if others := [worker for worker in workers if worker not in ranks]:
+            raise ValueError(f"workers lists {others}, but the members are {list(ranks)}")
         return {worker: {"rank": ranks[worker]} for worker in workers}
 
     def __enter__(self) -> Self:
         if self.client.asynchronous:
             raise TypeError("with an asynchronous client, use 'async with'")
-        return self if self._is_open() else self.init()
+        return self if self._proxy.is_open else self.init()
 
     def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
-        self._tie.drive(self._destroy(at_once=kind is KeyboardInterrupt))
+        self._proxy.sync(self._session.destroy(wait_for_jobs=kind is not KeyboardInterrupt))
 
     async def __aenter__(self) -> Self:
-        if not self._is_open():
-            await self._tie.drive(self._init(None))
+        if not self._proxy.is_open:
+            initializing: Any = self.init()
+            await initializing
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.destroy()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy refers to the session, and neither keeps it alive nor can destroy it."""
-        parent = running_job() or self._parent_job
-        return self.__dict__ | {"_is_owner": False, "_finalizer": None, "_parent_job": parent}
+        # Users' pickles, such as a parameter search, name this class and hold only plain values.
+        return self.__dict__ | {"_session": self._session.to_stored()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _parent_job=running_job() or state.get("_parent_job", ""))
+        state = dict(state)
+        if "_tie" in state:  # Written by version 0.1.0.
+            stored = {"proxy": state["_tie"].to_stored(), "parent_job": ""}
+            obsolete = "_tie", "_is_owner", "_finalizer", "_parent_job"
+            state = {k: v for k, v in state.items() if k not in obsolete} | {"_session": stored}
+        self.__dict__.update(state, _session=SessionReference.from_stored(state["_session"]))
 
     def __deepcopy__(self, memo: object) -> Self:
         # scikit-learn's clone copies parameters deeply, and must get the one live session.
@@ -278,96 +600,35 @@ class Comms:
         return "Comms", self.session_id, self.generation
 
     def __repr__(self) -> str:
-        return views.comms_text(self._tie)
+        return reprs.comms_text(self._proxy)
 
     def _repr_html_(self) -> str:
-        return views.comms_html(self._tie)
+        return reprs.comms_html(self._proxy)
 
-    def _is_open(self) -> bool:
-        return self._tie.state in ("live", "broken")
+    @property
+    def _proxy(self) -> SessionProxy:
+        return self._session.proxy
 
-    def _drive(self, steps: Steps[Self]) -> Self:
-        result: Self = self._tie.drive(steps)
+    def _new_shards(self) -> Shards:
+        return Shards(self, self._session)
+
+    def _then_self(self, generator: FutureGenerator[None]) -> Self:
+        def wait() -> FutureGenerator[Self]:
+            yield from generator
+            return self
+
+        result: Self = self._proxy.sync(wait())
         return result
 
-    def _init(self, workers: list[Hashable] | None) -> Steps[Self]:
-        tie, settings = self._tie, self._tie.settings
-        if self._is_open():
-            warnings.warn("this session is initialized already; nothing changes", stacklevel=6)
-            return self
-        if not self._is_owner:
-            raise SessionClosedError("a pickled Comms only refers to a session; make a new Comms")
-        if workers is not None and settings.n_workers not in (None, len(workers)):
-            raise ValueError(f"workers lists {len(workers)}, but n_workers={settings.n_workers}")
-        generation = 0 if tie.view is None else tie.view.generation + 1
-        # Or each rerun of a cell that ends in ``comms`` would leave a session behind.
-        replace_in_output_history(self._as_reference)
-        tie.reconnect()
-        if self._finalizer is None:
-            self._finalizer = weakref.finalize(self, tie.notify, "destroy")
-            self._finalizer.atexit = False
-        return (yield from self._form("init", settings, workers, generation))
+    def _weaken_history(self) -> None:
+        """Keep IPython's ``Out`` from holding other sessions, which each rerun cell would leak."""
 
-    def _as_reference(self, value: Any) -> object:
-        """A session that can do all that it could, but does not keep itself alive."""
-        if value is self or not issubclass(type(value), Comms):
-            return value
-        reference = copy.copy(value)
-        reference._is_owner = value._is_owner
-        return reference
+        def weaken(value: Any) -> object:
+            if value is self or not issubclass(type(value), Comms):
+                return value
+            # The copy can do all that the original could, but does not keep the session alive.
+            duplicate = copy.copy(value)
+            duplicate._session.is_owner = value._session.is_owner
+            return duplicate
 
-    def _recover(self, workers: list[Hashable] | None) -> Steps[Self]:
-        self._tie.open_view()
-        return (yield from self._form("recover", workers))
-
-    def _form(self, op: str, *args: object) -> Steps[Self]:
-        tie = self._tie
-        header = tie.header(show_progress=is_interactive())
-        try:
-            _, notes = yield from tie.request(op, op, header, *args)
-        except BaseException as error:
-            if op == "init" and not isinstance(error, FailureError):
-                # An interrupt may have come just as the session was formed.
-                tie.notify("destroy")
-                tie.update(None)
-            raise
-        tie.traffic.clear()
-        for note in notes:
-            warnings.warn(note, RuntimeWarning, stacklevel=7)
-        announce(tie.settings, f"{op} gave {self!r}")
-        return self
-
-    def _destroy(self, at_once: bool = False) -> Steps[None]:
-        tie = self._tie
-        if self._is_owner and self._is_open():
-            try:
-                with suppress(SessionClosedError):
-                    yield from tie.request("destroy", "destroy", tie.header(), at_once)
-            finally:
-                tie.update(None)
-            announce(tie.settings, f"session {self.session_id} is destroyed")
-
-    def _stats(self) -> Steps[Any]:
-        self._tie.open_view()
-        return (yield from self._tie.request("stats", "poll", self._tie.header(), "stats", True))
-
-    def _trace(self, path: str | os.PathLike[str]) -> Steps[None]:
-        tie = self._tie
-        workers, header = tie.open_view().workers, tie.header(_TRACE_SECONDS)
-        timelines = yield from tie.request("trace", "poll", header, "timeline", False)
-        write_trace(path, workers, timelines)
-
-
-def _listed(workers: Iterable[Hashable] | None) -> list[Hashable] | None:
-    if workers is None:
-        return None
-    if isinstance(workers, str):
-        return [workers]
-    if not isinstance(workers, Iterable):
-        raise TypeError(f"workers must be a list of addresses or names, not {workers!r}")
-    if not (listed := list(workers)):
-        raise ValueError("workers is empty; list at least one, or leave it out for all")
-    for entry in listed:
-        if not isinstance(entry, str | Integral | tuple):
-            raise TypeError(f"workers must list addresses or names, not {entry!r}")
-    return listed
+        replace_in_output_history(weaken)

@@ -1,71 +1,85 @@
-"""A client's one link to the scheduler, used from any thread."""
+"""A client's one connection to the scheduler plugin, used from any thread."""
 
 from __future__ import annotations
 
 import asyncio
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, MutableMapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
 from threading import RLock
 from time import monotonic
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, assert_never
 
 from distributed import Client
 
 from ccl_session.backends import make_unique_id
 from ccl_session.errors import BackendUnavailableError, CommsTimeoutError, SessionClosedError
-from ccl_session.session import dask_internals
+from ccl_session.session import dask_internals, messages
 from ccl_session.session.backend_options import backend_options
 from ccl_session.session.client.progress_bars import ProgressBars
-from ccl_session.session.failure import Failure, FailureError
-from ccl_session.session.link import Link
-from ccl_session.session.messages import LINK_HANDLER, View
+from ccl_session.session.failure import Failure, RemoteError
+from ccl_session.session.handshake import request_connection
+from ccl_session.session.messages import SessionInfo, Traffic
+from ccl_session.session.rpc import Reply, Rpc, RpcConnection
 from ccl_session.session.scheduler.plugin import SessionSchedulerPlugin
-from ccl_session.session.settings import Settings
 from ccl_session.version import __version__
 
-#: A busy scheduler is no dead one, however short the session's timeout.
-_LEAST_PATIENCE = 10.0
+_T = TypeVar("_T")
+#: A busy scheduler may be silent for this long, however short the session's timeout is.
+_LEAST_SILENCE_SECONDS = 10.0
 
 
-def disconnected() -> SessionClosedError:
+def disconnected_error() -> SessionClosedError:
     return SessionClosedError(
         "the client has closed or lost its scheduler, which ends its sessions"
     )
 
 
-class Watcher(Protocol):
-    view: View | None
-    traffic: dict[int, Any]
+class Subscriber(Protocol):
+    """A ``SessionProxy``, which is told of its session's changes."""
 
-    def update(self, view: View | None) -> None:
-        """None means that the scheduler is out of reach."""
+    info: SessionInfo | None
+    traffic: dict[int, Traffic]
+
+    def mark_closed(self) -> None: ...
 
 
-class Connection:
-    _all: ClassVar[weakref.WeakKeyDictionary[Client, Connection]] = weakref.WeakKeyDictionary()
-    _all_lock = RLock()
+class _OpenRequest(NamedTuple):
+    sent_at: float
+    longest_silence: float
+
+
+class SchedulerConnection:
+    """Owns the ``RpcConnection`` and the progress bars that all sessions of a Dask client share.
+
+    Any thread may call the public methods, which hand their work to the client's event loop. The
+    first message opens the connection.
+    """
+
+    _by_client: ClassVar[MutableMapping[Client, SchedulerConnection]] = weakref.WeakKeyDictionary()
+    _by_client_lock = RLock()
 
     @classmethod
-    def of(cls, client: Client) -> Connection:
-        with cls._all_lock:
-            connection = cls._all.get(client)
+    def of(cls, client: Client) -> SchedulerConnection:
+        with cls._by_client_lock:
+            connection = cls._by_client.get(client)
             if connection is None or connection.closed:
-                connection = cls._all[client] = cls(client)
+                connection = cls._by_client[client] = cls(client)
             return connection
 
     def __init__(self, client: Client) -> None:
         self.closed = False
-        self.watchers: weakref.WeakValueDictionary[str, Watcher] = weakref.WeakValueDictionary()
+        #: By session ID.
+        self.subscribers: MutableMapping[str, Subscriber] = weakref.WeakValueDictionary()
         self.bars = ProgressBars()
         self._client = weakref.ref(client)
-        self._link: Link | None = None
-        self._address = ""
+        self._rpc: RpcConnection | None = None
+        self._local_address = ""
+        #: What is to be sent once the connection is open.
         self._backlog: list[Callable[[], None]] = []
-        #: When each open request was made, and how long a silence it bears.
-        self._open: dict[Future[Any], tuple[float, float]] = {}
+        self._open_requests: dict[Future[Any], _OpenRequest] = {}
         self._tasks: set[asyncio.Future[Any]] = set()
         self._is_opening = False
 
@@ -74,49 +88,29 @@ class Connection:
         client = self._client()
         return not self.closed and client is not None and client.status not in ("closing", "closed")
 
-    def tell(self, op: str, *args: object) -> None:
-        """Takes no lock and raises nothing, so a finalizer may call it."""
-        self._on_loop(self._send, None, 0.0, op, args)
+    def tell(self, message: Rpc[Any]) -> None:
+        """Send a message. This takes no lock and raises nothing, so a finalizer may call it."""
+        self._on_loop(self._send, message, None, 0.0)
 
-    def ask(self, patience: float, op: str, *args: object) -> Future[Any]:
-        """``patience`` is how long the scheduler may be silent, not how long it may take."""
-        future: Future[Any] = Future()
-        if not self._on_loop(self._send, future, patience, op, args):
-            future.set_exception(disconnected())
+    def ask(self, message: Rpc[Reply], longest_silence: float) -> Future[Reply]:
+        """Send a request. It may take any time, as long as the scheduler shows signs of life."""
+        future: Future[Reply] = Future()
+        if not self._on_loop(self._send, message, future, longest_silence):
+            future.set_exception(disconnected_error())
         return future
 
-    def spawn(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Future[Any]:
-        """Runs a coroutine on the client's loop."""
-        future: Future[Any] = Future()
+    def spawn(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> Future[_T]:
+        """Run a coroutine on the client's event loop."""
+        future: Future[_T] = Future()
 
         def start() -> None:
-            task = self._keep(work())
-            task.add_done_callback(partial(_pass_on, future))
+            task = self._start_task(work())
+            task.add_done_callback(partial(_copy_outcome, future))
             future.add_done_callback(lambda _: future.cancelled() and self._on_loop(task.cancel))
 
         if not self._on_loop(start):
-            future.set_exception(disconnected())
+            future.set_exception(disconnected_error())
         return future
-
-    def on_view(self, session_id: str, view: View) -> None:
-        if (watcher := self.watchers.get(session_id)) is not None:
-            watcher.update(view)
-
-    def on_lost(self, session_id: str, rank: int) -> None:
-        if (watcher := self.watchers.get(session_id)) is not None and watcher.view is not None:
-            watcher.update(watcher.view.without(rank))
-
-    def on_traffic(self, session_id: str, totals: dict[int, Any]) -> None:
-        if (watcher := self.watchers.get(session_id)) is not None:
-            watcher.traffic.update(totals)
-
-    def on_progress(self, operation_id: str, stage: str | None, done: float, total: Any) -> None:
-        self.bars.update(operation_id, stage, done, total)
-
-    async def on_make_id(self, backend: str, settings: Settings) -> bytes:
-        return await asyncio.to_thread(
-            make_unique_id, backend, backend_options(self._address, settings)
-        )
 
     def _on_loop(self, callback: Callable[..., object], *args: object) -> bool:
         client = self._client()
@@ -128,70 +122,83 @@ class Connection:
             return False
         return True
 
-    def _keep(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    # On the client's event loop
+
+    def _handle(self, message: messages.ToClient) -> object:
+        if isinstance(message, messages.MakeUniqueId):
+            options = backend_options(self._local_address, message.settings)
+            return asyncio.to_thread(make_unique_id, message.backend, options)
+        if isinstance(message, messages.ShowProgress):
+            self.bars.update(message.request_id, message.stage, message.done, message.total)
+        elif (subscriber := self.subscribers.get(message.session_id)) is not None:
+            match message:
+                case messages.SessionChanged(_, info):
+                    subscriber.info = info
+                case messages.RankLost(_, rank):
+                    subscriber.info = subscriber.info and subscriber.info.with_lost_rank(rank)
+                case messages.TrafficChanged(_, by_rank):
+                    subscriber.traffic.update(by_rank)
+                case _:
+                    assert_never(message)
+        return None
+
+    def _start_task(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         task = asyncio.create_task(work)
-        self._tasks.add(task)
+        self._tasks.add(task)  # The loop holds tasks only weakly.
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _send(self, future: Future[Any] | None, patience: float, op: str, args: Any) -> None:
+    def _send(self, message: Rpc[Any], future: Future[Any] | None, longest_silence: float) -> None:
         if future is not None:
             if self.closed:
-                return _settle(future.set_exception, disconnected())
-            self._open[future] = monotonic(), max(patience, _LEAST_PATIENCE)
-        if self._link is None:
-            self._backlog.append(partial(self._send, future, patience, op, args))
+                return _settle(future.set_exception, disconnected_error())
+            longest_silence = max(longest_silence, _LEAST_SILENCE_SECONDS)
+            self._open_requests[future] = _OpenRequest(monotonic(), longest_silence)
+        if self._rpc is None:
+            self._backlog.append(partial(self._send, message, future, longest_silence))
             if not self._is_opening:
                 self._is_opening = True
-                self._keep(self._serve())
-                self._watch_silence()
+                self._start_task(self._serve())
+                self._check_for_silence()
         elif future is None:
-            self._link.tell(op, *args)
+            self._rpc.tell(message)
         else:
             try:
-                self._link.ask(op, *args).add_done_callback(partial(self._on_answer, future))
+                self._rpc.ask(message).add_done_callback(partial(self._on_reply, future))
             except Exception as error:
-                del self._open[future]
+                del self._open_requests[future]
                 _settle(future.set_exception, error)
 
-    def _on_answer(self, future: Future[Any], answer: asyncio.Future[Any]) -> None:
-        self._open.pop(future, None)
-        error = answer.exception()
+    def _on_reply(self, future: Future[Any], reply: asyncio.Future[Any]) -> None:
+        self._open_requests.pop(future, None)
+        error = reply.exception()
         if error is None:
-            _settle(future.set_result, answer.result())
+            _settle(future.set_result, reply.result())
+        elif isinstance(error, RemoteError):
+            _settle(future.set_exception, error)
         else:
-            _settle(
-                future.set_exception, error if isinstance(error, FailureError) else disconnected()
-            )
+            _settle(future.set_exception, disconnected_error())
 
     async def _serve(self) -> None:
-        error: Exception = disconnected()
+        error: Exception = disconnected_error()
         try:
-            link = await self._connect()
-            serving = self._keep(link.serve())
-            if (version := await link.ask("ping")) != __version__:
-                link.close()
-                raise BackendUnavailableError(
-                    f"the scheduler has ccl-session {version} and the client {__version__}; "
-                    "install one version everywhere"
-                )
-            self._link = link
+            self._rpc = await self._connect()
             for send in self._backlog:
                 send()
             self._backlog.clear()
-            await serving
+            await self._rpc.serve()
         except BackendUnavailableError as refusal:
             error = refusal
         except OSError:
             pass
         finally:
             self.closed = True
-            for future in list(self._open):
+            for future in list(self._open_requests):
                 _settle(future.set_exception, error)
-            for watcher in list(self.watchers.values()):
-                watcher.update(None)
+            for subscriber in list(self.subscribers.values()):
+                subscriber.mark_closed()
 
-    async def _connect(self) -> Link:
+    async def _connect(self) -> RpcConnection:
         client = self._client()
         if client is None:
             raise ConnectionError
@@ -205,22 +212,23 @@ class Connection:
                 f"{__version__} there. It needs no GPU library"
             ) from error
         comm = await dask_internals.connect_to_scheduler(client)
-        self._address = comm.local_address
-        await dask_internals.upgrade(comm, LINK_HANDLER, client=client.id)
-        return Link(comm, self)
+        self._local_address = comm.local_address
+        await request_connection(comm, "the scheduler", client=client.id)
+        return RpcConnection(comm, self._handle)
 
-    def _watch_silence(self) -> None:
+    def _check_for_silence(self) -> None:
+        """Once a second, fail the requests that a frozen scheduler will never answer."""
         if not self.is_alive:
             return
-        asyncio.get_running_loop().call_later(1, self._watch_silence)
-        now, heard = monotonic(), self._link.last_heard if self._link else 0.0
-        for future, (since, patience) in list(self._open.items()):
-            if now - max(since, heard) > patience:
-                del self._open[future]
-                silence = CommsTimeoutError(f"the scheduler has not answered for {patience:g} s")
-                _settle(future.set_exception, silence)
-        if self._open and self._link is not None:
-            self._link.ask("ping")
+        asyncio.get_running_loop().call_later(1, self._check_for_silence)
+        now, last_heard = monotonic(), self._rpc.last_heard if self._rpc else 0.0
+        for future, (sent_at, seconds) in list(self._open_requests.items()):
+            if now - max(sent_at, last_heard) > seconds:
+                del self._open_requests[future]
+                error = CommsTimeoutError(f"the scheduler has not answered for {seconds:g} s")
+                _settle(future.set_exception, error)
+        if self._open_requests and self._rpc is not None:
+            self._rpc.ask(messages.Ping())
 
 
 def _settle(setter: Callable[[Any], None], value: object) -> None:
@@ -228,9 +236,9 @@ def _settle(setter: Callable[[Any], None], value: object) -> None:
         setter(value)
 
 
-def _pass_on(future: Future[Any], task: asyncio.Task[Any]) -> None:
+def _copy_outcome(future: Future[Any], task: asyncio.Task[Any]) -> None:
     if task.cancelled():
-        _settle(future.set_exception, FailureError(Failure.cancellation()))
+        _settle(future.set_exception, RemoteError(Failure.cancellation()))
     elif (error := task.exception()) is not None:
         _settle(future.set_exception, error)
     else:

@@ -11,12 +11,12 @@ _HISTORY_NAME = re.compile(r"_{1,3}|_\d+")
 
 
 def ipython_shell() -> Any:
-    """The running shell, if there is one. It never imports IPython."""
+    """Return the running IPython shell, or None. This never imports IPython."""
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
 def replace_in_output_history(substitute: Callable[[object], object]) -> None:
-    """Puts ``substitute(value)`` for each value in ``Out``, ``_`` and their kin."""
+    """Replace each value in ``Out``, ``_``, ``__``, ``_1`` and so on by ``substitute(value)``."""
     if (shell := ipython_shell()) is None:
         return
     outputs = shell.user_ns.get("_oh", {})

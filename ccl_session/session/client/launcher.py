@@ -1,4 +1,4 @@
-"""The two doors to the job queue, ``run`` and ``submit``."""
+"""Sends jobs to the scheduler, for ``run`` and ``submit``."""
 
 from __future__ import annotations
 
@@ -7,129 +7,166 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dask.utils import funcname
 from distributed import Future
 
-from ccl_session.session import dask_internals
-from ccl_session.session.client.connection import Connection
+from ccl_session.session import dask_internals, messages
+from ccl_session.session.client.connection import SchedulerConnection
 from ccl_session.session.client.progress_bars import is_interactive
-from ccl_session.session.client.tie import Steps
+from ccl_session.session.client.reference import SessionReference
+from ccl_session.session.client.sync import FutureGenerator, hide_client_frames
 from ccl_session.session.failure import Failure
-from ccl_session.session.messages import Header, JobSpec, View
+from ccl_session.session.messages import JobSpec, SubmitJob
 from ccl_session.session.payload import Payload, pack
 from ccl_session.session.worker.plugin import rank_task
-
-if TYPE_CHECKING:
-    from ccl_session.session.client.comms import Comms
 
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class Launcher:
-    """Gives jobs to a session with certain settings. ``Comms.options`` returns one."""
+class _PackedJob(NamedTuple):
+    request: SubmitJob
+    payload: Payload
+    workers: tuple[str, ...]
 
-    _comms: Comms
+
+@dataclass(frozen=True)
+class JobLauncher:
+    """Runs jobs on a session with certain options.
+
+    Get one from `Comms.options`. It may be kept, and used for any number of jobs and from any
+    thread.
+    """
+
+    _session: SessionReference
     _timeout: float | None = None
     _job_timeout: float | None = None
     _name: str | None = None
-    #: The session's own jobs do not show in its statistics.
-    _counted: bool = True
+    _is_counted: bool = True
 
+    @hide_client_frames
     def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]:
-        """As ``Comms.run``."""
-        results: list[_T] = self._comms._tie.drive(self._run(fn, *args, **kwargs))
+        """Run a job with these options, and wait for its results. See `Comms.run`.
+
+        Parameters
+        ----------
+        fn : callable
+            Called on each rank as ``fn(handle, *args, **kwargs)``.
+        *args, **kwargs
+            Passed to `fn`.
+
+        Returns
+        -------
+        list
+            What `fn` returned on each rank, in rank order.
+        """
+        results: list[_T] = self._session.proxy.sync(self._run(fn, *args, **kwargs))
         return results
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]:
-        """As ``Comms.submit``."""
-        view, header, spec, payload = self._prepare(fn, args, kwargs, returns=False)
-        dask_internals.give_up_slot()  # The calling task may well wait for the futures next.
-        connection = self._comms._tie.connection
+        """Start a job with these options, without waiting for it. See `Comms.submit`.
+
+        Parameters
+        ----------
+        fn : callable
+            Called on each rank as ``fn(handle, *args, **kwargs)``.
+        *args, **kwargs
+            Passed to `fn`.
+
+        Returns
+        -------
+        list of distributed.Future
+            One for each rank's result, in rank order.
+        """
+        job = self._pack(fn, args, kwargs, returns_results=False)
+        header = job.request.header
+        dask_internals.secede_if_in_task()  # The calling task may well wait for the futures next.
+        connection = self._session.proxy.connection
         try:
             if header.show_progress:
-                connection.bars.expect(header.id, spec.name)
-            connection.tell("job", header, spec)
-            return self._start_tasks(view, header, spec, payload)
+                connection.bars.expect(header.request_id, job.request.spec.name)
+            connection.tell(job.request)
+            return self._start_tasks(job)
         except BaseException:
-            # Or after a Ctrl-C, the thread's next job would wait behind one without tasks.
-            _end(connection, header.id, Failure.cancellation())
+            # Otherwise, after a Ctrl-C, this thread's next job would wait behind one without tasks.
+            _report_end(connection, header.request_id, Failure.cancellation())
             raise
 
-    def _run(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Steps[list[Any]]:
-        view, header, spec, payload = self._prepare(fn, args, kwargs, returns=True)
-        start_tasks = partial(self._start_tasks, view, header, spec, payload) if spec.keys else None
-        results = yield from self._comms._tie.request(
-            spec.name, "job", header, spec, meanwhile=start_tasks
+    def _run(
+        self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any
+    ) -> FutureGenerator[list[_T]]:
+        job = self._pack(fn, args, kwargs, returns_results=True)
+        request = job.request
+        start_tasks = partial(self._start_tasks, job) if request.spec.task_keys else None
+        pickled = yield from self._session.proxy.request(
+            request.header, request, request.spec.name, after_sending=start_tasks
         )
-        return list(map(pickle.loads, results))
+        return list(map(pickle.loads, pickled))
 
-    def _prepare(
-        self, fn: Callable[..., Any], args: object, kwargs: object, returns: bool
-    ) -> tuple[View, Header, JobSpec, Payload]:
+    def _pack(
+        self, fn: Callable[..., Any], args: object, kwargs: object, returns_results: bool
+    ) -> _PackedJob:
         if not callable(fn):
             raise TypeError(f"fn must be callable, not {fn!r}")
-        tie = self._comms._tie
-        view = tie.open_view()
-        payload = pack(tie.session_id, len(view.workers), (fn, args, kwargs))
-        header = tie.header(self._timeout, is_interactive())
+        proxy = self._session.proxy
+        info = proxy.require_open()
+        payload = pack(proxy.session_id, len(info.workers), (fn, args, kwargs))
+        header = proxy.new_header(self._timeout, is_interactive())
         name = self._name or funcname(fn)
-        keys = None
-        if not returns or any(payload.inputs):
+        task_keys = None
+        if not returns_results or any(payload.inputs):
             # Dask's dashboard groups tasks by the words before the first hyphen and number.
             prefix = re.sub(r"\W+", "_", name).strip("_") or "job"
-            keys = [f"{prefix}-{header.id}-{rank}" for rank in range(len(view.workers))]
+            task_keys = [f"{prefix}-{header.request_id}-{r}" for r in range(len(info.workers))]
         spec = JobSpec(
             name,
-            view.generation,
+            info.generation,
             self._job_timeout,
             payload.shared,
-            payload.own,
-            keys,
-            returns,
-            self._counted,
-            self._comms._parent_job,
+            payload.by_rank,
+            task_keys,
+            returns_results,
+            self._is_counted,
+            self._session.parent_job,
         )
-        return view, header, spec, payload
+        return _PackedJob(SubmitJob(header, spec), payload, info.workers)
 
-    def _start_tasks(
-        self, view: View, header: Header, spec: JobSpec, payload: Payload
-    ) -> list[Future[Any]]:
-        tie = self._comms._tie
-        assert spec.keys is not None
+    def _start_tasks(self, job: _PackedJob) -> list[Future[Any]]:
+        proxy, job_id = self._session.proxy, job.request.header.request_id
+        keys, inputs = job.request.spec.task_keys, job.payload.inputs
+        assert keys is not None
         try:
             futures = dask_internals.start_tasks(
-                tie.client, rank_task, header.id, spec.keys, view.workers, payload.inputs
+                proxy.client, rank_task, job_id, keys, job.workers, inputs
             )
-            held = list(map(dask_internals.hold, futures))
-            needed = self._comms, payload.inputs, payload.residents
-            tie.connection.spawn(lambda: _see_through(tie.connection, header.id, held, needed))
+            copies = list(map(dask_internals.copy_future, futures))
+            needed = self._session, inputs, job.payload.distributed
+            proxy.connection.spawn(lambda: _follow_tasks(proxy.connection, job_id, copies, needed))
         except BaseException:
-            _end(tie.connection, header.id, Failure.cancellation())
+            _report_end(proxy.connection, job_id, Failure.cancellation())
             raise
         return futures
 
 
-async def _see_through(
-    connection: Connection, job_id: str, held: list[Future[Any]], needed: object
+async def _follow_tasks(
+    connection: SchedulerConnection, job_id: str, futures: list[Future[Any]], keep_alive: object
 ) -> None:
-    """Keeps a job's tasks, arguments and session alive, whatever the user drops.
+    """Keep a job's tasks, arguments and session alive until it ends, whatever the user drops.
 
-    Results appear only when the whole job has succeeded, so the first task to end tells all.
+    Results appear only when the whole job has succeeded, so the first task to end tells how it did.
     """
-    first = await dask_internals.first_done(held)
+    first = await dask_internals.first_done(futures)
     failure = None
     if first.status == "error":
         failure = Failure.of(await first.exception())
     elif first.cancelled():
         failure = Failure.cancellation()
-        # By Dask's own route, which cannot overtake the tasks themselves.
-        await first.client.cancel(held, force=True)
-    _end(connection, job_id, failure)
+        # Through Dask, since a message on our own connection could overtake the tasks.
+        await first.client.cancel(futures, force=True)
+    _report_end(connection, job_id, failure)
 
 
-def _end(connection: Connection, job_id: str, failure: Failure | None) -> None:
-    connection.tell("end", job_id, failure)
+def _report_end(connection: SchedulerConnection, job_id: str, failure: Failure | None) -> None:
+    connection.tell(messages.JobTasksEnded(job_id, failure))
     connection.bars.close(job_id)

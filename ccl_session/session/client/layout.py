@@ -12,25 +12,28 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowLayout:
     """Consecutive chunks of rows, each on one rank. A rank holds its chunks in their order."""
 
+    #: The number of ranks.
     size: int
+    #: Each chunk's number of rows, and its rank.
     lengths: tuple[int, ...]
     owners: tuple[int, ...]
     #: The layout that this one was made from, for another number of ranks.
-    origin: Layout | None = None
+    origin: RowLayout | None = None
 
     @classmethod
-    def one_each(cls, counts: Sequence[int]) -> Layout:
+    def one_chunk_each(cls, counts: Sequence[int]) -> RowLayout:
         return cls(len(counts), tuple(counts), tuple(range(len(counts))))
 
     @classmethod
-    def even(cls, size: int, rows: int) -> Layout:
-        return cls.one_each([rows // size + (rank < rows % size) for rank in range(size)])
+    def even(cls, size: int, rows: int) -> RowLayout:
+        return cls.one_chunk_each([rows // size + (rank < rows % size) for rank in range(size)])
 
     @classmethod
-    def in_runs(cls, size: int, lengths: Sequence[int]) -> Layout:
+    def contiguous(cls, size: int, lengths: Sequence[int]) -> RowLayout:
+        """Give each rank a run of consecutive chunks, with about equal numbers of rows."""
         total = max(sum(lengths), 1)
         middles = (
             end - length / 2 for end, length in zip(accumulate(lengths), lengths, strict=True)
@@ -39,10 +42,13 @@ class Layout:
         return cls(size, tuple(lengths), tuple(owners))
 
     @classmethod
-    def near(
+    def by_locality(
         cls, size: int, lengths: Sequence[int], holders: Sequence[Collection[int]], stay: bool
-    ) -> Layout:
-        """Leaves chunks on a rank that holds them: always if ``stay``, else while that is fair."""
+    ) -> RowLayout:
+        """Leave each chunk on a rank that has it, and give the rest to the least loaded ranks.
+
+        Unless ``stay`` is set, a rank keeps chunks only up to its fair share of the rows.
+        """
         fair, loads = -(-sum(lengths) // size), [0] * size
         owners: dict[int, int] = {}
         for chunk, (length, ranks) in enumerate(zip(lengths, holders, strict=True)):
@@ -56,15 +62,16 @@ class Layout:
             heapq.heapreplace(lightest, (load + lengths[chunk], owners[chunk]))
         return cls(size, tuple(lengths), tuple(owners[chunk] for chunk in range(len(lengths))))
 
-    def for_size(self, size: int) -> Layout:
-        """Always the same for a size, so that what was aligned stays so through any recovery.
+    def for_size(self, size: int) -> RowLayout:
+        """Return the layout of the same chunks on another number of ranks.
 
-        That goes for other Shards, and also for positions and results from before it.
+        The answer for a size is always the same. So Shards that were aligned with each other, or
+        with earlier positions and results, stay aligned through any series of recoveries.
         """
         origin = self.origin or self
         if size == origin.size:
             return origin
-        return replace(Layout.in_runs(size, self.lengths), origin=origin)
+        return replace(RowLayout.contiguous(size, self.lengths), origin=origin)
 
     @property
     def rows(self) -> int:
@@ -75,7 +82,7 @@ class Layout:
         return [sum(stop - start for start, stop in spans) for spans in self.spans()]
 
     def spans(self) -> list[list[tuple[int, int]]]:
-        """Each rank's ranges of global rows."""
+        """Return each rank's ranges of global rows."""
         spans: list[list[tuple[int, int]]] = [[] for _ in range(self.size)]
         for owner, stop, length in zip(
             self.owners, accumulate(self.lengths), self.lengths, strict=True
@@ -84,7 +91,7 @@ class Layout:
         return spans
 
     def local_spans(self) -> Iterator[tuple[int, int, int]]:
-        """Each chunk's rank, and its range within that rank's rows."""
+        """Yield each chunk's rank, and its range within that rank's rows."""
         ends = [0] * self.size
         for owner, length in zip(self.owners, self.lengths, strict=True):
             ends[owner] += length
@@ -93,7 +100,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Positions:
-    """Travels as a few ranges, and arrives as the array of their numbers."""
+    """Row numbers that are pickled as a few ranges, and unpickled as an array."""
 
     spans: list[tuple[int, int]]
 

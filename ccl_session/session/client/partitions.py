@@ -1,20 +1,18 @@
-"""Waits for a Dask collection's partitions, as long as the session stays in order."""
+"""Waits for a Dask collection's partitions and describes them, unless the session fails first."""
 
 from __future__ import annotations
 
 import asyncio
 import uuid
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from distributed import Future
 
-from ccl_session.session import dask_internals, rows
+from ccl_session.session import dask_internals, messages, rows
 from ccl_session.session.client.progress_bars import ProgressBars, is_interactive
-from ccl_session.session.client.tie import Steps, Tie
-
-if TYPE_CHECKING:
-    from ccl_session.session.client.comms import Comms
+from ccl_session.session.client.proxy import SessionProxy
+from ccl_session.session.client.sync import FutureGenerator
 
 _PING_SECONDS = 1.0
 
@@ -26,25 +24,25 @@ class Partition(NamedTuple):
     holders: Sequence[str]
 
 
-def describe_partitions(comms: Comms, parts: list[Future[Any]]) -> Steps[list[Partition]]:
-    connection, bar = comms._tie.connection, uuid.uuid4().hex
+def describe_partitions(
+    proxy: SessionProxy, parts: list[Future[Any]]
+) -> FutureGenerator[list[Partition]]:
+    connection, bar = proxy.connection, uuid.uuid4().hex
     if is_interactive():
         connection.bars.expect(bar, "distribute")
     try:
-        descriptions: list[Partition] = yield connection.spawn(
-            lambda: _describe(comms._tie, parts, bar)
-        )
+        descriptions: list[Partition] = yield connection.spawn(lambda: _describe(proxy, parts, bar))
     finally:
         connection.bars.close(bar)
     return descriptions
 
 
-async def _describe(tie: Tie, parts: list[Future[Any]], bar: str) -> list[Partition]:
-    client = tie.client
+async def _describe(proxy: SessionProxy, parts: list[Future[Any]], bar: str) -> list[Partition]:
+    client = proxy.client
     descriptions = client.map(describe_partition, parts, pure=False)
     gathering = asyncio.create_task(dask_internals.gather(client, descriptions))
-    watching = asyncio.create_task(_raise_on_trouble(tie))
-    counting = asyncio.create_task(_count(tie.connection.bars, bar, descriptions))
+    watching = asyncio.create_task(_raise_if_session_fails(proxy))
+    counting = asyncio.create_task(_show_progress(proxy.connection.bars, bar, descriptions))
     try:
         await asyncio.wait([gathering, watching], return_when=asyncio.FIRST_COMPLETED)
         described = await (watching if watching.done() else gathering)
@@ -68,15 +66,15 @@ def describe_partition(part: rows.Rows) -> tuple[int, rows.Rows, int]:
     return *rows.describe(part), rows.fingerprint(part)
 
 
-async def _raise_on_trouble(tie: Tie) -> Any:
-    """Dask would wait on for a frozen member, and beyond the session's end."""
+async def _raise_if_session_fails(proxy: SessionProxy) -> Any:
+    """Ping the members, as Dask would go on waiting for a frozen one, or after the session ends."""
     while True:
         await asyncio.sleep(_PING_SECONDS)
-        header = tie.header()
-        await asyncio.wrap_future(tie.connection.ask(header.timeout, "poll", header, "ping", True))
+        query = messages.QueryRanks(proxy.new_header(), messages.Ping())
+        await asyncio.wrap_future(proxy.connection.ask(query, query.header.timeout))
 
 
-async def _count(bars: ProgressBars, bar: str, futures: list[Future[Any]]) -> None:
+async def _show_progress(bars: ProgressBars, bar: str, futures: list[Future[Any]]) -> None:
     while bar in bars:
         bars.update(bar, "computing partitions", sum(f.done() for f in futures), len(futures))
         await asyncio.sleep(0.25)

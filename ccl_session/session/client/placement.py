@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from dask.base import is_dask_collection
@@ -11,80 +11,99 @@ from distributed import Future, futures_of
 
 from ccl_session.collectives.handle import Handle
 from ccl_session.session import rows
-from ccl_session.session.client.layout import Layout
+from ccl_session.session.client.layout import RowLayout
 from ccl_session.session.client.partitions import describe_partitions
-from ccl_session.session.client.shards import Piece, Shards, Source, cut, held, partitions_of, place
-from ccl_session.session.client.tie import Steps
+from ccl_session.session.client.proxy import SessionProxy
+from ccl_session.session.client.shards import (
+    DaskSource,
+    PartitionSlice,
+    Shards,
+    local_shards,
+    partitions_of,
+    place,
+    slices_by_rank,
+)
+from ccl_session.session.client.sync import FutureGenerator
 from ccl_session.session.payload import PerRank
 
-if TYPE_CHECKING:
-    from ccl_session.session.client.comms import Comms
 
-
-def distribute(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
-    comms._tie.open_view()
-    layout = _layout_of(comms, like)
+def distribute(
+    new_shards: Callable[[], Shards], proxy: SessionProxy, data: Any, like: Shards | None
+) -> FutureGenerator[Shards]:
+    """Do the work of ``Comms.distribute``. ``new_shards`` makes empty Shards of the session."""
+    proxy.require_open()
+    layout = _layout_of(proxy, like)
     if isinstance(data, Shards):
-        if data.comms.session_id == comms.session_id and layout in (None, data._current_layout()):
+        if data._proxy is proxy and layout in (None, data._current_layout()):
             return data
         data = data.to_dask()
     if is_dask_collection(data):
-        return (yield from _from_dask(comms, _with_whole_rows(data), like))
+        return (yield from _from_dask(new_shards, proxy, _with_whole_rows(data), like))
     data = np.asarray(data) if isinstance(data, list | tuple | range) else data
     data = data.tocsr() if rows.is_sparse(data) else data
     length, meta = rows.describe(data, "data")
     _require_length(layout, length)
-    layout = layout or Layout.even(comms.size, length)
-    pieces = PerRank(
-        [Piece(rows.take(data, a, b), b - a, 0, b - a) for a, b in spans]
+    layout = layout or RowLayout.even(len(proxy.require_info().workers), length)
+    slices = PerRank(
+        [PartitionSlice(rows.take(data, a, b), b - a, 0, b - a) for a, b in spans]
         for spans in layout.spans()
     )
-    return (yield from _fill(Shards(comms), layout, meta, pieces))
+    return (yield from _fill(new_shards(), layout, meta, slices))
 
 
-def _from_dask(comms: Comms, data: Any, like: Shards | None) -> Steps[Shards]:
+def _from_dask(
+    new_shards: Callable[[], Shards], proxy: SessionProxy, data: Any, like: Shards | None
+) -> FutureGenerator[Shards]:
     is_persisted = bool(futures_of(data))
-    parts = partitions_of(comms, data)
-    described = yield from describe_partitions(comms, parts)
-    # Only now, as the session may have been recovered meanwhile.
-    shards, layout = Shards(comms), _layout_of(comms, like)
+    parts = partitions_of(proxy.client, data)
+    described = yield from describe_partitions(proxy, parts)
+    # The ranks are looked up only now, as the session may have been recovered meanwhile.
+    shards, layout = new_shards(), _layout_of(proxy, like)
     lengths = [part.length for part in described]
     _require_length(layout, sum(lengths))
-    ranks = {worker: rank for rank, worker in enumerate(comms.worker_addresses)}
+    ranks = {worker: rank for rank, worker in enumerate(proxy.require_info().workers)}
     holding_ranks = [[ranks[w] for w in part.holders if w in ranks] for part in described]
-    layout = layout or Layout.near(len(ranks), lengths, holding_ranks, stay=is_persisted)
+    layout = layout or RowLayout.by_locality(len(ranks), lengths, holding_ranks, stay=is_persisted)
     meta = rows.common_meta([(part.length, part.meta) for part in described], "the partitions")
-    shards._source = Source(data, lengths, [part.fingerprint for part in described])
+    shards._source = DaskSource(data, lengths, [part.fingerprint for part in described])
     if layout.lengths == tuple(lengths):
         shards._divisions = getattr(data, "divisions", None)
-    return (yield from _fill(shards, layout, meta, cut(parts, lengths, layout)))
+    return (yield from _fill(shards, layout, meta, slices_by_rank(parts, lengths, layout)))
 
 
-def _fill(shards: Shards, layout: Layout, meta: rows.Rows, pieces: PerRank) -> Steps[Shards]:
-    yield from shards._launcher("distribute")._run(place, shards._key, meta, pieces)
+def _fill(
+    shards: Shards, layout: RowLayout, meta: rows.Rows, slices: PerRank
+) -> FutureGenerator[Shards]:
+    yield from shards._launcher("distribute")._run(place, shards._key, meta, slices)
     shards._layout, shards._meta = layout, meta
     return shards
 
 
-def collect(comms: Comms, futures: Sequence[Future[Any]], like: Shards | None) -> Shards:
-    size, futures = len(comms._tie.open_view().workers), list(futures)
+def collect(
+    new_shards: Callable[[], Shards],
+    proxy: SessionProxy,
+    futures: Sequence[Future[Any]],
+    like: Shards | None,
+) -> Shards:
+    """Do the work of ``Comms.collect``."""
+    size, futures = len(proxy.require_open().workers), list(futures)
     if not all(isinstance(future, Future) for future in futures):
         raise TypeError("futures must be the list of futures that submit returned")
     if len(futures) != size:
         raise ValueError(f"futures has {len(futures)} entries for {size} ranks")
-    layout = _layout_of(comms, like)
-    shards = Shards(comms)
-    steps = _adopt(shards, futures, layout, like._divisions if like else None)
-    if comms.client.asynchronous:
-        shards._unfinished = steps
+    layout = _layout_of(proxy, like)
+    shards = new_shards()
+    collecting = _take_results(shards, futures, layout, like._divisions if like else None)
+    if proxy.client.asynchronous:
+        shards._collecting = collecting
     else:
-        comms._tie.drive(steps)
+        proxy.sync(collecting)
     return shards
 
 
-def _adopt(
-    shards: Shards, futures: list[Future[Any]], layout: Layout | None, divisions: Any
-) -> Steps[Shards]:
+def _take_results(
+    shards: Shards, futures: list[Future[Any]], layout: RowLayout | None, divisions: Any
+) -> FutureGenerator[Shards]:
     bounds = PerRank(_bounds(layout, divisions, len(futures)))
     launcher = shards._launcher("collect")
     answers = yield from launcher._run(_keep_result, shards._key, PerRank(futures), bounds)
@@ -94,14 +113,16 @@ def _adopt(
     shards._meta = rows.common_meta([answer[:2] for answer in answers], "the ranks' results")
     if not all(rows.is_of_type(meta, shards._meta) for _, meta, _ in answers):
         yield from launcher._run(_conform, shards._key, shards._meta)
-    shards._layout, shards._futures = layout or Layout.one_each(counts), futures
+    shards._layout, shards._futures = layout or RowLayout.one_chunk_each(counts), futures
     if all(in_bounds for _, _, in_bounds in answers):
         shards._divisions = divisions
     return shards
 
 
-def _bounds(layout: Layout | None, divisions: Any, size: int) -> list[list[tuple[Any, ...]] | None]:
-    """By rank, the index range that each chunk must keep for the divisions to hold."""
+def _bounds(
+    layout: RowLayout | None, divisions: Any, size: int
+) -> list[list[tuple[Any, ...]] | None]:
+    """Return, by rank, the index range that each chunk must stay in for the divisions to hold."""
     if layout is None or not divisions or divisions[0] is None:
         return [None] * size
     bounds: list[Any] = [[] for _ in range(size)]
@@ -113,7 +134,7 @@ def _bounds(layout: Layout | None, divisions: Any, size: int) -> list[list[tuple
 
 def _keep_result(handle: Handle, key: str, result: Any, bounds: Any) -> tuple[int, rows.Rows, bool]:
     length, meta = rows.describe(result, "a result to collect")
-    held()[key] = result
+    local_shards()[key] = result
     if bounds is None or not rows.is_frame(result):
         return length, meta, False
     try:
@@ -128,20 +149,20 @@ def _keep_result(handle: Handle, key: str, result: Any, bounds: Any) -> tuple[in
 
 
 def _conform(handle: Handle, key: str, meta: rows.Rows) -> None:
-    held()[key] = rows.assemble(meta, [held()[key]])
+    local_shards()[key] = rows.assemble(meta, [local_shards()[key]])
 
 
-def _layout_of(comms: Comms, like: Shards | None) -> Layout | None:
+def _layout_of(proxy: SessionProxy, like: Shards | None) -> RowLayout | None:
     if like is None:
         return None
     if not isinstance(like, Shards):
         raise TypeError(f"like must be Shards, not {type(like).__name__}")
-    if like.comms.session_id != comms.session_id:
+    if like._proxy is not proxy:
         raise ValueError("like must be Shards of the same session")
     return like._current_layout()
 
 
-def _require_length(layout: Layout | None, length: int) -> None:
+def _require_length(layout: RowLayout | None, length: int) -> None:
     if layout is not None and layout.rows != length:
         raise ValueError(f"data has {length} rows, but like has {layout.rows}")
 

@@ -8,27 +8,26 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from dask.task_spec import Task, TaskRef
-from distributed import Future, futures_of
+from distributed import Client, Future, futures_of
 
 from ccl_session.collectives.handle import Handle
 from ccl_session.errors import CommsError
 from ccl_session.session import dask_internals, rows
-from ccl_session.session.client.launcher import Launcher
-from ccl_session.session.client.layout import Layout, Positions
-from ccl_session.session.client.tie import Steps
-from ccl_session.session.client.views import shards_html, shards_text
-from ccl_session.session.payload import PerRank, Resident
+from ccl_session.session.client.launcher import JobLauncher
+from ccl_session.session.client.layout import Positions, RowLayout
+from ccl_session.session.client.proxy import SessionProxy
+from ccl_session.session.client.reference import SessionReference
+from ccl_session.session.client.reprs import shards_html, shards_text
+from ccl_session.session.client.sync import FutureGenerator
+from ccl_session.session.payload import DistributedArgument, PerRank
 from ccl_session.session.worker.member import running_member
 
-if TYPE_CHECKING:
-    from ccl_session.session.client.comms import Comms
 
-
-class Piece(NamedTuple):
-    """The wanted range of a part, and what the part was like when it was first placed."""
+class PartitionSlice(NamedTuple):
+    """A range of a partition's rows, with the partition's length and checksum when first placed."""
 
     part: Any
     length: int
@@ -37,50 +36,69 @@ class Piece(NamedTuple):
     fingerprint: int | None = None
 
 
-class Source(NamedTuple):
-    """A Dask collection with the same rows, and what its partitions were like."""
+class DaskSource(NamedTuple):
+    """The Dask collection from which Shards can be placed again, and what its partitions were."""
 
     collection: Any
     lengths: Sequence[int]
     fingerprints: Sequence[int] = ()
 
 
-class Shards(Resident):
-    """Rows held by the ranks of a session. As a job's argument, each rank gets its own.
+class Shards(DistributedArgument):
+    """The rows of an array or frame, spread over a session's ranks and kept there between jobs.
 
-    Numeric arrays arrive as arrays of ``handle.xp``, and must not be written to. Dropping or
-    closing the object frees the rows.
+    Get them from `Comms.distribute` or `Comms.collect`. As a job's argument, they give each rank
+    its own rows, which may be none. Numeric arrays arrive as arrays of `Handle.xp`, frames as
+    pandas frames, and sparse matrices as SciPy CSR. A job must not write to them.
+
+    The rows are held outside Dask's memory management, so they are never spilled. Closing or
+    dropping this object frees them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = comms.distribute(np.ones((10, 3)))
+    >>> x.shape, x.counts
+    ((10, 3), [3, 3, 2, 2])
+    >>> comms.run(lambda handle, rows: float(handle.world.allreduce(rows.sum())), x)[0]
+    30.0
     """
 
-    _layout: Layout
+    _layout: RowLayout
     _meta: rows.Rows
 
-    def __init__(self, comms: Comms) -> None:
+    def __init__(self, comms: Any, session: SessionReference) -> None:
         self._comms = comms
+        self._session = session
+        #: Names the rows on the ranks.
         self._key = f"shards-{uuid.uuid4().hex}"
-        self._generation = comms._tie.open_view().generation
-        self._source: Source | None = None
+        self._generation = session.proxy.require_open().generation
+        self._source: DaskSource | None = None
         #: Each rank's rows as a future, if a job's results are what they came from.
         self._futures: list[Future[Any]] | None = None
         self._divisions: Sequence[Any] | None = None
-        self._arriving: list[Future[Any]] = []
-        self._unfinished: Steps[Shards] | None = None
-        self._finishing: asyncio.Future[Shards] | None = None
+        #: The futures of the job that is placing the rows again after a recovery.
+        self._placing: list[Future[Any]] = []
+        #: With an asynchronous client: what is left of ``collect``, and the task that does it.
+        self._collecting: FutureGenerator[Shards] | None = None
+        self._collect_task: asyncio.Future[Shards] | None = None
         self._closed = False
-        self._free: Any = weakref.finalize(self, comms.release, self._key)
+        self._free: Any = weakref.finalize(self, session.release, self._key)
         self._free.atexit = False
 
     @property
-    def comms(self) -> Comms:
+    def comms(self) -> Any:
+        """The `Comms` whose ranks hold the rows."""
         return self._comms
 
     @property
     def counts(self) -> list[int]:
-        """The number of rows on each rank."""
+        """The number of rows on each rank, in rank order."""
         return self._current_layout().counts
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the whole array or frame."""
         return self._described()._layout.rows, *self._meta.shape[1:]
 
     @property
@@ -90,11 +108,27 @@ class Shards(Resident):
 
     @property
     def positions(self) -> PerRank:
-        """A job argument: the global numbers of the rank's rows, as an ascending NumPy array."""
+        """A job argument that gives each rank its rows' global numbers, as an ascending array."""
         return PerRank(map(Positions, self._current_layout().spans()))
 
     def to_dask(self) -> Any:
-        """The rows as a Dask array or frame in host memory, which outlives the session."""
+        """Return the rows as a Dask collection in host memory, in their original order.
+
+        Returns
+        -------
+        dask.array.Array, dask.dataframe.DataFrame or dask.dataframe.Series
+            It outlives the session, but not the loss of a worker that holds part of it.
+
+        Raises
+        ------
+        ValueError
+            If the Shards have been closed.
+
+        Examples
+        --------
+        >>> comms.distribute(range(5)).to_dask().compute().tolist()
+        [0, 1, 2, 3, 4]
+        """
         self._described()
         if self._futures is None:
             layout = self._current_layout()
@@ -103,28 +137,28 @@ class Shards(Resident):
         return self._as_dask(self._layout, self._futures)
 
     def close(self) -> None:
-        """Frees the rows, behind the jobs that this thread has given already."""
+        """Free the rows, after the jobs that this thread has already submitted."""
         self._closed, self._source, self._futures = True, None, None
         if self._free is not None:
             self._free()
 
     def __await__(self) -> Generator[Any, None, Shards]:
-        steps, self._unfinished = self._unfinished, None
-        if steps is not None:
-            self._finishing = asyncio.ensure_future(self._comms._tie.drive(steps))
-        if self._finishing is not None:
-            yield from self._finishing.__await__()
-            self._finishing = None  # Its result is this object, which a cycle would keep.
+        collecting, self._collecting = self._collecting, None
+        if collecting is not None:
+            self._collect_task = asyncio.ensure_future(self._proxy.sync(collecting))
+        if self._collect_task is not None:
+            yield from self._collect_task.__await__()
+            self._collect_task = None  # Its result is this object, which a cycle would keep.
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy refers to the same rows, and does not own them."""
+        """Make a copy refer to the same rows, without owning them."""
         unshared: dict[str, Any] = {
             "_free": None,
             "_source": None,
             "_futures": None,
-            "_finishing": None,
-            "_arriving": [],
+            "_collect_task": None,
+            "_placing": [],
         }
         return self._described().__dict__ | unshared
 
@@ -138,26 +172,30 @@ class Shards(Resident):
             return None
         return shards_html(self._meta, self.shape, self._layout.counts, self._absence())
 
+    @property
+    def _proxy(self) -> SessionProxy:
+        return self._session.proxy
+
     def _absence(self) -> str:
-        """Why the ranks do not hold the rows, if they don't."""
-        if self._comms._tie.state == "closed":
+        """Say why the ranks do not hold the rows, or return "" if they do."""
+        if self._proxy.status == "closed":
             return "their session is closed"
-        if self._comms.generation == self._generation:
+        if self._proxy.require_info().generation == self._generation:
             return ""
         can_return = self._source is not None or self._futures is not None
         return "to be placed again at their next use" if can_return else "lost in a recovery"
 
     def _locate(self, session_id: str) -> tuple[str, Sequence[Future[Any]]]:
-        if session_id != self._comms.session_id:
+        if session_id != self._proxy.session_id:
             raise ValueError("these Shards belong to another session; pass them to its distribute")
         self._refuse_if_closed()
         self._current_layout()
-        if all(future.status == "finished" for future in self._arriving):
-            self._arriving = []
-        return self._key, self._arriving
+        if all(future.status == "finished" for future in self._placing):
+            self._placing = []
+        return self._key, self._placing
 
-    def _launcher(self, name: str) -> Launcher:
-        return Launcher(self._comms, _name=name, _counted=False)
+    def _launcher(self, name: str) -> JobLauncher:
+        return JobLauncher(self._session, _name=name, _is_counted=False)
 
     def _described(self) -> Shards:
         if not hasattr(self, "_layout"):
@@ -168,14 +206,16 @@ class Shards(Resident):
         if self._closed:
             raise ValueError("these Shards have been closed; distribute the data again")
 
-    def _current_layout(self) -> Layout:
-        """After a recovery the rows are sent to the new ranks, ahead of the job that asks."""
-        view = self._described()._comms._tie.formed_view()
-        failed = any(future.status in ("error", "cancelled") for future in self._arriving)
-        if self._closed or (view.generation == self._generation and not failed):
+    def _current_layout(self) -> RowLayout:
+        """Return the layout. After a recovery, first submit a job that places the rows again."""
+        info = self._described()._proxy.require_info()
+        failed = any(future.status in ("error", "cancelled") for future in self._placing)
+        if self._closed or (info.generation == self._generation and not failed):
             return self._layout
         if self._futures is not None:
-            self._source = Source(self._as_dask(self._layout, self._futures), self._layout.lengths)
+            self._source = DaskSource(
+                self._as_dask(self._layout, self._futures), self._layout.lengths
+            )
         if self._free is None:
             raise CommsError(
                 "this copy of Shards is from before the session was recovered; use the original in "
@@ -187,13 +227,15 @@ class Shards(Resident):
                 "collection can be made again; distribute the data again"
             )
         collection, lengths, fingerprints = self._source
-        layout = self._layout.for_size(len(view.workers))
-        pieces = cut(partitions_of(self._comms, collection), lengths, layout, fingerprints)
-        self._arriving = self._launcher("distribute").submit(place, self._key, self._meta, pieces)
-        self._layout, self._generation, self._futures = layout, view.generation, None
+        layout = self._layout.for_size(len(info.workers))
+        slices = slices_by_rank(
+            partitions_of(self._proxy.client, collection), lengths, layout, fingerprints
+        )
+        self._placing = self._launcher("distribute").submit(place, self._key, self._meta, slices)
+        self._layout, self._generation, self._futures = layout, info.generation, None
         return layout
 
-    def _as_dask(self, layout: Layout, futures: Sequence[Future[Any]]) -> Any:
+    def _as_dask(self, layout: RowLayout, futures: Sequence[Future[Any]]) -> Any:
         name, meta = f"shards-{uuid.uuid4().hex}", self._meta
         corner = () if rows.is_frame(meta) else (0,) * (meta.ndim - 1)
         refs = [TaskRef(future.key) for future in futures]
@@ -212,42 +254,46 @@ class Shards(Resident):
         return dask.array.Array(graph, name, chunks, meta=meta)
 
 
-def partitions_of(comms: Comms, collection: Any) -> list[Future[Any]]:
-    """Starts computing a collection, and returns its partitions in order."""
-    futures = futures_of(comms.client.persist(collection))
+def partitions_of(client: Client, collection: Any) -> list[Future[Any]]:
+    """Start computing a collection, and return its partitions in order."""
+    futures = futures_of(client.persist(collection))
     return sorted(futures, key=lambda future: future.key[1])
 
 
-def cut(
-    parts: Sequence[Any], lengths: Sequence[int], layout: Layout, fingerprints: Sequence[int] = ()
+def slices_by_rank(
+    parts: Sequence[Any],
+    lengths: Sequence[int],
+    layout: RowLayout,
+    fingerprints: Sequence[int] = (),
 ) -> PerRank:
-    """The pieces of the parts that make up each rank's rows."""
+    """Return the slices of the partitions that make up each rank's rows."""
     ends = list(accumulate(lengths))
 
-    def pieces(start: int, stop: int) -> Iterator[Piece]:
+    def slices(start: int, stop: int) -> Iterator[PartitionSlice]:
         while start < stop:
             index = bisect_right(ends, start)
             first, last = ends[index] - lengths[index], min(stop, ends[index])
             known = fingerprints[index] if fingerprints else None
-            yield Piece(parts[index], lengths[index], start - first, last - first, known)
+            yield PartitionSlice(parts[index], lengths[index], start - first, last - first, known)
             start = last
 
-    return PerRank([p for span in spans for p in pieces(*span)] for spans in layout.spans())
+    return PerRank([p for span in spans for p in slices(*span)] for spans in layout.spans())
 
 
-def place(handle: Handle, key: str, meta: rows.Rows, pieces: Sequence[Piece]) -> None:
-    for part, length, _, _, fingerprint in pieces:
+def place(handle: Handle, key: str, meta: rows.Rows, slices: Sequence[PartitionSlice]) -> None:
+    """Keep a rank's rows. This is the job behind ``distribute``."""
+    for part, length, _, _, fingerprint in slices:
         has_changed = fingerprint is not None and rows.fingerprint(part) != fingerprint
         if has_changed or rows.count(part) != length:
             raise CommsError(
                 "a partition now has other rows than when it was distributed: its source has "
                 "changed, or has a random step. Distribute it again"
             )
-    held()[key] = rows.assemble(meta, [rows.take(p.part, p.start, p.stop) for p in pieces])
+    local_shards()[key] = rows.assemble(meta, [rows.take(p.part, p.start, p.stop) for p in slices])
 
 
-def held() -> dict[str, rows.Rows]:
-    """The rows of the rank whose job is running."""
+def local_shards() -> dict[str, rows.Rows]:
+    """Return the rows, by key, of the rank whose job is running."""
     member = running_member.get()
     assert member is not None
     return member.shards

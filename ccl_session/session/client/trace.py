@@ -9,12 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ccl_session.session.messages import TimedCall
+
 
 def write_trace(
-    path: str | os.PathLike[str], workers: Sequence[str], timelines: Sequence[Any]
+    path: str | os.PathLike[str],
+    workers: Sequence[str],
+    timelines: Sequence[list[TimedCall] | None],
 ) -> None:
-    """A rank is a process, and each of its communicators a thread."""
-    origin = min((call[2] for calls in timelines for call in calls or ()), default=0.0)
+    """Write the file, in which a rank is a process and each of its communicators a thread."""
+    origin = min((call.start for calls in timelines for call in calls or ()), default=0.0)
     events: list[dict[str, Any]] = []
     for rank, (worker, calls) in enumerate(zip(workers, timelines, strict=True)):
         # Perfetto takes process 0 for the kernel's idle task.

@@ -1,4 +1,4 @@
-"""A job: wait for its inputs and its turn, run it on every rank, and compare their records."""
+"""A job: wait for its inputs and its workers, run it on every rank, and compare their records."""
 
 from __future__ import annotations
 
@@ -11,17 +11,15 @@ from typing import Any
 from ccl_session.backends import GPU_BACKENDS
 from ccl_session.collectives.diagnosis import digests_agree
 from ccl_session.collectives.snapshots import STALL_SECONDS
-from ccl_session.errors import CommsError
-from ccl_session.session import dask_internals
-from ccl_session.session.failure import Failure, Fault
-from ccl_session.session.link import Link
+from ccl_session.errors import CollectiveMismatchError, CommsError
+from ccl_session.session import dask_internals, messages
+from ccl_session.session.failure import Failure, FailureKind
 from ccl_session.session.logs import logger
-from ccl_session.session.messages import JOB_IN_JOB, Header, JobSpec, Order, Report
-from ccl_session.session.scheduler import inquiry
-from ccl_session.session.scheduler.building import rebuild_if_needed
-from ccl_session.session.scheduler.lifecycle import Repair
-from ccl_session.session.scheduler.operation import Operation
-from ccl_session.session.scheduler.state import RECOVERED, Session, State
+from ccl_session.session.messages import JOB_IN_JOB, JobSpec, RankJob, RankResult
+from ccl_session.session.rpc import RpcConnection
+from ccl_session.session.scheduler.building import Rebuild, abort_communicators, rebuild_if_needed
+from ccl_session.session.scheduler.operation import ANSWER_SECONDS, Coordinator, Operation
+from ccl_session.session.scheduler.session_state import RECOVERED, SessionState
 
 _RECORDS_DIFFER = (
     "the ranks did not make the same calls. The first difference is too long ago to be shown; "
@@ -30,216 +28,270 @@ _RECORDS_DIFFER = (
 
 
 class Job(Operation):
+    """One call of ``run`` or ``submit``.
+
+    If it has inputs that are futures, or leaves its results on the workers, it also has one Dask
+    task for each rank. Those tasks only carry data: the job itself runs in the job threads.
+    """
+
     def __init__(
-        self, state: State, session: Session, client: Link, header: Header, spec: JobSpec
+        self,
+        coordinator: Coordinator,
+        session: SessionState,
+        client: RpcConnection,
+        request: messages.SubmitJob,
     ) -> None:
-        super().__init__(state, session, client, header)
+        super().__init__(coordinator, session, client, request.header)
+        spec = request.spec
         self.workers = session.workers
-        self.keys = spec.keys or []
-        self._keys_by_worker = {w: [key] for w, key in zip(self.workers, self.keys, strict=False)}
+        self.task_keys = spec.task_keys or []
+        self._task_key_of = dict(zip(self.workers, self.task_keys, strict=False))
         self._name, self._generation = spec.name, spec.generation
-        #: If it overtook them, it could hold them up until their deadline.
-        self._recoveries = set(session.recoveries)
+        #: Dropped as soon as possible, because its payload may be large.
         self._spec: JobSpec | None = spec
-        #: Whether all ranks have succeeded. Each rank's task waits for it.
-        self._verdict: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._ready: set[str] = set()
-        self._all_ready = asyncio.Event()
-        self._due_since: float | None = None
-        self._started = 0.0
-        self._reports: dict[str, Report] = {}
-        self._suspect = False
-        self._has_stalled = False
-        self._is_interrupted = self._has_aborted = False
-        self._next_inquiry = self._next_input_check = 0.0
+        #: If the job overtook these, it could hold them up until their deadline.
+        self._earlier_rendezvous = set(session.rendezvous)
+
+        # Before the start
+        self._workers_with_inputs: set[str] = set()
+        self._all_have_inputs = asyncio.Event()
+        #: Since when Dask has had all inputs, so that only the tasks' start is missing.
+        self._runnable_since: float | None = None
+        self._next_input_check = 0.0
+
+        # While it runs
+        self._started_at: float | None = None
+        self._results: dict[str, RankResult] = {}
+        #: Whether all ranks have succeeded. Each rank's task waits for this.
+        self._succeeded: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._has_stalled = self._needs_mismatch_check = False
+        self._next_mismatch_check = 0.0
+        self._has_broken_rank = self._has_aborted_communicators = False
+
+        # Noticing a frozen worker
         self._last_ping = monotonic()
-        #: From when on a member's silence counts.
+        #: From when on the workers are expected to be heard from.
         self._listening_since = math.inf
-        self._is_asking_silent = False
+        self._is_pinging_silent_workers = False
 
     async def work(self) -> list[bytes | None] | None:
         spec, self._spec = self._spec, None
         assert spec is not None
-        self.session.usable_view(spec.generation)
-        if (parent := self.state.operations.get(spec.parent)) is not None and parent.pending:
+        self.session.require_live(spec.generation)
+        parent = self.coordinator.operations.get(spec.parent_job)
+        if parent is not None and parent.pending:
             raise CommsError(JOB_IN_JOB)
-        await self.lane.granted.wait()
-        if self.keys:
-            await self._all_ready.wait()
-        if self._recoveries:
-            await asyncio.wait(self._recoveries)
-        await self.take_turn()
-        await rebuild_if_needed(self, self.session.usable_view(spec.generation))
+        await self.submitter_reservation.granted.wait()
+        if self.task_keys:
+            await self._all_have_inputs.wait()
+        if self._earlier_rendezvous:
+            await asyncio.wait(self._earlier_rendezvous)
+        await self.reserve_workers()
+        await rebuild_if_needed(self, self.session.require_live(spec.generation))
 
-        self._started = self._listening_since = monotonic()
+        self.begin_attempt()
+        self._started_at = self._listening_since = monotonic()
         if spec.job_timeout is not None:
             reason = f"job {spec.name!r} did not end within job_timeout={spec.job_timeout:g} s"
             self.set_deadline(spec.job_timeout, reason)
-        orders = {w: (self.session.id, self._order(spec, r)) for r, w in enumerate(self.workers)}
-        reports: list[Report] = await self.step("run", orders)
-        if not all(report.ok for report in reports):
-            await self.until_failed()
-        if not digests_agree(report.digests for report in reports):
-            raise await inquiry.explain_mismatch(self, _RECORDS_DIFFER)
-        self.session.silent.clear()
-        if totals := {rank: r.totals for rank, r in enumerate(reports) if r.totals}:
-            self.client.tell("traffic", self.session.id, totals)
-        dask_internals.mark_spent(self.state.scheduler, self.keys)
-        self._verdict.set_result(True)
-        self._reports.clear()
-        return [report.result for report in reports] if spec.returns else None
+        results = await self.ask_all(
+            {worker: self._rank_job(spec, rank) for rank, worker in enumerate(self.workers)}
+        )
+        if not all(result.ok for result in results):
+            await self.wait_for_failure()
+        if not digests_agree(result.digests for result in results):
+            raise await self.find_mismatch() or CollectiveMismatchError(_RECORDS_DIFFER)
 
-    def offer(self, worker: str) -> asyncio.Future[bool]:
-        """The worker's task has its inputs."""
-        self.fail_tasks(self._keys_by_worker.get(worker))
-        self._ready.add(worker)
-        if len(self._ready) == len(self.workers):
-            self._all_ready.set()
-        return self._verdict
+        self.session.unresponsive.clear()
+        if traffic := {rank: r.traffic for rank, r in enumerate(results) if r.traffic}:
+            self.client.tell(messages.TrafficChanged(self.session.id, traffic))
+        dask_internals.mark_job_ended(self.coordinator.scheduler, self.task_keys)
+        self._succeeded.set_result(True)
+        self._results.clear()
+        return [result.pickled_value for result in results] if spec.returns_results else None
+
+    def on_inputs_ready(self, worker: str) -> asyncio.Future[bool]:
+        """Note that a worker's task has its inputs, and return whether the job will succeed."""
+        self.fail_tasks([self._task_key_of[worker]] if worker in self._task_key_of else None)
+        self._workers_with_inputs.add(worker)
+        if len(self._workers_with_inputs) == len(self.workers):
+            self._all_have_inputs.set()
+        return self._succeeded
 
     def fail_tasks(self, keys: list[str] | None = None) -> None:
-        """Repeatable, as the tasks may reach the scheduler after the job has failed."""
+        """Give a failed job's error to its tasks, which may reach the scheduler after it failed."""
         if self.failure is not None:
-            dask_internals.mark_spent(self.state.scheduler, keys or self.keys)
-            dask_internals.fail_tasks(self.state.scheduler, keys or self.keys, self.failure)
+            scheduler, keys = self.coordinator.scheduler, keys or self.task_keys
+            dask_internals.mark_job_ended(scheduler, keys)
+            dask_internals.fail_tasks(scheduler, keys, self.failure)
 
-    def note_stall(self) -> None:
-        self._suspect = self._has_stalled = True
-        self._look_into_stall(monotonic())
+    def on_update(self, update: messages.AttemptUpdate) -> None:
+        match update:
+            case messages.AttemptStalled():
+                self._needs_mismatch_check = self._has_stalled = True
+                self._check_for_mismatch(monotonic())
+            case messages.CallInterrupted():
+                # The other ranks go on until the cause is known, so as to keep the evidence.
+                self._has_broken_rank = True
+                if self.failure is not None:
+                    self._decide_on_rebuild()
+            case _:
+                super().on_update(update)
 
-    def report_fault(self, fault: Fault, failure: Failure, calls_begun: int | None) -> None:
-        """NCCL may fail on calls that differ before they stall, and the difference says more."""
-        view = self.session.view
-        on_gpu = bool(self._started) and view is not None and view.backend in GPU_BACKENDS
-        if on_gpu and fault is Fault.RAISED and calls_begun is None:  # Not by the job's own code.
-            self._explain(self._mismatch_or(failure))
-            return
-        if on_gpu and fault is Fault.DISCONNECTED:
-            self._aside(self._fail_on_mismatch())
-        super().report_fault(fault, failure, calls_begun)
+    def on_rank_failed(
+        self, kind: FailureKind, failure: Failure, collectives_begun: int | None
+    ) -> None:
+        # NCCL may fail on calls that differ before they stall, and the difference says more.
+        info = self.session.info
+        if self._started_at is not None and info is not None and info.backend in GPU_BACKENDS:
+            is_from_job_code = collectives_begun is not None
+            if kind is FailureKind.RAISED and not is_from_job_code:
+                self._fail_after(self.mismatch_or(failure))
+                return
+            if kind is FailureKind.DISCONNECTED:
+                self._in_background(self._fail_on_mismatch())
+        super().on_rank_failed(kind, failure, collectives_begun)
 
-    def note_interruption(self) -> None:
-        """A rank's call was cut short. The others go on until the failure has been explained."""
-        self._is_interrupted = True
-        if self.failure is not None:
-            self._judge_damage()
+    def on_worker_lost(self, worker: str) -> None:
+        if self.session.error is not None:
+            self.fail(self.session.error)
+        super().on_worker_lost(worker)
 
-    def lose(self, worker: str) -> None:
-        if self.session.breakage is not None:
-            self.fail(self.session.breakage)
-        super().lose(worker)
-
-    def give_way(self) -> None:
-        if not self._started:
+    def on_session_recovered(self) -> None:
+        if self._started_at is None:
             self.fail(CommsError(RECOVERED))
 
     def is_under_way(self) -> bool:
-        is_due = self.lane.granted.is_set() and not self._waits_for_inputs()
-        return not self.outcome.done() and (self.turn is not None or is_due)
+        is_runnable = self.submitter_reservation.granted.is_set() and not self._waits_for_inputs()
+        return not self.outcome.done() and (self.worker_reservation is not None or is_runnable)
 
-    def tick(self, now: float, stuck: Mapping[str, float]) -> None:
-        super().tick(now, stuck)
-        if self._started:
-            self._look_into_stall(now)
+    def tick(self, now: float, stuck_workers: Mapping[str, float]) -> None:
+        super().tick(now, stuck_workers)
+        if self._started_at is not None:
+            self._check_for_mismatch(now)
             self._time_out_if_silent(self.pending, now)
-        elif self.turn is None and self.lane.granted.is_set() and not self.session.recoveries:
-            self._due_since = None if self._waits_for_inputs() else self._due_since or now
-            self._ping_members(now)  # One of them may be computing an input.
-            if self._due_since is None:
-                self._time_out_if_silent(self.workers, now)
-            elif now - self._due_since > self.timeout:
-                reason = (
-                    f"the job's inputs are ready, but after timeout={self.timeout:g} s not every "
-                    "worker has started its task. A worker starts none while it is busy or paused, "
-                    "or until the inputs have reached it"
-                )
-                self.time_out(reason, set(self.workers) - self._ready)
-            else:
-                self._look_into_late_tasks(now, now - self._due_since)
+        elif (
+            self.worker_reservation is None
+            and self.submitter_reservation.granted.is_set()
+            and not self.session.rendezvous
+        ):
+            self._watch_inputs(now)
 
-    def _order(self, spec: JobSpec, rank: int) -> Order:
-        own = None if spec.own is None else spec.own[rank]
-        shows = self.header.show_progress and rank == 0
-        return Order(self.timeout, spec.shared, own, spec.returns, spec.counted, shows)
+    def _rank_job(self, spec: JobSpec, rank: int) -> RankJob:
+        return RankJob(
+            self.session.id,
+            self.attempt,
+            self.id,
+            self.timeout,
+            spec.shared_payload,
+            None if spec.rank_payloads is None else spec.rank_payloads[rank],
+            spec.returns_results,
+            spec.is_counted,
+            show_progress=self.header.show_progress and rank == 0,
+        )
+
+    # Waiting for the inputs
 
     def _waits_for_inputs(self) -> bool:
-        return any(dask_internals.waits_for_inputs(self.state.scheduler, key) for key in self.keys)
+        scheduler = self.coordinator.scheduler
+        return any(dask_internals.waits_for_inputs(scheduler, key) for key in self.task_keys)
 
-    def _ping_members(self, now: float) -> None:
+    def _watch_inputs(self, now: float) -> None:
+        """Computing the inputs may take any time, but bringing them to the ranks may not."""
+        self._ping_workers(now)  # One that is frozen may be computing an input.
+        if self._waits_for_inputs():
+            self._runnable_since = None
+            self._time_out_if_silent(self.workers, now)
+            return
+        self._runnable_since = self._runnable_since or now
+        waited, late = now - self._runnable_since, set(self.workers) - self._workers_with_inputs
+        if waited > self.timeout:
+            reason = (
+                f"the job's inputs are ready, but after timeout={self.timeout:g} s not every "
+                "worker has started its task. A worker starts none while it is busy or paused, "
+                "or until the inputs have reached it"
+            )
+            self.time_out(reason, late)
+        elif waited > STALL_SECONDS and now >= self._next_input_check:
+            self._next_input_check = now + min(0.1 * waited, 10)
+            for worker in late & self._task_key_of.keys():
+                self._in_background(self._fail_on_bad_input(worker))
+
+    async def _fail_on_bad_input(self, worker: str) -> None:
+        question = messages.CheckInputs(self.session.id, self._task_key_of[worker])
+        replies = await self.coordinator.connections.poll([worker], question, ANSWER_SECONDS)
+        if (failure := replies.get(worker)) is not None:
+            self.fail(failure)
+
+    # Noticing a frozen worker
+
+    def _ping_workers(self, now: float) -> None:
         if now - self._last_ping > self.timeout / 4:
             self._last_ping = now
             self._listening_since = min(self._listening_since, now)
-            for worker in self.workers:
-                self.state.ask(worker, "ping")
+            self.coordinator.connections.ask(self.workers, messages.Ping())
 
     def _time_out_if_silent(self, workers: Iterable[str], now: float) -> None:
-        links, long_ago = self.state.links, now - self.timeout
-        silent = [w for w in workers if w in links and links[w].last_heard < long_ago]
-        if silent and self._listening_since < long_ago and not self._is_asking_silent:
-            self._is_asking_silent = True
-            self._aside(self._ask_once_more(silent))
+        connections, long_ago = self.coordinator.connections.by_worker, now - self.timeout
+        silent = [w for w in workers if w in connections and connections[w].last_heard < long_ago]
+        if silent and self._listening_since < long_ago and not self._is_pinging_silent_workers:
+            self._is_pinging_silent_workers = True
+            self._in_background(self._ping_once_more(silent))
 
-    async def _ask_once_more(self, suspects: list[str]) -> None:
-        """It may be the scheduler that has paused, with their messages still unread."""
-        answers = await self.state.poll(suspects, inquiry.ANSWER_SECONDS, "ping")
-        self._is_asking_silent = False
-        if silent := [worker for worker in suspects if worker not in answers]:
+    async def _ping_once_more(self, workers: list[str]) -> None:
+        """Ask again, as it may be the scheduler that has paused, with their messages unread."""
+        replies = await self.coordinator.connections.poll(workers, messages.Ping(), ANSWER_SECONDS)
+        self._is_pinging_silent_workers = False
+        if silent := [worker for worker in workers if worker not in replies]:
             self.time_out(f"a member has been silent for timeout={self.timeout:g} s", silent)
 
-    def _look_into_late_tasks(self, now: float, waited: float) -> None:
-        if waited > STALL_SECONDS and now >= self._next_input_check:
-            self._next_input_check = now + min(0.1 * waited, 10)
-            for worker in self._keys_by_worker.keys() - self._ready:
-                self._aside(self._fail_on_bad_input(worker))
+    # Finding a mismatch before the deadline
 
-    async def _fail_on_bad_input(self, worker: str) -> None:
-        question = "check_inputs", self.session.id, *self._keys_by_worker[worker]
-        answers = await self.state.poll([worker], inquiry.ANSWER_SECONDS, *question)
-        if (failure := answers.get(worker)) is not None:
-            self.fail(failure)
-
-    def _look_into_stall(self, now: float) -> None:
-        if self._suspect and now >= self._next_inquiry:
-            # Waiting for a slower rank is normal, so an older job is asked less often.
-            self._next_inquiry = now + min(0.1 * (now - self._started), 10)
-            self._suspect = False
-            self._aside(self._fail_on_mismatch())
+    def _check_for_mismatch(self, now: float) -> None:
+        if self._needs_mismatch_check and now >= self._next_mismatch_check:
+            # Waiting for a slower rank is normal, so an older job is checked less often.
+            self._next_mismatch_check = now + min(0.1 * (now - (self._started_at or now)), 10)
+            self._needs_mismatch_check = False
+            self._in_background(self._fail_on_mismatch())
 
     async def _fail_on_mismatch(self) -> None:
-        if (mismatch := await inquiry.find_mismatch(self)) is not None:
+        if (mismatch := await self.find_mismatch()) is not None:
             self.fail(mismatch)
 
-    async def _mismatch_or(self, failure: Failure) -> BaseException | Failure:
-        return await inquiry.find_mismatch(self) or failure
+    # Ending
 
     def _on_result(self, worker: str, result: Any) -> None:
-        if isinstance(result, Report):
-            self._reports[worker] = result
-            self._is_interrupted |= result.interrupted
-            self._suspect |= self._has_stalled and bool(self.pending)
+        if isinstance(result, RankResult):
+            self._results[worker] = result
+            self._has_broken_rank |= result.is_broken
+            # A rank that has returned may be the one that a stalled rank waits for.
+            self._needs_mismatch_check |= self._has_stalled and bool(self.pending)
             if self.failure is not None:
-                self._judge_damage()
+                self._decide_on_rebuild()
 
     def _on_failure(self, failure: Failure) -> None:
         logger.info("job %r of session %s failed: %s", self._name, self.session.id, failure.text)
         self._spec = None
         self.fail_tasks()
-        if not self._verdict.done():
-            self._verdict.set_result(False)
-        if self._started:
-            self._judge_damage()
+        if not self._succeeded.done():
+            self._succeeded.set_result(False)
+        if self._started_at is not None:
+            self._decide_on_rebuild()
 
-    def _judge_damage(self) -> None:
-        """The communicators are kept only if every rank ended cleanly after the same calls."""
-        if self.session.view is None or self.session.view.generation != self._generation:
+    def _decide_on_rebuild(self) -> None:
+        """Keep the communicators only if every rank ended cleanly after the same calls."""
+        session = self.session
+        if session.info is None or session.info.generation != self._generation:
             return
-        self.session.needs_rebuild = True
-        if self._is_interrupted and not (self._has_aborted or self.session.is_moving):
-            self._has_aborted = True
-            self.state.abort_communicators(self.session, self.session.view)
-        if len(self._reports) == len(self.workers):
-            reports, self._reports = self._reports.values(), {}
-            agree = digests_agree(report.digests for report in reports)
-            self.session.needs_rebuild = not agree or self._is_interrupted
-            if self.session.needs_rebuild:
-                Repair(self.state, self.session)
+        session.needs_rebuild = True
+        if self._has_broken_rank and not (
+            self._has_aborted_communicators or session.is_replacing_members
+        ):
+            self._has_aborted_communicators = True
+            abort_communicators(self.coordinator, session.id, session.info)
+        if len(self._results) == len(self.workers):
+            results, self._results = self._results.values(), {}
+            agree = digests_agree(result.digests for result in results)
+            session.needs_rebuild = self._has_broken_rank or not agree
+            if session.needs_rebuild:
+                Rebuild(self.coordinator, session)

@@ -1,166 +1,309 @@
-"""Anything that takes a turn on workers: its order, its deadlines, and its one outcome."""
+"""Operations, which are the scheduler's units of work, and the coordinator that they run in."""
 
 from __future__ import annotations
 
 import asyncio
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Collection, Coroutine, Iterable, Mapping
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from ccl_session.errors import CommsError
-from ccl_session.session.failure import Failure, FailureError, Fault
-from ccl_session.session.link import Link, LinkClosedError
-from ccl_session.session.messages import Header
-from ccl_session.session.scheduler import inquiry
-from ccl_session.session.scheduler.state import Session, State, loss
-from ccl_session.session.scheduler.turns import Turn
+from distributed import Scheduler
 
+from ccl_session.errors import CollectiveMismatchError, CommsError, SessionClosedError
+from ccl_session.session import messages
+from ccl_session.session.failure import Failure, FailureKind, RemoteError
+from ccl_session.session.messages import RequestHeader
+from ccl_session.session.rpc import ConnectionClosedError, Reply, Rpc, RpcConnection
+from ccl_session.session.scheduler.connections import WorkerConnections
+from ccl_session.session.scheduler.diagnosis import StallReport
+from ccl_session.session.scheduler.gang_queue import GangQueue, Reservation
+from ccl_session.session.scheduler.session_state import CLOSED, SessionState, worker_lost_error
+
+#: How long a worker's event loop may take to answer a question.
+ANSWER_SECONDS = 1.0
 #: A broken connection is usually a dying worker, of which the scheduler hears within this time.
 _LOSS_SECONDS = 2.0
+_NO_ATTEMPT = 0
+
+
+class Coordinator:
+    """Owns a scheduler's sessions, their operations and the gang queue. Used on its event loop."""
+
+    def __init__(self, scheduler: Scheduler, connections: WorkerConnections) -> None:
+        self.scheduler = scheduler
+        self.connections = connections
+        self.queue = GangQueue()
+        self.sessions: dict[str, SessionState] = {}
+        #: By request ID, oldest first. One that failed stays until all its workers have replied.
+        self.operations: dict[str, Operation] = {}
+        #: The same operations, by the number of their current attempt.
+        self.attempts: dict[int, Operation] = {}
+        self.attempt_numbers = itertools.count(_NO_ATTEMPT + 1)
+
+    def session(self, session_id: str) -> SessionState:
+        if session_id not in self.sessions:
+            raise SessionClosedError(CLOSED)
+        return self.sessions[session_id]
+
+    def operations_of(self, session: SessionState) -> list[Operation]:
+        return [op for op in self.operations.values() if op.session is session]
+
+    def stuck_workers(self) -> dict[str, float]:
+        """Return the workers that are still in a failed operation, and when it failed."""
+        failed = (op for op in self.operations.values() if op.failure is not None)
+        return {worker: op.failed_at for op in failed for worker in op.pending}
+
+    def close_idle_connections(self) -> None:
+        needed = {worker for session in self.sessions.values() for worker in session.workers}
+        for operation in self.operations.values():
+            needed.update(operation.needed_workers())
+        self.connections.close(self.connections.by_worker.keys() - needed)
 
 
 class Operation(ABC):
-    def __init__(self, state: State, session: Session, client: Link, header: Header) -> None:
-        self.state, self.session, self.client = state, session, client
-        self.id, self.timeout = header.id, header.timeout
+    """One request on a session, such as a job or a rendezvous. Used on the scheduler's loop.
+
+    It owns the asyncio task that runs ``work``, its places in the gang queue, its deadline, and
+    its one ``outcome``. It first waits in its submitter's queue, behind that thread's earlier
+    requests, and then in its workers' queues. What it has the workers do together is a numbered
+    attempt: a job that must first rebuild the communicators makes two.
+    """
+
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        session: SessionState,
+        client: RpcConnection,
+        header: RequestHeader,
+    ) -> None:
+        self.coordinator, self.session, self.client = coordinator, session, client
+        self.id, self.timeout = header.request_id, header.timeout
         self.header = header
+        self.attempt = _NO_ATTEMPT
         #: In rank order. The loss of any of them fails the operation.
         self.workers: list[str] = []
-        #: The workers that have yet to answer a step.
+        #: The workers that have yet to reply to ``ask_all``.
         self.pending: set[str] = set()
         self.outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.failure: Failure | None = None
         self.failed_at = 0.0
-        self.turn: Turn | None = None
-        self.lane = state.turns.request([(session.id, client, header.lane)])
-        self._since = monotonic()
+        self.submitter_reservation = coordinator.queue.reserve(
+            [(session.id, client, header.submitter)]
+        )
+        self.worker_reservation: Reservation | None = None
+        self._waiting_since = monotonic()
         self._deadline: tuple[float, str] | None = None
-        self._explaining = False
-        self._side_tasks: set[asyncio.Task[Any]] = set()
+        self._is_diagnosing = False
+        self._background_tasks: set[asyncio.Task[Any]] = set()
         self._task = asyncio.create_task(self.work())
         self._task.add_done_callback(self._on_work_done)
-        state.operations[self.id] = self
+        coordinator.operations[self.id] = self
 
     @abstractmethod
-    async def work(self) -> Any: ...
+    async def work(self) -> Any:
+        """Do the operation and return its result. A failure cancels this coroutine."""
 
-    def needs_links(self) -> Iterable[str]:
+    # For ``work``
+
+    async def reserve_workers(self) -> None:
+        """Join the queues of all the workers, and wait until this is first in all of them."""
+        # The session is a resource too, as a recovery may share no worker with the jobs around it.
+        self.worker_reservation = self.coordinator.queue.reserve([self.session, *self.workers])
+        self.coordinator.queue.release(self.submitter_reservation)
+        self._waiting_since = monotonic()
+        await self.worker_reservation.granted.wait()
+
+    async def wait_for_earlier_operations(self) -> None:
+        await self.submitter_reservation.granted.wait()
+        earlier = self.coordinator.operations_of(self.session)
+        earlier = earlier[: earlier.index(self)]
+        while any(operation.is_under_way() for operation in earlier):
+            await asyncio.sleep(0.002)
+
+    def begin_attempt(self) -> int:
+        """Return a new attempt number. From now on, messages about the last one are dropped."""
+        self.coordinator.attempts.pop(self.attempt, None)
+        self.attempt = next(self.coordinator.attempt_numbers)
+        self.coordinator.attempts[self.attempt] = self
+        return self.attempt
+
+    async def ask_all(self, requests: Mapping[str, Rpc[Reply]]) -> list[Reply]:
+        """Send each worker its request, and return all replies. One error fails the operation."""
+        self._waiting_since = monotonic()
+        replies = []
+        for worker, request in requests.items():
+            reply = self.coordinator.connections.by_worker[worker].ask(request)
+            reply.add_done_callback(partial(self._on_reply, worker))
+            self.pending.add(worker)
+            replies.append(reply)
+        await asyncio.wait(replies)
+        if any(reply.exception() for reply in replies):
+            await self.wait_for_failure()
+        return [reply.result() for reply in replies]
+
+    async def wait_for_failure(self) -> None:
+        """Wait to be cancelled, when a rank has failed and the cause is still being found."""
+        await asyncio.sleep(2 * _LOSS_SECONDS + ANSWER_SECONDS)
+        raise CommsError("a rank failed, and the cause did not reach the scheduler")
+
+    def set_deadline(self, seconds: float | None, reason: str = "") -> None:
+        self._deadline = None if seconds is None else (monotonic() + seconds, reason)
+
+    def show_progress(self, stage: str | None, done: float, total: float | None) -> None:
+        if self.header.show_progress:
+            self.client.tell(messages.ShowProgress(self.id, stage, done, total))
+
+    # For the coordinator and other operations
+
+    def needed_workers(self) -> Iterable[str]:
+        """Return the workers whose connections must stay open for this operation."""
         return self.pending if self.outcome.done() else self.workers
 
     def is_under_way(self) -> bool:
-        """Whether it will end without anything more from outside the session."""
-        return self.turn is not None and not self.outcome.done()
+        """Return whether it will end without anything more from outside the session."""
+        return self.worker_reservation is not None and not self.outcome.done()
 
-    def fail(self, error: BaseException | Failure, calls_begun: int | None = None) -> None:
-        """The first failure is the outcome. Workers stay taken until each has answered."""
-        if self.outcome.done():
-            return
-        if isinstance(error, CommsError | ValueError):
-            error.__traceback__ = None  # Its message is all; the scheduler's frames would distract.
-        self.failure = error if isinstance(error, Failure) else Failure.of(error)
-        self.failed_at = monotonic()
-        self.outcome.set_exception(FailureError(self.failure))
-        self.outcome.exception()
-        self._task.cancel()
-        for worker in self.pending:
-            self.state.tell(worker, "abort", self.id, calls_begun)
-        self._on_failure(self.failure)
-
-    def lose(self, worker: str) -> None:
-        self.fail(loss(self.workers, [self.workers.index(worker)], "try again"))
-
-    def give_way(self) -> None:  # noqa: B027
-        """A recovery makes what has not begun on the old communicators pointless."""
-
-    def report_fault(self, fault: Fault, failure: Failure, calls_begun: int | None) -> None:
-        if fault is Fault.RAISED:
-            self.fail(failure, calls_begun)
-        elif fault is Fault.DISCONNECTED:
-            self._aside(self._fail_unless_explained(failure))
-        elif fault is Fault.TIMED_OUT:
-            self.time_out(f"a call did not complete within timeout={self.timeout:g} s")
-        else:
-            self._explain(inquiry.explain_mismatch(self, failure.text))
-
-    def time_out(self, reason: str, absent: Collection[str] = ()) -> None:
-        if not (self._explaining or self.outcome.done()):
-            self._explain(inquiry.explain_timeout(self, reason, absent))
-
-    def tick(self, now: float, stuck: Mapping[str, float]) -> None:
+    def tick(self, now: float, stuck_workers: Mapping[str, float]) -> None:
+        """Check the deadlines. The plugin calls this ten times a second."""
+        reservation = self.worker_reservation
         if self._deadline is not None and now > self._deadline[0]:
             self.time_out(self._deadline[1])
-        elif self.turn is not None and stuck and not self.turn.granted.is_set():
+        elif stuck_workers and reservation is not None and not reservation.granted.is_set():
             expired = [
                 worker
                 for worker in self.workers
-                if worker in stuck and now - max(stuck[worker], self._since) > self.timeout
+                if worker in stuck_workers
+                and now - max(stuck_workers[worker], self._waiting_since) > self.timeout
             ]
             if expired:
                 reason = f"an earlier job failed, but still runs after timeout={self.timeout:g} s"
                 self.time_out(reason, expired)
 
-    def show_progress(self, label: str | None, done: float, total: float | None) -> None:
-        if self.header.show_progress:
-            self.client.tell("progress", self.id, label, done, total)
+    def on_update(self, update: messages.AttemptUpdate) -> None:
+        """Take a rank's news of the current attempt."""
+        match update:
+            case messages.AttemptFailed(_, kind, failure, collectives_begun):
+                self.on_rank_failed(kind, failure, collectives_begun)
+            case messages.AttemptProgress(_, done, total):
+                self.show_progress(None, done, total)
 
-    def set_deadline(self, seconds: float | None, reason: str = "") -> None:
-        self._deadline = None if seconds is None else (monotonic() + seconds, reason)
+    def on_rank_failed(
+        self, kind: FailureKind, failure: Failure, collectives_begun: int | None
+    ) -> None:
+        """Fail with a rank's own error, or find the cause if that error is only a symptom."""
+        if kind is FailureKind.RAISED:
+            self.fail(failure, collectives_begun)
+        elif kind is FailureKind.DISCONNECTED:
+            self._in_background(self._fail_unless_worker_is_lost(failure))
+        elif kind is FailureKind.TIMED_OUT:
+            self.time_out(f"a call did not complete within timeout={self.timeout:g} s")
+        else:
+            self._fail_after(self.mismatch_or(CollectiveMismatchError(failure.text)))
 
-    async def take_turn(self) -> None:
-        # In the session's queue too, as a recovery may share no worker with the jobs around it.
-        self.turn = self.state.turns.request([self.session, *self.workers])
-        self.state.turns.leave(self.lane)
-        self._since = monotonic()
-        await self.turn.granted.wait()
+    def on_worker_lost(self, worker: str) -> None:
+        self.fail(worker_lost_error(self.workers, [self.workers.index(worker)], "try again"))
 
-    async def let_earlier_work_end(self) -> None:
-        await self.lane.granted.wait()
-        earlier = self.state.operations_of(self.session)
-        earlier = earlier[: earlier.index(self)]
-        while any(operation.is_under_way() for operation in earlier):
-            await asyncio.sleep(0.002)
+    def on_session_recovered(self) -> None:  # noqa: B027
+        """Give up, if a recovery makes this operation pointless."""
 
-    async def step(self, op: str, arguments: Mapping[str, Sequence[object]]) -> list[Any]:
-        """Has these workers' job threads do something, and returns all their answers."""
-        self._since = monotonic()
-        answers = []
-        for worker, args in arguments.items():
-            answer = self.state.links[worker].ask(op, self.id, *args)
-            answer.add_done_callback(partial(self._on_answer, worker))
-            self.pending.add(worker)
-            answers.append(answer)
-        await asyncio.wait(answers)
-        if any(answer.exception() for answer in answers):
-            await self.until_failed()
-        return [answer.result() for answer in answers]
+    def fail(self, error: BaseException | Failure, collectives_begun: int | None = None) -> None:
+        """Make this the outcome, unless there is one. Each worker stays reserved until it replies.
 
-    async def until_failed(self) -> None:
-        """For when the failure is certain, and its explanation is on its way."""
-        await asyncio.sleep(2 * _LOSS_SECONDS + inquiry.ANSWER_SECONDS)
-        raise CommsError("a rank failed, and the cause did not reach the scheduler")
+        ``collectives_begun`` is as in ``messages.AbortAttempt``.
+        """
+        if self.outcome.done():
+            return
+        if isinstance(error, CommsError | ValueError):
+            error.__traceback__ = None  # The scheduler's frames would only distract the user.
+        self.failure = error if isinstance(error, Failure) else Failure.of(error)
+        self.failed_at = monotonic()
+        self.outcome.set_exception(RemoteError(self.failure))
+        self.outcome.exception()  # Or asyncio would log it, where no client waits.
+        self._task.cancel()
+        abort = messages.AbortAttempt(self.session.id, self.attempt, collectives_begun)
+        self.coordinator.connections.tell(self.pending, abort)
+        self._on_failure(self.failure)
+
+    def time_out(self, reason: str, known_absent: Collection[str] = ()) -> None:
+        """Fail with a timeout that says who waited for whom, or with the mismatch behind it."""
+        self._fail_after(self._diagnose_timeout(reason, known_absent))
+
+    # Diagnosis
+
+    async def find_mismatch(self) -> CollectiveMismatchError | None:
+        return (await self._stall_report()).mismatch()
+
+    async def mismatch_or(self, otherwise: BaseException | Failure) -> BaseException | Failure:
+        return await self.find_mismatch() or otherwise
+
+    async def _stall_report(self) -> StallReport:
+        workers, question = self.workers, messages.GetActivity(self.session.id, self.attempt)
+        replies = await self.coordinator.connections.poll(workers, question, ANSWER_SECONDS)
+        return StallReport(workers, replies)
+
+    async def _diagnose_timeout(self, reason: str, known_absent: Collection[str]) -> BaseException:
+        unfinished = set(self.pending)
+        report = await self._stall_report()
+        if (mismatch := report.mismatch()) is not None:
+            return mismatch
+        self.session.unresponsive.update(report.unresponsive)
+        return report.timeout(reason, known_absent, unfinished)
+
+    def _fail_after(self, diagnosis: Coroutine[Any, Any, BaseException | Failure]) -> None:
+        """Fail with the error that the diagnosis returns. Only the first diagnosis runs."""
+
+        def conclude(task: asyncio.Task[BaseException | Failure]) -> None:
+            if not task.cancelled():
+                self.fail(task.exception() or task.result())
+
+        if self._is_diagnosing or self.outcome.done():
+            diagnosis.close()
+            return
+        self._is_diagnosing = True
+        task = asyncio.create_task(diagnosis)
+        task.add_done_callback(conclude)
+        self._background_tasks.add(task)
+
+    async def _fail_unless_worker_is_lost(self, failure: Failure) -> None:
+        await asyncio.sleep(_LOSS_SECONDS)
+        self.fail(failure)
+
+    # Hooks for subclasses
 
     def _on_failure(self, failure: Failure) -> None:  # noqa: B027
-        pass
+        """Clean up after ``fail``."""
 
     def _on_result(self, worker: str, result: Any) -> None:  # noqa: B027
-        pass
+        """Take one worker's reply to ``ask_all``, even if the operation has failed meanwhile."""
 
-    def _on_answer(self, worker: str, answer: asyncio.Future[Any]) -> None:
+    # Bookkeeping
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run a coroutine for at most as long as the operation has no outcome."""
+        if self.outcome.done():
+            work.close()
+            return
+        task = asyncio.create_task(work)
+        self._background_tasks.add(task)
+        task.add_done_callback(self._background_tasks.discard)
+
+    def _on_reply(self, worker: str, reply: asyncio.Future[Any]) -> None:
         self.pending.discard(worker)
-        error = answer.exception()
+        error = reply.exception()
         if error is None:
-            self._on_result(worker, answer.result())
-        elif isinstance(error, LinkClosedError):
-            self.lose(worker)
+            self._on_result(worker, reply.result())
+        elif isinstance(error, ConnectionClosedError):
+            self.on_worker_lost(worker)
         else:
             failure = Failure.of(error)
-            self.report_fault(failure.fault, failure, None)
+            self.on_rank_failed(failure.kind, failure, None)
         if self._task.done():
-            if self.turn is not None:
-                self.state.turns.leave_one(self.turn, worker)
-            self._forget_if_answered()
+            if self.worker_reservation is not None:
+                self.coordinator.queue.release_one(self.worker_reservation, worker)
+            self._forget_if_all_replied()
 
     def _on_work_done(self, task: asyncio.Task[Any]) -> None:
         if task.cancelled():
@@ -169,38 +312,14 @@ class Operation(ABC):
             self.fail(error)
         elif not self.outcome.done():
             self.outcome.set_result(task.result())
-        for side_task in self._side_tasks:
-            side_task.cancel()
-        self.state.turns.leave(self.lane)
-        if self.turn is not None:
-            self.state.turns.leave(self.turn, keep=self.pending)
-        self._forget_if_answered()
+        for background_task in self._background_tasks:
+            background_task.cancel()
+        self.coordinator.queue.release(self.submitter_reservation)
+        if self.worker_reservation is not None:
+            self.coordinator.queue.release(self.worker_reservation, keep=self.pending)
+        self._forget_if_all_replied()
 
-    def _forget_if_answered(self) -> None:
+    def _forget_if_all_replied(self) -> None:
         if not self.pending:
-            self.state.operations.pop(self.id, None)
-
-    def _aside(self, work: Coroutine[Any, Any, None]) -> None:
-        if self.outcome.done():
-            work.close()
-            return
-        task = asyncio.create_task(work)
-        self._side_tasks.add(task)
-        task.add_done_callback(self._side_tasks.discard)
-
-    def _explain(self, explanation: Coroutine[Any, Any, BaseException | Failure]) -> None:
-        if self._explaining or self.outcome.done():
-            explanation.close()
-            return
-        self._explaining = True
-        task = asyncio.create_task(explanation)
-        task.add_done_callback(self._on_explained)
-        self._side_tasks.add(task)
-
-    def _on_explained(self, task: asyncio.Task[BaseException | Failure]) -> None:
-        if not task.cancelled():
-            self.fail(task.exception() or task.result())
-
-    async def _fail_unless_explained(self, failure: Failure) -> None:
-        await asyncio.sleep(_LOSS_SECONDS)
-        self.fail(failure)
+            self.coordinator.operations.pop(self.id, None)
+            self.coordinator.attempts.pop(self.attempt, None)

@@ -1,300 +1,202 @@
-"""A worker's end of its link to the scheduler. It lives on the event loop, and never blocks it."""
+"""A worker's end of its connection to the scheduler."""
 
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from time import monotonic
-from typing import Any
+from typing import Any, TypeVar, assert_never
 
 from distributed import Worker
 from distributed.comm import Comm
 
 from ccl_session.backends import make_unique_id, probe
-from ccl_session.backends.bootstrap import BootstrapInfo
+from ccl_session.backends.bootstrap import PeerInfo
 from ccl_session.backends.ccl.probe import NoGpuError
-from ccl_session.backends.protocol import ProbeResult
+from ccl_session.backends.protocol import BackendOptions, ProbeResult
 from ccl_session.collectives.context import JobAbortedError
-from ccl_session.collectives.diagnosis import Snapshot
-from ccl_session.collectives.snapshots import STALL_SECONDS
-from ccl_session.errors import BackendUnavailableError, CommsTimeoutError
+from ccl_session.errors import BackendUnavailableError, SessionClosedError
+from ccl_session.session import messages
 from ccl_session.session.backend_options import backend_options
 from ccl_session.session.dask_internals import settle_failed_fetches
-from ccl_session.session.failure import Failure, Fault
-from ccl_session.session.link import Link
-from ccl_session.session.messages import Order, Report, Seat
+from ccl_session.session.failure import Failure
+from ccl_session.session.messages import ProbeRefusal, RankActivity, RankJob, RankResult
+from ccl_session.session.rpc import RpcConnection
 from ccl_session.session.settings import Settings
+from ccl_session.session.worker.attempt import Attempt
 from ccl_session.session.worker.job_thread import JobThread
 from ccl_session.session.worker.member import FAILED, Member
+from ccl_session.session.worker.signals import InterruptGuard
+from ccl_session.session.worker.watchdog import Watchdog
 
-_TICK_SECONDS = 0.05
-#: How long a rank may go on after another has raised. If all end alike, nothing is rebuilt.
-_GRACE_SECONDS = 1.0
-_LONGEST_SILENCE = 5.0
-_STUCK_LOOP_SECONDS = 1.0
+_T = TypeVar("_T")
 
 
 @dataclass
-class Slot:
+class TaskData:
     """Where a job's Dask task leaves its inputs, and finds its result."""
 
     inputs: dict[Any, Any] = field(default_factory=dict)
     result: Any = FAILED
 
 
-@dataclass
-class _Step:
-    id: str
-    member: Member
-    #: None while communicators are built, whose deadline the scheduler keeps.
-    timeout: float | None = None
-    last_word: float = field(default_factory=monotonic)
-    next_stall_report: float = 0.0
-    has_reported_interruption: bool = False
-    #: After another rank raised: when to stop, and how many collectives that rank had begun.
-    doom: tuple[float, int] | None = None
+class WorkerAgent:
+    """Handles the scheduler's messages on the worker's event loop, which it never blocks.
 
+    It owns the connection, the watchdog, and the worker's ``Member`` in each session. Whatever may
+    take long goes to the job thread.
+    """
 
-class Agent:
-    def __init__(self, worker: Worker, comm: Comm, thread: JobThread) -> None:
-        self.link = Link(comm, self)
+    def __init__(
+        self, worker: Worker, comm: Comm, thread: JobThread, interrupts: InterruptGuard
+    ) -> None:
+        self.connection = RpcConnection(comm, self._handle)
+        #: By session ID.
         self.members: dict[str, Member] = {}
-        self.slots: dict[str, Slot] = {}
+        #: By job ID.
+        self.task_data: dict[str, TaskData] = {}
         self._worker = worker
         self._thread = thread
+        self._interrupts = interrupts
         self._loop = asyncio.get_running_loop()
+        #: Members of closed sessions that the job thread has yet to free.
         self._closing: set[Member] = set()
-        self._step: _Step | None = None
-        self._last_tick = monotonic()
+        self._watchdog = Watchdog(
+            lambda: [*self.members.values(), *self._closing], self.connection.tell
+        )
 
     async def serve(self) -> None:
-        """Without the scheduler no session can go on, so all are freed when the link ends."""
-        self._tick()
-        ended = threading.Event()
-        threading.Thread(
-            target=self._stand_in_for_loop, args=(ended,), name="ccl-session-deadlines", daemon=True
-        ).start()
+        """Serve until the connection ends. No session can go on then, so all are closed."""
+        self._watchdog.start()
         try:
-            await self.link.serve()
+            await self.connection.serve()
         finally:
-            ended.set()
-            for session in list(self.members):
-                self.on_close(session)
+            self._watchdog.stop()
+            for member in list(self.members.values()):
+                self._close(member)
 
-    def on_ping(self, session: str = "") -> None:
-        pass
+    def _handle(self, message: messages.ToWorker) -> object:
+        match message:
+            case messages.Ping():
+                return None
+            case messages.Probe(backend, settings):
+                self._interrupts.install()
+                return self._thread.submit(lambda: self._probe(backend, settings))
+            case messages.MakeUniqueId(backend, settings):
+                return self._thread.submit(lambda: make_unique_id(backend, self._options(settings)))
+            case messages.Prepare():
+                return self._prepare(message)
+            case messages.GetActivity(session_id, attempt):
+                member = self.members.get(session_id)
+                has_begun = member is not None and member.recorded_attempt == attempt
+                snapshot = member.context.snapshot() if member and has_begun else None
+                return RankActivity(snapshot, self._thread.stack())
+        if (member := self.members.get(message.session_id)) is not None:
+            return self._handle_for_member(member, message)
+        if isinstance(message, messages.Connect | RankJob | messages.GetStats):
+            raise SessionClosedError(f"worker {self._worker.address} has left the session")
+        return None
 
-    def on_probe(self, step: str, backend: str, settings: Settings) -> asyncio.Future[Any]:
-        def look() -> ProbeResult | tuple[str, bool]:
-            """Or why not, and whether a GPU goes unused for it."""
-            try:
-                return probe(backend, backend_options(self._worker.address, settings, self._worker))
-            except BackendUnavailableError as error:
-                return str(error), not isinstance(error, NoGpuError)
+    def _handle_for_member(self, member: Member, message: messages.ToMember) -> object:
+        match message:
+            case RankJob():
+                return self._run_job(member, message)
+            case messages.Connect(attempt=number):
+                return self._start(member, Attempt(number), partial(member.connect, message))
+            case messages.AbortAttempt(attempt=number, collectives_begun=begun):
+                # The attempt may have ended while the message was on its way.
+                if member.attempt is not None and member.attempt.number == number:
+                    self._watchdog.abort_attempt(member, member.attempt, begun)
+            case messages.AbortCommunicators():
+                member.abort_communicators()
+            case messages.FailSession(failure=failure):
+                member.context.abort(failure.unpack())
+            case messages.ReleaseKey(pickled_key=key):
+                self._thread.submit(partial(member.release, key))
+            case messages.CloseSession():
+                return self._close(member)
+            case messages.CheckInputs(task_key=key):
+                return self._check_inputs(member, key)
+            case messages.GetStats():
+                return member.stats()
+            case messages.GetTimeline():
+                return member.timeline()
+            case _:
+                assert_never(message)
+        return None
 
-        return self._thread.submit(look)
+    def _options(self, settings: Settings) -> BackendOptions:
+        return backend_options(self._worker.address, settings, self._worker)
 
-    def on_prepare(self, step: str, session: str, seat: Seat) -> asyncio.Future[Any]:
-        if session not in self.members:
-            self.members[session] = Member(self._worker, seat, partial(self._on_fault, session))
-        member = self.members[session]
-        member.stop(JobAbortedError("the session's communicators are being rebuilt"))
-        return self._start(_Step(step, member), member.prepare)
+    def _probe(self, backend: str, settings: Settings) -> ProbeResult | ProbeRefusal:
+        try:
+            return probe(backend, self._options(settings))
+        except BackendUnavailableError as error:
+            # Not str(error), which would drop the advice of an AdviceText.
+            return ProbeRefusal(error.args[0], has_gpu=not isinstance(error, NoGpuError))
 
-    def on_make_id(self, step: str, backend: str, settings: Settings) -> asyncio.Future[Any]:
-        address, worker = self._worker.address, self._worker
-        return self._thread.submit(
-            lambda: make_unique_id(backend, backend_options(address, settings, worker))
-        )
+    def _prepare(self, message: messages.Prepare) -> asyncio.Future[PeerInfo]:
+        self._interrupts.install()
+        session_id = message.session_id
+        if (member := self.members.get(session_id)) is None:
+            member = Member(self._worker, session_id, message.spec, self._tell_from_any_thread)
+            self.members[session_id] = member
+        else:
+            member.context.abort(JobAbortedError("the session's communicators are being rebuilt"))
+        return self._start(member, Attempt(message.attempt), member.prepare)
 
-    def on_connect(
-        self, step: str, session: str, bootstrap_info: BootstrapInfo
-    ) -> asyncio.Future[Any]:
-        member = self.members[session]
-        done = self._start(_Step(step, member), partial(member.connect, step, bootstrap_info))
-        done.add_done_callback(
-            lambda _: setattr(member.context, "reserved", done.exception() is not None)
-        )
-        return done
-
-    def on_run(self, step: str, session: str, order: Order) -> asyncio.Future[Report]:
-        member, slot = self.members[session], self.slots.get(step) or Slot()
-        member.recording = None  # Until the job begins, the record may be that of its rebuild.
-        on_progress = self._progress_sender(step) if order.show_progress else None
-        work = partial(member.run, step, order, slot.inputs, on_progress)
-        report: asyncio.Future[Report] = self._loop.create_future()
+    def _run_job(self, member: Member, job: RankJob) -> asyncio.Future[RankResult]:
+        data = self.task_data.get(job.job_id) or TaskData()
+        returns_results = job.returns_results
+        reply: asyncio.Future[RankResult] = self._loop.create_future()
 
         def conclude(done: asyncio.Future[Any]) -> None:
-            context = member.context
+            if done.exception() is not None:
+                member.context.mark_broken()
             result: Any = FAILED if done.exception() else done.result()
-            context.interrupted |= done.exception() is not None
-            if context.abort_signal.error is not None:
-                context.interrupt()
-                if member not in self._closing:
-                    context.silence_abort_signal()
-            context.reserved = False
             ok = result is not FAILED
-            slot.result = None if order.returns else result
-            returned = result if ok and order.returns else None
-            digests = context.recorder.digests()
-            totals = context.recorder.totals() if digests else None
-            report.set_result(Report(ok, context.interrupted, digests, returned, totals))
+            data.result = None if returns_results else result
+            reply.set_result(member.end_job(ok, result if ok and returns_results else None))
 
-        self._start(_Step(step, member, order.timeout), work).add_done_callback(conclude)
-        return report
+        member.context.reserve_for_job()
+        work = partial(member.run, job, data.inputs)
+        self._start(member, Attempt(job.attempt, job.timeout), work).add_done_callback(conclude)
+        return reply
 
-    def on_abort(self, step: str, calls_begun: int | None) -> None:
-        if self._step is not None and self._step.id == step:
-            grace = 0.0 if calls_begun is None else _GRACE_SECONDS
-            self._step.doom = monotonic() + grace, calls_begun or 0
-            self._enforce_doom(self._step)
+    def _start(
+        self, member: Member, attempt: Attempt, work: Callable[[], _T]
+    ) -> asyncio.Future[_T]:
+        """Have the job thread do the work, with the member in this attempt until it is done."""
 
-    def on_abort_communicators(self, session: str) -> None:
-        if session in self.members:
-            self.members[session].abort()
+        def end(_: object) -> None:
+            if member.attempt is attempt:
+                member.attempt = None
 
-    def on_break(self, session: str, failure: Failure) -> None:
-        if session in self.members:
-            self.members[session].stop(failure.unpack())
+        member.attempt = attempt
+        done = self._thread.submit(work)
+        done.add_done_callback(end)
+        return done
 
-    def on_inquire(self, step: str, session: str) -> tuple[Snapshot | None, str]:
-        member = self.members.get(session)
-        snapshot = member.context.snapshot() if member and member.recording == step else None
-        return snapshot, self._thread.stack()
-
-    def on_check_inputs(self, session: str, task_key: str) -> Failure | None:
+    def _check_inputs(self, member: Member, task_key: str) -> Failure | None:
         errors = settle_failed_fetches(self._worker, task_key)
         if not errors:
             return None
-        rank, keys = self.members[session].seat.rank, " or ".join(map(repr, errors))
+        rank, keys = member.spec.rank, " or ".join(map(repr, errors))
         where = f"Raised as Dask sent input {keys} to rank {rank}, worker {self._worker.address}."
         return Failure.of(next(iter(errors.values())), where)
 
-    def on_stats(self, session: str) -> dict[str, Any]:
-        return self.members[session].stats()
-
-    def on_timeline(self, session: str) -> object:
-        return self.members[session].timeline()
-
-    def on_release(self, session: str, pickled_key: bytes) -> None:
-        if session in self.members:
-            self._thread.submit(partial(self.members[session].release, pickled_key))
-
-    def on_close(self, session: str) -> asyncio.Future[Any] | None:
-        member = self.members.pop(session, None)
-        if member is None:
-            return None
-        member.context.reserved = True
-        member.stop(JobAbortedError("the session has been closed"))
+    def _close(self, member: Member) -> asyncio.Future[None]:
+        del self.members[member.session_id]
+        member.context.mark_closed()
+        if not self.members:
+            self._interrupts.restore()
         self._closing.add(member)
         closed = self._thread.submit(member.close)
         closed.add_done_callback(lambda _: self._closing.discard(member))
         return closed
 
-    def _start(self, step: _Step, work: Callable[[], Any]) -> asyncio.Future[Any]:
-        step.member.context.reserved = True
-        self._step = step
-        done = self._thread.submit(work)
-        done.add_done_callback(partial(self._end, step))
-        return done
-
-    def _end(self, step: _Step, done: object) -> None:
-        if self._step is step:
-            self._step = None
-
-    def _on_fault(self, session: str, error: BaseException, raised: bool) -> None:
-        """Called from any thread, as soon as the rank knows. Its report may take much longer."""
-        member, step = self.members.get(session), self._step
-        if member is None:
-            return
-        where = f"Raised on rank {member.seat.rank}, worker {self._worker.address}."
-        failure = Failure.of(error, where)
-        fault = Fault.RAISED if raised else failure.fault
-        if step is not None and step.member is member:
-            begun = member.context.recorder.collectives_begun() if raised else None
-            self._tell_from_thread("fault", step.id, fault, failure, begun)
-        else:
-            self._tell_from_thread("damaged", session)
-
-    def _progress_sender(self, step: str) -> Callable[[float, float | None], None]:
-        last = 0.0
-
-        def send(done: float, total: float | None) -> None:
-            nonlocal last
-            if monotonic() - last > 0.1:
-                last = monotonic()
-                self._tell_from_thread("progress", step, float(done), total and float(total))
-
-        return send
-
-    def _tell_from_thread(self, op: str, *args: object) -> None:
+    def _tell_from_any_thread(self, message: messages.FromWorker) -> None:
         with suppress(RuntimeError):  # The worker's loop has closed.
-            self._loop.call_soon_threadsafe(self.link.tell, op, *args)
-
-    def _stand_in_for_loop(self, ended: threading.Event) -> None:
-        """The loop may itself wait for the GPU, behind the very call that it should abort."""
-        while not ended.wait(_STUCK_LOOP_SECONDS):
-            if monotonic() - self._last_tick > _STUCK_LOOP_SECONDS:
-                self._end_overdue_waits()
-
-    def _end_overdue_waits(self) -> None:
-        step = self._step
-        for member in list(self.members.values()):
-            timeout = (
-                step.timeout if step and step.member is member else member.seat.settings.timeout
-            )
-            if member.context.abort_signal.error is not None:
-                member.context.interrupt()
-            elif timeout is not None:
-                self._enforce_deadline(member, timeout)
-
-    def _tick(self) -> None:
-        self._last_tick = monotonic()
-        if not self.link.closed or self._closing:
-            self._loop.call_later(_TICK_SECONDS, self._tick)
-        for member in [*self.members.values(), *self._closing]:
-            step = self._step if self._step is not None and self._step.member is member else None
-            if member.context.abort_signal.error is not None:
-                member.context.interrupt()
-            if step is None:
-                self._enforce_deadline(member, member.seat.settings.timeout)
-            elif step.timeout is not None:
-                self._watch_job(step, step.timeout)
-            if step is not None:
-                self._enforce_doom(step)
-
-    def _watch_job(self, step: _Step, timeout: float) -> None:
-        now, waited = monotonic(), self._enforce_deadline(step.member, timeout)
-        # A job that polls a request never waits long in one call, yet may wait for ever.
-        waited = max(waited, step.member.context.oldest_request_age())
-        if waited < STALL_SECONDS:
-            step.next_stall_report = 0.0
-        elif now >= step.next_stall_report:
-            step.next_stall_report = now + min(waited, _LONGEST_SILENCE)
-            self.link.tell("stalled", step.id)
-        if step.member.context.interrupted and not step.has_reported_interruption:
-            step.has_reported_interruption = True
-            self.link.tell("interrupted", step.id)
-        if now - step.last_word > min(timeout / 4, _LONGEST_SILENCE):
-            step.last_word = now
-            self.link.tell("ping")
-
-    def _enforce_deadline(self, member: Member, timeout: float) -> float:
-        waited = member.context.longest_wait()
-        if waited > timeout and member.context.abort_signal.error is None:
-            calls = member.context.snapshot().waiting
-            where = f" in {calls[0].text} on {calls[0].end[0]}" if calls else ""
-            member.stop(CommsTimeoutError(f"rank {member.seat.rank} waited {timeout:g} s{where}"))
-        return waited
-
-    def _enforce_doom(self, step: _Step) -> None:
-        if step.doom is not None:
-            deadline, calls_begun = step.doom
-            # A rank that is further than the failed one got cannot end in step with it.
-            ahead = step.member.context.recorder.collectives_begun() > calls_begun
-            if monotonic() >= deadline or (ahead and step.member.recording == step.id):
-                step.member.stop()
+            self._loop.call_soon_threadsafe(self.connection.tell, message)

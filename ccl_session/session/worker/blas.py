@@ -17,7 +17,7 @@ _AT_START = {os.environ.get(name) for name in _VARIABLES}
 
 @functools.lru_cache(maxsize=1)
 def _controller(modules_loaded: int) -> Any:
-    """Finding the libraries takes milliseconds, and only an import brings new ones."""
+    """Find the BLAS and OpenMP libraries. That takes milliseconds, so only after an import."""
     return ThreadpoolController()
 
 

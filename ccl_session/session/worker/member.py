@@ -1,4 +1,4 @@
-"""One worker's rank in one session. These methods run in the job thread, unless they say not."""
+"""One worker's rank in one session."""
 
 from __future__ import annotations
 
@@ -8,105 +8,120 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from time import time
+from time import monotonic, time
+from types import TracebackType
 from typing import Any
 
 import cloudpickle
 from distributed import Worker
 
-from ccl_session.backends import open_fabric
-from ccl_session.backends.bootstrap import BootstrapInfo, PeerInfo
+from ccl_session.backends import GPU_BACKENDS, open_fabric
+from ccl_session.backends.bootstrap import PeerInfo
 from ccl_session.backends.work import clock
 from ccl_session.collectives.context import Context, JobAbortedError
 from ccl_session.collectives.flight_recorder import source_of
 from ccl_session.collectives.handle import Handle
+from ccl_session.collectives.rank_state import RankState
+from ccl_session.collectives.threads import JobThreads
 from ccl_session.errors import CommsError
-from ccl_session.session import payload, rows
+from ccl_session.session import messages, payload, rows
 from ccl_session.session.backend_options import backend_options
 from ccl_session.session.dask_internals import is_dask_thread, thread_count
-from ccl_session.session.logs import announce
-from ccl_session.session.messages import Order, Seat
+from ccl_session.session.failure import Failure, FailureKind
+from ccl_session.session.logs import log_event
+from ccl_session.session.messages import FromWorker, RankJob, RankResult, RankSpec, TimedCall
+from ccl_session.session.worker.attempt import Attempt
 from ccl_session.session.worker.blas import limit_threads
 
-#: The member whose job this thread is running.
+#: The member whose job the calling thread is running.
 running_member: ContextVar[Member | None] = ContextVar("running_member", default=None)
 
+#: What ``Member.run`` returns in place of a result.
 FAILED = object()
+_PROGRESS_SECONDS = 0.1
 
 
 class Member:
+    """One worker's rank in one session.
+
+    It owns the rank's ``Context``, ``Handle`` and Shards. The methods are grouped by the thread
+    that calls them. ``notify`` sends a message to the scheduler, from any thread.
+    """
+
     def __init__(
-        self, worker: Worker, seat: Seat, on_fault: Callable[[BaseException, bool], None]
+        self, worker: Worker, session_id: str, spec: RankSpec, notify: Callable[[FromWorker], None]
     ) -> None:
-        """``on_fault`` is called from any thread, and told whether the job itself raised."""
-        self.seat = seat
+        self.session_id = session_id
+        self.spec = spec
         self.context = Context(
-            seat.backend,
-            seat.settings.check and seat.backend in ("nccl", "rccl"),
-            lambda error: on_fault(error, False),
-            lambda: is_dask_thread(worker),
+            spec.backend,
+            spec.settings.check and spec.backend in GPU_BACKENDS,
+            self._report_failure,
+            partial(is_dask_thread, worker),
         )
         self.handle: Handle | None = None
         self.shards: dict[str, rows.Rows] = {}
-        #: The step that the context's record belongs to.
-        self.recording: str | None = None
+        #: The attempt that is queued for the job thread or running in it.
+        self.attempt: Attempt | None = None
+        #: The number of the attempt whose calls the flight recorder holds.
+        self.recorded_attempt: int | None = None
+        #: The ID of the running job, or of the last one.
+        self.job_id = ""
         self._worker = worker
-        self._on_fault = on_fault
-        self._jobs = self._groups_before = self._bytes_before = 0
+        self._notify = notify
+        self._jobs_run = 0
+        #: Communicators created and bytes sent by the fabrics that have been closed.
+        self._earlier_counts = 0, 0
+
+    # In the job thread
 
     def prepare(self) -> PeerInfo:
-        """Drops the old connections, and returns what others need to connect anew."""
-        context, seat = self.context, self.seat
+        """Replace the fabric, and return what the other ranks need to connect to the new one."""
+        context, spec = self.context, self.spec
         with context.threads.exclusive():
             self._close_fabric()
-            options = backend_options(self._worker.address, seat.settings, self._worker)
-            abort_signal = context.new_abort_signal()
-            context.attach(
-                open_fabric(seat.backend, options, seat.rank, math.prod(seat.shape), abort_signal)
-            )
+            options = backend_options(self._worker.address, spec.settings, self._worker)
+            size = math.prod(spec.shape)
+            context.replace_fabric(partial(open_fabric, spec.backend, options, spec.rank, size))
             return context.fabric.peer_info()
 
-    def connect(self, step: str, bootstrap_info: BootstrapInfo) -> None:
-        context, seat = self.context, self.seat
-        with context.threads.exclusive(), context.recorder.uncounted():
-            self._begin(step)
-            context.abort_signal.check()
-            world = context.fabric.connect(bootstrap_info)
-            if self.handle is None:
-                streams = seat.settings.streams_per_handle
-                self.handle = Handle(context, world, seat.shape, seat.generation, streams)
-            else:
-                self.handle._rebind(world)
-            context.finish()
-        announce(seat.settings, f"{self._worker.address} is connected as {self.handle!r}")
+    def connect(self, message: messages.Connect) -> None:
+        """Build the world, row and column communicators on the prepared fabric."""
+        context, spec = self.context, self.spec
+        with context.threads.exclusive():
+            self._restart_record(message.attempt)
+            with context.connecting():
+                world = context.fabric.connect(message.bootstrap_info)
+                if self.handle is None:
+                    streams = spec.settings.streams_per_handle
+                    self.handle = Handle(context, world, spec.shape, spec.generation, streams)
+                else:
+                    self.handle._rebind(world)
+        log_event(spec.settings, f"{self._worker.address} is connected as {self.handle!r}")
 
-    def run(
-        self,
-        step: str,
-        order: Order,
-        inputs: Mapping[Any, Any],
-        on_progress: Callable[[float, float | None], None] | None,
-    ) -> Any:
-        """The result, pickled if it goes to the client, or ``FAILED``."""
+    def run(self, job: RankJob, inputs: Mapping[Any, Any]) -> Any:
+        """Run a job. Return its result, pickled if that goes to the client, or ``FAILED``."""
         context, handle = self.context, self.handle
         assert handle is not None
         token = running_member.set(self)
         with context.threads.exclusive():
             try:
-                self._begin(step)
-                self._jobs += order.counted
-                handle._on_progress = on_progress
+                self.job_id = job.job_id
+                self._restart_record(job.attempt)
+                self._jobs_run += job.is_counted
+                handle._on_progress = self._progress_sender(job) if job.show_progress else None
                 context.abort_signal.check()
-                function, args, kwargs = payload.unpack(order.shared, order.own, inputs, self._lend)
+                function, args, kwargs = payload.unpack(
+                    job.shared_payload, job.rank_payload, inputs, self._read_only_rows
+                )
                 with limit_threads(thread_count(self._worker)):
-                    result = context.threads.run_job(partial(function, handle, *args, **kwargs))
-                context.threads.wait_for_calls()
-                context.returned = True
-                context.finish()
-                context.abort_signal.check()
-                return _pickle_result(result) if order.returns else result
+                    result = context.run_job(partial(function, handle, *args, **kwargs))
+                return _pickle_result(result) if job.returns_results else result
             except BaseException as error:
-                self._wind_down(error)
+                if context.abort_signal.error is None:
+                    error.with_traceback(_from_job_function(error.__traceback__))
+                    self._report_failure(error, raised_by_job=True)
+                context.clean_up_failed_job()
                 return FAILED
             finally:
                 handle._on_progress = None
@@ -126,80 +141,115 @@ class Member:
                 self.handle.state.clear()
             self._close_fabric()
 
-    def stop(self, reason: BaseException | None = None) -> None:
-        """Ends this rank's waits. From any thread."""
-        self.context.abort_signal.set(reason or JobAbortedError("the job failed on another rank"))
-        self.context.interrupt()
+    # On the event loop
 
-    def abort(self) -> None:
-        """Gives up the communicators, whether or not a call is under way. From any thread."""
-        self.context.interrupted = True
-        self.stop()
-        if (fabric := self.context.opened) is not None:
+    def end_job(self, ok: bool, pickled_value: bytes | None) -> RankResult:
+        """Make the rank idle again if it can be, and describe the job for the scheduler."""
+        context = self.context
+        context.end_job()
+        digests = context.recorder.digests()
+        traffic = context.recorder.totals() if digests else None
+        return RankResult(ok, context.state is not RankState.IDLE, digests, pickled_value, traffic)
+
+    def abort_job(self) -> None:
+        """End this rank's waits, because the attempt has failed on another rank."""
+        self.context.abort(JobAbortedError("the job failed on another rank"))
+
+    def abort_communicators(self) -> None:
+        """Abort the communicators, whether or not a call is under way."""
+        self.context.mark_broken()
+        self.abort_job()
+        if (fabric := self.context.open_fabric) is not None:
             fabric.abort()
 
     def stats(self) -> dict[str, Any]:
-        """From any thread."""
-        groups, sent = self._counts()
+        communicators, bytes_sent = self._counts()
         return {
-            "rank": self.seat.rank,
+            "rank": self.spec.rank,
             "worker": self._worker.address,
-            "communicators_created": groups,
+            "communicators_created": communicators,
             "rebuilds": self.handle.rebuilds if self.handle else 0,
-            "jobs": self._jobs,
-            "bytes_sent": sent,
+            "jobs": self._jobs_run,
+            "bytes_sent": bytes_sent,
             "calls": self.context.recorder.traffic(),
         }
 
-    def timeline(self) -> list[tuple[str, str, float, float, dict[str, Any]]]:
-        """Name, communicator, wall-clock start, seconds and details of recent calls. Any thread."""
+    def timeline(self) -> list[TimedCall]:
         now = clock()
-        offset = time() - now
+        to_wall_clock = time() - now
         return [
-            (
+            TimedCall(
                 call.signature.name,
                 call.signature.end[0].comm,
-                call.started + offset,
+                call.started + to_wall_clock,
                 (call.finished or now) - call.started,
                 {"call": call.signature.terms, "bytes": call.nbytes, "source": source_of(call)},
             )
             for call in self.context.recorder.recent()
         ]
 
-    def _begin(self, step: str) -> None:
-        self.context.returned = False
-        self.context.recorder.restart(step)
-        self.recording = step
+    def _report_failure(self, error: BaseException, raised_by_job: bool = False) -> None:
+        """Tell the scheduler at once, from whichever thread found the failure."""
+        attempt = self.attempt
+        if self.context.state is RankState.CLOSED:
+            return
+        if attempt is None:
+            self._notify(messages.RebuildNeeded(self.session_id))
+            return
+        where = f"Raised on rank {self.spec.rank}, worker {self._worker.address}."
+        failure = Failure.of(error, where)
+        kind = FailureKind.RAISED if raised_by_job else failure.kind
+        begun = self.context.recorder.collectives_begun() if raised_by_job else None
+        self._notify(messages.AttemptFailed(attempt.number, kind, failure, begun))
 
-    def _wind_down(self, error: BaseException) -> None:
-        context = self.context
-        context.threads.disown_leftovers()
-        if context.abort_signal.error is None:
-            self._on_fault(error, True)
-        else:
-            context.interrupt()
-        if context.has_open_calls:
-            context.interrupted = True
-        try:
-            context.fabric.finish()
-        except Exception:
-            context.interrupted = context.interrupted or context.abort_signal.error is None
+    def _progress_sender(self, job: RankJob) -> Callable[[float, float | None], None]:
+        attempt, last_sent = job.attempt, 0.0
 
-    def _lend(self, key: str) -> rows.Rows:
+        def send(done: float, total: float | None) -> None:
+            nonlocal last_sent
+            if monotonic() - last_sent > _PROGRESS_SECONDS:
+                last_sent = monotonic()
+                self._notify(messages.AttemptProgress(attempt, float(done), total and float(total)))
+
+        return send
+
+    def _restart_record(self, attempt: int) -> None:
+        self.context.restart_record(f"{self.session_id} {attempt}")
+        self.recorded_attempt = attempt
+
+    def _read_only_rows(self, key: str) -> rows.Rows:
         if key not in self.shards:
             raise CommsError("these Shards are no longer on the workers; distribute the data again")
         self.shards[key] = rows.to_device(self.context.fabric.xp, self.shards[key])
-        return rows.lend(self.shards[key])
+        return rows.read_only_view(self.shards[key])
 
     def _counts(self) -> tuple[int, int]:
-        fabric = self.context.opened
-        groups = fabric.groups_created if fabric else 0
-        sent = fabric.transport.bytes_sent if fabric and fabric.transport else 0
-        return self._groups_before + groups, self._bytes_before + sent
+        """Return the communicators created and the bytes sent, over all rebuilds."""
+        fabric, (communicators, bytes_sent) = self.context.open_fabric, self._earlier_counts
+        if fabric is not None:
+            communicators += fabric.groups_created
+            bytes_sent += fabric.transport.bytes_sent if fabric.transport else 0
+        return communicators, bytes_sent
 
     def _close_fabric(self) -> None:
-        self._groups_before, self._bytes_before = self._counts()
+        self._earlier_counts = self._counts()
         self.context.close_fabric()
+
+
+def running_job() -> str:
+    """Return the ID of the job that the calling thread runs, or an empty string."""
+    member = running_member.get()
+    return "" if member is None else member.job_id
+
+
+def _from_job_function(frames: TracebackType | None) -> TracebackType | None:
+    """Drop our frames above the job's function, if the error came from that function."""
+    entry = frames
+    while entry is not None:
+        if entry.tb_frame.f_code is JobThreads.run_job.__code__:
+            return entry.tb_next
+        entry = entry.tb_next
+    return frames
 
 
 def _pickle_result(result: object) -> bytes:

@@ -1,4 +1,4 @@
-"""The worker plugin, which only members get, and the two ways into it from Dask tasks."""
+"""The worker plugin, and the two ways into it from Dask tasks."""
 
 from __future__ import annotations
 
@@ -11,32 +11,36 @@ from distributed.comm import Comm
 
 from ccl_session.collectives.handle import Handle
 from ccl_session.errors import CommsError, SessionClosedError
-from ccl_session.session.dask_internals import add_handler, give_up_async_slot, until_freed
-from ccl_session.session.failure import FailureError
-from ccl_session.session.link import LinkClosedError
-from ccl_session.session.messages import LINK_HANDLER, PLUGIN_NAME
-from ccl_session.session.worker.agent import Agent, Slot
+from ccl_session.session import dask_internals
+from ccl_session.session.failure import RemoteError
+from ccl_session.session.handshake import accept_connection
+from ccl_session.session.messages import PLUGIN_NAME, RPC_HANDLER, InputsReady
+from ccl_session.session.rpc import ConnectionClosedError
+from ccl_session.session.worker.agent import TaskData, WorkerAgent
 from ccl_session.session.worker.job_thread import JobThread
-from ccl_session.session.worker.member import running_member
-from ccl_session.session.worker.signals import ignore_interrupts_while
-from ccl_session.version import __version__
+from ccl_session.session.worker.signals import InterruptGuard
 
 _TEARDOWN_SECONDS = 2
 
 
 class SessionWorkerPlugin(WorkerPlugin):
+    """Installed only on workers that join a session. It runs on the worker's event loop.
+
+    It owns the job thread, and a ``WorkerAgent`` for as long as the scheduler stays connected.
+    """
+
     name = PLUGIN_NAME
 
     def setup(self, worker: Worker) -> None:
-        self.agent: Agent | None = None
+        self.agent: WorkerAgent | None = None
         self._worker = worker
-        self._thread = JobThread(worker, lambda: self.agent is not None)
-        ignore_interrupts_while(lambda: self.agent is not None, worker)
-        add_handler(worker, LINK_HANDLER, self._serve)
+        self._thread = JobThread(worker, is_needed=lambda: self.agent is not None)
+        self._interrupts = InterruptGuard(worker)
+        dask_internals.add_handler(worker, RPC_HANDLER, self._serve)
 
     async def teardown(self, worker: Worker) -> None:
         if self.agent is not None:
-            self.agent.link.close()
+            self.agent.connection.close()
             for _ in range(100 * _TEARDOWN_SECONDS):
                 await asyncio.sleep(0.01)
                 if not self._thread.unfinished:
@@ -44,58 +48,90 @@ class SessionWorkerPlugin(WorkerPlugin):
 
     async def _serve(self, comm: Comm) -> None:
         if self.agent is not None:
-            self.agent.link.close()
-        await comm.write("linked")
-        self.agent = agent = Agent(self._worker, comm, self._thread)
+            self.agent.connection.close()
+        if not await accept_connection(comm, self._worker):
+            return
+        self.agent = agent = WorkerAgent(self._worker, comm, self._thread, self._interrupts)
         try:
             await agent.serve()
         finally:
             if self.agent is agent:
                 self.agent = None
-            self._thread.retire_if_idle()
+                self._interrupts.restore()
+            self._thread.stop_if_idle()
 
 
-async def install(dask_worker: Worker) -> str:
+async def install(dask_worker: Worker) -> None:
+    """Add the plugin to a worker, unless it is there. The scheduler has the worker run this."""
     if PLUGIN_NAME not in dask_worker.plugins:
         await dask_worker.plugin_add(plugin=SessionWorkerPlugin(), catch_errors=False)
-    return __version__
 
 
-def _agent_of(worker: Worker) -> Agent | None:
+def _agent_of(worker: Worker) -> WorkerAgent | None:
     plugin = worker.plugins.get(PLUGIN_NAME)
     return plugin.agent if isinstance(plugin, SessionWorkerPlugin) else None
 
 
 async def rank_task(job_id: str, pickled_keys: bytes, *inputs: Any) -> Any:
-    """The Dask task of one rank. It offers its inputs, and waits until all ranks have succeeded."""
+    """Be one rank's Dask task: hand over the inputs, and return the result once all succeeded."""
     worker = get_worker()
     agent = _agent_of(worker)
     closed = SessionClosedError("the job's session has ended, so it cannot run, or run again")
     if agent is None:
         raise closed
-    if job_id in agent.slots:
+    if job_id in agent.task_data:
         raise CommsError("one rank of a job is never run a second time")
-    give_up_async_slot(worker, job_id)
-    slot = agent.slots[job_id] = Slot(dict(zip(pickle.loads(pickled_keys), inputs, strict=True)))
+    dask_internals.secede_rank_task(worker, job_id)
+    data = TaskData(dict(zip(pickle.loads(pickled_keys), inputs, strict=True)))
+    agent.task_data[job_id] = data
     try:
-        succeeded = await agent.link.ask("ready", job_id)
-    except FailureError as error:
+        succeeded = await agent.connection.ask(InputsReady(job_id))
+    except RemoteError as error:
         raise error.failure.unpack() from None
-    except LinkClosedError:
+    except ConnectionClosedError:
         raise closed from None
     finally:
-        del agent.slots[job_id]
+        del agent.task_data[job_id]
     if not succeeded:
-        await until_freed(worker, job_id)
+        await dask_internals.wait_until_freed(worker, job_id)
         raise CommsError("the job failed; the scheduler has given its tasks the cause")
-    return slot.result
+    return data.result
 
 
 def local_handle(session_id: str | bytes, dask_worker: Worker | None = None) -> Handle:
-    """This worker's handle in a session, from any task.
+    """Return this worker's handle in a session, from any Dask task.
 
-    Calls made with it outside a job have the session's deadline, but their order is the caller's
-    concern, and they are refused while a job runs.
+    Calls made with it outside a job have the session's ``timeout``, but nothing orders them or
+    compares them across ranks, and they are refused while a job runs. Prefer `Comms.run` and
+    `Comms.submit`, which do both.
+
+    Parameters
+    ----------
+    session_id : str or bytes
+        `Comms.session_id`, or `Comms.sessionId`.
+    dask_worker : distributed.Worker, optional
+        The worker to look on. By default it is the one that runs the calling task. Under
+        ``Client.run``, pass the ``dask_worker`` that Dask gives.
+
+    Returns
+    -------
+    Handle
+        The same object that the session's jobs receive on this worker.
+
+    Raises
+    ------
+    SessionClosedError
+        If the worker is not a member of that session, or the session has ended.
+    ValueError
+        If it is called outside a task and without `dask_worker`.
+
+    Examples
+    --------
+    >>> from ccl_session import local_handle
+    >>> def rank_here(session_id):
+    ...     return local_handle(session_id).rank
+    >>> client.submit(rank_here, comms.session_id, workers=[comms.worker_addresses[2]]).result()
+    2
     """
     if isinstance(session_id, bytes):
         session_id = session_id.hex()
@@ -113,9 +149,3 @@ def local_handle(session_id: str | bytes, dask_worker: Worker | None = None) -> 
             "pin the task to one of comms.worker_addresses, between init and destroy"
         )
     return member.handle
-
-
-def running_job() -> str:
-    """The ID of the job that this thread runs, or an empty string."""
-    member = running_member.get()
-    return "" if member is None else member.recording or ""

@@ -1,4 +1,4 @@
-"""Keeps Ctrl-C, which is meant for the client, from ending a member."""
+"""Keeps Ctrl-C, which is meant for the client, from ending a worker that is in a session."""
 
 from __future__ import annotations
 
@@ -10,16 +10,30 @@ from types import FrameType
 from distributed import Worker
 
 
-def ignore_interrupts_while(is_member: Callable[[], bool], worker: Worker) -> None:
-    """A terminal and Jupyter interrupt the client's whole process group, local workers included.
+class InterruptGuard:
+    """Ignores SIGINT between ``install`` and ``restore``. Both run on the worker's event loop.
 
-    A worker under a nanny is closed by that nanny, if the interrupt was meant to stop it.
+    A terminal and Jupyter interrupt the client's whole process group, which includes the workers
+    of a local cluster. Only workers under a nanny are guarded: if the interrupt was meant to stop
+    such a worker, its nanny closes it.
     """
-    usual = signal.getsignal(signal.SIGINT)
-    if worker.nanny and threading.current_thread() is threading.main_thread() and callable(usual):
-        # Not SIG_IGN, which the programs that a task starts would inherit.
-        def on_interrupt(number: int, frame: FrameType | None) -> None:
-            if not is_member():
-                usual(number, frame)
 
-        signal.signal(signal.SIGINT, on_interrupt)
+    def __init__(self, worker: Worker) -> None:
+        self._applies = bool(worker.nanny) and threading.current_thread() is threading.main_thread()
+        self._previous: Callable[[int, FrameType | None], object] | None = None
+
+    def install(self) -> None:
+        current = signal.getsignal(signal.SIGINT)
+        if self._applies and self._previous is None and callable(current):
+            self._previous = current
+            signal.signal(signal.SIGINT, _ignore)
+
+    def restore(self) -> None:
+        previous, self._previous = self._previous, None
+        # A handler that someone else has set meanwhile stays.
+        if previous is not None and signal.getsignal(signal.SIGINT) is _ignore:
+            signal.signal(signal.SIGINT, previous)
+
+
+def _ignore(number: int, frame: FrameType | None) -> None:
+    """Do nothing. Unlike ``SIG_IGN``, this is not inherited by the programs that a job starts."""

@@ -1,4 +1,4 @@
-"""Text and HTML views. They draw what the client already knows, so they work during a hang."""
+"""Text and HTML reprs. They show what the client already knows, so they work during a hang."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import jinja2
 import numpy as np
 from dask.utils import format_bytes, format_time
 
-from ccl_session.session.client.tie import Tie
+from ccl_session.session.client.proxy import SessionProxy
 
-_STATES = {
+_STATUS_LABELS = {
     "new": "not initialized",
     "live": "live",
     "broken": "needs recover()",
@@ -28,27 +28,27 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def _backend(tie: Tie) -> str:
-    view = tie.view
-    return f"{view.backend} {view.findings[0].version}".strip() if view else tie.settings.backend
+def _backend(proxy: SessionProxy) -> str:
+    info = proxy.info
+    return f"{info.backend} {info.probes[0].version}".strip() if info else proxy.settings.backend
 
 
-def comms_text(tie: Tie) -> str:
-    facts = [_STATES[tie.state], f"backend {_backend(tie)}"]
-    if view := tie.view:
-        facts += [f"grid {view.shape[0]}x{view.shape[1]}", f"generation {view.generation}"]
-        facts += [f"lost ranks {list(view.lost)}"] if view.lost else []
-    return f"<Comms {tie.session_id[:8]}: {', '.join(facts)}>"
+def comms_text(proxy: SessionProxy) -> str:
+    facts = [_STATUS_LABELS[proxy.status], f"backend {_backend(proxy)}"]
+    if info := proxy.info:
+        facts += [f"grid {info.shape[0]}x{info.shape[1]}", f"generation {info.generation}"]
+        facts += [f"lost ranks {list(info.lost_ranks)}"] if info.lost_ranks else []
+    return f"<Comms {proxy.session_id[:8]}: {', '.join(facts)}>"
 
 
-def comms_html(tie: Tie) -> str:
+def comms_html(proxy: SessionProxy) -> str:
     traffic: dict[str, list[dict[str, float]]] = defaultdict(list)
-    for totals in list(tie.traffic.values()):
+    for totals in list(proxy.traffic.values()):
         for comm, figures in totals.items():
             traffic[comm].append(figures)
     template = _templates().get_template("comms.html.j2")
     return template.render(
-        tie=tie, state=_STATES[tie.state], backend=_backend(tie), traffic=traffic
+        proxy=proxy, state=_STATUS_LABELS[proxy.status], backend=_backend(proxy), traffic=traffic
     )
 
 
@@ -59,7 +59,7 @@ def _kind(meta: Any) -> str:
 
 
 def shards_text(meta: Any, shape: tuple[int, ...], counts: Sequence[int], note: str = "") -> str:
-    """A note says why the ranks don't hold the rows, and takes the place of the counts."""
+    """Describe Shards. A note, of why the ranks do not hold the rows, replaces the counts."""
     return f"<Shards: {_kind(meta)} of shape {shape}, {note or f'rows by rank {counts}'}>"
 
 

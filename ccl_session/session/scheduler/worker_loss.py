@@ -1,0 +1,41 @@
+"""What the scheduler does when a worker dies or leaves."""
+
+from __future__ import annotations
+
+from distributed import Scheduler
+
+from ccl_session.errors import WorkerLostError
+from ccl_session.session import dask_internals, messages
+from ccl_session.session.failure import Failure
+from ccl_session.session.scheduler.building import abort_communicators
+from ccl_session.session.scheduler.operation import Coordinator
+
+
+def handle_lost_worker(coordinator: Coordinator, worker: str) -> None:
+    """Break the worker's sessions, stop their other ranks, and fail what needed the worker.
+
+    Dask's notice and the end of our own connection both lead here, in either order.
+    """
+    coordinator.connections.close([worker])
+    for session in coordinator.sessions.values():
+        if (info := session.info) and worker in info.workers and not session.is_replacing_members:
+            is_first_loss = session.error is None
+            error = session.record_lost_worker(worker)
+            if is_first_loss:
+                coordinator.connections.tell(info.workers, messages.FailSession(session.id, error))
+                abort_communicators(coordinator, session.id, info)
+    for operation in list(coordinator.operations.values()):
+        if worker in operation.workers:
+            operation.on_worker_lost(worker)
+
+
+def fail_lost_results(scheduler: Scheduler) -> None:
+    """Fail the tasks whose results went with a worker. Dask would wait for it to come back."""
+    for key, worker in dask_internals.stranded_tasks(scheduler):
+        rank = int(key.rpartition("-")[2])
+        message = (
+            f"rank {rank} ({worker}) died or left the cluster, and its result with it. "
+            "One rank is never run again alone: call recover(), and run the job again"
+        )
+        failure = Failure.of(WorkerLostError(message, [rank], [worker]))
+        dask_internals.fail_tasks(scheduler, [key], failure)
