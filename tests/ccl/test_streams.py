@@ -4,6 +4,7 @@ Each test runs on the stand-in and on a real GPU. Rank 1 is always late, so that
 still under way when it returns.
 """
 
+import gc
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -218,6 +219,22 @@ def test_a_request_outlives_the_stream_that_it_was_started_on(pair):
         return [request.wait().tolist() for request in requests]
 
     assert pair.run(job) == [[[3, 3], [1, 2]]] * 2
+
+
+def test_a_result_may_be_collected_together_with_its_stream(pair):
+    def job(handle):
+        (x,) = prepared(handle, handle.rank + 1)
+        with handle.xp.cuda.Stream(non_blocking=True):
+            # The memory, since the collector cannot see through the stand-in's arrays.
+            cycle = [handle.world.iallgatherv(x).wait().data]
+        cycle.append(cycle)
+        handle.xp.cuda.Device().synchronize()
+        time.sleep(DELAY)  # The call lets go of its buffers.
+        del cycle
+        gc.collect()
+        return handle.world.iallgatherv(x).wait().tolist()
+
+    assert pair.run(job) == [[1] * 4 + [2] * 4] * 2
 
 
 def test_starting_waits_for_no_peer_and_holds_up_no_computation(pair, tmp_path):

@@ -7,6 +7,7 @@ call while the job's kernels still read it. This does what ``Tensor.record_strea
 
 from __future__ import annotations
 
+import weakref
 from collections import deque
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
@@ -17,11 +18,14 @@ _Freed: TypeAlias = deque[tuple[Any, list[Any]]]
 
 class _Owner:
     def __init__(self, block: Any, consumers: list[Any], freed: _Freed) -> None:
-        self._block, self._consumers, self._freed = block, consumers, freed
+        self._block = block
+        # Not __del__: in a reference cycle, the collector would destroy the streams along with it.
+        weakref.finalize(self, _free, block, consumers, freed)
 
-    def __del__(self) -> None:
-        if self._consumers:
-            self._freed.append((self._block, self._consumers))
+
+def _free(block: Any, consumers: list[Any], freed: _Freed) -> None:
+    if consumers:
+        freed.append((block, consumers))
 
 
 class CrossStreamAllocator:
