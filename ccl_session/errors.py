@@ -25,7 +25,7 @@ class SessionClosedError(CommsError):
     """The session was used before ``init`` or after ``destroy``."""
 
 
-class _AbsenceError(CommsError):
+class _MissingRanksError(CommsError):
     def __init__(
         self, message: str, ranks: Iterable[int] = (), workers: Iterable[str] = ()
     ) -> None:
@@ -38,9 +38,9 @@ class _AbsenceError(CommsError):
         return type(self), self.args, self.__dict__
 
 
-class CommsTimeoutError(_AbsenceError, TimeoutError):
+class CommsTimeoutError(_MissingRanksError, TimeoutError):
     """A wait passed its deadline. ``ranks`` and ``workers`` are the absent ones."""
 
 
-class WorkerLostError(_AbsenceError):
+class WorkerLostError(_MissingRanksError):
     """A member died or left. ``ranks`` and ``workers`` are the lost ones."""

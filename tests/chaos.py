@@ -75,7 +75,7 @@ def job(handle, program, fault=None, victim=None, when=None):
             elif fault == "raise":
                 raise ZeroDivisionError
             while fault == "cancel":
-                handle.world._caller.alarm.check()
+                handle.world._core.abort_signal.check()
                 time.sleep(0.01)
         outcomes.append(begin(handle, getattr(handle, comm), name, count, salt))
     handle.world.barrier()

@@ -116,7 +116,7 @@ class Group(ABC):
         """Its ``run`` and ``wait`` hold the calling thread, on a GPU too."""
 
     @abstractmethod
-    def procedure(self, rounds: Rounds) -> Schedule:
+    def composite(self, rounds: Rounds) -> Schedule:
         """One call that takes Python code. Once started, it runs in another thread."""
 
     @abstractmethod
@@ -129,7 +129,7 @@ class Group(ABC):
     def native_handle(self) -> int | None:
         return None
 
-    def blocking_twin(self, call: CallHeader) -> int | None:
+    def blocking_native_handle(self, call: CallHeader) -> int | None:
         """The native handle of a blocking communicator of the same ranks, made once."""
         return None
 
@@ -166,7 +166,7 @@ class Fabric(ABC):
         """Whether a send can finish before its receive begins, whatever its size."""
         return False
 
-    def lend_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
+    def export_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
         """Native handles of a UCXX worker and its endpoints to all ranks, made once."""
         return None
 

@@ -18,35 +18,35 @@ from ccl_session.collectives.streams import ForeignArray
 _SCALARS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 
 
-class Form(NamedTuple):
+class ArrayFormat(NamedTuple):
     """All but the shape that is needed to give a result back as its input came."""
 
     #: What the elements are.
     dtype: DType
     #: The type of the array that holds them: another byte order, or integers of the same size.
-    holder: DType
+    storage_dtype: DType
     on_device: bool
     #: "array", "python" or "numpy" for scalars, or "torch".
     kind: str = "array"
 
 
-class Source(NamedTuple):
+class SendBuffer(NamedTuple):
     data: Array
     shape: tuple[int, ...]
-    form: Form
+    array_format: ArrayFormat
     origin: object
-    borrowed: ForeignArray | None = None
+    foreign_array: ForeignArray | None = None
 
 
-class Target(NamedTuple):
+class RecvBuffer(NamedTuple):
     """Where a backend writes. ``array`` is set if the bytes must be copied there afterwards."""
 
     data: Array
     shape: tuple[int, ...]
-    form: Form
+    array_format: ArrayFormat
     out: object = None
     array: Array = None
-    borrowed: ForeignArray | None = None
+    foreign_array: ForeignArray | None = None
 
 
 def flat_bytes(array: Array) -> Array:
@@ -60,25 +60,37 @@ class Buffers:
         self._abort_signal = abort_signal
         self.device = xp.cuda.Device().id if self._on_device else None
 
-    def read(self, x: Any, dtype: Any = None) -> Source:
-        array, form, borrowed = self._interpret(x, dtype, "x")
-        return Source(self._stage(array, form), array.shape, form, x, borrowed)
+    def send_buffer(self, x: Any, dtype: Any = None) -> SendBuffer:
+        array, array_format, foreign_array = self._interpret(x, dtype, "x")
+        return SendBuffer(
+            self._stage(array, array_format), array.shape, array_format, x, foreign_array
+        )
 
-    def new(self, shape: tuple[int, ...], form: Form) -> Target:
-        return Target(self._xp.empty(math.prod(shape) * form.dtype.itemsize, BYTE), shape, form)
+    def allocate(self, shape: tuple[int, ...], array_format: ArrayFormat) -> RecvBuffer:
+        return RecvBuffer(
+            self._xp.empty(math.prod(shape) * array_format.dtype.itemsize, BYTE),
+            shape,
+            array_format,
+        )
 
-    def open(self, out: Any, dtype: Any = None) -> Target:
-        array, form, borrowed = self._interpret(out, dtype, "out")
-        if form.kind in ("python", "numpy"):
+    def recv_buffer(self, out: Any, dtype: Any = None) -> RecvBuffer:
+        array, array_format, foreign_array = self._interpret(out, dtype, "out")
+        if array_format.kind in ("python", "numpy"):
             raise TypeError(f"out must be an array that can be written to, not {out!r}")
         if not getattr(array.flags, "writeable", True):
             raise ValueError("out is read-only")
-        direct = form.on_device == self._on_device and form.holder.isnative
+        direct = array_format.on_device == self._on_device and array_format.storage_dtype.isnative
         if direct and array.flags.c_contiguous and array.size and _is_aligned(array):
-            return Target(flat_bytes(array), array.shape, form, out, None, borrowed)
-        return self.new(array.shape, form)._replace(out=out, array=array, borrowed=borrowed)
+            return RecvBuffer(
+                flat_bytes(array), array.shape, array_format, out, None, foreign_array
+            )
+        return self.allocate(array.shape, array_format)._replace(
+            out=out, array=array, foreign_array=foreign_array
+        )
 
-    def apart(self, source: Source, target: Target | None, in_place: bool = False) -> Array:
+    def unaliased(
+        self, source: SendBuffer, target: RecvBuffer | None, in_place: bool = False
+    ) -> Array:
         """The source's bytes, copied if writing the target would spoil them."""
         if target is None or target.out is None or target.array is not None:
             return source.data
@@ -87,23 +99,31 @@ class Buffers:
         overlap = self._xp.may_share_memory(source.data, target.data)
         return source.data.copy() if overlap else source.data
 
-    def deliver(self, target: Target) -> Any:
-        data, shape, form, out, array, _ = target
+    def deliver(self, target: RecvBuffer) -> Any:
+        data, shape, array_format, out, array, _ = target
         if out is not None and array is None:
             return out
-        if self._on_device and not form.on_device:
+        if self._on_device and not array_format.on_device:
             data = self.to_host(data)
-        elif form.on_device and not self._on_device:
+        elif array_format.on_device and not self._on_device:
             data = foreign.import_cupy().asarray(data)
-        result = data.view(form.holder if form.holder.isnative else form.dtype).reshape(shape)
+        result = data.view(
+            array_format.storage_dtype
+            if array_format.storage_dtype.isnative
+            else array_format.dtype
+        ).reshape(shape)
         if out is not None:
             array[...] = result
             return out
-        if form.kind == "torch":
-            return foreign.to_torch(result, form.dtype)
-        if form.kind != "array" and not shape:
-            return result.item() if form.kind == "python" else result[()]
-        return result if form.holder.isnative else result.astype(form.holder)
+        if array_format.kind == "torch":
+            return foreign.to_torch(result, array_format.dtype)
+        if array_format.kind != "array" and not shape:
+            return result.item() if array_format.kind == "python" else result[()]
+        return (
+            result
+            if array_format.storage_dtype.isnative
+            else result.astype(array_format.storage_dtype)
+        )
 
     def to_host(self, array: Array) -> Array:
         # A copy that waits for a peer would hold a lock of the GPU's driver against all threads.
@@ -112,12 +132,14 @@ class Buffers:
         self._abort_signal.check()  # An abort ends the wait, and leaves wrong data.
         return copy
 
-    def releasing(
-        self, deliver: Callable[[Any], Any], *buffers: Source | Target | None
+    def with_release(
+        self, deliver: Callable[[Any], Any], *buffers: SendBuffer | RecvBuffer | None
     ) -> Callable[[Any], Any]:
         """Return ``deliver``, followed by ordering the streams that own the call's memory."""
-        borrowed = {id(b.borrowed.array): b.borrowed for b in buffers if b and b.borrowed}
-        if not (borrowed or self._on_device):
+        foreign_array = {
+            id(b.foreign_array.array): b.foreign_array for b in buffers if b and b.foreign_array
+        }
+        if not (foreign_array or self._on_device):
             return deliver
         staged_on = foreign.import_cupy().cuda.get_current_stream()  # A pointer could dangle.
 
@@ -125,11 +147,11 @@ class Buffers:
             try:
                 result = deliver(outcome)
             finally:
-                for array in borrowed.values():
+                for array in foreign_array.values():
                     array.release()
                 # A request may be waited for on another stream than the one that staged it.
                 streams.order(streams.current_stream(), staged_on.ptr)
-            if borrowed:
+            if foreign_array:
                 self._abort_signal.check()  # Releasing may have waited, and an abort ends that wait.
             return result
 
@@ -139,28 +161,30 @@ class Buffers:
         if self._on_device:
             streams.refuse_capture(streams.current_stream())
 
-    def _interpret(self, x: Any, dtype: Any, name: str) -> tuple[Array, Form, ForeignArray | None]:
+    def _interpret(
+        self, x: Any, dtype: Any, name: str
+    ) -> tuple[Array, ArrayFormat, ForeignArray | None]:
         self.refuse_capture()
-        array, form = _interpret(x, dtype, name)
-        if not (form.on_device and array.size):
-            return array, form, None
+        array, array_format = _interpret(x, dtype, name)
+        if not (array_format.on_device and array.size):
+            return array, array_format, None
         if self._on_device:
             require_device(name, array, self.device)
         if array is x:
-            return array, form, None
-        borrowed = ForeignArray(x, array.data.device_id)
-        borrowed.acquire()
-        return array, form, borrowed
+            return array, array_format, None
+        foreign_array = ForeignArray(x, array.data.device_id)
+        foreign_array.acquire()
+        return array, array_format, foreign_array
 
-    def _stage(self, array: Array, form: Form) -> Array:
+    def _stage(self, array: Array, array_format: ArrayFormat) -> Array:
         if not array.size:
             return self._xp.empty(0, BYTE)
-        if not form.holder.isnative:
-            array = array.astype(form.dtype, order="C")
+        if not array_format.storage_dtype.isnative:
+            array = array.astype(array_format.dtype, order="C")
         elif not (array.flags.c_contiguous and _is_aligned(array)):
             array = array.copy(order="C")
         data = flat_bytes(array)
-        if form.on_device == self._on_device:
+        if array_format.on_device == self._on_device:
             return data
         return self._xp.asarray(data) if self._on_device else data.get()
 
@@ -174,7 +198,7 @@ def _is_aligned(array: Array) -> bool:
     return bool(getattr(array.flags, "aligned", True))
 
 
-def _interpret(x: Any, declared: Any, name: str) -> tuple[Array, Form]:
+def _interpret(x: Any, declared: Any, name: str) -> tuple[Array, ArrayFormat]:
     """A NumPy or CuPy view of ``x``."""
     kind, dtype = "array", None
     if type(x) is np.ndarray:
@@ -190,19 +214,19 @@ def _interpret(x: Any, declared: Any, name: str) -> tuple[Array, Form]:
         (array, dtype), kind = foreign.from_torch(x), "torch"
     else:
         array = foreign.view(x, name)
-    holder = array.dtype
-    if holder.hasobject or not holder.itemsize:
+    storage_dtype = array.dtype
+    if storage_dtype.hasobject or not storage_dtype.itemsize:
         raise TypeError(
-            f"{name} has dtype {holder}, which has no fixed bytes to send; "
+            f"{name} has dtype {storage_dtype}, which has no fixed bytes to send; "
             "use broadcast_object or allgather_object"
         )
     if dtype is None:
-        dtype = holder if holder.isnative else holder.newbyteorder("=")
+        dtype = storage_dtype if storage_dtype.isnative else storage_dtype.newbyteorder("=")
     if declared is not None and (declared := parse_dtype(declared)) != dtype:
-        if dtype.kind != "u" or dtype.itemsize != declared.itemsize or not holder.isnative:
+        if dtype.kind != "u" or dtype.itemsize != declared.itemsize or not storage_dtype.isnative:
             raise TypeError(
                 f"dtype={declared} says what a buffer of uint{8 * declared.itemsize} holds, "
                 f"but {name} has dtype {dtype}"
             )
         dtype = declared
-    return array, Form(dtype, holder, not isinstance(array, np.ndarray), kind)
+    return array, ArrayFormat(dtype, storage_dtype, not isinstance(array, np.ndarray), kind)

@@ -16,7 +16,7 @@ from ccl_session.errors import CollectiveMismatchError
 _TAG_BYTES = 8
 
 
-def compared(plan: Plan, group: Group, fabric: Fabric) -> Schedule:
+def with_tag_check(plan: Plan, group: Group, fabric: Fabric) -> Schedule:
     """Return the plan's schedule behind a round that compares tags."""
     schedule, channel = plan.schedule, plan.signature.end[0]
     if channel.tag is not None:
@@ -44,4 +44,4 @@ def compared(plan: Plan, group: Group, fabric: Fabric) -> Schedule:
                 raise CollectiveMismatchError(f"ranks disagree on {text} on {channel.comm}")
         return schedule.run(call, src, dst)
 
-    return group.procedure(rounds)
+    return group.composite(rounds)

@@ -13,11 +13,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ccl_session.collectives.flight_recorder import CallDigests, CallView, Channel, End
+from ccl_session.collectives.flight_recorder import CallDigests, CallView, Channel, ChannelEnd
 
 #: One call, across its ranks: its end, and its number there.
-Meeting = tuple[End, int]
-_MOST_LINES = 8
+Meeting = tuple[ChannelEnd, int]
+_MAX_LINES = 8
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Snapshot:
     recent: list[CallView]
     parties: dict[Channel, Sequence[int]]
     #: How many calls the rank has made at each end.
-    issued: dict[End, int]
+    issued: dict[ChannelEnd, int]
     #: The same without those that are queued on the GPU behind a waiting one.
-    reached: dict[End, int]
+    reached: dict[ChannelEnd, int]
     #: Calls that have not completed for a while.
     waiting: list[CallView]
     #: The rank makes no more calls until all of one of these lists complete. Empty while it runs.
@@ -69,7 +69,7 @@ class Diagnosis:
         return [
             f"{_describe(calls, 'waiting in')}"
             + (f"\n    for {name_ranks(late)}" if (late := self._late(meeting)) else "")
-            for meeting, calls in list(self._waiters.items())[:_MOST_LINES]
+            for meeting, calls in list(self._waiters.items())[:_MAX_LINES]
         ]
 
     def awaited(self) -> set[int]:
@@ -77,7 +77,7 @@ class Diagnosis:
         late = {rank for meeting in self._waiters for rank in self._late(meeting)}
         return late - {rank for rank, shot in self._snapshots.items() if shot.waiting}
 
-    def _partners(self, end: End) -> list[tuple[int, End]]:
+    def _partners(self, end: ChannelEnd) -> list[tuple[int, ChannelEnd]]:
         channel, receiving = end
         if channel.pair is None:
             return [(rank, end) for rank in self._parties[channel]]
@@ -95,16 +95,16 @@ class Diagnosis:
         calls: dict[tuple[Channel, int], dict[int, dict[int, CallView]]] = defaultdict(dict)
         for rank, shot in self._snapshots.items():
             for call in shot.recent:
-                calls[call.end[0], call.number].setdefault(call.stamp, {})[rank] = call
+                calls[call.end[0], call.number].setdefault(call.fingerprint, {})[rank] = call
         for (channel, number), sides in calls.items():
             if len(sides) > 1:
-                lines = [_describe(side, "called") for side in list(sides.values())[:_MOST_LINES]]
+                lines = [_describe(side, "called") for side in list(sides.values())[:_MAX_LINES]]
                 return "\n".join([f"ranks disagree on call {number} on {channel}:", *lines])
         return None
 
     def _unanswered_call(self) -> str | None:
-        final: dict[End, dict[int, int]] = {}
-        fewest: dict[End, float] = {}
+        final: dict[ChannelEnd, dict[int, int]] = {}
+        fewest: dict[ChannelEnd, float] = {}
         for rank, shot in self._snapshots.items():
             for call in shot.recent:
                 if call.end not in final:

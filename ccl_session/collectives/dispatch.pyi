@@ -8,7 +8,7 @@ from ccl_session.collectives.recorder import Signature
 #: The ``x`` of a rank that only receives.
 NO_INPUT: object
 
-def whole_number(name: str, value: Any) -> int: ...
+def as_integer(name: str, value: Any) -> int: ...
 
 class Plan:
     """A call that has been validated, for arrays of one dtype and shape."""
@@ -37,7 +37,7 @@ class Dispatcher:
     """Makes the calls of one communicator.
 
     A subclass supplies the policy: ``make_plan``, ``call_staged``, ``nonblocking_signature`` and
-    ``refuse``.
+    ``raise_if_aborted``.
     """
 
     context: Context
@@ -48,7 +48,7 @@ class Dispatcher:
     def __init__(self, context: Context, name: str, rank: int, size: int) -> None: ...
     def reset(self) -> None:
         """Forget all plans, and take up the context's current abort_signal and fabric."""
-    def peer(self, name: str, value: Any) -> int:
+    def parse_rank(self, name: str, value: Any) -> int:
         """Validate the argument ``name`` as a rank."""
     def call(
         self,
@@ -63,7 +63,7 @@ class Dispatcher:
     ) -> Any:
         """Return the call's result, or its ``Request``.
 
-        ``planner(self, x_layout, out_layout, first, second, third)`` is asked once for each
+        ``planner(self, x_spec, out_spec, first, second, third)`` is asked once for each
         combination of arguments.
         """
     def plan(self, planner: Callable[..., Plan], *key: Any) -> Plan: ...

@@ -13,7 +13,7 @@ from libc.string cimport memcmp, memset
 from ccl_session.backends.work cimport AbortSignal, Schedule, now
 from ccl_session.collectives.recorder cimport Call, Recorder, Signature
 
-from ccl_session.backends.procedures import Procedure
+from ccl_session.backends.composite import HostCompositeSchedule
 from ccl_session.collectives.requests import Request
 from ccl_session.collectives.streams import refuse_capture
 
@@ -28,23 +28,23 @@ NO_INPUT = _NO_INPUT
 
 cdef enum:
     # A schedule grows with its data, so a plan counts once more for each 4 MiB.
-    MOST_PLANS = 4096
+    MAX_PLANS = 4096
     # Arrays of more dimensions than this are staged, which flattens them.
-    MOST_AXES = 6
+    MAX_AXES = 6
     RECENT_PLANS = 64
 
 
-cdef struct Layout:
+cdef struct ArrayKey:
     PyObject* dtype  # NULL if there is no array.
     Py_ssize_t ndim
-    cnp.npy_intp shape[MOST_AXES]
+    cnp.npy_intp shape[MAX_AXES]
 
 
 # A call's arguments by identity, which is much quicker to compare than by value.
 cdef struct Key:
     PyObject* planner
     PyObject* arguments[3]
-    Layout x, out
+    ArrayKey x, out
 
 
 cdef struct Extent:
@@ -74,7 +74,7 @@ cdef class Plan:
         self.send_signature, self.send_nbytes = send
 
 
-def whole_number(name, value):
+def as_integer(name, value):
     try:
         return index(value)
     except TypeError:
@@ -88,10 +88,10 @@ cdef inline size_t slot_of(Key* key) noexcept:
     return <size_t>(mixed * 0x9E3779B97F4A7C15ULL >> 32) % RECENT_PLANS
 
 
-cdef layout_value(Layout* layout):
-    if layout.dtype == NULL:
+cdef spec_of(ArrayKey* spec):
+    if spec.dtype == NULL:
         return None
-    return <object>layout.dtype, PyArray_IntTupleFromIntp(layout.ndim, layout.shape)
+    return <object>spec.dtype, PyArray_IntTupleFromIntp(spec.ndim, spec.shape)
 
 
 cdef class Dispatcher:
@@ -112,16 +112,17 @@ cdef class Dispatcher:
 
     def reset(self):
         xp = self.context.fabric.xp
-        self.abort_signal, self._plans, self._recent = self.context.abort_signal, {}, [None] * RECENT_PLANS
+        self.abort_signal = self.context.abort_signal
+        self._plans, self._recent = {}, [None] * RECENT_PLANS
         self._array_type, self._empty = xp.ndarray, xp.empty
         self._device = self.context.buffers.device
         self._current_stream = None if self._device is None else xp.cuda.get_current_stream
 
-    def peer(self, name, value):
+    def parse_rank(self, name, value):
         cdef int overflow
         if type(value) is int and 0 <= PyLong_AsLongAndOverflow(value, &overflow) < self.size:
             return value
-        rank = whole_number(name, value)
+        rank = as_integer(name, value)
         if not 0 <= rank < self.size:
             raise ValueError(f"{name}={rank} is not a rank of {self.name}, of size {self.size}")
         return rank
@@ -149,7 +150,7 @@ cdef class Dispatcher:
         plan = <Plan>recent[slot_of(&key)]
         if plan is None or memcmp(&plan.key, &key, sizeof(Key)):
             plan = self.plan(
-                planner, layout_value(&key.x), layout_value(&key.out), first, second, third
+                planner, spec_of(&key.x), spec_of(&key.out), first, second, third
             )
             if plan.is_cached:
                 plan.key = key
@@ -168,9 +169,9 @@ cdef class Dispatcher:
             x = x.copy()
         return self._admit(plan, blocking, x, out, None)
 
-    cpdef Plan plan(self, planner, x_layout, out_layout, first, second, third):
+    cpdef Plan plan(self, planner, x_spec, out_spec, first, second, third):
         cdef Plan plan
-        key = planner, x_layout, out_layout, first, second, third
+        key = planner, x_spec, out_spec, first, second, third
         plans, is_hashable = self._plans, True
         try:
             return plans[key]
@@ -180,7 +181,7 @@ cdef class Dispatcher:
             is_hashable = False
         plan = self.make_plan(*key)
         if is_hashable:
-            if self._plans_weight >= MOST_PLANS:
+            if self._plans_weight >= MAX_PLANS:
                 plans.clear()
                 self._plans_weight = 0
             self._plans_weight += 1 + (plan.nbytes >> 22)
@@ -201,9 +202,9 @@ cdef class Dispatcher:
         cdef AbortSignal abort_signal = self.abort_signal
         cdef Call call, send = None
         if abort_signal.is_set:
-            self.refuse()
+            self.raise_if_aborted()
         if not blocking:
-            if type(plan.schedule) is not Procedure:
+            if type(plan.schedule) is not HostCompositeSchedule:
                 return self._start(plan, abort_signal, src, dst, deliver)
             with self._starting:  # Its Python code must queue calls in the order of their tags.
                 return self._start(plan, abort_signal, src, dst, deliver)
@@ -238,40 +239,40 @@ cdef class Dispatcher:
         signature.stats.seconds += now() - call.started
         return Request(self.context, abort_signal, call, work, dst, deliver)
 
-    cdef _inspect(self, array, bint is_written, Layout* layout, Extent* extent):
+    cdef _inspect(self, array, bint is_written, ArrayKey* spec, Extent* extent):
         """Return the dtype, or False if the backend cannot use the array as it is."""
         if type(array) is not self._array_type:
             return False
         if self._device is not None:
-            return self._inspect_on_device(array, layout, extent)
+            return self._inspect_on_device(array, spec, extent)
         cdef cnp.ndarray host = <cnp.ndarray>array
         cdef cnp.dtype dtype = <cnp.dtype>cnp.PyArray_DESCR(host)
         cdef int flags = cnp.NPY_ARRAY_CARRAY if is_written else cnp.NPY_ARRAY_CARRAY_RO
         cdef Py_ssize_t axis, nbytes = cnp.PyArray_ITEMSIZE(host)
-        layout.dtype, layout.ndim = <PyObject*>dtype, cnp.PyArray_NDIM(host)
+        spec.dtype, spec.ndim = <PyObject*>dtype, cnp.PyArray_NDIM(host)
         if not (cnp.PyArray_CHKFLAGS(host, flags) and cnp.PyArray_ISNOTSWAPPED(host)):
             return False
-        if layout.ndim > MOST_AXES or PyDataType_REFCHK(dtype) or cnp.PyDataType_HASFIELDS(dtype):
+        if spec.ndim > MAX_AXES or PyDataType_REFCHK(dtype) or cnp.PyDataType_HASFIELDS(dtype):
             return False
-        for axis in range(layout.ndim):
-            layout.shape[axis] = cnp.PyArray_DIM(host, axis)
-            nbytes *= layout.shape[axis]
+        for axis in range(spec.ndim):
+            spec.shape[axis] = cnp.PyArray_DIM(host, axis)
+            nbytes *= spec.shape[axis]
         extent[0] = Extent(cnp.PyArray_BYTES(host), nbytes)
         return dtype if nbytes else False
 
-    cdef _inspect_on_device(self, array, Layout* layout, Extent* extent):
+    cdef _inspect_on_device(self, array, ArrayKey* spec, Extent* extent):
         # The strides stand in for the flags, which CuPy is slow to make.
         cdef tuple shape = array.shape, strides = array.strides
         cdef cnp.dtype dtype = array.dtype
         cdef Py_ssize_t axis, nbytes = dtype.itemsize
-        layout.dtype, layout.ndim = <PyObject*>dtype, len(shape)
-        if layout.ndim > MOST_AXES:
+        spec.dtype, spec.ndim = <PyObject*>dtype, len(shape)
+        if spec.ndim > MAX_AXES:
             return False
-        for axis in range(layout.ndim - 1, -1, -1):
+        for axis in range(spec.ndim - 1, -1, -1):
             if <Py_ssize_t>strides[axis] != nbytes:
                 return False
-            layout.shape[axis] = shape[axis]
-            nbytes *= layout.shape[axis]
+            spec.shape[axis] = shape[axis]
+            nbytes *= spec.shape[axis]
         memory = array.data
         if not nbytes or memory.device_id != self._device:
             return False

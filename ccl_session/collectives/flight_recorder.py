@@ -38,17 +38,17 @@ class Channel(NamedTuple):
 
 
 #: A channel, and whether this is its receiving end.
-End = tuple[Channel, bool]
+ChannelEnd = tuple[Channel, bool]
 #: For each end that a job used: its calls, their digest, and how many ends the channel has.
-CallDigests = dict[End, tuple[int, int, int]]
+CallDigests = dict[ChannelEnd, tuple[int, int, int]]
 
 
 class CallView(NamedTuple):
     """A call, as it is shown to other processes."""
 
-    end: End
+    end: ChannelEnd
     number: int
-    stamp: int
+    fingerprint: int
     text: str
     source: str
 
@@ -64,7 +64,7 @@ def source_of(call: Call) -> str:
 def view_of(call: Call) -> CallView:
     signature = call.signature
     text = f"{signature.name}({signature.terms})"
-    return CallView(signature.end, call.number, signature.stamp, text, source_of(call))
+    return CallView(signature.end, call.number, signature.fingerprint, text, source_of(call))
 
 
 class FlightRecorder(Recorder):

@@ -15,7 +15,7 @@ from ccl_session.collectives.dtypes import FP8, DType, parse_dtype
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # CPU, and the pinned memory of CUDA and ROCm
 #: PyTorch's types that DLPack does not carry to every consumer, and integers that stand in.
-_TORCH_CARRIERS = {"bfloat16": "int16", **dict.fromkeys(FP8, "uint8")}
+_TORCH_STORAGE_DTYPES = {"bfloat16": "int16", **dict.fromkeys(FP8, "uint8")}
 
 
 class _Unordered:
@@ -65,9 +65,9 @@ def from_torch(tensor: Any) -> tuple[Array, DType | None]:
     """The view, and the elements' type if the view's differs."""
     tensor = tensor.detach().resolve_conj().resolve_neg()
     name, dtype = str(tensor.dtype).removeprefix("torch."), None
-    if name in _TORCH_CARRIERS:
+    if name in _TORCH_STORAGE_DTYPES:
         dtype = parse_dtype(name)
-        tensor = tensor.view(getattr(importlib.import_module("torch"), _TORCH_CARRIERS[name]))
+        tensor = tensor.view(getattr(importlib.import_module("torch"), _TORCH_STORAGE_DTYPES[name]))
     if tensor.device.type == "cpu":
         return tensor.numpy(), dtype
     return view(_Unordered(tensor), "x"), dtype
@@ -76,7 +76,7 @@ def from_torch(tensor: Any) -> tuple[Array, DType | None]:
 def to_torch(array: Array, dtype: DType) -> Any:
     torch = importlib.import_module("torch")
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else _gpu_tensor(torch, array)
-    carried = _TORCH_CARRIERS.get(dtype.name) == array.dtype.name
+    carried = _TORCH_STORAGE_DTYPES.get(dtype.name) == array.dtype.name
     return tensor.view(getattr(torch, dtype.name)) if carried else tensor
 
 

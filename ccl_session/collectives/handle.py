@@ -80,18 +80,20 @@ class Handle:
         A collective call. The first one builds the communicator, and so does the first after a
         rebuild. Nothing bounds a wait inside it.
         """
-        caller = self.world._caller
-        if caller.group.native_handle() is None:
+        core = self.world._core
+        if core.group.native_handle() is None:
             raise UnsupportedOpError(f"the {self.backend} backend has no native communicators")
-        twin: int = caller.perform(caller.signature("blocking_twin"), caller.group.blocking_twin)
-        return twin
+        handle: int = core.call_composite(
+            core.signature("blocking_twin"), core.group.blocking_native_handle
+        )
+        return handle
 
     def native_ucx_handles(self) -> tuple[int, list[int]]:
         """A ``ucxx::Worker*``, and a ``ucxx::Endpoint*`` to each rank, for the same C++ code.
 
         A collective call, whose results last as long as ``blocking_native_handle``'s.
         """
-        handles = self._context.fabric.lend_ucx(self.world.allgather_object)
+        handles = self._context.fabric.export_ucx(self.world.allgather_object)
         if handles is None:
             raise UnsupportedOpError("native_ucx_handles needs a GPU backend and comms_p2p=True")
         return handles
@@ -106,7 +108,7 @@ class Handle:
     def _connect(self) -> None:
         # NCCL and UCX connect at first use, which should not be the first job's surprise.
         for communicator in (self.row, self.col):
-            if not communicator._caller.group.is_connected:
+            if not communicator._core.group.is_connected:
                 communicator.barrier()
         self.world.barrier()
 

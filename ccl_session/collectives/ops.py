@@ -43,7 +43,7 @@ OpLike: TypeAlias = str | PremulSum | Callable[..., Any]
 BITWISE = frozenset({"band", "bor", "bxor"})
 
 
-class Operation(NamedTuple):
+class ParsedOp(NamedTuple):
     name: str
     factor: float | None = None
     #: Spelled with a function that returns NaN if any operand is NaN.
@@ -60,17 +60,17 @@ _SPELLINGS: dict[ReduceOp, tuple[object, ...]] = {
     ReduceOp.BOR: (operator.or_, np.bitwise_or),
     ReduceOp.BXOR: (operator.xor, np.bitwise_xor),
 }
-_TABLE: dict[object, Operation] = {
-    **{spelling: Operation(op.value) for op in ReduceOp for spelling in (op, *_SPELLINGS[op])},
-    **dict.fromkeys((np.minimum, np.min, np.amin), Operation("min", propagates_nan=True)),
-    **dict.fromkeys((np.maximum, np.max, np.amax), Operation("max", propagates_nan=True)),
+_TABLE: dict[object, ParsedOp] = {
+    **{spelling: ParsedOp(op.value) for op in ReduceOp for spelling in (op, *_SPELLINGS[op])},
+    **dict.fromkeys((np.minimum, np.min, np.amin), ParsedOp("min", propagates_nan=True)),
+    **dict.fromkeys((np.maximum, np.max, np.amax), ParsedOp("max", propagates_nan=True)),
 }
 _KNOWN = f"{', '.join(ReduceOp)} or ReduceOp.premul_sum(factor)"
 
 
-def parse_op(op: OpLike) -> Operation:
+def parse_op(op: OpLike) -> ParsedOp:
     if isinstance(op, PremulSum):
-        return Operation("premul_sum", op.factor)
+        return ParsedOp("premul_sum", op.factor)
     if not (isinstance(op, str) or callable(op)):
         raise TypeError(f"op must be one of {_KNOWN}, not {op!r}")
     try:

@@ -21,7 +21,7 @@ cdef class Signature:
     cdef readonly str name, terms
     cdef readonly tuple end
     cdef readonly object parties
-    cdef readonly uint64_t stamp
+    cdef readonly uint64_t fingerprint
     cdef readonly CallStats stats
     cdef public Signature nonblocking
     cdef dict _job

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from types import CodeType
 
 from ccl_session.backends.work import CallHeader
-from ccl_session.collectives.flight_recorder import End
+from ccl_session.collectives.flight_recorder import ChannelEnd
 
 class CallStats:
     """The statistics of one kind of call on one communicator."""
@@ -23,15 +23,21 @@ class Signature:
 
     name: str
     terms: str
-    end: End
+    end: ChannelEnd
     parties: Sequence[int]
     #: Equal for calls that match each other.
-    stamp: int
+    fingerprint: int
     stats: CallStats
     #: The same call under its non-blocking name, once it has been made so.
     nonblocking: Signature | None
     def __init__(
-        self, name: str, terms: str, end: End, parties: Sequence[int], stamp: int, stats: CallStats
+        self,
+        name: str,
+        terms: str,
+        end: ChannelEnd,
+        parties: Sequence[int],
+        fingerprint: int,
+        stats: CallStats,
     ) -> None: ...
 
 class Call(CallHeader):
@@ -57,7 +63,7 @@ class Recorder:
     #: The thread that may call without asking, or 0.
     owner: int
     #: Of the current job. Another job has another dictionary.
-    histories: dict[End, History]
+    histories: dict[ChannelEnd, History]
     def __init__(self, capacity: int) -> None: ...
     @property
     def waits(self) -> list[Call]:

@@ -39,9 +39,9 @@ cdef class History:
 
 @cython.final
 cdef class Signature:
-    def __init__(self, name, terms, end, parties, stamp, stats):
+    def __init__(self, name, terms, end, parties, fingerprint, stats):
         self.name, self.terms, self.end, self.parties = name, terms, end, parties
-        self.stamp, self.stats = stamp, stats
+        self.fingerprint, self.stats = fingerprint, stats
 
 
 @cython.final
@@ -93,7 +93,7 @@ cdef class Recorder:
         # From here on no Python code runs, so calls reach the backend in the order of their tags.
         history = signature._history
         history.count += 1
-        history.digest = history.digest * MULTIPLIER + signature.stamp
+        history.digest = history.digest * MULTIPLIER + signature.fingerprint
         call.signature, call.number, call.nbytes = signature, history.count, nbytes
         call.tag = call.send_tag = history.digest
         call.started = now()

@@ -1,203 +1,63 @@
-"""Decides how a backend computes an operation on a type, or refuses it, and then computes it."""
+"""The plans of the collectives that combine the ranks' data."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from types import ModuleType
-from typing import Any, Protocol
-
-import numpy as np
-
-from ccl_session.backends.protocol import Array, Group, Kernel, Rounds, messages_of
-from ccl_session.backends.work import CallHeader, Schedule
-from ccl_session.collectives.buffers import flat_bytes
-from ccl_session.collectives.dtypes import BYTE, DType, family, float_limits
-from ccl_session.collectives.ops import BITWISE, Operation
-from ccl_session.collectives.recodings import Recoding, find_recoding
-from ccl_session.errors import UnsupportedOpError
-
-#: Recoded data goes in pieces, so that it needs little memory beside the buffers.
-_HOST_PIECE_BYTES = 1 << 21
-_DEVICE_PIECE_BYTES = 1 << 26
+from ccl_session.collectives.communicator_core import ArraySpec, CommunicatorCore, rows_of
+from ccl_session.collectives.dispatch import Plan
+from ccl_session.collectives.ops import OpLike, parse_op
+from ccl_session.collectives.reduction_strategies import ReductionStrategy
 
 
-class Capabilities(Protocol):
-    xp: ModuleType
-
-    def kernel(self, op: str, dtype: DType, size: int, factor: Array) -> Kernel | None: ...
-
-
-class Native:
-    """The backend's own reduction."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-
-    def allreduce(self, group: Group, nbytes: int) -> Schedule:
-        return group.allreduce(nbytes, self.kernel)
-
-    def reduce(self, group: Group, nbytes: int, root: int) -> Schedule:
-        return group.reduce(nbytes, self.kernel, root)
-
-    def reduce_scatter(self, group: Group, counts: Sequence[int]) -> Schedule:
-        return group.reduce_scatter(counts, self.kernel)
+def plan_allreduce(
+    comm: CommunicatorCore, x: ArraySpec, out: ArraySpec | None, op: OpLike, emulate: bool, _: None
+) -> Plan:
+    op_name, reduction = _choose(comm, op, x, emulate)
+    x.require_fit(out)
+    signature = comm.signature("allreduce", dtype=x.dtype, shape=x.shape, op=op_name)
+    schedule = reduction.allreduce(comm.group, x.nbytes)
+    return Plan(signature, schedule, x.nbytes, x.shape, works_in_place=True)
 
 
-class Recoded:
-    """Another reduction, between an encoding and a decoding."""
-
-    def __init__(self, xp: ModuleType, recoding: Recoding, inner: Reduction) -> None:
-        self._xp, self._recoding, self._inner = xp, recoding, inner
-
-    def allreduce(self, group: Group, nbytes: int) -> Schedule:
-        return self._in_pieces(group, nbytes, lambda size: self._inner.allreduce(group, size))
-
-    def reduce(self, group: Group, nbytes: int, root: int) -> Schedule:
-        return self._in_pieces(group, nbytes, lambda size: self._inner.reduce(group, size, root))
-
-    def reduce_scatter(self, group: Group, counts: Sequence[int]) -> Schedule:
-        grown = [count * self._recoding.growth for count in counts]
-        return _on_bytes(group, partial(self._through, self._inner.reduce_scatter(group, grown)))
-
-    def _in_pieces(self, group: Group, nbytes: int, plan: Callable[[int], Schedule]) -> Schedule:
-        step = _HOST_PIECE_BYTES if self._xp is np else _DEVICE_PIECE_BYTES
-        sizes = {min(step, nbytes), nbytes % step} - {0}
-        schedules = {size: plan(size * self._recoding.growth) for size in sizes}
-
-        def rounds(call: CallHeader, src: Array, dst: Array) -> None:
-            for start in range(0, nbytes, step):
-                piece = src[start : start + step]
-                result = None if dst is None else dst[start : start + step]
-                self._through(schedules[len(piece)], call, piece, result)
-
-        return _on_bytes(group, rounds)
-
-    def _through(self, inner: Schedule, call: CallHeader, src: Array, dst: Array) -> None:
-        recoding = self._recoding
-        total = None if dst is None else self._xp.empty(len(dst) * recoding.growth, BYTE)
-        inner.run(call, recoding.encode(src), total)
-        if dst is not None and len(dst):
-            dst[:] = recoding.decode(total)
+def plan_reduce(
+    comm: CommunicatorCore,
+    x: ArraySpec,
+    out: ArraySpec | None,
+    op: OpLike,
+    emulate: bool,
+    root: int,
+) -> Plan:
+    op_name, reduction = _choose(comm, op, x, emulate)
+    x.require_fit(out)
+    signature = comm.signature("reduce", dtype=x.dtype, shape=x.shape, op=op_name, root=root)
+    schedule = reduction.reduce(comm.group, x.nbytes, root)
+    shape = x.shape if root == comm.rank else None
+    return Plan(signature, schedule, x.nbytes, shape, works_in_place=True)
 
 
-class Folded:
-    """Each rank is sent everyone's share of the elements, and combines them by itself."""
-
-    def __init__(self, xp: ModuleType, combine: Callable[[Array, Array], Array], dtype: DType):
-        self._xp, self._combine, self._dtype = xp, combine, dtype
-
-    def allreduce(self, group: Group, nbytes: int) -> Schedule:
-        itemsize, size = self._dtype.itemsize, group.size
-        share, extra = divmod(nbytes // itemsize, size)
-        counts = [(share + (rank < extra)) * itemsize for rank in range(size)]
-        reduce_scatter, allgather = self.reduce_scatter(group, counts), group.allgather(counts)
-
-        def rounds(call: CallHeader, src: Array, dst: Array) -> None:
-            mine = self._xp.empty(counts[group.rank], BYTE)
-            reduce_scatter.run(call, src, mine)
-            allgather.run(call, mine, self._xp.empty_like(src) if dst is None else dst)
-
-        return group.procedure(rounds)
-
-    def reduce(self, group: Group, nbytes: int, root: int) -> Schedule:
-        return self.allreduce(group, nbytes)
-
-    def reduce_scatter(self, group: Group, counts: Sequence[int]) -> Schedule:
-        share = counts[group.rank]
-        exchange = group.exchange(messages_of(counts), messages_of([share] * group.size))
-
-        def rounds(call: CallHeader, src: Array, dst: Array) -> None:
-            terms = self._xp.empty((group.size, share), BYTE)
-            exchange.run(call, src, terms)
-            if share:
-                dst[:] = reduce(self._combine, terms.view(self._dtype)).view(BYTE)
-
-        return _on_bytes(group, rounds)
-
-
-def _on_bytes(group: Group, rounds: Rounds) -> Schedule:
-    return group.procedure(
-        lambda call, src, dst: rounds(
-            call, flat_bytes(src), None if dst is None else flat_bytes(dst)
-        )
-    )
-
-
-Reduction = Native | Recoded | Folded
-
-
-def plan_reduction(
-    backend: Capabilities, name: str, op: Operation, dtype: DType, size: int, emulate: bool
-) -> Reduction:
-    """``name`` is the backend's, for messages."""
-    if reason := _undefined(op, family(dtype)):
-        raise UnsupportedOpError(f"{op.name} of {dtype.name} is refused: {reason}")
-    factor = None if op.factor is None else _round_factor(op.factor, dtype)
-    if reduction := _without_folding(backend, op.name, dtype, size, factor):
-        return reduction
-    xp = backend.xp
-    if op.name in BITWISE:
-        folded = Folded(xp, getattr(xp, f"bitwise_{op.name[1:]}"), BYTE)
-    elif op.name == "prod" and dtype.kind == "c" and dtype.itemsize <= 16:
-        folded = Folded(xp, xp.multiply, dtype)
+def plan_reduce_scatter(
+    comm: CommunicatorCore,
+    x: ArraySpec,
+    out: ArraySpec | None,
+    op: OpLike,
+    emulate: bool,
+    counts: tuple[int, ...] | None,
+) -> Plan:
+    op_name, reduction = _choose(comm, op, x, emulate)
+    terms = {"dtype": x.dtype, "shape": x.shape, "op": op_name}
+    if counts is None:
+        rows = comm.even_counts(x.shape)
+        signature = comm.signature("reduce_scatter", **terms)
     else:
-        raise UnsupportedOpError(
-            f"{op.name} of {dtype.name} is refused: {name} has no arithmetic of that precision"
-        )
-    if not emulate:
-        raise UnsupportedOpError(
-            f"{name} has no {op.name} of {dtype.name}. Pass emulate=True to compute it from "
-            "an exchange of the data."
-        )
-    return folded
+        rows = comm.parse_counts(counts, rows_of(x.shape))
+        signature = comm.signature("reduce_scatterv", **terms, counts=rows)
+    result = x.with_rows(rows[comm.rank])
+    result.require_fit(out)
+    schedule = reduction.reduce_scatter(comm.group, x.sizes(rows))
+    return Plan(signature, schedule, x.nbytes, result.shape)
 
 
-def _without_folding(
-    backend: Capabilities, op: str, dtype: DType, size: int, factor: Array
-) -> Reduction | None:
-    if (kernel := backend.kernel(op, dtype, size, factor)) is not None:
-        return Native(kernel)
-    recoding = find_recoding(backend.xp, op, dtype, size, factor)
-    if recoding is None:
-        return None
-    if recoding.op != "premul_sum":
-        factor = None
-    inner = _without_folding(backend, recoding.op, recoding.dtype, size, factor)
-    if recoding.keeps_bytes:
-        return inner
-    return inner and Recoded(backend.xp, recoding, inner)
-
-
-def _undefined(op: Operation, kind: str) -> str | None:
-    if kind == "other":
-        return "it is not a number type. It can be moved, but not reduced"
-    if op.name in BITWISE and kind not in ("integer", "bool"):
-        return "bitwise operations are for integers and bool"
-    if op.name in ("min", "max") and kind == "complex":
-        return "complex numbers have no order"
-    if op.name in ("avg", "premul_sum") and kind == "bool":
-        return "the result would not be a bool. Convert to a number type first"
-    if op.propagates_nan and kind == "float":
-        return (
-            f"this NumPy function returns NaN if any operand is NaN, while {op.name!r} skips NaN. "
-            f"Say {op.name!r} or np.f{op.name}"
-        )
-    return None
-
-
-def _round_factor(factor: float, dtype: DType) -> Any:
-    rounded: float | None
-    if family(dtype) == "integer":
-        limits = np.iinfo(dtype)
-        fits = limits.min <= factor <= limits.max and factor == int(factor)
-        rounded = int(factor) if fits else None
-    else:
-        real = np.empty(0, dtype).real.dtype if dtype.kind == "c" else dtype
-        fits = math.isfinite(factor) and abs(factor) <= float(float_limits(real).max)
-        rounded = float(np.array(float(factor)).astype(real)) if fits else None
-        fits = fits and (rounded != 0 or factor == 0)
-    if not fits:
-        raise ValueError(f"premul_sum's factor={factor!r} cannot be held by {dtype.name}")
-    return rounded
+def _choose(
+    comm: CommunicatorCore, op: OpLike, x: ArraySpec, emulate: bool
+) -> tuple[str, ReductionStrategy]:
+    operation = parse_op(op)
+    return operation.name, comm.reduction(operation, x.dtype, comm.size, bool(emulate))

@@ -80,7 +80,7 @@ def _equip(library, gpu):
 
 def forget_environment():
     """As if the process had never used the library."""
-    environment._fixed = None
+    environment._first_settings = None
     for name in [name for name in os.environ if name.startswith("NCCL_")]:
         del os.environ[name]
 

@@ -22,7 +22,7 @@ check_environment = partial(environment.check_environment, VENDORS["nccl"])
 @pytest.fixture(autouse=True)
 def variables(monkeypatch, tmp_path):
     monkeypatch.setattr(environment, "_SYSTEM_FOLDER", str(tmp_path))
-    monkeypatch.setattr(environment, "_fixed", None)
+    monkeypatch.setattr(environment, "_first_settings", None)
     monkeypatch.setattr(os, "environ", variables := {"HOME": str(tmp_path)})
     return variables
 

@@ -12,8 +12,12 @@ from ccl_session.backends.ccl.vendors import VENDORS
 from ccl_session.backends.host.fabric import host_kernel
 from ccl_session.collectives import dtypes, fp8
 from ccl_session.collectives.dtypes import LONG_DOUBLES, float_limits, parse_dtype
-from ccl_session.collectives.ops import Operation
-from ccl_session.collectives.reductions import Folded, Native, plan_reduction
+from ccl_session.collectives.ops import ParsedOp
+from ccl_session.collectives.reduction_strategies import (
+    ExchangeReduction,
+    NativeReduction,
+    choose_reduction,
+)
 from ccl_session.selftest import OPERATIONS
 
 PAGE = Path(__file__).parents[2] / "docs" / "operations.md"
@@ -36,12 +40,12 @@ BACKENDS = {
 
 
 def cell(backend, op, dtype):
-    operation = Operation(op, 2 if op == "premul_sum" else None)
+    operation = ParsedOp(op, 2 if op == "premul_sum" else None)
     try:
-        plan = plan_reduction(backend, "", operation, dtype, 4, emulate=True)
+        plan = choose_reduction(backend, "", operation, dtype, 4, emulate=True)
     except UnsupportedOpError:
         return "refused"
-    return {Native: "native", Folded: "on request"}.get(type(plan), "emulated")
+    return {NativeReduction: "native", ExchangeReduction: "on request"}.get(type(plan), "emulated")
 
 
 def test_bytes_declared_to_be_of_the_other_order_reach_no_kernel():

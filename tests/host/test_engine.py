@@ -213,7 +213,7 @@ def test_memory_that_a_peer_cannot_read_goes_through_the_ring():
         try:
             for own, peer in (fabrics, fabrics[::-1]):
                 address = peer._segment.address
-                own.transport.links[peer.rank].try_borrowing(
+                own.transport.links[peer.rank].probe_single_copy(
                     child, address, ctypes.string_at(address, 16)
                 )
             fresh = [mmap.mmap(-1, 2**20) for _ in fabrics]

@@ -11,7 +11,7 @@ import pytest
 from ccl_session.backends.host.engine import Engine
 from ccl_session.backends.host.kernels import host_kernel
 from ccl_session.backends.host.schedule import HostSchedule
-from ccl_session.backends.host.steps import Buffer, Span, Steps
+from ccl_session.backends.host.steps import BufferId, Span, Steps
 from ccl_session.backends.work import AbortSignal, CallHeader
 
 UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.fmin, "max": np.fmax}
@@ -19,7 +19,7 @@ UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.fmin, "max": np.fmax}
 
 def combine(op, left, right):
     steps, out, engine = Steps(), right.copy(), Engine(0, 1, AbortSignal(print))
-    src, dst = (Span(buffer, 0, out.nbytes) for buffer in (Buffer.SRC, Buffer.DST))
+    src, dst = (Span(buffer, 0, out.nbytes) for buffer in (BufferId.SRC, BufferId.DST))
     steps.reduce(dst, src, dst)
     HostSchedule(engine, steps.steps, 0, host_kernel(op, out.dtype)).run(CallHeader(), left, out)
     engine.close()

@@ -53,7 +53,7 @@ class SimulationInfo(ctypes.Structure):
         return cls(ctypes.sizeof(cls), 0x74685283, 22203, -1.0)
 
 
-class Operation(NamedTuple):
+class NativeOp(NamedTuple):
     """A call of the library, but for its buffers, communicator and stream."""
 
     function: str

@@ -41,7 +41,7 @@ _SIMULATED_CALLS = (
 #: A thread that has not left the library after this long is stuck there.
 _LEAVE_SECONDS = 0.5
 #: An abort that takes longer is waiting for another rank of the host.
-_LONE_ABORT_SECONDS = 2.0
+_SINGLE_ABORT_SECONDS = 2.0
 
 
 class Driver:
@@ -101,22 +101,24 @@ class Driver:
         if not self.library.has("ncclGroupSimulateEnd"):
             return
         with self._setting_up():
-            for nbytes, (name, itemsize, terms) in product(_SIMULATED_BYTES, _SIMULATED_CALLS):
+            for nbytes, (name, itemsize, arguments) in product(_SIMULATED_BYTES, _SIMULATED_CALLS):
                 with self._inside(comm):
                     api.ncclGroupStart()
-                    getattr(api, name)(pointer, pointer, nbytes // itemsize, *terms, comm.handle, 0)
+                    getattr(api, name)(
+                        pointer, pointer, nbytes // itemsize, *arguments, comm.handle, 0
+                    )
                     status = api.ncclGroupSimulateEnd(byref(SimulationInfo.make()))
                 if status != INVALID_USAGE:  # NCCL_ALGO may leave no algorithm for this call.
                     self.library.check(status, "ncclGroupSimulateEnd")
 
-    def look_for_errors(self) -> None:
+    def check_async_errors(self) -> None:
         for comm in list(self._comms):
             self.launcher.check_state(comm)
 
     @property
     def has_open_calls(self) -> bool:
         launcher = self.launcher
-        return bool(launcher.unsettled or launcher.in_flight or launcher.order.is_busy)
+        return bool(launcher.has_untracked_work or launcher.in_flight or launcher.order.is_busy)
 
     @property
     def is_stopped(self) -> bool:
@@ -144,9 +146,9 @@ class Driver:
 
     @contextmanager
     def _setting_up(self) -> Iterator[None]:
-        self.launcher.unsettled = True
-        yield  # A failure leaves it unsettled.
-        self.launcher.unsettled = False
+        self.launcher.has_untracked_work = True
+        yield  # A failure leaves it has_untracked_work.
+        self.launcher.has_untracked_work = False
 
     @contextmanager
     def _inside(self, comm: NativeComm) -> Iterator[None]:
@@ -167,7 +169,7 @@ class Driver:
                 threads.append(self._in_thread(self._abort, comm))
                 if not self.library.aborts_concurrently:
                     # Ranks may begin with different communicators, and then wait for each other.
-                    threads[-1].join(_LONE_ABORT_SECONDS)
+                    threads[-1].join(_SINGLE_ABORT_SECONDS)
             for thread in threads:
                 thread.join()
 
@@ -179,17 +181,17 @@ class Driver:
 
     def _abort(self, comm: NativeComm) -> None:
         # A one-rank call blocks only behind another communicator's kernel, which is about to end.
-        has_left = self._has_left(comm, _LEAVE_SECONDS if comm.size > 1 else float("inf"))
+        has_left = self._wait_until_left(comm, _LEAVE_SECONDS if comm.size > 1 else float("inf"))
         if not has_left and self.library.has("ncclCommRevoke") and not self._revokers:
             self._revoke(comm)  # Freeing the communicator under a thread is the last resort.
-            self._has_left(comm, _LEAVE_SECONDS)
+            self._wait_until_left(comm, _LEAVE_SECONDS)
         self.library.api.ncclCommAbort(comm.take_handle())
 
     def _revoke(self, comm: NativeComm) -> None:
         if comm.is_ready and comm.handle:
             self.library.api.ncclCommRevoke(comm.handle, 0)
 
-    def _has_left(self, comm: NativeComm, seconds: float) -> bool:
+    def _wait_until_left(self, comm: NativeComm, seconds: float) -> bool:
         deadline = clock() + seconds
         while self.launcher.entered is comm and clock() < deadline:
             time.sleep(0.001)

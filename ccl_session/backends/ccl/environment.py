@@ -20,7 +20,7 @@ _FORBIDDEN = {
 _SYSTEM_FOLDER = "/etc"
 
 #: The interface filter and share_gpu with which this process first used the library.
-_fixed: tuple[str | None, bool] | None = None
+_first_settings: tuple[str | None, bool] | None = None
 
 
 def _read_conf(path: str) -> dict[str, str]:
@@ -82,7 +82,9 @@ def check_environment(vendor: Vendor, options: BackendOptions) -> None:
             f"{interface_names()}; correct or unset it"
         )
     wanted = interface_filter(vendor, options), options.share_gpu
-    for name, first, now in zip(("interface", "share_gpu"), _fixed or wanted, wanted, strict=True):
+    for name, first, now in zip(
+        ("interface", "share_gpu"), _first_settings or wanted, wanted, strict=True
+    ):
         if first != now:
             raise ValueError(
                 f"{name}={str(now).lstrip('=')} conflicts with {name}={str(first).lstrip('=')}, "
@@ -92,9 +94,9 @@ def check_environment(vendor: Vendor, options: BackendOptions) -> None:
 
 
 def apply_environment(vendor: Vendor, options: BackendOptions) -> None:
-    global _fixed
+    global _first_settings
     check_environment(vendor, options)
-    _fixed = interface, _ = interface_filter(vendor, options), options.share_gpu
+    _first_settings = interface, _ = interface_filter(vendor, options), options.share_gpu
     if interface:
         os.environ["NCCL_SOCKET_IFNAME"] = interface
     if options.share_gpu:

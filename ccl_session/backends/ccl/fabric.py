@@ -24,7 +24,7 @@ from ccl_session.errors import SessionClosedError
 
 if TYPE_CHECKING:
     # The host backend is imported only for comms_p2p, which keeps it out of a cold init.
-    from ccl_session.backends.host.ucx import LentUcx, UcxTransport
+    from ccl_session.backends.host.ucx import ExportedUcxWorker, UcxTransport
 
 _WATCH_SECONDS = 0.02
 #: An abort takes about a second. One that waits for a frozen rank of its host is left behind.
@@ -50,9 +50,9 @@ class CclFabric(Fabric):
         self.token = cupy.zeros(1, np.uint8)
         self.fp8 = Fp8Support()
         #: Whether foreign code was given a communicator in this job.
-        self.lent = False
+        self.handle_exported = False
         #: Whether it was given a blocking one, which it may use in any job.
-        self.has_twin = False
+        self.blocking_handle_exported = False
         if options.comms_p2p:  # After the allocation above, as UCX needs the GPU's context.
             from ccl_session.backends.host.ucx import UcxTransport
 
@@ -60,7 +60,7 @@ class CclFabric(Fabric):
             self.transport.engine.on_thread_start = self.driver.device.use
         self._in_flight = self.driver.launcher.in_flight
         self._options = options
-        self._lent_ucx: LentUcx | None = None
+        self._exported_ucx: ExportedUcxWorker | None = None
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="ccl-session-gpu", daemon=True)
         self._watcher.start()
@@ -86,24 +86,24 @@ class CclFabric(Fabric):
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> CclKernel | None:
         return ccl_kernel(op, dtype, size, factor, self.fp8)
 
-    def lend_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
+    def export_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
         if self.transport is None:
             return None
-        if self._lent_ucx is None:
-            from ccl_session.backends.host.ucx import LentUcx
+        if self._exported_ucx is None:
+            from ccl_session.backends.host.ucx import ExportedUcxWorker
 
-            lent = LentUcx(self._options, self.rank, self.size, self.abort_signal)
+            worker = ExportedUcxWorker(self._options, self.rank, self.size, self.abort_signal)
             try:
-                lent.connect(dict(enumerate(allgather(lent.address()))), b"")
-                lent.start(self.driver.device.use)
+                worker.connect(dict(enumerate(allgather(worker.address()))), b"")
+                worker.start(self.driver.device.use)
             except BaseException:
-                lent.close()
+                worker.close()
                 raise
-            self._lent_ucx = lent
-        return self._lent_ucx.pointers()
+            self._exported_ucx = worker
+        return self._exported_ucx.pointers()
 
     def in_flight(self) -> tuple[list[Any], float]:
-        return self._in_flight.view()
+        return self._in_flight.snapshot()
 
     def wait_for_stream(self) -> None:
         self.streams.synchronize()
@@ -121,16 +121,18 @@ class CclFabric(Fabric):
         order.release()
         self.wait_for_device()
         self.streams.allocator.reclaim()
-        self.driver.look_for_errors()
-        self.lent = False
+        self.driver.check_async_errors()
+        self.handle_exported = False
 
     def interrupt(self) -> bool:
-        if self.lent or self.driver.has_open_calls:
+        if self.handle_exported or self.driver.has_open_calls:
             self.abort()
         return self.driver.is_stopped
 
     def abort(self) -> None:
-        if (self.lent or self.has_twin) and self.driver.library.has("ncclCommRevoke"):
+        if (self.handle_exported or self.blocking_handle_exported) and self.driver.library.has(
+            "ncclCommRevoke"
+        ):
             self.driver.revoke()
         else:
             self.driver.abort()
@@ -144,7 +146,7 @@ class CclFabric(Fabric):
         self._watcher.join(_ABORT_SECONDS)
         self._in_flight.clear()
         self.streams.allocator.reclaim()
-        for transport in (self.transport, self._lent_ucx):
+        for transport in (self.transport, self._exported_ucx):
             if transport is not None:
                 transport.close()
         if not aborter.is_alive():  # Freeing would wait for the kernel that is stuck.
@@ -175,8 +177,8 @@ class CclFabric(Fabric):
             try:
                 self._in_flight.reap()
                 # Polling joins finished work, and would race with a borrower's own calls.
-                if self._in_flight and not self.lent:
-                    self.driver.look_for_errors()
+                if self._in_flight and not self.handle_exported:
+                    self.driver.check_async_errors()
             except Exception as error:
                 self.abort_signal.set(error)
                 self.interrupt()  # The worker's loop would, unless it waits for the GPU itself.

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ccl_session.backends.ccl.binding import NO_COLOR, UNIQUE_ID_BYTES, Operation
+from ccl_session.backends.ccl.binding import NO_COLOR, UNIQUE_ID_BYTES, NativeOp
 from ccl_session.backends.ccl.kernels import BYTE, OPS, CclKernel
 from ccl_session.backends.ccl.launcher import Batch, NativeComm
-from ccl_session.backends.ccl.schedules import BarrierSchedule, NativeSchedule, ProcedureSchedule
+from ccl_session.backends.ccl.schedules import BarrierSchedule, GpuCompositeSchedule, NativeSchedule
 from ccl_session.backends.protocol import Array, Group, Message, Rounds, messages_of
 from ccl_session.backends.work import CallHeader, Schedule
 
@@ -30,7 +30,7 @@ class CclGroup(Group):
         self._fabric = fabric
         self._driver = driver = fabric.driver
         self._comm = self._for_collectives = comm
-        self._twin: NativeComm | None = None
+        self._blocking_comm: NativeComm | None = None
         self.is_connected = fabric.blocking_collectives
         if fabric.blocking_collectives and self.size > 1:
             self._for_collectives = driver.split(comm, 0, self.rank, self.size, blocking=True)
@@ -53,20 +53,20 @@ class CclGroup(Group):
         return self._collective(operations, kernel.scalar)
 
     def broadcast(self, nbytes: int, root: int) -> Schedule:
-        return self._collective([Operation("ncclBroadcast", 0, 0, nbytes, BYTE, peer=root)])
+        return self._collective([NativeOp("ncclBroadcast", 0, 0, nbytes, BYTE, peer=root)])
 
     def allgather(self, counts: Sequence[int]) -> Schedule:
         if len(set(counts)) == 1:
-            return self._collective([Operation("ncclAllGather", 0, 0, counts[0], BYTE)])
+            return self._collective([NativeOp("ncclAllGather", 0, 0, counts[0], BYTE)])
         return self._collective(
-            Operation("ncclBroadcast", 0, offset, nbytes, BYTE, peer=root)
+            NativeOp("ncclBroadcast", 0, offset, nbytes, BYTE, peer=root)
             for root, offset, nbytes in messages_of(counts)
         )
 
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Schedule:
         operations = [
-            *(Operation("ncclSend", m.offset, 0, m.nbytes, BYTE, peer=m.peer) for m in sends),
-            *(Operation("ncclRecv", 0, m.offset, m.nbytes, BYTE, peer=m.peer) for m in receives),
+            *(NativeOp("ncclSend", m.offset, 0, m.nbytes, BYTE, peer=m.peer) for m in sends),
+            *(NativeOp("ncclRecv", 0, m.offset, m.nbytes, BYTE, peer=m.peer) for m in receives),
         ]
         own = [operation for operation in operations if operation.peer == self.rank]
         copy = (own[0].src_offset, own[1].dst_offset, own[0].elements) if own else (0, 0, 0)
@@ -78,8 +78,8 @@ class CclGroup(Group):
             self.allreduce(1, CclKernel(BYTE, OPS["max"], 1)), self._fabric.token
         )
 
-    def procedure(self, rounds: Rounds) -> Schedule:
-        return ProcedureSchedule(self._fabric.streams, rounds)
+    def composite(self, rounds: Rounds) -> Schedule:
+        return GpuCompositeSchedule(self._fabric.streams, rounds)
 
     def split(self, call: CallHeader, parts: Sequence[Sequence[int]]) -> Group | None:
         color = next((i for i, part in enumerate(parts) if self.rank in part), NO_COLOR)
@@ -95,19 +95,21 @@ class CclGroup(Group):
         return CclGroup(self._fabric, [self.ranks[rank] for rank in mine], comm) if mine else None
 
     def native_handle(self) -> int | None:
-        self._fabric.lent = True
+        self._fabric.handle_exported = True
         return self._comm.handle
 
-    def blocking_twin(self, call: CallHeader) -> int | None:
-        if self._twin is None:
+    def blocking_native_handle(self, call: CallHeader) -> int | None:
+        if self._blocking_comm is None:
             unique_id = self._share_unique_ids(call, make_one=self.rank == 0)[0].tobytes()
-            self._twin = self._driver.create(self.size, self.rank, unique_id, blocking=True)
+            self._blocking_comm = self._driver.create(
+                self.size, self.rank, unique_id, blocking=True
+            )
             self._fabric.groups_created += 1
-            self._fabric.has_twin = True
-        return self._twin.handle
+            self._fabric.blocking_handle_exported = True
+        return self._blocking_comm.handle
 
     def _collective(
-        self, operations: Iterable[Operation], scalar: bytes | None = None
+        self, operations: Iterable[NativeOp], scalar: bytes | None = None
     ) -> NativeSchedule:
         return NativeSchedule(
             self._fabric.streams, Batch(self._for_collectives, operations, scalar)
@@ -125,6 +127,6 @@ class CclGroup(Group):
 
 def _reduction(
     function: str, nbytes: int, kernel: CclKernel, root: int = 0, offset: int = 0
-) -> Operation:
+) -> NativeOp:
     count = nbytes // kernel.itemsize
-    return Operation(function, offset, 0, count, kernel.type_code, kernel.op_code, root)
+    return NativeOp(function, offset, 0, count, kernel.type_code, kernel.op_code, root)

@@ -11,7 +11,7 @@ class InFlightCalls:
     @property
     def oldest_comm(self) -> NativeComm | None:
         """The communicator whose kernel the others are waiting for."""
-    def view(self) -> tuple[list[CallHeader], float]:
+    def snapshot(self) -> tuple[list[CallHeader], float]:
         """Return the calls, and since when the first is the first.
 
         Makes no CUDA call, so deadlines hold while the GPU's driver is blocked.

@@ -75,7 +75,7 @@ cdef class InFlightCalls:
             if queued.comm is not None:
                 return queued.comm
 
-    def view(self):
+    def snapshot(self):
         cdef QueuedCall queued
         cdef list calls = [queued for queued in self.calls[:] if queued.call is not None]
         if not calls:

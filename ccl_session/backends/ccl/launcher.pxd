@@ -9,7 +9,7 @@ cdef enum Function:
     GROUP_START, GROUP_END, GET_ASYNC_ERROR, CREATE_PREMUL_SUM, DESTROY_OP, FUNCTIONS
 
 
-cdef struct Operation:
+cdef struct PackedOp:
     Function function
     size_t src_offset, dst_offset, count
     int type, op, peer
@@ -24,7 +24,7 @@ cdef class NativeComm:
 
 cdef class Batch:
     cdef NativeComm comm
-    cdef Operation* operations
+    cdef PackedOp* operations
     cdef int length
     cdef bint has_peers
     cdef bytes scalar
@@ -37,7 +37,7 @@ cdef class Launcher:
     cdef readonly EventPool events
     cdef readonly InFlightCalls in_flight
     cdef readonly NativeComm entered
-    cdef public bint unsettled
+    cdef public bint has_untracked_work
     cdef object _library
     cdef bint _one_comm_at_a_time
     cdef void* _functions[<int>FUNCTIONS]

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from ctypes import c_void_p
 from typing import Any
 
-from ccl_session.backends.ccl.binding import Library, Operation
+from ccl_session.backends.ccl.binding import Library, NativeOp
 from ccl_session.backends.ccl.events import EventPool
 from ccl_session.backends.ccl.inflight import InFlightCalls
 from ccl_session.backends.ccl.order import LaunchOrder
@@ -33,7 +33,7 @@ class Batch:
     """Operations that are launched as one group. ``scalar`` makes them pre-multiplied sums."""
 
     def __init__(
-        self, comm: NativeComm, operations: Iterable[Operation], scalar: bytes | None = None
+        self, comm: NativeComm, operations: Iterable[NativeOp], scalar: bytes | None = None
     ) -> None: ...
 
 class Launcher:
@@ -43,7 +43,7 @@ class Launcher:
     """
 
     #: Whether the library may have work that ``in_flight`` does not list.
-    unsettled: bool
+    has_untracked_work: bool
 
     def __init__(self, library: Library, cupy: Any, abort_signal: AbortSignal) -> None: ...
     @property

@@ -60,11 +60,11 @@ cdef class Batch:
         self.comm, self.scalar, self.length = comm, scalar, len(operations)
         self.has_peers = comm.size > 1 and self.length
         self.name = operations[0].function if operations else ""
-        self.operations = <Operation*>PyMem_Malloc(self.length * sizeof(Operation))
+        self.operations = <PackedOp*>PyMem_Malloc(self.length * sizeof(PackedOp))
         if self.operations == NULL:
             raise MemoryError
         for i, (name, src_offset, dst_offset, count, type_code, op, peer) in enumerate(operations):
-            self.operations[i] = Operation(
+            self.operations[i] = PackedOp(
                 _NAMES.index(name), src_offset, dst_offset, count, type_code, op, peer
             )
 
@@ -77,7 +77,7 @@ cdef inline bint failed(int status) noexcept nogil:
 
 
 cdef int call_one(
-    void* function, Operation* o, char* src, char* dst, int op, void* comm, void* stream
+    void* function, PackedOp* o, char* src, char* dst, int op, void* comm, void* stream
 ) noexcept nogil:
     src, dst = src + o.src_offset, dst + o.dst_offset
     if o.function == ALL_REDUCE or o.function == REDUCE_SCATTER:
@@ -138,12 +138,12 @@ cdef class Launcher:
                     pause(now() - started)
             self.in_flight.queue_behind_last(stream)
         self.abort_signal.check()
-        self.unsettled = True
+        self.has_untracked_work = True
         if batch.length:
             self._enqueue(batch, src, dst, <void*><size_t>stream.ptr)
         if is_listed:  # Recording the event can block behind another thread's copy.
             queued = self.in_flight.add(call, batch.comm if batch.has_peers else None, stream, held)
-        self.unsettled = False
+        self.has_untracked_work = False
         return queued
 
     cdef int _enqueue(self, Batch batch, char* src, char* dst, void* stream) except -1:
@@ -173,7 +173,7 @@ cdef class Launcher:
 
     cdef int _call(self, Batch batch, char* src, char* dst, int op, void* stream) noexcept nogil:
         cdef void* comm = batch.comm._handle
-        cdef Operation* o = batch.operations
+        cdef PackedOp* o = batch.operations
         cdef int i, end, status
         if batch.length == 1:
             return call_one(self._functions[<int>o.function], o, src, dst, op, comm, stream)
@@ -209,6 +209,6 @@ cdef class Launcher:
         cdef GetAsyncError get_state = <GetAsyncError>self._functions[<int>GET_ASYNC_ERROR]
         cdef int status, state = 0
         # Keeping the GIL keeps other threads out. With no work to join, this returns at once.
-        if not (self.unsettled or self.abort_signal.is_set) and comm._handle != NULL:
+        if not (self.has_untracked_work or self.abort_signal.is_set) and comm._handle != NULL:
             status = get_state(comm._handle, &state)
             self._library.check(status or state, "a queued call")

@@ -7,9 +7,9 @@ cdef class LaunchOrder:
     cdef unsigned long _owner
     cdef dict _waiting
 
-    cdef uint64_t take_place(self) noexcept
-    cdef bint is_due(self, uint64_t place) noexcept
-    cdef int when_due(self, uint64_t place, object callback) except -1
+    cdef uint64_t take_ticket(self) noexcept
+    cdef bint is_due(self, uint64_t ticket) noexcept
+    cdef int when_due(self, uint64_t ticket, object callback) except -1
     cdef void claim(self) noexcept
     cpdef int acquire(self) except -1
     cpdef int release(self) except -1

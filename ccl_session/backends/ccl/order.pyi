@@ -1,5 +1,5 @@
 class LaunchOrder:
-    """A first-come, first-served lock, whose places can be taken now and used by another thread.
+    """A first-come, first-served lock, whose tickets can be taken now and used by another thread.
 
     NCCL matches calls by their order alone, so they must be launched as they were recorded.
     Every wait of the holder ends with the abort signal, and so does a wait for this lock.
@@ -7,6 +7,6 @@ class LaunchOrder:
 
     @property
     def is_busy(self) -> bool:
-        """Whether any call has a place."""
+        """Whether any call has a ticket."""
     def acquire(self) -> int: ...
     def release(self) -> int: ...

@@ -17,36 +17,36 @@ cdef class LaunchOrder:
     def is_busy(self):
         return self._serving != self._issued
 
-    cdef uint64_t take_place(self) noexcept:
+    cdef uint64_t take_ticket(self) noexcept:
         """Allocates nothing, so no finalizer can let another thread get ahead."""
         self._issued += 1
         return self._issued - 1
 
-    cdef bint is_due(self, uint64_t place) noexcept:
-        return self._serving == place
+    cdef bint is_due(self, uint64_t ticket) noexcept:
+        return self._serving == ticket
 
-    cdef int when_due(self, uint64_t place, object callback) except -1:
-        """Call back, in any thread, when all earlier places have been released."""
-        if self._serving == place:
+    cdef int when_due(self, uint64_t ticket, object callback) except -1:
+        """Call back, in any thread, when all earlier tickets have been released."""
+        if self._serving == ticket:
             callback()
         else:
-            self._waiting[place] = callback
+            self._waiting[ticket] = callback
         return 0
 
     cdef void claim(self) noexcept:
-        """Give the place that is due to the calling thread."""
+        """Give the ticket that is due to the calling thread."""
         self._owner = PyThread_get_thread_ident()
 
     cpdef int acquire(self) except -1:
-        cdef uint64_t place = self.take_place()
-        if self._serving != place:
+        cdef uint64_t ticket = self.take_ticket()
+        if self._serving != ticket:
             due = Lock()
             due.acquire()
-            self.when_due(place, due.release)
+            self.when_due(ticket, due.release)
             try:
                 due.acquire()
-            except BaseException:  # A signal. Later places must not wait for this one.
-                self.when_due(place, (<object>self).release)
+            except BaseException:  # A signal. Later tickets must not wait for this one.
+                self.when_due(ticket, (<object>self).release)
                 raise
         self.claim()
         return 0

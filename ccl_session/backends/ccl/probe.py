@@ -27,7 +27,7 @@ _DRIVER_FILES = {"nccl": "/dev/nvidiactl", "rccl": "/dev/kfd"}
 #: call that they wait for. They also cannot ``repeat`` by an array of counts, as graphs do.
 _OLDEST_CUPY = (14, 1)
 #: Before this version, NCCL knows a GPU by its host and PCI address, which MIG slices share.
-_TELLS_SLICES_APART = 23007
+_FIRST_MIG_AWARE_VERSION = 23007
 
 
 class NoGpuError(BackendUnavailableError):
@@ -87,7 +87,7 @@ def _check_ucx(vendor: Vendor, options: BackendOptions) -> None:
 
 
 def _pci_address(library: Library, bus_id: str) -> str:
-    if library.vendor.is_hip or library.version >= _TELLS_SLICES_APART:
+    if library.vendor.is_hip or library.version >= _FIRST_MIG_AWARE_VERSION:
         return ""
     boot = Path("/proc/sys/kernel/random/boot_id")
     host = f"{socket.gethostname()} {boot.read_text().strip() if boot.exists() else ''}"

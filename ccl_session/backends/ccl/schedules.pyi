@@ -32,7 +32,7 @@ class BarrierSchedule(Schedule):
 
     def __init__(self, allreduce: NativeSchedule, token: Array) -> None: ...
 
-class ProcedureSchedule(Schedule):
+class GpuCompositeSchedule(Schedule):
     """No other call of the rank is launched between its rounds."""
 
     def __init__(self, streams: Streams, rounds: Rounds) -> None: ...

@@ -13,7 +13,7 @@ from ccl_session.backends.ccl.order cimport LaunchOrder
 from ccl_session.backends.work cimport Schedule, CallHeader, Work, now
 
 from ccl_session.backends.ccl.memory import CrossStreamAllocator
-from ccl_session.backends.procedures import SerialQueue
+from ccl_session.backends.composite import SerialQueue
 
 cdef enum:
     PER_THREAD_STREAM = 2  # In CUDA and HIP. To each thread it means another stream.
@@ -41,7 +41,7 @@ cdef class Streams:
 cdef class GpuSchedule(Schedule):
     cdef Streams streams
     cdef Launcher launcher
-    cdef bint holds_thread
+    cdef bint blocks_host
 
     cdef object launch(self, CallHeader call, object src, object dst):
         """Queue the call for the current stream, and return its result."""
@@ -69,28 +69,28 @@ cdef class GpuSchedule(Schedule):
                 result = self.launch(call, src, dst)
             finally:
                 order.release()
-        if self.holds_thread:
+        if self.blocks_host:
             self.streams.synchronize()
         return result
 
     cpdef Work start(self, CallHeader call, object src, object dst):
         cdef LaunchOrder order = self.launcher.order
-        cdef uint64_t place = order.take_place()
+        cdef uint64_t ticket = order.take_ticket()
         cdef GpuWork work
         try:
             work = GpuWork.__new__(GpuWork)
             work.schedule, work.call, work.src, work.dst = self, call, src, dst
             self.prepare(work, self.streams.current())
-            if not order.is_due(place) or self.may_block():
+            if not order.is_due(ticket) or self.may_block():
                 work.launching = Lock()
                 work.launching.acquire()
         except BaseException:
-            order.when_due(place, (<object>order).release)
+            order.when_due(ticket, (<object>order).release)
             raise
         if work.launching is None:
             work.launch()
         else:
-            order.when_due(place, partial(self.streams.helper.submit, work.launch_in_helper))
+            order.when_due(ticket, partial(self.streams.helper.submit, work.launch_in_helper))
         return work
 
 
@@ -160,7 +160,7 @@ cdef class GpuWork(Work):
             # Other threads cannot name a per-thread stream, but the null stream waits for it.
             is_per_thread = <size_t>stream.ptr == PER_THREAD_STREAM
             self.consumers.append(streams.cuda.Stream.null if is_per_thread else stream)
-        if self.schedule.holds_thread:
+        if self.schedule.blocks_host:
             streams.synchronize()
         return self.result
 
@@ -233,7 +233,7 @@ cdef class BarrierSchedule(GpuSchedule):
 
     def __init__(self, NativeSchedule allreduce, token):
         self.streams, self.launcher = allreduce.streams, allreduce.launcher
-        self.allreduce, self.token, self.holds_thread = allreduce, token, True
+        self.allreduce, self.token, self.blocks_host = allreduce, token, True
 
     cdef object launch(self, CallHeader call, object src, object dst):
         return self.allreduce.launch(call, self.token, self.token)
@@ -247,7 +247,7 @@ cdef class BarrierSchedule(GpuSchedule):
 
 
 @cython.final
-cdef class ProcedureSchedule(GpuSchedule):
+cdef class GpuCompositeSchedule(GpuSchedule):
     cdef object rounds
 
     def __init__(self, Streams streams, rounds):

@@ -22,7 +22,7 @@ LOCAL_CHUNK_BYTES = 128 * 1024
 DIRECT_RANKS = 8
 
 
-class Team:
+class FlatAlgorithms:
     """Some world ranks, this one among them. If all share memory, ``ring_bytes`` is not 0."""
 
     def __init__(
@@ -204,7 +204,7 @@ class Team:
         steps, rank = self.steps, self.rank
         for distance in range(1, self.size):
             if self.is_local:
-                steps.lend(self._at(distance), src)
+                steps.send_single_copy(self._at(distance), src)
                 steps.receive(self._at(-distance), blocks[rank - distance])
             else:
                 steps.send(self._at(1), src if distance == 1 else blocks[rank - distance + 1])

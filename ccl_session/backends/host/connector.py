@@ -102,12 +102,12 @@ class Connector:
             self._listener.setblocking(False)
         return self._listener
 
-    def _want(self, addresses: Mapping[int, bytes], is_patient: bool) -> None:
+    def _want(self, addresses: Mapping[int, bytes], keep_retrying: bool) -> None:
         for peer in addresses.keys() - self._joined:
             if peer > self._handshake.rank:
                 self._expected.add(peer)
             else:
-                self._spawn(self._dial(peer, addresses[peer], is_patient))
+                self._spawn(self._dial(peer, addresses[peer], keep_retrying))
         self._listen_while_expecting()
 
     def _listen_while_expecting(self) -> None:
@@ -141,38 +141,38 @@ class Connector:
         self._on_connection(peer, sock)
 
     async def _accept(self) -> None:
-        unproven: dict[asyncio.Task[None], None] = {}
-        knocked = asyncio.Event()
+        unverified: dict[asyncio.Task[None], None] = {}
+        readable = asyncio.Event()
         try:
             listener = self._listen()
-            self._loop.add_reader(listener, knocked.set)
-            while await knocked.wait():
-                knocked.clear()
+            self._loop.add_reader(listener, readable.set)
+            while await readable.wait():
+                readable.clear()
                 with suppress(BlockingIOError, ConnectionError):
                     sock, _ = listener.accept()
-                    if len(unproven) >= self._size + _SPARE_CONNECTIONS:
-                        next(iter(unproven)).cancel()
+                    if len(unverified) >= self._size + _SPARE_CONNECTIONS:
+                        next(iter(unverified)).cancel()
                     task = self._spawn(self._admit(sock))
-                    unproven[task] = None
-                    task.add_done_callback(unproven.pop)
+                    unverified[task] = None
+                    task.add_done_callback(unverified.pop)
         except OSError as error:
             self._on_failure(LinkBrokenError(f"cannot accept other ranks at {self._ip}: {error}"))
         finally:
-            for task in unproven:
+            for task in unverified:
                 task.cancel()
 
     async def _admit(self, sock: socket.socket) -> None:
         with suppress(OSError):  # A stranger's trouble is not ours, and a real peer dials again.
             self._join(*await self._handshake.admit(sock))
 
-    async def _dial(self, peer: int, address: bytes, is_patient: bool) -> None:
+    async def _dial(self, peer: int, address: bytes, keep_retrying: bool) -> None:
         host, port = address.decode().split()
         for attempt in itertools.count(1):
             try:
                 return self._join(peer, await self._handshake.dial(peer, host, int(port)))
             except OSError as error:
                 was_dropped = isinstance(error, ConnectionResetError | ssl.SSLEOFError)
-                if is_patient and (was_dropped or isinstance(error, ConnectionError)):
+                if keep_retrying and (was_dropped or isinstance(error, ConnectionError)):
                     await asyncio.sleep(min(attempt**2 / 2000, _LONGEST_PAUSE))
                 elif not was_dropped or attempt == _DIAL_ATTEMPTS:
                     return self._on_failure(

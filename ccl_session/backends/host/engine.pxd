@@ -2,7 +2,7 @@ cimport cython
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
-from ccl_session.backends.host.kernels cimport Reduction
+from ccl_session.backends.host.kernels cimport ReduceFunction
 from ccl_session.backends.host.link cimport Transfer, pollfd
 from ccl_session.backends.work cimport AbortSignal
 
@@ -13,13 +13,13 @@ cdef extern from "<pthread.h>" nogil:
         pass
 
 
-# In the order of steps.Kind.
+# In the order of steps.StepKind.
 cdef enum:
-    SEND, LEND, RECEIVE, RECEIVE_REDUCE_LEFT, RECEIVE_REDUCE_RIGHT
+    SEND, SEND_SINGLE_COPY, RECEIVE, RECEIVE_REDUCE_LEFT, RECEIVE_REDUCE_RIGHT
     REDUCE, COPY, WAIT_RECEIVES, WAIT
 
 
-cdef struct Place:
+cdef struct Location:
     int buffer
     size_t offset
 
@@ -29,7 +29,7 @@ cdef struct Step:
     int peer
     int slot  # Which of the run's transfers it uses.
     size_t nbytes
-    Place out, first, second
+    Location out, first, second
 
 
 # One run of a schedule.
@@ -37,9 +37,9 @@ cdef struct Run:
     Run* next
     Step* step
     Step* end
-    char* buffers[3]  # In the order of steps.Buffer.
+    char* buffers[3]  # In the order of steps.BufferId.
     Transfer* transfers
-    Reduction* reduction
+    ReduceFunction* reduction
     uint64_t tag, send_tag
     int sends, receives  # Posted, and not complete.
     double* finished  # Set on completion, unless NULL.
@@ -80,7 +80,7 @@ cdef class Engine:
     cdef int _raise_cause(self) except -1
     cdef void _lock(self) noexcept nogil
     cdef void _unlock(self) noexcept nogil
-    cdef bint _may_go_on(self) noexcept nogil
+    cdef bint _can_continue(self) noexcept nogil
     cdef void _post(self, Run* run) noexcept nogil
     cdef bint _advance(self, Run* run) noexcept nogil
     cdef void _transfer(self, Run* run, Step* step) noexcept nogil

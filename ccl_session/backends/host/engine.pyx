@@ -43,14 +43,14 @@ cdef double DRAIN_SECONDS = 0.005
 
 cdef enum:
     # The longest sleep between looks at the abort_signal.
-    NAP_MILLISECONDS = 10
+    MAX_SLEEP_MILLISECONDS = 10
     # The background thread looks for work this often, so that starting a call wakes no thread.
     TICK_NANOSECONDS = 250_000
     IDLE_TICKS = 200
 
 
-cdef inline char* locate(Run* run, Place place) noexcept nogil:
-    return run.buffers[place.buffer] + place.offset
+cdef inline char* locate(Run* run, Location location) noexcept nogil:
+    return run.buffers[location.buffer] + location.offset
 
 
 @cython.final
@@ -166,7 +166,7 @@ cdef class Engine:
             with nogil:
                 # If the lock is taken, another thread is driving.
                 if pthread_mutex_trylock(&self._mutex) == 0:
-                    while not run.is_complete and self._may_go_on() and self._progress(False):
+                    while not run.is_complete and self._can_continue() and self._progress(False):
                         pass
                     self._unlock()
         if load_acquire(&run.is_complete):
@@ -182,7 +182,7 @@ cdef class Engine:
         while True:
             idle_ticks = 0
             with nogil:
-                while idle_ticks < IDLE_TICKS and self._may_go_on():
+                while idle_ticks < IDLE_TICKS and self._can_continue():
                     tick.tv_nsec = TICK_NANOSECONDS * (16 if self._is_polling else 1)
                     nanosleep(&tick, NULL)
                     idle_ticks = idle_ticks + 1 if self._runs == NULL else 0
@@ -191,7 +191,7 @@ cdef class Engine:
                         self._drive(NULL)
                         self._unlock()
             # With the GIL, so that start() either sees no thread or has its run seen.
-            if self._runs == NULL or not self._may_go_on():
+            if self._runs == NULL or not self._can_continue():
                 self._thread = None
                 return
 
@@ -212,7 +212,7 @@ cdef class Engine:
     cdef void _unlock(self) noexcept nogil:
         pthread_mutex_unlock(&self._mutex)
 
-    cdef bint _may_go_on(self) noexcept nogil:
+    cdef bint _can_continue(self) noexcept nogil:
         return not (self._is_stopped or self.abort_signal.is_set)
 
     cdef void _post(self, Run* run) noexcept nogil:
@@ -258,8 +258,8 @@ cdef class Engine:
         cdef Transfer* transfer = run.transfers + step.slot
         transfer.peer, transfer.nbytes, transfer.offset = step.peer, step.nbytes, 0
         transfer.data, transfer.reduction = locate(run, step.first), NULL
-        if step.kind <= LEND:
-            transfer.may_lend = step.kind == LEND
+        if step.kind <= SEND_SINGLE_COPY:
+            transfer.single_copy = step.kind == SEND_SINGLE_COPY
             transfer.tag, transfer.pending = run.send_tag, &run.sends
             run.sends += 1
             if step.peer != self._rank:
@@ -324,7 +324,7 @@ cdef class Engine:
         cdef bint drain = False
         if run != NULL:
             self._waiters += 1
-        while self._may_go_on():
+        while self._can_continue():
             if load_acquire(&self._contenders):
                 self._let_others_lock()
             if self._is_stopped or (run != NULL and run.is_complete):
@@ -380,7 +380,7 @@ cdef class Engine:
         if is_idle:
             self._is_polling, self._is_woken = True, False
             self._unlock()
-            poll(self._watched, count, NAP_MILLISECONDS)
+            poll(self._watched, count, MAX_SLEEP_MILLISECONDS)
             self._lock()
             self._is_polling = False
             if self._watched[0].revents and read(self._doorbell_reader, rings, sizeof(rings)) < 0:

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from ccl_session.backends.host.algorithms import SMALL_BYTES, Team
-from ccl_session.backends.host.hierarchy import Hierarchy
+from ccl_session.backends.composite import HostCompositeSchedule, SerialQueue
+from ccl_session.backends.host.algorithms import SMALL_BYTES, FlatAlgorithms
+from ccl_session.backends.host.hierarchy import HierarchicalAlgorithms
 from ccl_session.backends.host.kernels import HostKernel
-from ccl_session.backends.host.steps import Buffer, Span, Steps
+from ccl_session.backends.host.steps import BufferId, Span, Steps
 from ccl_session.backends.host.transport import Transport
-from ccl_session.backends.procedures import Procedure, SerialQueue
 from ccl_session.backends.protocol import Group, Message, Rounds
 from ccl_session.backends.work import CallHeader, Schedule
 
 
 def _src(nbytes: int, start: int = 0) -> Span:
-    return Span(Buffer.SRC, start, nbytes)
+    return Span(BufferId.SRC, start, nbytes)
 
 
 def _dst(nbytes: int, start: int = 0) -> Span:
-    return Span(Buffer.DST, start, nbytes)
+    return Span(BufferId.DST, start, nbytes)
 
 
 class HostGroup(Group):
@@ -33,49 +33,49 @@ class HostGroup(Group):
         super().__init__(ranks, transport.rank)
         self._transport = transport
         self._new_group = new_group
-        self._procedures = SerialQueue()
+        self._composite_queue = SerialQueue()
         hosts = defaultdict(list)
         for rank in self.ranks:
             hosts[transport.host_of[rank]].append(rank)
         self._hosts = list(hosts.values())
 
     def allreduce(self, nbytes: int, kernel: HostKernel) -> Schedule:
-        team = self._team()
-        team.allreduce(_src(nbytes), _dst(nbytes), kernel.itemsize)
-        return self._transport.compile(team.steps, kernel)
+        algorithms = self._algorithms()
+        algorithms.allreduce(_src(nbytes), _dst(nbytes), kernel.itemsize)
+        return self._transport.compile(algorithms.steps, kernel)
 
     def reduce(self, nbytes: int, kernel: HostKernel, root: int) -> Schedule:
-        team = self._team()
-        team.reduce(_src(nbytes), _dst(nbytes), root)
-        return self._transport.compile(team.steps, kernel)
+        algorithms = self._algorithms()
+        algorithms.reduce(_src(nbytes), _dst(nbytes), root)
+        return self._transport.compile(algorithms.steps, kernel)
 
     def reduce_scatter(self, counts: Sequence[int], kernel: HostKernel) -> Schedule:
-        team, src, dst = self._team(), _src(sum(counts)), _dst(counts[self.rank])
+        algorithms, src, dst = self._algorithms(), _src(sum(counts)), _dst(counts[self.rank])
         if src.nbytes <= SMALL_BYTES and self.size > 2 and len(self._hosts) > 1:
             # An allreduce takes fewer steps than a ring.
-            with team.steps.scratch(src.nbytes) as (total,):
-                team.allreduce(src, total, kernel.itemsize)
-                team.steps.copy(dst, total.blocks(counts)[self.rank])
+            with algorithms.steps.scratch(src.nbytes) as (total,):
+                algorithms.allreduce(src, total, kernel.itemsize)
+                algorithms.steps.copy(dst, total.blocks(counts)[self.rank])
         else:
-            team.reduce_scatter(src.blocks(counts), dst)
-        return self._transport.compile(team.steps, kernel)
+            algorithms.reduce_scatter(src.blocks(counts), dst)
+        return self._transport.compile(algorithms.steps, kernel)
 
     def broadcast(self, nbytes: int, root: int) -> Schedule:
-        team = self._team()
-        team.broadcast(_src(nbytes), _dst(nbytes), root)
-        return self._transport.compile(team.steps)
+        algorithms = self._algorithms()
+        algorithms.broadcast(_src(nbytes), _dst(nbytes), root)
+        return self._transport.compile(algorithms.steps)
 
     def allgather(self, counts: Sequence[int]) -> Schedule:
-        team = self._team()
-        team.allgather(_src(counts[self.rank]), _dst(sum(counts)).blocks(counts))
-        return self._transport.compile(team.steps)
+        algorithms = self._algorithms()
+        algorithms.allgather(_src(counts[self.rank]), _dst(sum(counts)).blocks(counts))
+        return self._transport.compile(algorithms.steps)
 
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Schedule:
         steps, rank = Steps(), self.rank
         for peer, offset, nbytes in receives:
             if peer != rank:
                 steps.receive(self.ranks[peer], _dst(nbytes, offset), even_if_empty=True)
-        send = steps.lend if len(sends) + len(receives) > 1 else steps.send_while_idle
+        send = steps.send_single_copy if len(sends) + len(receives) > 1 else steps.send_while_idle
         # Each rank begins with its own neighbour, so that no rank is sent to by all at once.
         for peer, offset, nbytes in sorted(sends, key=lambda m: (m.peer - rank - 1) % self.size):
             if peer != rank:
@@ -86,20 +86,20 @@ class HostGroup(Group):
         return self._transport.compile(steps)
 
     def barrier(self) -> Schedule:
-        team = self._team()
-        team.barrier()
-        return self._transport.compile(team.steps)
+        algorithms = self._algorithms()
+        algorithms.barrier()
+        return self._transport.compile(algorithms.steps)
 
-    def procedure(self, rounds: Rounds) -> Schedule:
-        return Procedure(rounds, self._procedures, self._transport.abort_signal)
+    def composite(self, rounds: Rounds) -> Schedule:
+        return HostCompositeSchedule(rounds, self._composite_queue, self._transport.abort_signal)
 
     def split(self, call: CallHeader, parts: Sequence[Sequence[int]]) -> Group | None:
         mine = next((part for part in parts if self.rank in part), None)
         return None if mine is None else self._new_group([self.ranks[rank] for rank in mine])
 
-    def _team(self) -> Team | Hierarchy:
+    def _algorithms(self) -> FlatAlgorithms | HierarchicalAlgorithms:
         hosts, world_rank = self._hosts, self._transport.rank
         ring_bytes = self._transport.ring_bytes
         if 1 < len(hosts) < self.size:
-            return Hierarchy(Steps(), self.ranks, world_rank, hosts, ring_bytes)
-        return Team(Steps(), self.ranks, world_rank, ring_bytes if len(hosts) == 1 else 0)
+            return HierarchicalAlgorithms(Steps(), self.ranks, world_rank, hosts, ring_bytes)
+        return FlatAlgorithms(Steps(), self.ranks, world_rank, ring_bytes if len(hosts) == 1 else 0)

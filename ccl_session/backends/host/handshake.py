@@ -30,26 +30,26 @@ class Handshake:
     tls: tuple[ssl.SSLContext, ssl.SSLContext] | None
 
     async def admit(self, sock: socket.socket) -> tuple[int, socket.socket]:
-        with _Wire(sock) as wire:
+        with _AsyncSocket(sock) as stream:
             if self.tls:
-                await wire.encrypt(self.tls[0], server_side=True)
+                await stream.encrypt(self.tls[0], server_side=True)
             challenge = secrets.token_bytes(_CHALLENGE_BYTES)
-            await wire.write(challenge)
-            peer = int.from_bytes(await wire.read(_RANK_BYTES))
-            self._verify(await wire.read(_PROOF_BYTES), challenge, peer)
-            await wire.write(self._proof(await wire.read(_CHALLENGE_BYTES), self.rank, peer))
-            return peer, wire.keep()
+            await stream.write(challenge)
+            peer = int.from_bytes(await stream.read(_RANK_BYTES))
+            self._verify(await stream.read(_PROOF_BYTES), challenge, peer)
+            await stream.write(self._proof(await stream.read(_CHALLENGE_BYTES), self.rank, peer))
+            return peer, stream.keep()
 
     async def dial(self, peer: int, host: str, port: int) -> socket.socket:
-        with _Wire(socket.socket(family_of(host))) as wire:
-            await asyncio.get_running_loop().sock_connect(wire.sock, (host, port))
+        with _AsyncSocket(socket.socket(family_of(host))) as stream:
+            await asyncio.get_running_loop().sock_connect(stream.sock, (host, port))
             if self.tls:
-                await wire.encrypt(self.tls[1], server_side=False)
-            proof = self._proof(await wire.read(_CHALLENGE_BYTES), self.rank, peer)
+                await stream.encrypt(self.tls[1], server_side=False)
+            proof = self._proof(await stream.read(_CHALLENGE_BYTES), self.rank, peer)
             challenge = secrets.token_bytes(_CHALLENGE_BYTES)
-            await wire.write(self.rank.to_bytes(_RANK_BYTES) + proof + challenge)
-            self._verify(await wire.read(_PROOF_BYTES), challenge, peer)
-            return wire.keep()
+            await stream.write(self.rank.to_bytes(_RANK_BYTES) + proof + challenge)
+            self._verify(await stream.read(_PROOF_BYTES), challenge, peer)
+            return stream.keep()
 
     def _proof(self, challenge: bytes, prover: int, verifier: int) -> bytes:
         return hmac.digest(self.secret, b"%d>%d:%b" % (prover, verifier, challenge), "sha256")
@@ -63,14 +63,14 @@ def family_of(host: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
-class _Wire:
+class _AsyncSocket:
     """A non-blocking socket, plain or TLS, that is closed unless it is kept."""
 
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock
         self._kept = False
 
-    def __enter__(self) -> _Wire:
+    def __enter__(self) -> _AsyncSocket:
         self.sock.setblocking(False)
         return self
 

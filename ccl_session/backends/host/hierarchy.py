@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ccl_session.backends.host.algorithms import CHUNK_BYTES, SMALL_BYTES, Team
+from ccl_session.backends.host.algorithms import CHUNK_BYTES, SMALL_BYTES, FlatAlgorithms
 from ccl_session.backends.host.steps import NOTHING, Span, Steps
 
 
-class Hierarchy:
-    """Has the methods of a `Team`, for ranks of which ``hosts`` lists those that share memory."""
+class HierarchicalAlgorithms:
+    """Has the methods of a `FlatAlgorithms`, for ranks of which ``hosts`` lists those that share memory."""
 
     def __init__(
         self,
@@ -21,7 +21,7 @@ class Hierarchy:
     ) -> None:
         self.steps, self.ranks, self._world_rank, self._hosts = steps, ranks, world_rank, hosts
         own_host = next(host for host in hosts if world_rank in host)
-        self._local = Team(steps, own_host, world_rank, ring_bytes)
+        self._local = FlatAlgorithms(steps, own_host, world_rank, ring_bytes)
         # A ring in this order enters and leaves each host once.
         self._by_host = [rank for host in hosts for rank in host]
         self._index = {rank: index for index, rank in enumerate(ranks)}
@@ -95,8 +95,8 @@ class Hierarchy:
             self._across([host[0] for host in self._hosts]).barrier()
         self._local.barrier()
 
-    def _across(self, ranks: Sequence[int]) -> Team:
-        return Team(self.steps, ranks, self._world_rank)
+    def _across(self, ranks: Sequence[int]) -> FlatAlgorithms:
+        return FlatAlgorithms(self.steps, ranks, self._world_rank)
 
     def _leaders(self, root: int) -> tuple[list[int], int, int]:
         """Return one rank of each host, this host's as a local rank, and the root's place there."""

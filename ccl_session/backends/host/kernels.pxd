@@ -2,11 +2,11 @@
 ctypedef void (*Loop)(int op, void* out, void* left, void* right, size_t nbytes) noexcept nogil
 
 
-cdef struct Reduction:
+cdef struct ReduceFunction:
     Loop loop
     int op
 
 
 cdef class HostKernel:
-    cdef Reduction reduction
+    cdef ReduceFunction reduction
     cdef readonly Py_ssize_t itemsize

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint64_t
 
-from ccl_session.backends.host.kernels cimport Reduction
+from ccl_session.backends.host.kernels cimport ReduceFunction
 
 cdef extern from "<poll.h>" nogil:
     cdef struct pollfd:
@@ -27,10 +27,10 @@ cdef struct Transfer:
     size_t offset  # How much has moved.
     int* pending  # Decremented on completion. NULL for a message that came before its receive.
     void* request  # The link's own.
-    bint may_lend  # The receiver of this send may read it from the sender's own memory.
+    bint single_copy  # The receiver of this send may read it from the sender's own memory.
     # A receive with a reduction combines the message with operand, into out. Links that cannot
     # do so on the way use data as their staging space.
-    Reduction* reduction
+    ReduceFunction* reduction
     char* out
     char* operand
     bint operand_is_left
@@ -79,7 +79,7 @@ cdef class Link:
 
 
 cdef class OrderedLink(Link):
-    cdef Queue outbox, posted, early
+    cdef Queue outbox, posted, unexpected
     cdef Transfer* arriving
     cdef bint reduces_in_flight
 

@@ -24,9 +24,9 @@ cdef Transfer* take(Queue* queue, uint64_t tag) noexcept nogil:
     return transfer
 
 
-cdef void discard(Transfer* early) noexcept nogil:
-    free(early.data)
-    free(early)
+cdef void discard(Transfer* unexpected) noexcept nogil:
+    free(unexpected.data)
+    free(unexpected)
 
 
 cdef class Link:
@@ -77,20 +77,20 @@ cdef class OrderedLink(Link):
         self.sends -= 1
 
     cdef void receive(self, Transfer* transfer) noexcept nogil:
-        cdef Transfer* early = take(&self.early, transfer.tag)
+        cdef Transfer* unexpected = take(&self.unexpected, transfer.tag)
         self.receives += 1
-        if early == NULL:
+        if unexpected == NULL:
             push(&self.posted, transfer)
             return
-        if early.nbytes != transfer.nbytes:
+        if unexpected.nbytes != transfer.nbytes:
             self.error = EBADMSG
         else:
-            self.consume(transfer, early.data, early.offset)
-            if self.arriving == early:
+            self.consume(transfer, unexpected.data, unexpected.offset)
+            if self.arriving == unexpected:
                 self.arriving = transfer
             else:
                 self.complete_receive(transfer)
-        discard(early)
+        discard(unexpected)
 
     cdef bint begin_arrival(self, uint64_t tag, size_t nbytes) noexcept nogil:
         """Choose where the next message goes. Return False on failure."""
@@ -100,7 +100,7 @@ cdef class OrderedLink(Link):
             if transfer != NULL:
                 transfer.tag, transfer.nbytes = tag, nbytes
                 transfer.data = <char*>malloc(nbytes + 1)
-                push(&self.early, transfer)
+                push(&self.unexpected, transfer)
             if transfer == NULL or transfer.data == NULL:
                 self.error = ENOMEM
         elif transfer.nbytes != nbytes:
@@ -125,11 +125,11 @@ cdef class OrderedLink(Link):
             self.receives -= 1
 
     def close(self):
-        cdef Transfer* early
-        while self.early.head != NULL:
-            early = self.early.head
-            self.early.head = early.next
-            discard(early)
+        cdef Transfer* unexpected
+        while self.unexpected.head != NULL:
+            unexpected = self.unexpected.head
+            self.unexpected.head = unexpected.next
+            discard(unexpected)
 
 
 cdef class LoopbackLink(OrderedLink):

@@ -30,5 +30,5 @@ class RingLink(Link):
         capacity: int,
         doorbell: int,
     ) -> None: ...
-    def try_borrowing(self, pid: int, address: int, expected: bytes) -> None:
+    def probe_single_copy(self, pid: int, address: int, expected: bytes) -> None:
         """Let the peer lend its large messages, if these bytes can be read from its memory."""

@@ -44,8 +44,8 @@ cdef enum:
     INLINE_BYTES = 32
     FRAGMENT_BYTES = 16384
     # The length that marks a lent message, and how much of one is read at a time.
-    LENT = 1 << 30
-    BORROW_BYTES = 32 << 20
+    BY_ADDRESS = 1 << 30
+    SINGLE_COPY_CHUNK_BYTES = 32 << 20
 
 # A segment begins with the owner's token, and then its sleep flag.
 HEADER_BYTES = 2 * PADDING
@@ -63,7 +63,7 @@ cdef struct Ring:
     # The reader's position, in cells and in data.
     uint64_t cells_read
     uint64_t bytes_read
-    uint64_t reader_can_borrow
+    uint64_t single_copy_works
     char padding[PADDING - 24]
     Cell cells[CELLS]
     # The data follows.
@@ -118,7 +118,7 @@ cdef class RingLink(OrderedLink):
     cdef uint64_t* _sleep_flag
     cdef size_t _capacity
     cdef int _doorbell, _pid
-    cdef bint _is_lending  # The outbox's first message, until the reader has passed its cell.
+    cdef bint _awaits_reader  # The outbox's first message, until the reader has passed its cell.
     cdef uint64_t _cells_read, _bytes_read, _cells_written, _bytes_written
     # How far writing may go, as of the last look at the reader's position.
     cdef uint64_t _cells_limit, _bytes_limit
@@ -134,15 +134,15 @@ cdef class RingLink(OrderedLink):
         own.prefault(inbound, ring_bytes(capacity))
         theirs.prefault(outbound, ring_bytes(capacity))
 
-    def try_borrowing(self, int pid, size_t address, bytes expected):
+    def probe_single_copy(self, int pid, size_t address, bytes expected):
         cdef bytearray found = bytearray(len(expected))
         read_process(pid, <char*>found, <void*>address, len(found))
-        self._pid, self._inbound.reader_can_borrow = pid, found == expected
+        self._pid, self._inbound.single_copy_works = pid, found == expected
 
     cdef bint progress(self, bint drain) noexcept nogil:
         cdef bint moved = self.outbox.head != NULL and self.write()
         # The peer may be as short of room, and post its receives only after its sends.
-        return self._read(drain or (self.sends and not self._is_lending)) or moved
+        return self._read(drain or (self.sends and not self._awaits_reader)) or moved
 
     cdef bint write(self) noexcept nogil:
         cdef Transfer* transfer
@@ -150,17 +150,17 @@ cdef class RingLink(OrderedLink):
         cdef char* data = <char*>(self._outbound + 1)
         cdef size_t length, position
         cdef uint64_t first = self._cells_written
-        cdef bint was_lending = self._is_lending
-        if was_lending:
+        cdef bint was_awaiting_reader = self._awaits_reader
+        if was_awaiting_reader:
             if load_acquire(&self._outbound.cells_read) != self._cells_written:
                 return False
-            self._is_lending = False
-            if self._outbound.reader_can_borrow:
+            self._awaits_reader = False
+            if self._outbound.single_copy_works:
                 self.complete_send()
         while self.outbox.head != NULL:
             transfer = self.outbox.head
-            if transfer.may_lend and self._outbound.reader_can_borrow:
-                self._lend(transfer)
+            if transfer.single_copy and self._outbound.single_copy_works:
+                self._publish_address(transfer)
                 break
             position = self._bytes_written & (self._capacity - 1)
             length = transfer.nbytes - transfer.offset
@@ -181,16 +181,16 @@ cdef class RingLink(OrderedLink):
             elif self._cells_written == first + 1:
                 self._wake_peer(WAKE_FOR_DATA)  # It can read while the rest is written.
         if self._cells_written == first:
-            return was_lending
+            return was_awaiting_reader
         self._wake_peer(WAKE_FOR_DATA)
         return True
 
-    cdef inline void _lend(self, Transfer* transfer) noexcept nogil:
+    cdef inline void _publish_address(self, Transfer* transfer) noexcept nogil:
         cdef Cell* cell = &self._outbound.cells[self._cells_written % CELLS]
         if self._has_room(0):
             memcpy(cell.payload, &transfer.data, sizeof(char*))
-            self._publish(cell, transfer, LENT)
-            self._is_lending = True
+            self._publish(cell, transfer, BY_ADDRESS)
+            self._awaits_reader = True
 
     cdef inline void _publish(self, Cell* cell, Transfer* transfer, size_t length) noexcept nogil:
         cell.tag, cell.nbytes, cell.length = transfer.tag, transfer.nbytes, length
@@ -216,8 +216,8 @@ cdef class RingLink(OrderedLink):
                 break
             if self.arriving == NULL and not self.begin_arrival(cell.tag, cell.nbytes):
                 break
-            if cell.length == LENT:
-                if not self._borrow(cell, self.arriving):
+            if cell.length == BY_ADDRESS:
+                if not self._read_from_peer(cell, self.arriving):
                     self._wake_peer(WAKE_FOR_ROOM if self._cells_read != first else 0)
                     return True
             elif cell.length > INLINE_BYTES:
@@ -236,16 +236,16 @@ cdef class RingLink(OrderedLink):
         self._wake_peer(WAKE_FOR_ROOM)
         return True
 
-    cdef bint _borrow(self, Cell* cell, Transfer* transfer) noexcept nogil:
+    cdef bint _read_from_peer(self, Cell* cell, Transfer* transfer) noexcept nogil:
         """Read more of a lent message, and say whether its cell is done with."""
         cdef char* remote
         cdef size_t done = transfer.offset
-        cdef size_t length = min(transfer.nbytes - done, <size_t>BORROW_BYTES)
+        cdef size_t length = min(transfer.nbytes - done, <size_t>SINGLE_COPY_CHUNK_BYTES)
         memcpy(&remote, cell.payload, sizeof(char*))
         cdef ssize_t copied = read_process(self._pid, transfer.data + done, remote + done, length)
         if copied <= 0:
             # Some memory cannot be read so, as that of a device. The writer then uses the ring.
-            transfer.offset, self._inbound.reader_can_borrow = 0, False
+            transfer.offset, self._inbound.single_copy_works = 0, False
             return True
         transfer.offset += copied
         return transfer.offset == transfer.nbytes

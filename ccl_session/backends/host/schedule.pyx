@@ -4,7 +4,7 @@ cimport cython
 from libc.stdlib cimport calloc, free, malloc
 
 from ccl_session.backends.host.engine cimport (
-    RECEIVE_REDUCE_RIGHT, WAIT, Engine, Place, Run, Step,
+    RECEIVE_REDUCE_RIGHT, WAIT, Engine, Location, Run, Step,
 )
 from ccl_session.backends.host.kernels cimport HostKernel
 from ccl_session.backends.host.link cimport Transfer
@@ -14,9 +14,9 @@ cdef enum:
     LINE = 64
 
 
-cdef int set_place(Place* place, span) except -1:
+cdef int set_location(Location* location, span) except -1:
     if span is not None:
-        place.buffer, place.offset = span[0], span[1]
+        location.buffer, location.offset = span[0], span[1]
     return 0
 
 
@@ -37,9 +37,9 @@ cdef class HostSchedule(Schedule):
         for kind, peer, nbytes, out, first, second in steps:
             step = self.steps + self.count
             step.kind, step.peer, step.slot, step.nbytes = kind, peer, slot, nbytes
-            set_place(&step.out, out)
-            set_place(&step.first, first)
-            set_place(&step.second, second)
+            set_location(&step.out, out)
+            set_location(&step.first, first)
+            set_location(&step.second, second)
             slot = 0 if step.kind == WAIT else slot + (step.kind <= RECEIVE_REDUCE_RIGHT)
             slots = max(slots, slot)
             self.count += 1

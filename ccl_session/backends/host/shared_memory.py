@@ -23,8 +23,8 @@ logger = logging.getLogger("ccl_session")
 
 #: The room for data in all of a rank's inbound rings, and the most and the least in one.
 _SEGMENT_BYTES = 4 << 20
-_MOST_RING_BYTES = 512 << 10
-_LEAST_RING_BYTES = 16 << 10
+_MAX_RING_BYTES = 512 << 10
+_MIN_RING_BYTES = 16 << 10
 _SPINS = 200
 _TOKEN_BYTES = 16
 #: Process, segment's descriptor and address, doorbell's descriptor and inode, token.
@@ -57,7 +57,7 @@ def share_memory(transport: Transport, allgather: Callable[[bytes], list[bytes]]
         return None
     local = [rank for rank, host in enumerate(host_of) if host == host_of[transport.rank]]
     with ExitStack() as undo, ExitStack() as files:
-        layout = _Layout(local)
+        layout = _SegmentLayout(local)
         own, offer, links = None, bytes(_OFFER.size), {}
         try:
             if len(local) > 1:
@@ -87,13 +87,13 @@ def share_memory(transport: Transport, allgather: Callable[[bytes], list[bytes]]
     return own
 
 
-class _Layout:
+class _SegmentLayout:
     """Where the rings lie in the segments of one host's ranks."""
 
     def __init__(self, ranks: list[int]) -> None:
         self._ranks, peers = ranks, max(len(ranks) - 1, 1)
         share = 1 << (_SEGMENT_BYTES // peers).bit_length() - 1
-        self.capacity = max(min(share, _MOST_RING_BYTES), _LEAST_RING_BYTES)
+        self.capacity = max(min(share, _MAX_RING_BYTES), _MIN_RING_BYTES)
         self.nbytes = HEADER_BYTES + peers * ring_bytes(self.capacity)
 
     def offset(self, sender: int, receiver: int) -> int:
@@ -101,7 +101,7 @@ class _Layout:
         return HEADER_BYTES + slot * ring_bytes(self.capacity)
 
 
-def _create(layout: _Layout, doorbell: int, files: ExitStack) -> tuple[Segment, bytes]:
+def _create(layout: _SegmentLayout, doorbell: int, files: ExitStack) -> tuple[Segment, bytes]:
     if sys.platform != "linux":
         raise OSError("it needs Linux")
     fd, token = os.memfd_create(_NAME), secrets.token_bytes(_TOKEN_BYTES)
@@ -113,7 +113,7 @@ def _create(layout: _Layout, doorbell: int, files: ExitStack) -> tuple[Segment, 
     return segment, _OFFER.pack(os.getpid(), fd, segment.address, doorbell, inode, token)
 
 
-def _open(layout: _Layout, rank: int, own: Segment, peer: int, offer: bytes) -> RingLink:
+def _open(layout: _SegmentLayout, rank: int, own: Segment, peer: int, offer: bytes) -> RingLink:
     """The token proves that the file is the peer's own, and not just one with its number."""
     pid, fd, address, doorbell, inode, token = _OFFER.unpack(offer)
     segment_path, doorbell_path = (f"/proc/{pid}/fd/{number}" for number in (fd, doorbell))
@@ -128,5 +128,5 @@ def _open(layout: _Layout, rank: int, own: Segment, peer: int, offer: bytes) -> 
     doorbell = os.open(doorbell_path, os.O_RDWR | os.O_NONBLOCK)
     inbound, outbound = layout.offset(peer, rank), layout.offset(rank, peer)
     link = RingLink(peer, own, inbound, theirs, outbound, layout.capacity, doorbell)
-    link.try_borrowing(pid, address, token)
+    link.probe_single_copy(pid, address, token)
     return link

@@ -21,7 +21,7 @@ cdef enum:
     JOINED_BYTES = 16384
     HEADER_BYTES = 16
     # Some systems refuse more in one call.
-    MOST_BYTES = 1 << 30
+    MAX_CALL_BYTES = 1 << 30
 
 
 cdef class SocketLink(OrderedLink):
@@ -66,7 +66,7 @@ cdef class SocketLink(OrderedLink):
             else:
                 sent = self.send_bytes(
                     transfer.data + transfer.offset,
-                    min(transfer.nbytes - transfer.offset, <size_t>MOST_BYTES),
+                    min(transfer.nbytes - transfer.offset, <size_t>MAX_CALL_BYTES),
                 )
                 transfer.offset += sent
             if not sent:
@@ -111,7 +111,7 @@ cdef class SocketLink(OrderedLink):
                     self._incoming_start += held
                 else:
                     received = self.receive_bytes(
-                        transfer.data + transfer.offset, min(missing, <size_t>MOST_BYTES)
+                        transfer.data + transfer.offset, min(missing, <size_t>MAX_CALL_BYTES)
                     )
                     transfer.offset += received
                     if not received:

@@ -10,24 +10,24 @@ from typing import NamedTuple
 
 _ALIGNMENT = 64
 #: From here on, the copy that lending saves is worth its system call.
-_LEND_BYTES = 128 * 1024
+_SINGLE_COPY_BYTES = 128 * 1024
 #: An idle sender copies alongside its receiver, unless the data exceeds a ring but fits the caches.
-_IDLE_LEND_BYTES = range(512 * 1024 + 1, 4 * 1024 * 1024 + 1)
+_IDLE_SINGLE_COPY_BYTES = range(512 * 1024 + 1, 4 * 1024 * 1024 + 1)
 
 
-class Buffer(IntEnum):
+class BufferId(IntEnum):
     SRC, DST, SCRATCH = range(3)
 
 
-class Kind(IntEnum):
-    SEND, LEND, RECEIVE, RECEIVE_REDUCE_LEFT, RECEIVE_REDUCE_RIGHT = range(5)
+class StepKind(IntEnum):
+    SEND, SEND_SINGLE_COPY, RECEIVE, RECEIVE_REDUCE_LEFT, RECEIVE_REDUCE_RIGHT = range(5)
     REDUCE, COPY, WAIT_RECEIVES, WAIT = range(5, 9)
 
 
 class Span(NamedTuple):
     """Some bytes of one of a run's buffers."""
 
-    buffer: Buffer
+    buffer: BufferId
     start: int
     nbytes: int
 
@@ -45,10 +45,10 @@ class Span(NamedTuple):
         return self.blocks([(items + (i < extra)) * itemsize for i in range(count)])
 
 
-NOTHING = Span(Buffer.SCRATCH, 0, 0)
+NOTHING = Span(BufferId.SCRATCH, 0, 0)
 
 #: Kind, peer, bytes, the output and two inputs. A message's own buffer is the first input.
-Step = tuple[Kind, int, int, Span | None, Span | None, Span | None]
+Step = tuple[StepKind, int, int, Span | None, Span | None, Span | None]
 
 
 class Steps:
@@ -64,14 +64,14 @@ class Steps:
 
     @property
     def peers(self) -> set[int]:
-        return {step[1] for step in self.steps if step[0] < Kind.REDUCE}
+        return {step[1] for step in self.steps if step[0] < StepKind.REDUCE}
 
     @contextmanager
     def scratch(self, *sizes: int) -> Iterator[list[Span]]:
         """Lend scratch space until the end of the block, which waits for all that is posted."""
         before, spans = self._scratch_in_use, []
         for nbytes in sizes:
-            spans.append(Span(Buffer.SCRATCH, self._scratch_in_use, nbytes))
+            spans.append(Span(BufferId.SCRATCH, self._scratch_in_use, nbytes))
             self._scratch_in_use += nbytes + -nbytes % _ALIGNMENT
         self.scratch_bytes = max(self.scratch_bytes, self._scratch_in_use)
         yield spans
@@ -80,46 +80,46 @@ class Steps:
 
     def send(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
         if data.nbytes or even_if_empty:
-            self.steps.append((Kind.SEND, peer, data.nbytes, None, data, None))
+            self.steps.append((StepKind.SEND, peer, data.nbytes, None, data, None))
 
-    def lend(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
+    def send_single_copy(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
         """Send to a plain ``receive``, which on one host may then do all the copying.
 
         It suits ranks that have other copies to make meanwhile.
         """
-        if data.nbytes < _LEND_BYTES:
+        if data.nbytes < _SINGLE_COPY_BYTES:
             self.send(peer, data, even_if_empty)
         else:
-            self.steps.append((Kind.LEND, peer, data.nbytes, None, data, None))
+            self.steps.append((StepKind.SEND_SINGLE_COPY, peer, data.nbytes, None, data, None))
 
     def send_while_idle(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
         """Send to a plain ``receive``, from a rank that has nothing else to do."""
-        send = self.lend if data.nbytes in _IDLE_LEND_BYTES else self.send
+        send = self.send_single_copy if data.nbytes in _IDLE_SINGLE_COPY_BYTES else self.send
         send(peer, data, even_if_empty)
 
     def receive(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
         if data.nbytes or even_if_empty:
-            self.steps.append((Kind.RECEIVE, peer, data.nbytes, None, data, None))
+            self.steps.append((StepKind.RECEIVE, peer, data.nbytes, None, data, None))
 
     def receive_reduce(
         self, peer: int, out: Span, operand: Span, staging: Span, peer_is_left: bool = False
     ) -> None:
         """Combine a message with ``operand``. Over a network it goes to ``staging`` first."""
         if out.nbytes:
-            kind = Kind.RECEIVE_REDUCE_LEFT if peer_is_left else Kind.RECEIVE_REDUCE_RIGHT
+            kind = StepKind.RECEIVE_REDUCE_LEFT if peer_is_left else StepKind.RECEIVE_REDUCE_RIGHT
             self.steps.append((kind, peer, out.nbytes, out, staging, operand))
 
     def reduce(self, out: Span, left: Span, right: Span) -> None:
         if out.nbytes:
-            self.steps.append((Kind.REDUCE, 0, out.nbytes, out, left, right))
+            self.steps.append((StepKind.REDUCE, 0, out.nbytes, out, left, right))
 
     def copy(self, out: Span, data: Span) -> None:
         if out.nbytes and out != data:
-            self.steps.append((Kind.COPY, 0, out.nbytes, out, data, None))
+            self.steps.append((StepKind.COPY, 0, out.nbytes, out, data, None))
 
     def wait_for_receives(self) -> None:
-        self.steps.append((Kind.WAIT_RECEIVES, 0, 0, None, None, None))
+        self.steps.append((StepKind.WAIT_RECEIVES, 0, 0, None, None, None))
 
     def wait(self) -> None:
-        if self.steps and self.steps[-1][0] is not Kind.WAIT:
-            self.steps.append((Kind.WAIT, 0, 0, None, None, None))
+        if self.steps and self.steps[-1][0] is not StepKind.WAIT:
+            self.steps.append((StepKind.WAIT, 0, 0, None, None, None))

@@ -15,7 +15,7 @@ from ccl_session.backends.protocol import BackendOptions, LinkBrokenError
 from ccl_session.backends.work import AbortSignal
 
 #: The longest sleep between looks at the abort_signal.
-_NAP_SECONDS = 0.02
+_MAX_SLEEP_SECONDS = 0.02
 
 
 class TcpTransport(Transport):
@@ -45,7 +45,7 @@ class TcpTransport(Transport):
                 self.abort_signal.check()
                 if self._failure is not None:
                     raise self._failure
-                self._changed.wait(_NAP_SECONDS)
+                self._changed.wait(_MAX_SLEEP_SECONDS)
         if len(addresses) == self.size:
             self._connector.close()
 

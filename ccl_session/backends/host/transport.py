@@ -9,7 +9,7 @@ from ccl_session.backends.host.engine import Engine
 from ccl_session.backends.host.kernels import HostKernel
 from ccl_session.backends.host.link import Link
 from ccl_session.backends.host.schedule import HostSchedule
-from ccl_session.backends.host.steps import Buffer, Span, Steps
+from ccl_session.backends.host.steps import BufferId, Span, Steps
 from ccl_session.backends.work import AbortSignal, Schedule
 
 
@@ -58,9 +58,9 @@ class Transport(ABC):
         """Returns the schedule that sends ``src`` to a world rank, or receives ``dst`` from it."""
         steps = Steps()
         if receiving:
-            steps.receive(peer, Span(Buffer.DST, 0, nbytes), even_if_empty=True)
+            steps.receive(peer, Span(BufferId.DST, 0, nbytes), even_if_empty=True)
         else:
-            steps.send(peer, Span(Buffer.SRC, 0, nbytes), even_if_empty=True)
+            steps.send(peer, Span(BufferId.SRC, 0, nbytes), even_if_empty=True)
         return self.compile(steps)
 
     def buffers_sends_to(self, peer: int) -> bool:

@@ -133,7 +133,7 @@ class UcxTransport(Transport):
         super().close()
 
 
-class LentUcx(_UcxxWorker):
+class ExportedUcxWorker(_UcxxWorker):
     """For C++ code, which counts on a thread of UCXX to move its messages: RAFT hangs without."""
 
     def __init__(

@@ -35,7 +35,7 @@ class SerialQueue:
                     return
 
 
-class Procedure(Schedule):
+class HostCompositeSchedule(Schedule):
     """For host backends, whose calls match by tag and so need not keep each other's order."""
 
     def __init__(self, rounds: Rounds, queue: SerialQueue, abort_signal: AbortSignal) -> None:

@@ -6,15 +6,15 @@ from typing import Any
 
 from ccl_session.backends.protocol import Array, Fabric, Message
 from ccl_session.backends.work import CallHeader, Schedule, Work
-from ccl_session.collectives.caller import Caller, Layout
-from ccl_session.collectives.dispatch import NO_INPUT, Plan, whole_number
+from ccl_session.collectives.communicator_core import ArraySpec, CommunicatorCore
+from ccl_session.collectives.dispatch import NO_INPUT, Plan, as_integer
 from ccl_session.errors import UnsupportedOpError
 
 
-def sendrecv(
-    caller: Caller,
-    x: Layout | None,
-    out: Layout | None,
+def plan_sendrecv(
+    comm: CommunicatorCore,
+    x: ArraySpec | None,
+    out: ArraySpec | None,
     dest: int | None,
     source: int | None,
     _: None,
@@ -22,10 +22,10 @@ def sendrecv(
     """Only sends if ``source`` is None, and only receives if ``dest`` is None."""
     if source is not None:
         _require_out(out)
-    if caller.rank in (dest, source):
+    if comm.rank in (dest, source):
         if x is None or out is None or dest != source:
             raise ValueError(
-                f"rank {caller.rank} would wait for itself; to send to the own rank, use isend, "
+                f"rank {comm.rank} would wait for itself; to send to the own rank, use isend, "
                 "or sendrecv with it as both dest and source"
             )
         if (out.dtype, out.nbytes) != (x.dtype, x.nbytes):
@@ -34,45 +34,45 @@ def sendrecv(
             )
     send, sends = None, []
     if x is not None and dest is not None:
-        send, sends = caller.message_signature("send", dest, None, x), [Message(dest, 0, x.nbytes)]
+        send, sends = comm.message_signature("send", dest, None, x), [Message(dest, 0, x.nbytes)]
     sent = x.nbytes if x else 0
     if out is None or source is None:
         assert send is not None
-        return Plan(send, caller.group.exchange(sends, []), sent)
-    receive = caller.message_signature("recv", source, None, out)
-    schedule = caller.group.exchange(sends, [Message(source, 0, out.nbytes)])
+        return Plan(send, comm.group.exchange(sends, []), sent)
+    receive = comm.message_signature("recv", source, None, out)
+    schedule = comm.group.exchange(sends, [Message(source, 0, out.nbytes)])
     return Plan(receive, schedule, out.nbytes, out.shape, send=(send, sent))
 
 
-def isend(caller: Caller, x: Any, dest: int, tag: int, dtype: Any) -> Any:
-    dest, tag = caller.peer("dest", dest), whole_number("tag", tag)
-    return caller.call(_plan_tagged, False, x, None, dtype, dest, tag)
+def isend(comm: CommunicatorCore, x: Any, dest: int, tag: int, dtype: Any) -> Any:
+    dest, tag = comm.parse_rank("dest", dest), as_integer("tag", tag)
+    return comm.call(_plan_tagged, False, x, None, dtype, dest, tag)
 
 
-def irecv(caller: Caller, out: Any, source: int, tag: int, dtype: Any) -> Any:
-    source, tag = caller.peer("source", source), whole_number("tag", tag)
-    return caller.call(_plan_tagged, False, NO_INPUT, out, dtype, source, tag)
+def irecv(comm: CommunicatorCore, out: Any, source: int, tag: int, dtype: Any) -> Any:
+    source, tag = comm.parse_rank("source", source), as_integer("tag", tag)
+    return comm.call(_plan_tagged, False, NO_INPUT, out, dtype, source, tag)
 
 
 def _plan_tagged(
-    caller: Caller, x: Layout | None, out: Layout | None, peer: int, tag: int, _: None
+    comm: CommunicatorCore, x: ArraySpec | None, out: ArraySpec | None, peer: int, tag: int, _: None
 ) -> Plan:
     name, data = ("send", x) if x else ("recv", _require_out(out))
-    fabric = caller.context.fabric
+    fabric = comm.context.fabric
     if fabric.transport is None:
         raise UnsupportedOpError(
-            f"{caller.context.backend} has no tagged messages; "
+            f"{comm.context.backend} has no tagged messages; "
             f"pass comms_p2p=True to Comms for i{name}"
         )
     if tag < 0:
         raise ValueError(f"tag={tag} must not be negative")
-    schedule = fabric.transport.message(caller.ranks[peer], data.nbytes, receiving=x is None)
-    if caller.buffers.device is not None:
+    schedule = fabric.transport.message(comm.ranks[peer], data.nbytes, receiving=x is None)
+    if comm.buffers.device is not None:
         schedule = _AfterStream(fabric, schedule)
-    return Plan(caller.message_signature(name, peer, tag, data), schedule, data.nbytes)
+    return Plan(comm.message_signature(name, peer, tag, data), schedule, data.nbytes)
 
 
-def _require_out(out: Layout | None) -> Layout:
+def _require_out(out: ArraySpec | None) -> ArraySpec:
     if out is None:
         raise TypeError("out must be an array that can be written to, not None")
     return out

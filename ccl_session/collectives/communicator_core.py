@@ -10,28 +10,28 @@ from typing import Any, NamedTuple
 
 from ccl_session.backends.protocol import Array, Group
 from ccl_session.backends.work import Schedule
-from ccl_session.collectives.buffers import Source, Target
-from ccl_session.collectives.checking import compared
+from ccl_session.collectives.buffers import RecvBuffer, SendBuffer
+from ccl_session.collectives.checking import with_tag_check
 from ccl_session.collectives.context import Context
 from ccl_session.collectives.dispatch import NO_INPUT, Dispatcher, Plan
 from ccl_session.collectives.dtypes import DType
-from ccl_session.collectives.flight_recorder import Channel, End, fingerprint
+from ccl_session.collectives.flight_recorder import Channel, ChannelEnd, fingerprint
 from ccl_session.collectives.recorder import Call, Signature
-from ccl_session.collectives.reductions import plan_reduction
+from ccl_session.collectives.reduction_strategies import choose_reduction
 from ccl_session.errors import CommsError
 
-_MOST_CACHED = 256
+_MAX_CACHED = 256
 
 
-class Layout(NamedTuple):
+class ArraySpec(NamedTuple):
     """All that a plan may know of an array."""
 
     dtype: DType
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, buffer: Source | Target) -> Layout:
-        return cls(buffer.form.dtype, buffer.shape)
+    def of(cls, buffer: SendBuffer | RecvBuffer) -> ArraySpec:
+        return cls(buffer.array_format.dtype, buffer.shape)
 
     @property
     def rows(self) -> int:
@@ -45,15 +45,15 @@ class Layout(NamedTuple):
     def nbytes(self) -> int:
         return self.rows * self.row_bytes
 
-    def with_rows(self, rows: int) -> Layout:
-        return Layout(self.dtype, (rows, *self.shape[1:]))
+    def with_rows(self, rows: int) -> ArraySpec:
+        return ArraySpec(self.dtype, (rows, *self.shape[1:]))
 
     def sizes(self, rows: Iterable[int]) -> tuple[int, ...]:
         """Return the bytes in each of these numbers of rows."""
         row_bytes = self.row_bytes
         return tuple(count * row_bytes for count in rows)
 
-    def require_fit(self, out: Layout | None) -> None:
+    def require_fit(self, out: ArraySpec | None) -> None:
         """Raise unless ``out``, if there is one, can hold a result like this."""
         if out is not None and out.shape != self.shape:
             raise ValueError(f"out has shape {out.shape}, but the result has shape {self.shape}")
@@ -73,26 +73,26 @@ def _as_range(ranks: tuple[int, ...]) -> Sequence[int]:
     return spaced if tuple(spaced) == ranks else ranks
 
 
-class Caller(Dispatcher):
+class CommunicatorCore(Dispatcher):
     def __init__(self, context: Context, name: str, label: str, group: Group) -> None:
         """``name`` is unique in the session; ``label`` is what statistics are filed under."""
         super().__init__(context, name, group.rank, group.size)
         self.label = label
         self.ranks = group.ranks
         self._parties = _as_range(self.ranks)
-        self.signature = lru_cache(_MOST_CACHED)(self._collective_signature)
+        self.signature = lru_cache(_MAX_CACHED)(self._collective_signature)
         self.bind(group)
 
     def bind(self, group: Group) -> None:
         self.reset()
         self.group = group
         self.buffers = self.context.buffers
-        choose = partial(plan_reduction, self.context.fabric, self.context.backend)
-        self.reduction = lru_cache(_MOST_CACHED)(choose)
+        choose = partial(choose_reduction, self.context.fabric, self.context.backend)
+        self.reduction = lru_cache(_MAX_CACHED)(choose)
         #: ``schedule(group.method, *args)``, for rounds whose sizes only an earlier round tells.
-        self.schedule: Callable[..., Schedule] = lru_cache(_MOST_CACHED)(operator.call)
+        self.schedule: Callable[..., Schedule] = lru_cache(_MAX_CACHED)(operator.call)
 
-    def counts(self, counts: Iterable[int], total: int | None = None) -> tuple[int, ...]:
+    def parse_counts(self, counts: Iterable[int], total: int | None = None) -> tuple[int, ...]:
         try:
             listed = counts.tolist() if hasattr(counts, "tolist") else counts
             parsed = tuple(map(operator.index, listed))
@@ -114,41 +114,43 @@ class Caller(Dispatcher):
             )
         return (shape[0] // self.size,) * self.size
 
-    def message_signature(self, name: str, peer: int, tag: int | None, data: Layout) -> Signature:
+    def message_signature(
+        self, name: str, peer: int, tag: int | None, data: ArraySpec
+    ) -> Signature:
         receiving = name == "recv"
         pair = self.ranks[self.rank], self.ranks[peer]
         channel = Channel(self.name, pair[::-1] if receiving else pair, tag)
         terms = f"dtype={data.dtype}, count={math.prod(data.shape)}"
-        # A send agrees with a receive, so the stamp leaves the name out.
+        # A send agrees with a receive, so the fingerprint leaves the name out.
         return self._new_signature(name, terms, (channel, receiving), fingerprint(terms))
 
     def nonblocking_signature(self, blocking: Signature) -> Signature:
         return self._new_signature(
-            f"i{blocking.name}", blocking.terms, blocking.end, blocking.stamp
+            f"i{blocking.name}", blocking.terms, blocking.end, blocking.fingerprint
         )
 
     def make_plan(self, planner: Callable[..., Plan], x: Any, out: Any, *args: Any) -> Plan:
-        self.refuse()
-        return self._checked(planner(self, x and Layout(*x), out and Layout(*out), *args))
+        self.raise_if_aborted()
+        return self._checked(planner(self, x and ArraySpec(*x), out and ArraySpec(*out), *args))
 
     def call_staged(
         self, planner: Callable[..., Plan], blocking: bool, x: Any, out: Any, dtype: Any, *args: Any
     ) -> Any:
         """``call``, for arrays that the backend cannot use as they are."""
         buffers = self.buffers
-        source = None if x is NO_INPUT else buffers.read(x, dtype)
-        target = None if out is None else buffers.open(out, dtype)
-        layouts = (a and Layout.of(a) for a in (source, target))
-        plan = self.plan(planner, *layouts, *args)
+        source = None if x is NO_INPUT else buffers.send_buffer(x, dtype)
+        target = None if out is None else buffers.recv_buffer(out, dtype)
+        specs = (a and ArraySpec.of(a) for a in (source, target))
+        plan = self.plan(planner, *specs, *args)
         src: Array = None
         if source is not None:
             if target is None and plan.shape is not None:
-                target = buffers.new(plan.shape, source.form)
-            src = buffers.apart(source, target, plan.works_in_place)
-        deliver = buffers.releasing(lambda _: target and buffers.deliver(target), source, target)
+                target = buffers.allocate(plan.shape, source.array_format)
+            src = buffers.unaliased(source, target, plan.works_in_place)
+        deliver = buffers.with_release(lambda _: target and buffers.deliver(target), source, target)
         return self.execute(plan, blocking, src, target and target.data, deliver)
 
-    def perform(
+    def call_composite(
         self,
         signature: Signature,
         rounds: Callable[[Call], Any],
@@ -156,13 +158,13 @@ class Caller(Dispatcher):
         deliver: Callable[[Any], Any] = lambda result: result,
     ) -> Any:
         """Make a call whose plan depends on data. ``deliver`` runs in the thread that waits."""
-        self.refuse()
+        self.raise_if_aborted()
         self.buffers.refuse_capture()
-        schedule = self.group.procedure(lambda call, src, dst: rounds(call))
+        schedule = self.group.composite(lambda call, src, dst: rounds(call))
         plan = self._checked(Plan(signature, schedule, 0))
         return self.execute(plan, blocking, None, None, deliver)
 
-    def refuse(self) -> None:
+    def raise_if_aborted(self) -> None:
         """Raise if the abort signal is set."""
         if self.abort_signal is not self.context.abort_signal:
             raise CommsError(f"{self.name} was lost with the job that made it; split again")
@@ -170,7 +172,7 @@ class Caller(Dispatcher):
 
     def _checked(self, plan: Plan) -> Plan:
         if self.context.check and self.size > 1:
-            plan.schedule = compared(plan, self.group, self.context.fabric)
+            plan.schedule = with_tag_check(plan, self.group, self.context.fabric)
         return plan
 
     def _collective_signature(self, name: str, **terms: object) -> Signature:
@@ -178,9 +180,9 @@ class Caller(Dispatcher):
         end = Channel(self.name), False
         return self._new_signature(name, text, end, fingerprint((name, text)))
 
-    def _new_signature(self, name: str, terms: str, end: End, stamp: int) -> Signature:
+    def _new_signature(self, name: str, terms: str, end: ChannelEnd, hashed: int) -> Signature:
         stats = self.context.recorder.stats_for(self.label, name)
-        return Signature(name, terms, end, end[0].pair or self._parties, stamp, stats)
+        return Signature(name, terms, end, end[0].pair or self._parties, hashed, stats)
 
 
 def rows_of(shape: tuple[int, ...]) -> int:

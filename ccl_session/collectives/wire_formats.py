@@ -20,7 +20,7 @@ def _same(data: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Recoding:
+class WireFormat:
     """``decode(reduce(encode(bytes), op, dtype))``, where encoding makes ``growth`` times more."""
 
     op: str
@@ -34,12 +34,12 @@ class Recoding:
         return self.encode is self.decode is _same
 
 
-def find_recoding(
+def find_wire_format(
     xp: ModuleType, op: str, dtype: DType, size: int, factor: Array
-) -> Recoding | None:
+) -> WireFormat | None:
     kind = family(dtype)
     if dtype.name in FP8:
-        return Recoding(
+        return WireFormat(
             op,
             _FLOAT32,
             lambda data: fp8.widen(xp, data, dtype).view(BYTE),
@@ -47,9 +47,9 @@ def find_recoding(
             growth=4,
         )
     if kind == "bool":
-        return Recoding({"sum": "max", "prod": "min"}.get(op, op), BYTE)
+        return WireFormat({"sum": "max", "prod": "min"}.get(op, op), BYTE)
     if kind == "complex":
-        return None if op == "prod" else Recoding(op, np.empty(0, dtype).real.dtype)
+        return None if op == "prod" else WireFormat(op, np.empty(0, dtype).real.dtype)
     if op == "avg" and kind == "integer":
         return _split_mean(xp, dtype, size) if dtype.itemsize == 8 else _wide_mean(xp, dtype, size)
     if dtype.itemsize == 2:
@@ -60,12 +60,12 @@ def find_recoding(
         return _scaled_mean(dtype, size)
     if op == "premul_sum":
         scalar = dtype.type(factor)
-        return Recoding("sum", dtype, lambda data: (data.view(dtype) * scalar).view(BYTE))
+        return WireFormat("sum", dtype, lambda data: (data.view(dtype) * scalar).view(BYTE))
     return None
 
 
-def _widened(op: str, dtype: DType, wide: DType) -> Recoding:
-    return Recoding(
+def _widened(op: str, dtype: DType, wide: DType) -> WireFormat:
+    return WireFormat(
         op,
         wide,
         lambda data: data.view(dtype).astype(wide).view(BYTE),
@@ -74,10 +74,10 @@ def _widened(op: str, dtype: DType, wide: DType) -> Recoding:
     )
 
 
-def _scaled_mean(dtype: DType, size: int) -> Recoding:
+def _scaled_mean(dtype: DType, size: int) -> WireFormat:
     """Scaling by a power of two first rounds nothing, and keeps the sum from overflowing."""
     scale = 0.5 ** (size - 1).bit_length()
-    return Recoding(
+    return WireFormat(
         "sum",
         dtype,
         lambda data: (data.view(dtype) * dtype.type(scale)).view(BYTE),
@@ -85,16 +85,16 @@ def _scaled_mean(dtype: DType, size: int) -> Recoding:
     )
 
 
-def _wide_mean(xp: ModuleType, dtype: DType, size: int) -> Recoding:
+def _wide_mean(xp: ModuleType, dtype: DType, size: int) -> WireFormat:
     def decode(data: Array) -> Array:
         total = data.view(_INT64)
         return (xp.sign(total) * (abs(total) // size)).astype(dtype).view(BYTE)
 
     widened = _widened("sum", dtype, _INT64)
-    return Recoding("sum", _INT64, widened.encode, decode, widened.growth)
+    return WireFormat("sum", _INT64, widened.encode, decode, widened.growth)
 
 
-def _split_mean(xp: ModuleType, dtype: DType, size: int) -> Recoding:
+def _split_mean(xp: ModuleType, dtype: DType, size: int) -> WireFormat:
     """No type is wider than 64 bits, so quotients and remainders by ``size`` are summed apart."""
     divisor = dtype.type(size)
 
@@ -111,4 +111,4 @@ def _split_mean(xp: ModuleType, dtype: DType, size: int) -> Recoding:
             floor += ((floor < 0) & (remainders % divisor != 0)).astype(dtype)
         return floor.view(BYTE)
 
-    return Recoding("sum", dtype, encode, decode, growth=2)
+    return WireFormat("sum", dtype, encode, decode, growth=2)
