@@ -11,16 +11,13 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from ssl import SSLContext
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ccl_session.backends.bootstrap import BootstrapInfo, PeerInfo
 from ccl_session.backends.work import AbortSignal, CallHeader, Schedule
 from ccl_session.errors import CommsError
-
-if TYPE_CHECKING:
-    from ccl_session.backends.host.transport import Transport
 
 Array: TypeAlias = Any  # of NumPy or CuPy, which share no base class
 Kernel: TypeAlias = Any  # a backend's own description of a native reduction
@@ -134,18 +131,35 @@ class Group(ABC):
         return None
 
 
+class TaggedTransport(ABC):
+    """Messages between world ranks that are matched by tag, for ``isend`` and ``irecv``."""
+
+    @property
+    @abstractmethod
+    def bytes_sent(self) -> int:
+        """The number of bytes sent to other ranks so far."""
+
+    @abstractmethod
+    def message(self, peer: int, nbytes: int, receiving: bool) -> Schedule:
+        """Return the schedule that sends ``src`` to a world rank, or receives ``dst`` from it."""
+
+
 class Fabric(ABC):
     """One rank's connections and groups. After a failure it is closed and made anew."""
 
     xp: ModuleType = np
     #: Carries tagged messages, if anything does.
-    transport: Transport | None = None
+    transport: TaggedTransport | None = None
 
     def __init__(self, rank: int, size: int, abort_signal: AbortSignal) -> None:
         self.rank = rank
         self.size = size
         self.abort_signal = abort_signal
-        self.groups_created = 0
+
+    @property
+    @abstractmethod
+    def groups_created(self) -> int:
+        """The number of communicators built so far, for the statistics."""
 
     @abstractmethod
     def peer_info(self) -> PeerInfo:

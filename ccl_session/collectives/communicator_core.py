@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from ccl_session.backends.protocol import Array, Group
 from ccl_session.backends.work import Schedule
 from ccl_session.collectives.buffers import RecvBuffer, SendBuffer
+from ccl_session.collectives.channels import Channel, ChannelEnd
 from ccl_session.collectives.checking import with_tag_check
 from ccl_session.collectives.context import Context
 from ccl_session.collectives.dispatch import NO_INPUT, Dispatcher, Plan
 from ccl_session.collectives.dtypes import DType
-from ccl_session.collectives.flight_recorder import Channel, ChannelEnd, fingerprint
+from ccl_session.collectives.flight_recorder import fingerprint
 from ccl_session.collectives.recorder import Call, Signature
 from ccl_session.collectives.reduction_strategies import choose_reduction
 from ccl_session.errors import CommsError

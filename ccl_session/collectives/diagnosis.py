@@ -13,7 +13,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ccl_session.collectives.flight_recorder import CallDigests, CallView, Channel, ChannelEnd
+from ccl_session.collectives.channels import Channel, ChannelEnd
+from ccl_session.collectives.flight_recorder import CallDigests, CallView
 
 #: One call, across its ranks: its end, and its number there.
 Meeting = tuple[ChannelEnd, int]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ccl_session.backends.work import clock
+from ccl_session.collectives.channels import Channel, ChannelEnd
 from ccl_session.collectives.recorder import Call, CallStats, History, Recorder, Signature
 
 #: Enough to reach back past all that a GPU's queue can hold.
@@ -20,25 +21,6 @@ def fingerprint(value: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=8).digest())
 
 
-class Channel(NamedTuple):
-    """A sequence of calls on which some ranks must agree.
-
-    Either all the collectives of a communicator, or the messages between two world ranks on it.
-    """
-
-    comm: str
-    pair: tuple[int, int] | None = None
-    tag: int | None = None
-
-    def __str__(self) -> str:
-        if self.pair is None:
-            return self.comm
-        tag = "" if self.tag is None else f", tag {self.tag}"
-        return f"{self.comm} (from rank {self.pair[0]} to rank {self.pair[1]}{tag})"
-
-
-#: A channel, and whether this is its receiving end.
-ChannelEnd = tuple[Channel, bool]
 #: For each end that a job used: its calls, their digest, and how many ends the channel has.
 CallDigests = dict[ChannelEnd, tuple[int, int, int]]
 

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from types import CodeType
 
 from ccl_session.backends.work import CallHeader
-from ccl_session.collectives.flight_recorder import ChannelEnd
+from ccl_session.collectives.channels import ChannelEnd
 
 class CallStats:
     """The statistics of one kind of call on one communicator."""

@@ -24,7 +24,8 @@ from ccl_session.backends.ccl.binding import (
     UniqueId,
 )
 from ccl_session.backends.ccl.kernels import BYTE, FLOAT32, OPS
-from ccl_session.backends.ccl.launcher import Launcher, NativeComm
+from ccl_session.backends.ccl.launcher import Launcher
+from ccl_session.backends.ccl.native_comm import NativeComm
 from ccl_session.backends.pacing import pause
 from ccl_session.backends.work import AbortSignal, clock
 

@@ -16,7 +16,7 @@ from ccl_session.backends.ccl.driver import Driver
 from ccl_session.backends.ccl.environment import apply_environment, uses_blocking_collectives
 from ccl_session.backends.ccl.group import CclGroup
 from ccl_session.backends.ccl.kernels import FIRST_FP8, OPS, CclKernel, ccl_kernel
-from ccl_session.backends.ccl.schedules import Streams
+from ccl_session.backends.ccl.resources import GpuResources
 from ccl_session.backends.ccl.vendors import Fp8Family, Fp8Support
 from ccl_session.backends.protocol import Array, BackendOptions, Fabric, Group
 from ccl_session.backends.work import AbortSignal
@@ -45,15 +45,11 @@ class CclFabric(Fabric):
         self.xp = cupy
         self.driver = Driver(library, cupy, abort_signal)
         self.driver.device.use()
-        self.streams = Streams(self.driver.launcher, cupy)
-        self.blocking_collectives = uses_blocking_collectives(library, options)
-        self.token = cupy.zeros(1, np.uint8)
+        self._resources = GpuResources(
+            self.driver, cupy, uses_blocking_collectives(library, options)
+        )
         self.fp8 = Fp8Support()
-        #: Whether foreign code was given a communicator in this job.
-        self.handle_exported = False
-        #: Whether it was given a blocking one, which it may use in any job.
-        self.blocking_handle_exported = False
-        if options.comms_p2p:  # After the allocation above, as UCX needs the GPU's context.
+        if options.comms_p2p:  # UCX needs the GPU context that the allocations above created.
             from ccl_session.backends.host.ucx import UcxTransport
 
             self.transport = UcxTransport(options, rank, size, abort_signal)
@@ -64,6 +60,10 @@ class CclFabric(Fabric):
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="ccl-session-gpu", daemon=True)
         self._watcher.start()
+
+    @property
+    def groups_created(self) -> int:
+        return self._resources.groups_created
 
     def peer_info(self) -> PeerInfo:
         properties = cupy.cuda.runtime.getDeviceProperties(self.driver.device.id)
@@ -77,7 +77,8 @@ class CclFabric(Fabric):
             # Beyond a few ranks this takes host collectives, to gather the other addresses.
             HostFabric(self.transport).connect(bootstrap_info)
         comm = self.driver.create(self.size, self.rank, bootstrap_info.secret)
-        world, library = CclGroup(self, range(self.size), comm), self.driver.library
+        world = CclGroup(self._resources, range(self.size), self.rank, comm)
+        library = self.driver.library
         self.fp8 = library.vendor.fp8_support(library.version, bootstrap_info.architectures)
         if self.fp8.needs_probe:
             self.fp8 = Fp8Support(self._probe_fp8(world))
@@ -106,12 +107,7 @@ class CclFabric(Fabric):
         return self._in_flight.snapshot()
 
     def wait_for_stream(self) -> None:
-        self.streams.synchronize()
-
-    def wait_for_device(self) -> None:
-        self.driver.device.synchronize()
-        self.abort_signal.check()
-        self._in_flight.reap()
+        self._resources.streams.synchronize()
 
     def finish(self) -> None:
         self.driver.device.use()
@@ -119,20 +115,19 @@ class CclFabric(Fabric):
         order = self.driver.launcher.order
         order.acquire()  # Behind the calls that are still to be launched.
         order.release()
-        self.wait_for_device()
-        self.streams.allocator.reclaim()
+        self._resources.wait_for_device()
+        self._resources.streams.allocator.reclaim()
         self.driver.check_async_errors()
-        self.handle_exported = False
+        self._resources.handle_exported = False
 
     def interrupt(self) -> bool:
-        if self.handle_exported or self.driver.has_open_calls:
+        if self._resources.handle_exported or self.driver.has_open_calls:
             self.abort()
         return self.driver.is_stopped
 
     def abort(self) -> None:
-        if (self.handle_exported or self.blocking_handle_exported) and self.driver.library.has(
-            "ncclCommRevoke"
-        ):
+        exported = self._resources.handle_exported or self._resources.blocking_handle_exported
+        if exported and self.driver.library.has("ncclCommRevoke"):
             self.driver.revoke()
         else:
             self.driver.abort()
@@ -145,7 +140,7 @@ class CclFabric(Fabric):
         aborter.join(_ABORT_SECONDS)
         self._watcher.join(_ABORT_SECONDS)
         self._in_flight.clear()
-        self.streams.allocator.reclaim()
+        self._resources.streams.allocator.reclaim()
         for transport in (self.transport, self._exported_ucx):
             if transport is not None:
                 transport.close()
@@ -160,7 +155,7 @@ class CclFabric(Fabric):
 
         data = cupy.asarray(np.full(16, 0x40, np.uint8))
         world.allreduce(16, CclKernel(FIRST_FP8, OPS["prod"], 1)).run(_NO_CALL, data, data)
-        self.wait_for_device()
+        self._resources.wait_for_device()
         answer = data.get()
         for family in Fp8Family:
             dtype = getattr(ml_dtypes, family.value[0])
@@ -177,7 +172,7 @@ class CclFabric(Fabric):
             try:
                 self._in_flight.reap()
                 # Polling joins finished work, and would race with a borrower's own calls.
-                if self._in_flight and not self.handle_exported:
+                if self._in_flight and not self._resources.handle_exported:
                     self.driver.check_async_errors()
             except Exception as error:
                 self.abort_signal.set(error)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ccl_session.backends.ccl.binding import NO_COLOR, UNIQUE_ID_BYTES, NativeOp
 from ccl_session.backends.ccl.kernels import BYTE, OPS, CclKernel
-from ccl_session.backends.ccl.launcher import Batch, NativeComm
+from ccl_session.backends.ccl.launcher import Batch
+from ccl_session.backends.ccl.native_comm import NativeComm
+from ccl_session.backends.ccl.resources import GpuResources
 from ccl_session.backends.ccl.schedules import BarrierSchedule, GpuCompositeSchedule, NativeSchedule
 from ccl_session.backends.protocol import Array, Group, Message, Rounds, messages_of
 from ccl_session.backends.work import CallHeader, Schedule
-
-if TYPE_CHECKING:
-    from ccl_session.backends.ccl.fabric import CclFabric
 
 
 class CclGroup(Group):
@@ -24,17 +22,19 @@ class CclGroup(Group):
     A call on it costs the library a new thread, so collectives run on a blocking child.
     """
 
-    def __init__(self, fabric: CclFabric, ranks: Sequence[int], comm: NativeComm) -> None:
-        super().__init__(ranks, fabric.rank)
-        fabric.groups_created += 1
-        self._fabric = fabric
-        self._driver = driver = fabric.driver
+    def __init__(
+        self, resources: GpuResources, ranks: Sequence[int], world_rank: int, comm: NativeComm
+    ) -> None:
+        super().__init__(ranks, world_rank)
+        resources.groups_created += 1
+        self._resources = resources
+        self._driver = driver = resources.driver
         self._comm = self._for_collectives = comm
         self._blocking_comm: NativeComm | None = None
-        self.is_connected = fabric.blocking_collectives
-        if fabric.blocking_collectives and self.size > 1:
+        self.is_connected = resources.blocking_collectives
+        if resources.blocking_collectives and self.size > 1:
             self._for_collectives = driver.split(comm, 0, self.rank, self.size, blocking=True)
-            driver.connect_algorithms(self._for_collectives, fabric.token.data.ptr)
+            driver.connect_algorithms(self._for_collectives, resources.token.data.ptr)
 
     def allreduce(self, nbytes: int, kernel: CclKernel) -> NativeSchedule:
         return self._collective([_reduction("ncclAllReduce", nbytes, kernel)], kernel.scalar)
@@ -71,31 +71,34 @@ class CclGroup(Group):
         own = [operation for operation in operations if operation.peer == self.rank]
         copy = (own[0].src_offset, own[1].dst_offset, own[0].elements) if own else (0, 0, 0)
         batch = Batch(self._comm, (each for each in operations if each.peer != self.rank))
-        return NativeSchedule(self._fabric.streams, batch, copy)
+        return NativeSchedule(self._resources.streams, batch, copy)
 
     def barrier(self) -> Schedule:
         return BarrierSchedule(
-            self.allreduce(1, CclKernel(BYTE, OPS["max"], 1)), self._fabric.token
+            self.allreduce(1, CclKernel(BYTE, OPS["max"], 1)), self._resources.token
         )
 
     def composite(self, rounds: Rounds) -> Schedule:
-        return GpuCompositeSchedule(self._fabric.streams, rounds)
+        return GpuCompositeSchedule(self._resources.streams, rounds)
 
     def split(self, call: CallHeader, parts: Sequence[Sequence[int]]) -> Group | None:
         color = next((i for i, part in enumerate(parts) if self.rank in part), NO_COLOR)
         mine = () if color == NO_COLOR else parts[color]
         key = mine.index(self.rank) if mine else 0
-        self._fabric.wait_for_device()
+        self._resources.wait_for_device()
         if self._driver.library.has("ncclCommSplit"):
             comm = self._driver.split(self._comm, color, key, len(mine))
         else:
             unique_ids = self._share_unique_ids(call, make_one=bool(mine) and key == 0)
             if mine:
                 comm = self._driver.create(len(mine), key, unique_ids[mine[0]].tobytes())
-        return CclGroup(self._fabric, [self.ranks[rank] for rank in mine], comm) if mine else None
+        if not mine:
+            return None
+        ranks = [self.ranks[rank] for rank in mine]
+        return CclGroup(self._resources, ranks, self.ranks[self.rank], comm)
 
     def native_handle(self) -> int | None:
-        self._fabric.handle_exported = True
+        self._resources.handle_exported = True
         return self._comm.handle
 
     def blocking_native_handle(self, call: CallHeader) -> int | None:
@@ -104,24 +107,24 @@ class CclGroup(Group):
             self._blocking_comm = self._driver.create(
                 self.size, self.rank, unique_id, blocking=True
             )
-            self._fabric.groups_created += 1
-            self._fabric.blocking_handle_exported = True
+            self._resources.groups_created += 1
+            self._resources.blocking_handle_exported = True
         return self._blocking_comm.handle
 
     def _collective(
         self, operations: Iterable[NativeOp], scalar: bytes | None = None
     ) -> NativeSchedule:
         return NativeSchedule(
-            self._fabric.streams, Batch(self._for_collectives, operations, scalar)
+            self._resources.streams, Batch(self._for_collectives, operations, scalar)
         )
 
     def _share_unique_ids(self, call: CallHeader, make_one: bool) -> Array:
-        xp = self._fabric.xp
+        xp = self._resources.xp
         mine = self._driver.library.unique_id() if make_one else bytes(UNIQUE_ID_BYTES)
         everyone = xp.empty(self.size * UNIQUE_ID_BYTES, np.uint8)
         staged = xp.asarray(np.frombuffer(mine, np.uint8))
         self.allgather([UNIQUE_ID_BYTES] * self.size).run(call, staged, everyone)
-        self._fabric.wait_for_stream()
+        self._resources.streams.synchronize()
         return everyone.get().reshape(self.size, UNIQUE_ID_BYTES)
 
 

@@ -1,4 +1,4 @@
-from ccl_session.backends.ccl.launcher import NativeComm
+from ccl_session.backends.ccl.native_comm import NativeComm
 from ccl_session.backends.work import CallHeader
 
 class InFlightCalls:

@@ -23,7 +23,7 @@ cdef class InFlightCalls:
     def __len__(self):
         return len(self.calls)
 
-    cdef QueuedCall add(self, CallHeader call, object comm, object stream, object held):
+    cdef QueuedCall add(self, CallHeader call, NativeComm comm, object stream, object held):
         """List what was just launched on the stream, and keep ``held`` until it is complete."""
         cdef QueuedCall queued = QueuedCall.__new__(QueuedCall)
         queued.call, queued.comm, queued.stream, queued.held = call, comm, stream, held

@@ -1,5 +1,6 @@
 from ccl_session.backends.ccl.events cimport EventPool
 from ccl_session.backends.ccl.inflight cimport InFlightCalls, QueuedCall
+from ccl_session.backends.ccl.native_comm cimport NativeComm
 from ccl_session.backends.ccl.order cimport LaunchOrder
 from ccl_session.backends.work cimport AbortSignal, CallHeader
 
@@ -13,13 +14,6 @@ cdef struct PackedOp:
     Function function
     size_t src_offset, dst_offset, count
     int type, op, peer
-
-
-cdef class NativeComm:
-    cdef void* _handle
-    cdef readonly int size
-    cdef readonly bint blocking
-    cdef public bint is_ready
 
 
 cdef class Batch:

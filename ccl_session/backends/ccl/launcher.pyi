@@ -1,33 +1,14 @@
 from collections.abc import Iterable
-from ctypes import c_void_p
 from typing import Any
 
 from ccl_session.backends.ccl.binding import Library, NativeOp
 from ccl_session.backends.ccl.events import EventPool
 from ccl_session.backends.ccl.inflight import InFlightCalls
+from ccl_session.backends.ccl.native_comm import NativeComm
 from ccl_session.backends.ccl.order import LaunchOrder
 from ccl_session.backends.work import AbortSignal
 
 MAX_IN_FLIGHT: int
-
-class NativeComm:
-    """An ``ncclComm_t`` variable. The library may write it later, from a thread of its own."""
-
-    #: Whether its creation has succeeded.
-    is_ready: bool
-
-    def __init__(self, size: int, blocking: bool) -> None: ...
-    @property
-    def size(self) -> int: ...
-    @property
-    def blocking(self) -> bool: ...
-    @property
-    def handle(self) -> int | None: ...
-    @property
-    def variable(self) -> c_void_p:
-        """The variable itself, to pass by reference."""
-    def take_handle(self) -> int | None:
-        """Return the handle and clear the variable, so that only one caller gets it."""
 
 class Batch:
     """Operations that are launched as one group. ``scalar`` makes them pre-multiplied sums."""

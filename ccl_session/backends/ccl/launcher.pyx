@@ -36,24 +36,6 @@ ctypedef int (*DestroyOp)(int, void*) noexcept nogil
 
 
 @cython.final
-cdef class NativeComm:
-    def __init__(self, int size, bint blocking):
-        self.size, self.blocking = size, blocking
-
-    @property
-    def handle(self):
-        return <size_t>self._handle or None
-
-    @property
-    def variable(self):
-        return c_void_p.from_address(<size_t>&self._handle)
-
-    def take_handle(self):
-        handle, self._handle = <size_t>self._handle, NULL
-        return handle or None
-
-
-@cython.final
 cdef class Batch:
     def __init__(self, NativeComm comm, operations, bytes scalar=None):
         operations = [operation for operation in operations if operation.elements]

@@ -25,6 +25,11 @@ class HostFabric(Fabric):
         self.transport = transport
         self._shared_memory = shared_memory
         self._segment: Segment | None = None
+        self._groups_created = 0
+
+    @property
+    def groups_created(self) -> int:
+        return self._groups_created
 
     def peer_info(self) -> PeerInfo:
         return PeerInfo(self.transport.address())
@@ -55,7 +60,7 @@ class HostFabric(Fabric):
             self._segment.close()
 
     def _new_group(self, ranks: Sequence[int]) -> Group:
-        self.groups_created += 1
+        self._groups_created += 1
         return HostGroup(ranks, self.transport, self._new_group)
 
     def _allgather(self, own: bytes, lengths: Sequence[int] | None = None) -> list[bytes]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
 from ccl_session.backends.host.engine import Engine
@@ -10,10 +10,11 @@ from ccl_session.backends.host.kernels import HostKernel
 from ccl_session.backends.host.link import Link
 from ccl_session.backends.host.schedule import HostSchedule
 from ccl_session.backends.host.steps import BufferId, Span, Steps
+from ccl_session.backends.protocol import TaggedTransport
 from ccl_session.backends.work import AbortSignal, Schedule
 
 
-class Transport(ABC):
+class Transport(TaggedTransport):
     """Messages from one peer with one tag arrive in order. A receive knows its message's size."""
 
     def __init__(self, rank: int, size: int, abort_signal: AbortSignal) -> None:
@@ -55,7 +56,6 @@ class Transport(ABC):
         return HostSchedule(self.engine, steps.steps, steps.scratch_bytes, kernel)
 
     def message(self, peer: int, nbytes: int, receiving: bool) -> Schedule:
-        """Returns the schedule that sends ``src`` to a world rank, or receives ``dst`` from it."""
         steps = Steps()
         if receiving:
             steps.receive(peer, Span(BufferId.DST, 0, nbytes), even_if_empty=True)
