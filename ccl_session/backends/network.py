@@ -7,6 +7,8 @@ import socket
 
 import psutil
 
+from ccl_session._advice import Advice, AdviceText
+
 
 def _addresses() -> dict[str, list[str]]:
     """Each interface's addresses, IPv4 first."""
@@ -38,16 +40,19 @@ def locate(host: str, interface: str | None) -> tuple[str, str | None]:
     """The address and interface to use: the named interface, or the one that has ``host``."""
     known = {name: ips for name, ips in _addresses().items() if ips}
     if interface is not None:
+        argument = Advice("{}", "interface", interface)
         if interface not in known:
-            raise ValueError(
-                f"interface={interface!r} is not a network interface with an address on "
-                f"{socket.gethostname()}; choose one of {interface_names()}"
+            problem = (
+                f" is not a network interface with an address on {socket.gethostname()}; "
+                f"choose one of {interface_names()}"
             )
+            raise ValueError(AdviceText(argument, problem))
         if not _is_running(interface):
-            raise ValueError(
-                f"interface={interface!r} is down on {socket.gethostname()}; "
+            problem = (
+                f" is down on {socket.gethostname()}; "
                 f"bring it up, or choose one of {interface_names()}"
             )
+            raise ValueError(AdviceText(argument, problem))
         return known[interface][0], interface
     ip = str(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0])
     if ipaddress.ip_address(ip).is_loopback:

@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.backends.ccl import cuda_driver
 from ccl_session.backends.ccl.binding import Library
 from ccl_session.backends.ccl.discovery import load_library
@@ -53,9 +54,12 @@ def _import_cupy(backend: str, vendor: Vendor, options: BackendOptions) -> Any:
     if bool(cupy.cuda.runtime.is_hip) != vendor.is_hip:
         other = next(name for name, other in VENDORS.items() if other is not vendor)
         raise NoGpuError(
-            f"CuPy is built for {VENDORS[other].maker} GPUs{_describe_library(other, options)}, "
-            f"and {vendor.name} is for {vendor.maker}'s; use backend={other!r}. "
-            "All members need GPUs of one maker"
+            AdviceText(
+                f"CuPy is built for {VENDORS[other].maker} GPUs"
+                f"{_describe_library(other, options)}, and {vendor.name} is for {vendor.maker}'s",
+                Advice("; use {}", "backend", other),
+                ". All members need GPUs of one maker",
+            )
         )
     try:
         if not cupy.cuda.runtime.getDeviceCount():

@@ -15,6 +15,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.backends.host.handshake import Handshake, family_of
 from ccl_session.backends.protocol import LinkBrokenError
 
@@ -175,9 +176,10 @@ class Connector:
                 if keep_retrying and (was_dropped or isinstance(error, ConnectionError)):
                     await asyncio.sleep(min(attempt**2 / 2000, _LONGEST_PAUSE))
                 elif not was_dropped or attempt == _DIAL_ATTEMPTS:
-                    return self._on_failure(
-                        LinkBrokenError(
-                            f"cannot connect to rank {peer} at {host} port {port}: {error}. "
-                            "Workers must reach each other; see the interface= argument."
-                        )
+                    message = AdviceText(
+                        f"cannot connect to rank {peer} at {host} port {port}: {error}. "
+                        "Workers must reach each other",
+                        Advice("; see the {} argument", "interface"),
+                        ".",
                     )
+                    return self._on_failure(LinkBrokenError(message))
