@@ -53,6 +53,35 @@ def flat_bytes(array: Array) -> Array:
     return array.reshape(-1).view(BYTE)
 
 
+class GpuDelivery:
+    """Delivers a call's result, and then orders the streams that own its memory after the call."""
+
+    def __init__(
+        self, deliver: Callable[[Any], Any], arrays: list[ForeignArray], abort_signal: AbortSignal
+    ) -> None:
+        self._deliver, self._arrays, self._abort_signal = deliver, arrays, abort_signal
+        # Hold the stream object: its pointer alone could dangle.
+        self._staged_on = foreign.import_cupy().cuda.get_current_stream()
+
+    def __call__(self, outcome: Any) -> Any:
+        try:
+            result = self._deliver(outcome)
+        finally:
+            for array in self._arrays:
+                array.release()
+            # A request may be waited for on another stream than the one that staged it.
+            streams.order(streams.current_stream(), self._staged_on.ptr)
+        if self._arrays:
+            self._abort_signal.check()  # Releasing may have waited, and an abort ends that wait.
+        return result
+
+    def refuse_capture(self) -> None:
+        """Raise if a stream that the delivery would make wait is being captured."""
+        streams.refuse_capture(self._staged_on.ptr)
+        for array in self._arrays:
+            array.refuse_capture()
+
+
 class Buffers:
     def __init__(self, xp: ModuleType, abort_signal: AbortSignal) -> None:
         self._xp = xp
@@ -136,26 +165,12 @@ class Buffers:
         self, deliver: Callable[[Any], Any], *buffers: SendBuffer | RecvBuffer | None
     ) -> Callable[[Any], Any]:
         """Return ``deliver``, followed by ordering the streams that own the call's memory."""
-        foreign_array = {
+        arrays = {
             id(b.foreign_array.array): b.foreign_array for b in buffers if b and b.foreign_array
         }
-        if not (foreign_array or self._on_device):
+        if not (arrays or self._on_device):
             return deliver
-        staged_on = foreign.import_cupy().cuda.get_current_stream()  # A pointer could dangle.
-
-        def deliver_and_release(outcome: Any) -> Any:
-            try:
-                result = deliver(outcome)
-            finally:
-                for array in foreign_array.values():
-                    array.release()
-                # A request may be waited for on another stream than the one that staged it.
-                streams.order(streams.current_stream(), staged_on.ptr)
-            if foreign_array:
-                self._abort_signal.check()  # Releasing may have waited, and an abort ends that wait.
-            return result
-
-        return deliver_and_release
+        return GpuDelivery(deliver, list(arrays.values()), self._abort_signal)
 
     def refuse_capture(self) -> None:
         if self._on_device:

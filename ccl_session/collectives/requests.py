@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ccl_session.backends.pacing import pause
 from ccl_session.backends.work import AbortSignal, Work, clock
+from ccl_session.collectives.buffers import GpuDelivery
 from ccl_session.collectives.recorder import Call
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Request:
             What the blocking form returns: for ``irecv`` its ``out``. The same on each repeat.
         """
         if (work := self._work) is not None:
+            self._refuse_capture()
             self._complete(self._context.wait_in(self._call, self._abort_signal, work.wait))
         if self._error is not None:
             raise self._error
@@ -83,8 +85,18 @@ class Request:
         return True
 
     def _poll(self) -> bool:
-        work = self._work
-        return work is None or bool(self._context.guarded(self._abort_signal, work.test))
+        if (work := self._work) is None:
+            return True
+        self._refuse_capture()
+        return bool(self._context.guarded(self._abort_signal, work.test))
+
+    def _refuse_capture(self) -> None:
+        """Raise during a CUDA graph capture. The call goes on, and can be waited for afterwards."""
+        buffers, deliver = self._context.buffers, self._deliver
+        if buffers.device is not None:
+            buffers.refuse_capture()
+        if type(deliver) is GpuDelivery:
+            deliver.refuse_capture()
 
     def _complete(self, outcome: Any) -> None:
         with self._completing:

@@ -43,6 +43,11 @@ class ForeignArray(NamedTuple):
             refuse_capture(stream)
             order(stream, current_stream())
 
+    def refuse_capture(self) -> None:
+        """Raise if the stream of the array's library is being captured in a CUDA graph."""
+        with _cuda().Device(self.device):
+            refuse_capture(self.stream() or _NULL_STREAM)
+
     def release(self) -> None:
         """Make later work of its library wait for the current stream."""
         with _cuda().Device(self.device):

@@ -12,7 +12,7 @@ from functools import cache
 
 import pytest
 
-from ccl_session import Comms, UnsupportedOpError
+from ccl_session import Comms, UnsupportedOpError, wait_any
 from tests.conftest import backend_options
 from tests.helpers import Flag, until
 
@@ -291,6 +291,31 @@ def test_capture_is_refused_before_anything_is_recorded(pair):
 
     rebuilds = pair.stats()[0]["rebuilds"]
     assert pair.run(job) == [[2] * 4] * 2
+    assert pair.stats()[0]["rebuilds"] == rebuilds
+
+
+@pytest.mark.parametrize("name", ["cupy", "torch", "interface"])
+def test_a_request_is_not_waited_for_during_a_capture(pair, name):
+    def job(handle):
+        (x,) = prepared(handle, 1)
+        with library(handle.xp, name) as (stream, wrap):
+            theirs = wrap(x)
+            complete = handle.world.iallreduce(theirs, out=theirs)
+            complete.wait()
+            request = handle.world.iallreduce(theirs, out=theirs)
+            stream.begin_capture()
+            for refused in (request.wait, request.test, lambda: wait_any([request])):
+                with pytest.raises(UnsupportedOpError, match="captured in a CUDA graph"):
+                    refused()
+            assert complete.test()
+            assert complete.wait() is theirs
+            stream.end_capture()
+            assert wait_any([request])[1] is theirs
+        handle.xp.cuda.Device().synchronize()
+        return x.tolist()
+
+    rebuilds = pair.stats()[0]["rebuilds"]
+    assert pair.run(job) == [[4] * 4] * 2
     assert pair.stats()[0]["rebuilds"] == rebuilds
 
 
