@@ -172,7 +172,7 @@ def plan_gather(
 ) -> Plan:
     rows = counts or (x.rows,) * comm.size
     if rows[comm.rank] != x.rows:
-        raise ValueError(f"counts[{comm.rank}] is {rows[caller.rank]}, but x has {x.rows} rows")
+        raise ValueError(f"counts[{comm.rank}] is {rows[comm.rank]}, but x has {x.rows} rows")
     result = x.with_rows(sum(rows))
     result.require_fit(out)
     name, where = ("allgather", {}) if root is None else ("gather", {"root": root})
