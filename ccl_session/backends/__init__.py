@@ -11,7 +11,7 @@ BACKENDS = (*GPU_BACKENDS, "ucx", "tcp")
 
 
 def probe(backend: str, options: BackendOptions) -> ProbeResult:
-    """Checks that this process can run the backend, and leaves nothing behind."""
+    """Check that this process can run the backend, without creating any resource."""
     if backend in GPU_BACKENDS:
         from ccl_session.backends.ccl.probe import probe_gpu
 
@@ -26,6 +26,7 @@ def probe(backend: str, options: BackendOptions) -> ProbeResult:
 def open_fabric(
     backend: str, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
 ) -> Fabric:
+    """Create one rank's fabric, which is not connected yet."""
     if backend in GPU_BACKENDS:
         from ccl_session.backends.ccl.fabric import CclFabric
 
@@ -44,7 +45,11 @@ def open_fabric(
 
 
 def make_unique_id(backend: str, options: BackendOptions) -> bytes:
-    """Opens a listener that lives until the ID is used, so call it once the members are checked."""
+    """Return a new ``ncclUniqueId``.
+
+    The library opens a listener that lives until the ID is used, so call this only after the
+    members have been checked.
+    """
     from ccl_session.backends.ccl.discovery import load_library
     from ccl_session.backends.ccl.environment import apply_environment
 

@@ -5,27 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-#: Up to here all pairs are introduced. Beyond it, their number would outgrow everything else.
+#: Up to this many ranks, every pair connects at the start. With more, the number of pairs would
+#: dominate the cost of connecting.
 ALL_PAIRS_RANKS = 16
 
 
 class PeerInfo(NamedTuple):
-    #: Of the rank's transport, if it has one.
+    """What one rank publishes before the ranks connect."""
+
+    #: The address of the rank's transport, if it has one.
     address: bytes = b""
-    #: Of its GPU.
+    #: The architecture of its GPU, if it has one.
     architecture: str = ""
 
 
 class BootstrapInfo(NamedTuple):
-    #: The unique ID on a GPU, and random bytes elsewhere.
+    """What one rank is given in order to connect."""
+
+    #: The ``ncclUniqueId`` on a GPU backend, and random bytes on a host backend.
     secret: bytes
-    #: Of this rank, and of those that it connects to at once.
+    #: The addresses of this rank and of the ranks that it connects to at the start.
     addresses: dict[int, bytes]
     architectures: frozenset[str]
 
 
 def make_bootstrap_infos(peer_infos: Sequence[PeerInfo], secret: bytes) -> list[BootstrapInfo]:
-    """One for each rank."""
+    """Return the bootstrap information for each rank, in rank order."""
     architectures = frozenset(peer_info.architecture for peer_info in peer_infos)
     return [
         BootstrapInfo(
@@ -38,7 +43,10 @@ def make_bootstrap_infos(peer_infos: Sequence[PeerInfo], secret: bytes) -> list[
 
 
 def _first_peers(rank: int, size: int) -> set[int]:
-    """The world's rings and trees all join ranks that are a power of two apart."""
+    """Return the ranks to connect first: those that the world's rings and trees join to this.
+
+    They are the ranks that are a power of two away, or in a small session all ranks.
+    """
     if size <= ALL_PAIRS_RANKS:
         return set(range(size))
     distances = [0, *(1 << step for step in range((size - 1).bit_length()))]

@@ -1,4 +1,4 @@
-"""Calls that take Python code between their rounds, and the thread that runs them once started."""
+"""Composite calls, which run Python code between their rounds, and their helper thread."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class SerialQueue:
         self._lock = threading.Lock()
 
     def submit(self, task: Callable[[], None]) -> None:
-        """``task`` must not raise."""
+        """Queue a task, which must not raise."""
         with self._lock:
             self._tasks.append(task)
             if len(self._tasks) == 1:
@@ -36,7 +36,10 @@ class SerialQueue:
 
 
 class HostCompositeSchedule(Schedule):
-    """For host backends, whose calls match by tag and so need not keep each other's order."""
+    """A composite call on a host backend.
+
+    Host messages match by tag, so other calls may run between its rounds.
+    """
 
     def __init__(self, rounds: Rounds, queue: SerialQueue, abort_signal: AbortSignal) -> None:
         self._rounds, self._queue, self._abort_signal = rounds, queue, abort_signal
@@ -63,7 +66,7 @@ class HostCompositeSchedule(Schedule):
 
 
 class _FutureWork(Work):
-    """The abort signal ends every wait inside the rounds, and so this one."""
+    """A started composite call. Waiting for it ends on an abort, as each of its rounds does."""
 
     def __init__(self, outcome: Future[Any]) -> None:
         self._outcome = outcome

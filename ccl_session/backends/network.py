@@ -11,7 +11,7 @@ from ccl_session._advice import Advice, AdviceText
 
 
 def _addresses() -> dict[str, list[str]]:
-    """Each interface's addresses, IPv4 first."""
+    """Return each interface's addresses, IPv4 first."""
     return {
         name: [
             entry.address
@@ -26,7 +26,7 @@ def _is_running(name: str) -> bool:
     try:
         # An alias, such as eth0:1, has the state of its interface.
         state = psutil.net_if_stats().get(name.partition(":")[0])
-    except OSError:  # Some sandboxes do not tell.
+    except OSError:  # Some sandboxes do not report the state.
         return True
     return state is None or bool(state.isup)
 
@@ -37,7 +37,7 @@ def interface_names() -> list[str]:
 
 
 def locate(host: str, interface: str | None) -> tuple[str, str | None]:
-    """The address and interface to use: the named interface, or the one that has ``host``."""
+    """Return the address and interface to use: the one named, or else the one that has ``host``."""
     known = {name: ips for name, ips in _addresses().items() if ips}
     if interface is not None:
         argument = Advice("{}", "interface", interface)

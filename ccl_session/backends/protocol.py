@@ -1,6 +1,6 @@
-"""What a backend gives to the layer above it.
+"""The interface that a backend implements for the collectives layer.
 
-Sizes and offsets are in bytes. Everything has been validated before it gets here.
+Sizes, counts and offsets are in bytes. The layer above has validated all arguments.
 """
 
 from __future__ import annotations
@@ -19,14 +19,15 @@ from ccl_session.backends.bootstrap import BootstrapInfo, PeerInfo
 from ccl_session.backends.work import AbortSignal, CallHeader, Schedule
 from ccl_session.errors import CommsError
 
-Array: TypeAlias = Any  # of NumPy or CuPy, which share no base class
-Kernel: TypeAlias = Any  # a backend's own description of a native reduction
-#: Python code that runs schedules one after another, given the call, ``src`` and ``dst``.
+Array: TypeAlias = Any  # A NumPy or CuPy array. They share no base class.
+Kernel: TypeAlias = Any  # A backend's own description of a native reduction.
+#: The body of a composite call: a function of the call, ``src`` and ``dst`` that runs schedules one
+#: after another.
 Rounds: TypeAlias = Callable[[Any, Array, Array], Any]
 
 
 class LinkBrokenError(CommsError):
-    """A connection failed. Usually a symptom: the cause is a lost worker."""
+    """A connection failed. This is usually only a symptom of a lost worker."""
 
 
 class Message(NamedTuple):
@@ -45,38 +46,45 @@ def messages_of(counts: Sequence[int]) -> tuple[Message, ...]:
 
 @dataclass(frozen=True)
 class BackendOptions:
-    """Where one process stands in the network, and what the session asks of it."""
+    """One process's network address, and the session's settings that concern its backend."""
 
     ip: str
     interface: str | None
+    #: Whether the user named the interface. If not, it is the one that has the worker's address.
     interface_is_chosen: bool = False
     share_gpu: bool = False
     comms_p2p: bool = False
     shared_memory: bool = True
     blocking_collectives: bool = True
     library: str | None = None
-    tls: tuple[SSLContext, SSLContext] | None = field(default=None, repr=False)  # accept, dial
+    #: The contexts for accepting and for making connections.
+    tls: tuple[SSLContext, SSLContext] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """What a worker would run a backend with."""
+    """The library, device and interface with which a worker would run a backend."""
 
     version: str = ""
     path: str = ""
     interface: str | None = None
     device: str = ""
     device_id: str = ""
-    #: Of the GPU, with its host, if the library knows a GPU by that alone.
+    #: The GPU's host and PCI address, set only if the library identifies a GPU by those alone.
     pci_address: str = ""
     blocking_collectives: bool = False
     process: str = ""
 
 
 class Group(ABC):
-    """One communicator. Roots and peers count within it; ``ranks`` are its world ranks."""
+    """The backend's side of one communicator: it builds a schedule for each collective.
 
-    #: Whether its collectives are known to need no first use to connect.
+    Roots and peers are ranks within the group, and ``ranks`` lists its members' world ranks. The
+    connections belong to the fabric, and the group is unusable once that is closed. Any thread that
+    makes a call may use it, as may the helper thread that runs composite calls.
+    """
+
+    #: Whether the group is fully connected already. If not, its first collective may connect it.
     is_connected = False
 
     def __init__(self, ranks: Sequence[int], world_rank: int) -> None:
@@ -85,49 +93,56 @@ class Group(ABC):
         self.size = len(self.ranks)
 
     @abstractmethod
-    def allreduce(self, nbytes: int, kernel: Kernel) -> Schedule: ...
+    def allreduce(self, nbytes: int, kernel: Kernel) -> Schedule:
+        """Reduce every rank's ``src`` into every rank's ``dst``."""
 
     @abstractmethod
     def reduce(self, nbytes: int, kernel: Kernel, root: int) -> Schedule:
-        """``dst`` is None off the root."""
+        """Reduce every rank's ``src`` into the root's ``dst``. Elsewhere ``dst`` is None."""
 
     @abstractmethod
-    def reduce_scatter(self, counts: Sequence[int], kernel: Kernel) -> Schedule: ...
+    def reduce_scatter(self, counts: Sequence[int], kernel: Kernel) -> Schedule:
+        """Reduce every rank's ``src``, and give rank ``r`` the next ``counts[r]`` bytes."""
 
     @abstractmethod
     def broadcast(self, nbytes: int, root: int) -> Schedule:
-        """From the root's ``src`` to everyone's ``dst``. ``src`` is None off the root."""
+        """Copy the root's ``src`` to every rank's ``dst``. Elsewhere ``src`` is None."""
 
     @abstractmethod
-    def allgather(self, counts: Sequence[int]) -> Schedule: ...
+    def allgather(self, counts: Sequence[int]) -> Schedule:
+        """Join the ``counts[r]`` bytes of each rank's ``src`` in every rank's ``dst``."""
 
     @abstractmethod
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Schedule:
-        """Sends and receives that may depend on each other, at most one of each for a peer.
+        """Send and receive concurrently, with at most one send and one receive for each peer.
 
-        A send to this rank itself has its receive in the same exchange, and is a copy.
+        A send to this rank itself must have its receive in the same exchange, and is a copy.
         """
 
     @abstractmethod
     def barrier(self) -> Schedule:
-        """Its ``run`` and ``wait`` hold the calling thread, on a GPU too."""
+        """Wait for all ranks. ``run`` and ``wait`` block the calling thread, even on a GPU."""
 
     @abstractmethod
     def composite(self, rounds: Rounds) -> Schedule:
-        """One call that takes Python code. Once started, it runs in another thread."""
+        """Wrap Python code as one call. If it is non-blocking, the code runs in a helper thread."""
 
     @abstractmethod
     def split(self, call: CallHeader, parts: Sequence[Sequence[int]]) -> Group | None:
-        """Makes a group of each part, a list of ranks, and returns the one with this rank.
+        """Create a group for each list of ranks in ``parts``, and return this rank's, if any.
 
-        It is called inside a procedure, as is ``blocking_twin``.
+        It must be called inside a composite call.
         """
 
     def native_handle(self) -> int | None:
+        """Return the non-blocking ``ncclComm_t``, or None if the backend has none."""
         return None
 
     def blocking_native_handle(self, call: CallHeader) -> int | None:
-        """The native handle of a blocking communicator of the same ranks, made once."""
+        """Return a blocking ``ncclComm_t`` of the same ranks, created at the first request.
+
+        It must be called inside a composite call.
+        """
         return None
 
 
@@ -145,10 +160,16 @@ class TaggedTransport(ABC):
 
 
 class Fabric(ABC):
-    """One rank's connections and groups. After a failure it is closed and made anew."""
+    """One rank's instance of a backend. It owns the connections and native communicators.
+
+    The worker's job thread creates, connects, finishes and closes it. ``interrupt``, ``abort``,
+    ``in_flight`` and ``buffers_sends_to`` are also called from other threads, such as the worker's
+    event loop, so they must not wait for a peer or for the GPU. Once a call has been cut short, the
+    fabric is closed and a new one is built.
+    """
 
     xp: ModuleType = np
-    #: Carries tagged messages, if anything does.
+    #: The transport for ``isend`` and ``irecv``, if the backend has one.
     transport: TaggedTransport | None = None
 
     def __init__(self, rank: int, size: int, abort_signal: AbortSignal) -> None:
@@ -163,40 +184,44 @@ class Fabric(ABC):
 
     @abstractmethod
     def peer_info(self) -> PeerInfo:
-        """What the other ranks need in order to connect to this one."""
+        """Return what the other ranks need in order to connect to this one."""
 
     @abstractmethod
     def connect(self, bootstrap_info: BootstrapInfo) -> Group:
-        """Builds the world."""
+        """Connect to the other ranks, and return the world group."""
 
     @abstractmethod
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> Kernel | None:
-        """The native reduction for a group of this size, if there is a correct one."""
+        """Return the native reduction for a group of this size, if there is a correct one."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Free all connections and communicators, even if other ranks are gone."""
 
     def buffers_sends_to(self, peer: int) -> bool:
-        """Whether a send can finish before its receive begins, whatever its size."""
+        """Return whether a send of any size to this peer can finish before its receive begins."""
         return False
 
     def export_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
-        """Native handles of a UCXX worker and its endpoints to all ranks, made once."""
+        """Return pointers to a UCXX worker and its endpoints to all ranks, created only once."""
         return None
 
     def in_flight(self) -> tuple[list[Any], float]:
-        """Calls that have returned but not completed, and since when the first is the first."""
+        """Return the calls still queued on the GPU, and when the oldest reached the front."""
         return [], 0.0
 
     def wait_for_stream(self) -> None:  # noqa: B027
-        """Waits until the buffers that the current stream writes are written."""
+        """Wait until the work on the current stream is complete."""
 
     def finish(self) -> None:  # noqa: B027
-        """Waits for the work that calls left behind them."""
+        """Wait for the work that the job's calls have left queued."""
 
     def abort(self) -> None:  # noqa: B027
-        """Gives up the groups at once, as another rank has. The abort signal must be set."""
+        """Abort all groups now, because another rank has. The abort signal must be set."""
 
     def interrupt(self) -> bool:
-        """Frees a thread stuck where the abort signal is not heard; says whether that broke the groups."""
+        """Unblock any thread that cannot poll the abort signal, which must be set.
+
+        Return whether that has left the groups unusable.
+        """
         return False

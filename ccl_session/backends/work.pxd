@@ -12,7 +12,7 @@ cdef char* address(object array) except? NULL
 
 
 cdef class AbortSignal:
-    cdef bint is_set  # For loops that run without the GIL.
+    cdef bint is_set  # Readable by loops that run without the GIL.
     cdef object _error
     cdef object _on_abort
 

@@ -14,7 +14,7 @@ def clock():
 
 
 cdef char* address(object array) except? NULL:
-    """The first byte of a NumPy or CuPy array, or NULL for None."""
+    """Return the address of a NumPy or CuPy array's data, or NULL for None."""
     if cnp.PyArray_Check(array):
         return <char*>cnp.PyArray_DATA(<cnp.ndarray>array)
     return NULL if array is None else <char*><size_t>array.data.ptr

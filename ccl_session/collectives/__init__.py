@@ -1,1 +1,1 @@
-"""What a job sees: the handle, its communicators, and their checks. Knows nothing of Dask."""
+"""The API that a job uses: the handle, its communicators and their checks. Independent of Dask."""

@@ -1,4 +1,4 @@
-"""The one place that interprets users' arrays, as flat bytes in the backend's memory."""
+"""Conversion between users' arrays and flat bytes in the backend's memory."""
 
 from __future__ import annotations
 
@@ -19,32 +19,38 @@ _SCALARS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.comple
 
 
 class ArrayFormat(NamedTuple):
-    """All but the shape that is needed to give a result back as its input came."""
+    """What is needed, besides the shape, to return a result of the same kind as the input."""
 
-    #: What the elements are.
+    #: The type of the elements.
     dtype: DType
-    #: The type of the array that holds them: another byte order, or integers of the same size.
+    #: The dtype of the array that stores them. It may have another byte order, or be an integer
+    #: type of the same size.
     storage_dtype: DType
     on_device: bool
-    #: "array", "python" or "numpy" for scalars, or "torch".
+    #: "array", "torch", or for a scalar "python" or "numpy".
     kind: str = "array"
 
 
 class SendBuffer(NamedTuple):
+    """A call's input, as contiguous bytes in the backend's memory."""
+
     data: Array
     shape: tuple[int, ...]
     array_format: ArrayFormat
+    #: The object that the user passed.
     origin: object
     foreign_array: ForeignArray | None = None
 
 
 class RecvBuffer(NamedTuple):
-    """Where a backend writes. ``array`` is set if the bytes must be copied there afterwards."""
+    """The contiguous bytes to which the backend writes a call's result."""
 
     data: Array
     shape: tuple[int, ...]
     array_format: ArrayFormat
+    #: The user's ``out`` argument, if any.
     out: object = None
+    #: A view of ``out``, set only if ``data`` is a temporary that must be copied there.
     array: Array = None
     foreign_array: ForeignArray | None = None
 
@@ -83,6 +89,12 @@ class GpuDelivery:
 
 
 class Buffers:
+    """Stages arrays that the backend cannot use as they are, and converts results back.
+
+    The context has one for each fabric. It keeps no buffers and has no mutable state, so any thread
+    that makes a call, waits for one or runs its rounds may use it.
+    """
+
     def __init__(self, xp: ModuleType, abort_signal: AbortSignal) -> None:
         self._xp = xp
         self._on_device = xp is not np
@@ -90,12 +102,14 @@ class Buffers:
         self.device = xp.cuda.Device().id if self._on_device else None
 
     def send_buffer(self, x: Any, dtype: Any = None) -> SendBuffer:
+        """Return the bytes of ``x``. They are copied only if the backend cannot read them."""
         array, array_format, foreign_array = self._interpret(x, dtype, "x")
         return SendBuffer(
             self._stage(array, array_format), array.shape, array_format, x, foreign_array
         )
 
     def allocate(self, shape: tuple[int, ...], array_format: ArrayFormat) -> RecvBuffer:
+        """Allocate a result in the backend's memory."""
         return RecvBuffer(
             self._xp.empty(math.prod(shape) * array_format.dtype.itemsize, BYTE),
             shape,
@@ -103,6 +117,7 @@ class Buffers:
         )
 
     def recv_buffer(self, out: Any, dtype: Any = None) -> RecvBuffer:
+        """Return the bytes of ``out``, or a temporary if the backend cannot write to them."""
         array, array_format, foreign_array = self._interpret(out, dtype, "out")
         if array_format.kind in ("python", "numpy"):
             raise TypeError(f"out must be an array that can be written to, not {out!r}")
@@ -120,7 +135,7 @@ class Buffers:
     def unaliased(
         self, source: SendBuffer, target: RecvBuffer | None, in_place: bool = False
     ) -> Array:
-        """The source's bytes, copied if writing the target would spoil them."""
+        """Return the source's bytes, or a copy if writing the target would overwrite them."""
         if target is None or target.out is None or target.array is not None:
             return source.data
         if in_place and target.out is source.origin:
@@ -129,6 +144,7 @@ class Buffers:
         return source.data.copy() if overlap else source.data
 
     def deliver(self, target: RecvBuffer) -> Any:
+        """Return the result in ``out``, or as the same kind of object as the input."""
         data, shape, array_format, out, array, _ = target
         if out is not None and array is None:
             return out
@@ -155,7 +171,8 @@ class Buffers:
         )
 
     def to_host(self, array: Array) -> Array:
-        # A copy that waits for a peer would hold a lock of the GPU's driver against all threads.
+        # Wait first. A copy that waited for a peer would hold a lock of the GPU's driver, and so
+        # block all other threads' GPU calls.
         self._xp.cuda.get_current_stream().synchronize()
         copy = array.get()
         self._abort_signal.check()  # An abort ends the wait, and leaves wrong data.
@@ -164,7 +181,7 @@ class Buffers:
     def with_release(
         self, deliver: Callable[[Any], Any], *buffers: SendBuffer | RecvBuffer | None
     ) -> Callable[[Any], Any]:
-        """Return ``deliver``, followed by ordering the streams that own the call's memory."""
+        """Wrap ``deliver`` so that it also orders the streams that own the buffers' memory."""
         arrays = {
             id(b.foreign_array.array): b.foreign_array for b in buffers if b and b.foreign_array
         }
@@ -214,7 +231,7 @@ def _is_aligned(array: Array) -> bool:
 
 
 def _interpret(x: Any, declared: Any, name: str) -> tuple[Array, ArrayFormat]:
-    """A NumPy or CuPy view of ``x``."""
+    """Return a NumPy or CuPy view of ``x``, and its format. ``declared`` is the ``dtype=``."""
     kind, dtype = "array", None
     if type(x) is np.ndarray:
         array = x

@@ -8,11 +8,14 @@ from typing import NamedTuple
 class Channel(NamedTuple):
     """A sequence of calls on which some ranks must agree.
 
-    Either all the collectives of a communicator, or the messages between two world ranks on it.
+    It is either all the collectives of a communicator, or the messages from one rank to another on
+    that communicator.
     """
 
     comm: str
+    #: The world ranks of the sender and the receiver. None for collectives.
     pair: tuple[int, int] | None = None
+    #: The user's tag, for ``isend`` and ``irecv``.
     tag: int | None = None
 
     def __str__(self) -> str:
@@ -22,5 +25,5 @@ class Channel(NamedTuple):
         return f"{self.comm} (from rank {self.pair[0]} to rank {self.pair[1]}{tag})"
 
 
-#: A channel, and whether this is its receiving end.
+#: A channel, and whether this is its receiving end. For collectives that is always False.
 ChannelEnd = tuple[Channel, bool]

@@ -1,4 +1,4 @@
-"""``check=True``: ranks compare a call's tag before it runs, since NCCL compares nothing."""
+"""``check=True``: ranks compare each call's tag before it runs, which NCCL itself does not do."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _TAG_BYTES = 8
 
 
 def with_tag_check(plan: Plan, group: Group, fabric: Fabric) -> Schedule:
-    """Return the plan's schedule behind a round that compares tags."""
+    """Return the plan's schedule, preceded by a round in which the ranks compare their tags."""
     schedule, channel = plan.schedule, plan.signature.end[0]
     if channel.tag is not None:
         return schedule  # The transport matches these by their tags.
@@ -37,7 +37,8 @@ def with_tag_check(plan: Plan, group: Group, fabric: Fabric) -> Schedule:
         tags = fabric.xp.empty(expected, np.uint64)
         swap_tags.run(call, fabric.xp.asarray(np.array([call.send_tag], np.uint64)), tags)
         if expected:
-            fabric.wait_for_stream()  # A copy that waited would block other threads' GPU calls.
+            # A copy that had to wait would block other threads' GPU calls.
+            fabric.wait_for_stream()
             found = tags.get()
             if (found != np.uint64(call.tag)).any():
                 text = view_of(call).text

@@ -1,4 +1,4 @@
-"""One communicator's side of the dispatcher: checks, signatures, and arrays that need staging."""
+"""The implementation behind a ``Communicator``: argument checks, signatures and staging."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _MAX_CACHED = 256
 
 
 class ArraySpec(NamedTuple):
-    """All that a plan may know of an array."""
+    """The dtype and shape of an array, which is all that a plan may depend on."""
 
     dtype: DType
     shape: tuple[int, ...]
@@ -55,7 +55,7 @@ class ArraySpec(NamedTuple):
         return tuple(count * row_bytes for count in rows)
 
     def require_fit(self, out: ArraySpec | None) -> None:
-        """Raise unless ``out``, if there is one, can hold a result like this."""
+        """Raise if ``out`` is given and has another shape or dtype."""
         if out is not None and out.shape != self.shape:
             raise ValueError(f"out has shape {out.shape}, but the result has shape {self.shape}")
         if out is not None and out.dtype != self.dtype:
@@ -69,14 +69,21 @@ def _show(name: str, value: object) -> str:
 
 
 def _as_range(ranks: tuple[int, ...]) -> Sequence[int]:
-    """Every rank tells the scheduler its partners, which for a grid then takes a few bytes."""
+    """Return evenly spaced ranks as a range, which is smaller to send to the scheduler."""
     spaced = range(ranks[0], ranks[-1] + 1, ranks[1] - ranks[0] if len(ranks) > 1 else 1)
     return spaced if tuple(spaced) == ranks else ranks
 
 
 class CommunicatorCore(Dispatcher):
+    """The state of one communicator, and the Python half of its dispatcher.
+
+    It owns the backend's group and the caches of signatures, reduction strategies and schedules.
+    Planners receive it as ``comm``. Every thread that makes calls uses it, and so does the helper
+    thread that runs the rounds of non-blocking composite calls.
+    """
+
     def __init__(self, context: Context, name: str, label: str, group: Group) -> None:
-        """``name`` is unique in the session; ``label`` is what statistics are filed under."""
+        """Bind the group. ``name`` is unique in the session, and statistics go under ``label``."""
         super().__init__(context, name, group.rank, group.size)
         self.label = label
         self.ranks = group.ranks
@@ -85,12 +92,14 @@ class CommunicatorCore(Dispatcher):
         self.bind(group)
 
     def bind(self, group: Group) -> None:
+        """Switch to a new group, and forget all that was planned for the old one."""
         self.reset()
         self.group = group
         self.buffers = self.context.buffers
         choose = partial(choose_reduction, self.context.fabric, self.context.backend)
         self.reduction = lru_cache(_MAX_CACHED)(choose)
-        #: ``schedule(group.method, *args)``, for rounds whose sizes only an earlier round tells.
+        #: ``schedule(group.method, *args)`` caches the schedules of composite calls, whose sizes
+        #: are known only after an earlier round.
         self.schedule: Callable[..., Schedule] = lru_cache(_MAX_CACHED)(operator.call)
 
     def parse_counts(self, counts: Iterable[int], total: int | None = None) -> tuple[int, ...]:
@@ -122,7 +131,7 @@ class CommunicatorCore(Dispatcher):
         pair = self.ranks[self.rank], self.ranks[peer]
         channel = Channel(self.name, pair[::-1] if receiving else pair, tag)
         terms = f"dtype={data.dtype}, count={math.prod(data.shape)}"
-        # A send agrees with a receive, so the fingerprint leaves the name out.
+        # A send must match a receive, so the fingerprint leaves out the call's name.
         return self._new_signature(name, terms, (channel, receiving), fingerprint(terms))
 
     def nonblocking_signature(self, blocking: Signature) -> Signature:
@@ -131,13 +140,14 @@ class CommunicatorCore(Dispatcher):
         )
 
     def make_plan(self, planner: Callable[..., Plan], x: Any, out: Any, *args: Any) -> Plan:
+        """Run a planner. The dispatcher calls this when it has no cached plan."""
         self.raise_if_aborted()
         return self._checked(planner(self, x and ArraySpec(*x), out and ArraySpec(*out), *args))
 
     def call_staged(
         self, planner: Callable[..., Plan], blocking: bool, x: Any, out: Any, dtype: Any, *args: Any
     ) -> Any:
-        """``call``, for arrays that the backend cannot use as they are."""
+        """Do the work of ``call`` for arrays that the backend cannot use as they are."""
         buffers = self.buffers
         source = None if x is NO_INPUT else buffers.send_buffer(x, dtype)
         target = None if out is None else buffers.recv_buffer(out, dtype)
@@ -158,7 +168,10 @@ class CommunicatorCore(Dispatcher):
         blocking: bool = True,
         deliver: Callable[[Any], Any] = lambda result: result,
     ) -> Any:
-        """Make a call whose plan depends on data. ``deliver`` runs in the thread that waits."""
+        """Make a call whose schedules depend on data, and are chosen by ``rounds``.
+
+        ``deliver`` is given the result of ``rounds``, in the thread that waits for the call.
+        """
         self.raise_if_aborted()
         self.buffers.refuse_capture()
         schedule = self.group.composite(lambda call, src, dst: rounds(call))
@@ -166,7 +179,7 @@ class CommunicatorCore(Dispatcher):
         return self.execute(plan, blocking, None, None, deliver)
 
     def raise_if_aborted(self) -> None:
-        """Raise if the abort signal is set."""
+        """Raise if the abort signal is set, or if a rebuild has left this communicator behind."""
         if self.abort_signal is not self.context.abort_signal:
             raise CommsError(f"{self.name} was lost with the job that made it; split again")
         self.abort_signal.check()

@@ -1,7 +1,8 @@
-"""Compares the ranks' records, to prove a disagreement or to say who waits for whom.
+"""Comparison of the ranks' call records, to prove a mismatch or to say who waits for whom.
 
-Snapshots are taken at different moments. Each shows a true beginning of its rank's program, and
-every conclusion here follows from program order alone, so a slow rank is never blamed.
+The ranks' snapshots are taken at different moments. But each shows a prefix of its rank's calls,
+and every conclusion here follows from program order alone, so a rank that is only slow is never
+reported as a mismatch.
 """
 
 from __future__ import annotations
@@ -16,27 +17,32 @@ from itertools import pairwise
 from ccl_session.collectives.channels import Channel, ChannelEnd
 from ccl_session.collectives.flight_recorder import CallDigests, CallView
 
-#: One call, across its ranks: its end, and its number there.
+#: Identifies one call on all of its ranks: the channel end, and the call's number on it.
 Meeting = tuple[ChannelEnd, int]
 _MAX_LINES = 8
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The calls that one rank has made, and those that it is waiting for."""
+
     recent: list[CallView]
+    #: The world ranks that take part in each channel.
     parties: dict[Channel, Sequence[int]]
-    #: How many calls the rank has made at each end.
+    #: The number of calls that the rank has made at each channel end.
     issued: dict[ChannelEnd, int]
-    #: The same without those that are queued on the GPU behind a waiting one.
+    #: Like ``issued``, but without the calls that are queued on the GPU behind a waiting call.
     reached: dict[ChannelEnd, int]
     #: Calls that have not completed for a while.
     waiting: list[CallView]
-    #: The rank makes no more calls until all of one of these lists complete. Empty while it runs.
+    #: The rank can make no further call until all calls of one of these lists complete. Empty while
+    #: any of its threads is running.
     blocked_on: list[list[Meeting]]
-    #: The waiting call that holds up the GPU's queue: two for a ``sendrecv``.
+    #: The waiting call at the head of the GPU's queue. A ``sendrecv`` counts as two.
     queue_head: list[Meeting]
     #: The waiting sends that can complete before their receive begins.
     buffered: list[Meeting]
+    #: Whether the job's function has returned on this rank.
     returned: bool
 
 
@@ -47,6 +53,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 
 def digests_agree(all_digests: Iterable[CallDigests]) -> bool:
+    """Return whether every channel was used by all of its ranks, for the same calls."""
     entries = defaultdict(list)
     for digests in all_digests:
         for (channel, _), entry in digests.items():
@@ -55,6 +62,11 @@ def digests_agree(all_digests: Iterable[CallDigests]) -> bool:
 
 
 class Diagnosis:
+    """An analysis of the snapshots of a stalled or failed job, given by world rank.
+
+    It only reads the snapshots. The scheduler builds one for each inquiry, on its event loop.
+    """
+
     def __init__(self, snapshots: Mapping[int, Snapshot]) -> None:
         self._snapshots = snapshots
         self._parties = {c: p for shot in snapshots.values() for c, p in shot.parties.items()}
@@ -64,9 +76,11 @@ class Diagnosis:
                 self._waiters[call.end, call.number][rank] = call
 
     def mismatch(self) -> str | None:
+        """Describe a proven mismatch, or return None if there is no proof."""
         return self._differing_calls() or self._unanswered_call() or self._circular_wait()
 
     def waits(self) -> list[str]:
+        """Describe each call in which ranks wait, and the ranks that have not reached it."""
         return [
             f"{_describe(calls, 'waiting in')}"
             + (f"\n    for {name_ranks(late)}" if (late := self._late(meeting)) else "")
@@ -74,7 +88,7 @@ class Diagnosis:
         ]
 
     def awaited(self) -> set[int]:
-        """The ranks that hold the others up: waited for, and not waiting themselves."""
+        """Return the ranks that others are waiting for, and that are not waiting themselves."""
         late = {rank for meeting in self._waiters for rank in self._late(meeting)}
         return late - {rank for rank, shot in self._snapshots.items() if shot.waiting}
 
@@ -85,6 +99,7 @@ class Diagnosis:
         return [(channel.pair[0 if receiving else 1], (channel, not receiving))]
 
     def _late(self, meeting: Meeting) -> list[int]:
+        """Return the partners in this call that have not reached it."""
         end, number = meeting
         return [
             rank
@@ -132,10 +147,10 @@ class Diagnosis:
         return "\n".join(lines)
 
     def _stuck_behind(self, meeting: Meeting, stuck: set[Meeting]) -> set[Meeting]:
-        """Return those of the stuck calls that keep a rank from this one."""
+        """Return the stuck calls that keep some rank from reaching this call."""
         causes: set[Meeting] = set()
         for shot in filter(None, map(self._snapshots.get, self._late(meeting))):
-            # Tagged messages do not queue on the GPU, so a thread that runs may yet post them.
+            # Tagged messages bypass the GPU's queue, so a running thread may still post them.
             if meeting[0][0].tag is None:
                 causes.update(stuck.intersection(shot.queue_head))
             if all(stuck.intersection(calls) for calls in shot.blocked_on):
@@ -143,7 +158,7 @@ class Diagnosis:
         return causes
 
     def _circular_wait(self) -> str | None:
-        # Take all waits as stuck, and drop those that nothing stuck holds up, until none is left.
+        # Assume that all waits are stuck. Then repeatedly drop those that no stuck wait holds up.
         stuck = set(self._waiters).difference(*(shot.buffered for shot in self._snapshots.values()))
         while True:
             needs = {m: self._stuck_behind(m, stuck) for m in self._waiters if m in stuck}

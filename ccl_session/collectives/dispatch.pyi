@@ -5,22 +5,24 @@ from ccl_session.backends.work import AbortSignal, Schedule
 from ccl_session.collectives.context import Context
 from ccl_session.collectives.recorder import Signature
 
-#: The ``x`` of a rank that only receives.
+#: Passed as ``x`` by a rank that only receives.
 NO_INPUT: object
 
-def as_integer(name: str, value: Any) -> int: ...
+def as_integer(name: str, value: Any) -> int:
+    """Return ``value`` as an int, or raise a TypeError that names the argument."""
 
 class Plan:
-    """A call that has been validated, for arrays of one dtype and shape."""
+    """A validated call and its schedule, for arrays of one dtype and shape."""
 
     signature: Signature
     schedule: Schedule
-    #: What the statistics count.
+    #: The number of bytes that the statistics count for each call.
     nbytes: int
-    #: Of the result, or None if this rank gets none.
+    #: The shape of the result, or None if this rank gets none.
     shape: tuple[int, ...] | None
+    #: Whether the schedule accepts the same memory as input and output.
     works_in_place: bool
-    #: In a ``sendrecv``, whose ``signature`` is that of the receive.
+    #: The signature of the send in a ``sendrecv``, whose ``signature`` is that of the receive.
     send_signature: Signature | None
     def __init__(
         self,
@@ -34,9 +36,12 @@ class Plan:
     ) -> None: ...
 
 class Dispatcher:
-    """Makes the calls of one communicator.
+    """The compiled path of one communicator's calls: find the plan, record the call, run it.
 
-    A subclass supplies the policy: ``make_plan``, ``call_staged``, ``nonblocking_signature`` and
+    It owns the plan cache. It runs in whichever thread makes the call, and relies on the GIL. A
+    thread other than the recorder's owner must first be admitted by the context.
+
+    A subclass supplies ``make_plan``, ``call_staged``, ``nonblocking_signature`` and
     ``raise_if_aborted``.
     """
 
@@ -47,9 +52,9 @@ class Dispatcher:
     abort_signal: AbortSignal
     def __init__(self, context: Context, name: str, rank: int, size: int) -> None: ...
     def reset(self) -> None:
-        """Forget all plans, and take up the context's current abort_signal and fabric."""
+        """Forget all plans, and switch to the context's current abort signal and fabric."""
     def parse_rank(self, name: str, value: Any) -> int:
-        """Validate the argument ``name`` as a rank."""
+        """Return the value of the argument ``name`` as a rank of this communicator, or raise."""
     def call(
         self,
         planner: Callable[..., Plan],
@@ -61,13 +66,14 @@ class Dispatcher:
         second: Any = None,
         third: Any = None,
     ) -> Any:
-        """Return the call's result, or its ``Request``.
+        """Make a call, and return its result or, if it is not blocking, its ``Request``.
 
-        ``planner(self, x_spec, out_spec, first, second, third)`` is asked once for each
-        combination of arguments.
+        The plan comes from ``planner(self, x_spec, out_spec, first, second, third)``, and is cached
+        for each combination of those arguments.
         """
-    def plan(self, planner: Callable[..., Plan], *key: Any) -> Plan: ...
+    def plan(self, planner: Callable[..., Plan], *key: Any) -> Plan:
+        """Return the cached plan for the planner's arguments, or make it."""
     def execute(
         self, plan: Plan, blocking: bool, src: Any, dst: Any, deliver: Callable[[Any], Any] | None
     ) -> Any:
-        """Record and make a call. Its result is ``dst``, or ``deliver`` of the schedule's."""
+        """Record and run a plan. The result is ``dst``, or ``deliver`` of what the run returns."""

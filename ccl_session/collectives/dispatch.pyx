@@ -1,4 +1,4 @@
-"""The one route of every call: find its plan, record it, and run or start it. See dispatch.pyi."""
+"""The path of every call: find its plan, record it, and run or start it. See dispatch.pyi."""
 
 from operator import index
 from threading import Lock
@@ -27,7 +27,7 @@ cdef object _NO_INPUT = object()
 NO_INPUT = _NO_INPUT
 
 cdef enum:
-    # A schedule grows with its data, so a plan counts once more for each 4 MiB.
+    # The size of the plan cache. A schedule grows with its data, so each 4 MiB counts as a plan.
     MAX_PLANS = 4096
     # Arrays of more dimensions than this are staged, which flattens them.
     MAX_AXES = 6
@@ -40,7 +40,7 @@ cdef struct ArrayKey:
     cnp.npy_intp shape[MAX_AXES]
 
 
-# A call's arguments by identity, which is much quicker to compare than by value.
+# A call's arguments, compared by identity, which is much faster than by value.
 cdef struct Key:
     PyObject* planner
     PyObject* arguments[3]
@@ -61,7 +61,8 @@ cdef class Plan:
     cdef readonly bint works_in_place
     cdef readonly Signature send_signature
     cdef readonly long long send_nbytes
-    # The last call that used it, and references that keep the key's addresses from being reused.
+    # The key of the last call that used this plan. key_objects keeps the objects that the key
+    # points to alive, so that their addresses are not reused.
     cdef Key key
     cdef tuple key_objects
     cdef bint is_cached
@@ -136,7 +137,7 @@ cdef class Dispatcher:
             if stream:
                 refuse_capture(stream)
         memset(&key, 0, sizeof(Key))
-        # The dtypes are held here, as the key only points to them.
+        # These variables keep the dtypes alive, because the key only points to them.
         x_dtype = None if x is _NO_INPUT else self._inspect(x, False, &key.x, &source)
         if out is x and self._device is not None:
             out_dtype, key.out, target = x_dtype, key.x, source
@@ -177,7 +178,7 @@ cdef class Dispatcher:
             return plans[key]
         except KeyError:
             pass
-        except TypeError:  # If that is the argument's fault, the planner says so.
+        except TypeError:  # An unhashable argument. If it is invalid, the planner raises.
             is_hashable = False
         plan = self.make_plan(*key)
         if is_hashable:
@@ -206,7 +207,8 @@ cdef class Dispatcher:
         if not blocking:
             if type(plan.schedule) is not HostCompositeSchedule:
                 return self._start(plan, abort_signal, src, dst, deliver)
-            with self._starting:  # Its Python code must queue calls in the order of their tags.
+            # Starting runs Python code, so only a lock keeps the calls in the order of their tags.
+            with self._starting:
                 return self._start(plan, abort_signal, src, dst, deliver)
         if plan.send_signature is not None:
             send = recorder.begin(plan.send_signature, plan.send_nbytes)
@@ -261,7 +263,7 @@ cdef class Dispatcher:
         return dtype if nbytes else False
 
     cdef _inspect_on_device(self, array, ArrayKey* spec, Extent* extent):
-        # The strides stand in for the flags, which CuPy is slow to make.
+        # Check contiguity by the strides, because CuPy is slow to build the flags.
         cdef tuple shape = array.shape, strides = array.strides
         cdef cnp.dtype dtype = array.dtype
         cdef Py_ssize_t axis, nbytes = dtype.itemsize

@@ -1,6 +1,7 @@
-"""Element types, NumPy's own and those of ml_dtypes.
+"""Element types: NumPy's own, and those of ml_dtypes.
 
-ml_dtypes takes a second to import, so its types are known by name, and loaded when one is named.
+ml_dtypes takes a second to import, so this module refers to its types by name, and imports it only
+when one of them is asked for.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ NUMBER_TYPES = {
     **{dtype.name: _KINDS[dtype.kind] for dtype in _NUMPY_TYPES},
     **dict.fromkeys(("bfloat16", *FP8), "float"),
 }
-#: No GPU computes with these.
+#: The extended-precision types, which no GPU supports.
 LONG_DOUBLES = tuple(dtype for dtype in map(np.dtype, "gG") if np.finfo(dtype).bits > 64)
 
 
@@ -34,7 +35,7 @@ def parse_dtype(dtype: Any) -> DType:
     with suppress(TypeError):
         parsed = np.dtype(name)
         return parsed
-    importlib.import_module("ml_dtypes")  # It teaches NumPy its names.
+    importlib.import_module("ml_dtypes")  # The import registers its type names with NumPy.
     try:
         parsed = np.dtype(name)
     except TypeError:
@@ -43,7 +44,10 @@ def parse_dtype(dtype: Any) -> DType:
 
 
 def family(dtype: DType) -> str:
-    """bool, integer, float, complex or other. NumPy's ``kind`` misfiles the types of ml_dtypes."""
+    """Return "bool", "integer", "float", "complex" or "other".
+
+    NumPy's ``dtype.kind`` is not used, because it is wrong for the types of ml_dtypes.
+    """
     return NUMBER_TYPES.get(dtype.name, "other") if dtype.isnative else "other"
 
 

@@ -1,4 +1,4 @@
-"""The always-on record of a rank's calls: for tags, statistics, and finding out who disagrees."""
+"""The record of a rank's calls, from which come tags, statistics and the diagnosis of hangs."""
 
 from __future__ import annotations
 
@@ -12,21 +12,22 @@ from ccl_session.backends.work import clock
 from ccl_session.collectives.channels import Channel, ChannelEnd
 from ccl_session.collectives.recorder import Call, CallStats, History, Recorder, Signature
 
-#: Enough to reach back past all that a GPU's queue can hold.
+#: How many calls are kept. This is more than a GPU's queue can hold.
 RECENT_CALLS = 2048
 
 
 def fingerprint(value: object) -> int:
-    """Equal in all processes, unlike ``hash``."""
+    """Return a 64-bit hash that, unlike ``hash``, is the same in all processes."""
     return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=8).digest())
 
 
-#: For each end that a job used: its calls, their digest, and how many ends the channel has.
+#: For each channel end that a job used: the number of calls, their digest, and the number of ranks
+#: in the channel.
 CallDigests = dict[ChannelEnd, tuple[int, int, int]]
 
 
 class CallView(NamedTuple):
-    """A call, as it is shown to other processes."""
+    """A picklable description of a call, for the scheduler."""
 
     end: ChannelEnd
     number: int
@@ -36,6 +37,7 @@ class CallView(NamedTuple):
 
 
 def source_of(call: Call) -> str:
+    """Return the file, line and source text from which the call was made."""
     code = call.code
     lines = (line for start, stop, line in code.co_lines() if start <= call.offset < stop)
     file, line = code.co_filename, next(lines, None) or code.co_firstlineno
@@ -50,20 +52,27 @@ def view_of(call: Call) -> CallView:
 
 
 class FlightRecorder(Recorder):
+    """One rank's recent calls, its statistics, and the current job's digest for each channel.
+
+    The context owns it for the whole session. Threads that make calls write to it through the
+    compiled base class. Other threads, such as the worker's event loop, read it meanwhile. There is
+    no lock: writers hold the GIL, and readers copy what they iterate over.
+    """
+
     def __init__(self) -> None:
         super().__init__(RECENT_CALLS)
         self.call_stats: dict[tuple[str, str], CallStats] = {}
         self.restart("")
 
     def restart(self, seed: str) -> None:
-        """Begins a job. Its tags differ from all earlier ones, so no stale message can match."""
+        """Begin a job. The seed makes its tags new, so that no stale message can match them."""
         self._seed = seed
         self.histories = {}
         self.parties: dict[Channel, Sequence[int]] = {}
         self.since = clock()
 
     def history_of(self, signature: Signature) -> History:
-        """Called by the recorder when a job first uses a signature."""
+        """Return the history of the signature's channel end. Called at its first use in a job."""
         channel = signature.end[0]
         self.parties[channel] = signature.parties
         fresh = History(fingerprint((self._seed, *channel)))
@@ -74,7 +83,7 @@ class FlightRecorder(Recorder):
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
-        """Keeps the session's own calls out of the statistics."""
+        """Keep the calls made in this block, the session's own, out of the statistics."""
         before = {key: (t.calls, t.bytes, t.seconds) for key, t in self.call_stats.items()}
         try:
             yield
@@ -83,6 +92,7 @@ class FlightRecorder(Recorder):
                 stats.calls, stats.bytes, stats.seconds = before.get(key, (0, 0, 0.0))
 
     def traffic(self) -> dict[str, dict[str, dict[str, float]]]:
+        """Return the calls, bytes and seconds for each communicator and kind of call."""
         traffic: dict[str, dict[str, dict[str, float]]] = {"world": {}, "row": {}, "col": {}}
         for (comm, name), stats in list(self.call_stats.items()):
             if stats.calls:
@@ -91,7 +101,7 @@ class FlightRecorder(Recorder):
         return traffic
 
     def totals(self) -> dict[str, dict[str, float]]:
-        """The same, by communicator only."""
+        """Return the figures of ``traffic``, summed for each communicator."""
         totals: dict[str, dict[str, float]] = {}
         for comm, operations in self.traffic().items():
             for figures in operations.values():

@@ -14,12 +14,12 @@ from ccl_session.collectives import streams
 from ccl_session.collectives.dtypes import FP8, DType, parse_dtype
 
 _DLPACK_HOST_DEVICES = (1, 3, 11)  # CPU, and the pinned memory of CUDA and ROCm
-#: PyTorch's types that DLPack does not carry to every consumer, and integers that stand in.
+#: PyTorch types that not every DLPack consumer accepts, and the integer types to view them as.
 _TORCH_STORAGE_DTYPES = {"bfloat16": "int16", **dict.fromkeys(FP8, "uint8")}
 
 
 class _Unordered:
-    """Exports a tensor without ordering streams, which PyTorch refuses for a per-thread one."""
+    """Exports a tensor without stream ordering, which PyTorch refuses for a per-thread stream."""
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor
@@ -49,7 +49,7 @@ def view(x: Any, name: str) -> Array:
         on_host = x.__dlpack_device__()[0] in _DLPACK_HOST_DEVICES
         return np.from_dlpack(x) if on_host else import_cupy().from_dlpack(x)
     if hasattr(x, "__cuda_array_interface__"):
-        # Given the stream, CuPy would make the host wait for it.
+        # If it were given the stream, CuPy would make the host wait for that stream.
         interface = {**x.__cuda_array_interface__, "stream": None}
         return import_cupy().asarray(SimpleNamespace(__cuda_array_interface__=interface, owner=x))
     try:
@@ -62,7 +62,7 @@ def view(x: Any, name: str) -> Array:
 
 
 def from_torch(tensor: Any) -> tuple[Array, DType | None]:
-    """The view, and the elements' type if the view's differs."""
+    """Return a view of the tensor, and the elements' dtype if it differs from the view's."""
     tensor = tensor.detach().resolve_conj().resolve_neg()
     name, dtype = str(tensor.dtype).removeprefix("torch."), None
     if name in _TORCH_STORAGE_DTYPES:
@@ -84,7 +84,7 @@ def _gpu_tensor(torch: Any, array: Array) -> Any:
     tensor = torch.from_dlpack(array)  # This makes PyTorch's stream wait for CuPy's.
     theirs, ours = streams.ForeignArray(tensor, array.device.id).stream(), streams.current_stream()
     if theirs is not None and theirs != ours:
-        # Once freed, CuPy's memory is reused on CuPy's stream, whatever PyTorch's still does.
+        # CuPy reuses freed memory on its own stream, even while PyTorch's stream still uses it.
         tensor = tensor.clone()
         streams.order(theirs, ours)
     return tensor

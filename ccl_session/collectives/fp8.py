@@ -1,4 +1,4 @@
-"""Converts between fp8 bytes and float32 with tables, as CuPy has no fp8 arrays."""
+"""Conversion between fp8 bytes and float32 by lookup tables, because CuPy has no fp8 arrays."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _values(dtype: DType) -> Array:
 
 @functools.cache
 def _codes(dtype: DType) -> Array:
-    """The byte for each float32, by its upper 16 bits and whether any lower one is set."""
+    """Return the fp8 bytes, indexed by a float32's upper 16 bits and whether a lower one is set."""
     index = np.arange(1 << 17, dtype=np.uint32)
     values = ((index >> 1) << 16 | index & 1).view(np.float32)
     limit = np.float32(float_limits(dtype).max)
@@ -34,7 +34,7 @@ def widen(xp: ModuleType, data: Array, dtype: DType) -> Array:
 
 
 def narrow(xp: ModuleType, values: Array, dtype: DType) -> Array:
-    """Rounds to nearest even. Finite values beyond the type's range saturate."""
+    """Convert float32 to fp8, rounding to nearest even. Finite values out of range saturate."""
     bits = values.view(np.uint32)
     index = (bits >> 16) << 1 | ((bits & 0xFFFF) != 0).astype(np.uint32)
     return xp.asarray(_codes(dtype))[index.astype(np.int32)]

@@ -1,6 +1,7 @@
-"""The collectives that move data without computing, in their even and uneven forms.
+"""The collectives that move data without reducing it, with equal or variable counts.
 
-A call whose sizes every rank knows has a cached plan. In the others, a first round tells them.
+If every rank knows the sizes, a ``plan_`` function makes a plan, which is cached. Otherwise the
+call is composite: its first round exchanges the sizes, and its second moves the data.
 """
 
 from __future__ import annotations
@@ -142,7 +143,7 @@ def gatherv(
     out: Any,
     dtype: Any,
 ) -> Any:
-    """To every rank if ``root`` is None."""
+    """Gather any number of rows at the root, or on every rank if ``root`` is None."""
     gets_result = root in (None, comm.rank)
     out = out if gets_result else None
     if counts is not None:
@@ -218,10 +219,10 @@ def alltoallv(
 
 
 class _VariableSizeResult:
-    """A result whose rows are counted during the call.
+    """A result whose number of rows becomes known only during the call.
 
-    If ``out`` turns out not to fit, the data goes elsewhere and ``deliver`` raises, so that the
-    other ranks are not left waiting.
+    If ``out`` turns out not to fit, the data is received into a temporary and ``deliver`` raises,
+    so that the other ranks are not left waiting.
     """
 
     def __init__(self, comm: CommunicatorCore, source: SendBuffer, out: Any, dtype: Any) -> None:
@@ -262,6 +263,7 @@ def _given_at_root(x: Any) -> Any:
 def _broadcast_spec(
     comm: CommunicatorCore, call: Call, source: SendBuffer | None, root: int, *more: Any
 ) -> Any:
+    """Return the shape and format of the root's array, followed by the root's ``more``."""
     spec = cloudpickle.dumps((source.shape, tuple(source.array_format), *more)) if source else b""
     shape, array_format, *more_at_root = pickle.loads(
         objects.broadcast_bytes(comm, call, spec, root)

@@ -1,4 +1,4 @@
-"""The collectives on pickled objects, and the small rounds that tell ranks each other's sizes."""
+"""The collectives on pickled objects, and the small rounds in which ranks exchange sizes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ccl_session.backends.work import Schedule
 from ccl_session.collectives.communicator_core import CommunicatorCore
 from ccl_session.collectives.recorder import Call
 
-#: Up to this many bytes travel in one round, together with their number.
+#: A broadcast of up to this many bytes takes one round, which carries their length too.
 _FIRST_ROUND_BYTES = 504
 
 
@@ -52,7 +52,7 @@ def allgather_object(comm: CommunicatorCore, blocking: bool, obj: Any) -> Any:
 
 
 def gather_integers(comm: CommunicatorCore, call: Call, values: Sequence[int]) -> Array:
-    """Return one row for each rank."""
+    """Return every rank's values as a 2-D array, with one row for each rank."""
     mine = np.array(values, np.int64)
     schedule = comm.schedule(comm.group.allgather, (mine.nbytes,) * comm.size)
     return run_on_host(comm, call, schedule, mine, len(mine) * comm.size).reshape(-1, len(mine))

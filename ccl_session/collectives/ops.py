@@ -16,6 +16,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class PremulSum:
+    """The operation that ``ReduceOp.premul_sum`` returns."""
+
     factor: float
 
 
@@ -44,9 +46,11 @@ BITWISE = frozenset({"band", "bor", "bxor"})
 
 
 class ParsedOp(NamedTuple):
+    """A reduction operation, whichever way the user spelled it."""
+
     name: str
     factor: float | None = None
-    #: Spelled with a function that returns NaN if any operand is NaN.
+    #: Whether it was given as a function that returns NaN if any operand is NaN.
     propagates_nan: bool = False
 
 

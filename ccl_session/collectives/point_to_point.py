@@ -1,4 +1,8 @@
-"""The plans of point-to-point calls: in order on the communicator, or tagged on a transport."""
+"""The plans of point-to-point calls.
+
+``send`` and ``recv`` go through the communicator's group, and match by order. ``isend`` and
+``irecv`` go through the fabric's transport, and match by tag.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ def plan_sendrecv(
     source: int | None,
     _: None,
 ) -> Plan:
-    """Only sends if ``source`` is None, and only receives if ``dest`` is None."""
+    """Plan a ``sendrecv``, a ``send`` (``source`` is None) or a ``recv`` (``dest`` is None)."""
     if source is not None:
         _require_out(out)
     if comm.rank in (dest, source):
@@ -79,7 +83,7 @@ def _require_out(out: ArraySpec | None) -> ArraySpec:
 
 
 class _AfterStream(Schedule):
-    """A transport knows nothing of streams, so a message first waits for the current one."""
+    """Waits for the current stream before it starts a message, as transports ignore streams."""
 
     def __init__(self, fabric: Fabric, schedule: Schedule) -> None:
         self._fabric, self._schedule = fabric, schedule

@@ -42,7 +42,7 @@ cdef class Call(CallHeader):
 cdef class Recorder:
     cdef public unsigned long owner
     cdef public dict histories
-    cdef Call _wait  # The first waiter's call, which spares most calls the list.
+    cdef Call _wait  # The call of the first waiting thread. Most calls thus avoid the list.
     cdef list _other_waits
     cdef list _ring
     cdef Py_ssize_t _next

@@ -12,23 +12,25 @@ class CallStats:
     seconds: float
 
 class History:
-    """The calls that one job has made at one end of a channel."""
+    """The number and the running digest of one job's calls at one channel end."""
 
     count: int
     digest: int
     def __init__(self, seed: int) -> None: ...
 
 class Signature:
-    """A call with all that its ranks must agree on. Made once, and used for each repeat."""
+    """Everything that ranks must agree on in a call. Repeats of the call share one object."""
 
     name: str
+    #: The arguments as text, such as ``"dtype=float32, shape=(4,), op=sum"``.
     terms: str
     end: ChannelEnd
+    #: The world ranks that take part in the channel.
     parties: Sequence[int]
-    #: Equal for calls that match each other.
+    #: A hash that is equal for calls that match each other.
     fingerprint: int
     stats: CallStats
-    #: The same call under its non-blocking name, once it has been made so.
+    #: The signature of the call's non-blocking form, created at its first use.
     nonblocking: Signature | None
     def __init__(
         self,
@@ -41,28 +43,34 @@ class Signature:
     ) -> None: ...
 
 class Call(CallHeader):
+    """The record of one call."""
+
     signature: Signature
-    #: Its place among the job's calls on its channel, from 1.
+    #: Its position among the job's calls on its channel, counted from 1.
     number: int
     nbytes: int
-    #: The call site.
+    #: The call site: a code object, and an offset into its bytecode.
     code: CodeType
     offset: int
     started: float
-    #: The thread that last waited for it, and since when.
+    #: The thread that last waited for the call, and when that wait began.
     thread: int
     waiting_since: float
-    #: In a ``sendrecv``, the send.
+    #: For the receive of a ``sendrecv``, the record of its send.
     partner: Call | None
     def add_bytes(self, nbytes: int) -> None:
         """Count bytes whose number was not known when the call began."""
 
 class Recorder:
-    """Numbers and tags a rank's calls, and keeps the last ``capacity`` of them."""
+    """The compiled base of ``FlightRecorder``, which holds what every call must update.
 
-    #: The thread that may call without asking, or 0.
+    It numbers and tags calls, keeps the last ``capacity`` of them in a ring, and lists those that
+    threads are waiting for. The subclass supplies ``history_of``.
+    """
+
+    #: The thread that may make calls without being admitted by the context, or 0.
     owner: int
-    #: Of the current job. Another job has another dictionary.
+    #: The current job's histories. Each job gets a new dictionary, which signatures detect.
     histories: dict[ChannelEnd, History]
     def __init__(self, capacity: int) -> None: ...
     @property
@@ -72,4 +80,4 @@ class Recorder:
         """Return the kept calls, oldest first."""
     def begin_wait(self, call: Call, since: float) -> None: ...
     def end_wait(self, call: Call) -> float:
-        """Take the call from ``waits``, and return the time."""
+        """Remove the call from ``waits``, and return the current time."""

@@ -1,4 +1,4 @@
-"""The compiled part of the recorder: a call's record costs a few stores. See recorder.pyi."""
+"""The compiled part of the flight recorder, which makes recording cheap. See recorder.pyi."""
 
 import os
 
@@ -22,7 +22,7 @@ cdef extern from "Python.h":
 
 cdef uint64_t MULTIPLIER = 0x9E3779B97F4A7C15
 cdef str PACKAGE = os.path.dirname(__file__) + os.sep
-# The last file seen in this package, and the last outside it.
+# Cached file names: the last one seen inside this package, and the last one outside it.
 cdef object inside_file = None, outside_file = None
 
 
@@ -53,7 +53,7 @@ cdef class Call(CallHeader):
 
 
 cdef int note_call_site(Call call) except -1:
-    """Find the innermost frame outside this package."""
+    """Store the innermost frame outside this package as the call's site."""
     global inside_file, outside_file
     cdef PyFrameObject* frame = PyEval_GetFrame()
     cdef PyCodeObject* code

@@ -1,4 +1,8 @@
-"""Decides how a backend computes an operation on a type, or refuses it, and then computes it."""
+"""How a backend computes a reduction: natively, in a wire format, or by exchanging the data.
+
+``choose_reduction`` picks the strategy for an operation and a dtype, or refuses them. Each strategy
+builds the schedules of allreduce, reduce and reduce_scatter.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +22,14 @@ from ccl_session.collectives.ops import BITWISE, ParsedOp
 from ccl_session.collectives.wire_formats import WireFormat, find_wire_format
 from ccl_session.errors import UnsupportedOpError
 
-#: ConvertedReduction data goes in pieces, so that it needs little memory beside the buffers.
+#: Data is converted in pieces of this size, which limits the temporary memory.
 _HOST_PIECE_BYTES = 1 << 21
 _DEVICE_PIECE_BYTES = 1 << 26
 
 
 class Capabilities(Protocol):
+    """The part of a ``Fabric`` that the choice of a strategy depends on."""
+
     xp: ModuleType
 
     def kernel(self, op: str, dtype: DType, size: int, factor: Array) -> Kernel | None: ...
@@ -46,7 +52,7 @@ class NativeReduction:
 
 
 class ConvertedReduction:
-    """Another reduction, between an encoding and a decoding."""
+    """Encodes the data in a wire format, reduces that with ``inner``, and decodes the result."""
 
     def __init__(self, xp: ModuleType, wire_format: WireFormat, inner: ReductionStrategy) -> None:
         self._xp, self._wire_format, self._inner = xp, wire_format, inner
@@ -83,7 +89,10 @@ class ConvertedReduction:
 
 
 class ExchangeReduction:
-    """Each rank is sent everyone's share of the elements, and combines them by itself."""
+    """Sends each rank everyone's values for its share of the elements, to combine locally.
+
+    This is what ``emulate=True`` allows.
+    """
 
     def __init__(self, xp: ModuleType, combine: Callable[[Array, Array], Array], dtype: DType):
         self._xp, self._combine, self._dtype = xp, combine, dtype
@@ -118,6 +127,7 @@ class ExchangeReduction:
 
 
 def _on_bytes(group: Group, rounds: Rounds) -> Schedule:
+    """Return a composite schedule whose rounds see ``src`` and ``dst`` as flat bytes."""
     return group.composite(
         lambda call, src, dst: rounds(
             call, flat_bytes(src), None if dst is None else flat_bytes(dst)
@@ -131,7 +141,7 @@ ReductionStrategy = NativeReduction | ConvertedReduction | ExchangeReduction
 def choose_reduction(
     backend: Capabilities, name: str, op: ParsedOp, dtype: DType, size: int, emulate: bool
 ) -> ReductionStrategy:
-    """``name`` is the backend's, for messages."""
+    """Return the strategy for this operation and dtype. ``name`` names the backend in errors."""
     if reason := _undefined(op, family(dtype)):
         raise UnsupportedOpError(f"{op.name} of {dtype.name} is refused: {reason}")
     factor = None if op.factor is None else _round_factor(op.factor, dtype)
@@ -171,6 +181,7 @@ def _native_or_converted(
 
 
 def _undefined(op: ParsedOp, kind: str) -> str | None:
+    """Return why the operation is undefined for this family of types, or None."""
     if kind == "other":
         return "it is not a number type. It can be moved, but not reduced"
     if op.name in BITWISE and kind not in ("integer", "bool"):

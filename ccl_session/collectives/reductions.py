@@ -1,4 +1,4 @@
-"""The plans of the collectives that combine the ranks' data."""
+"""The plans of the collectives that reduce: allreduce, reduce and reduce_scatter."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Orders a call with the streams of other libraries' GPU arrays.
+"""Stream ordering between a call and the GPU arrays of libraries other than CuPy.
 
-A call and its staging run on CuPy's current stream. That stream waits for the array's own before
-the call, and the array's own waits for it afterwards. Streams are given as pointers.
+A call and its staging run on CuPy's current stream. Before the call, that stream waits for the
+stream of the array's library. After the call, the library's stream waits for CuPy's. Streams are
+passed as pointers.
 """
 
 from __future__ import annotations
@@ -21,18 +22,18 @@ _CAPTURING = (
 
 
 class ForeignArray(NamedTuple):
-    """A GPU array of another library than CuPy."""
+    """A GPU array that belongs to a library other than CuPy."""
 
     array: Any
     device: int
 
     def stream(self) -> int | None:
-        """Return the stream on which its library now works, if the library tells."""
+        """Return the current stream of the array's library, or None if it does not say."""
         if is_tensor(self.array):
             return int(sys.modules["torch"].cuda.current_stream(self.device).cuda_stream)
         try:
             stream: int | None = self.array.__cuda_array_interface__.get("stream")
-        except (AttributeError, TypeError, RuntimeError):  # Only DLPack can describe it.
+        except (AttributeError, TypeError, RuntimeError):  # The array supports only DLPack.
             return None
         return _NULL_STREAM if stream == _LEGACY_STREAM else stream
 
@@ -49,10 +50,11 @@ class ForeignArray(NamedTuple):
             refuse_capture(self.stream() or _NULL_STREAM)
 
     def release(self) -> None:
-        """Make later work of its library wait for the current stream."""
+        """Make later work of the array's library wait for the current stream."""
         with _cuda().Device(self.device):
             if (stream := self.stream()) is None:
-                _cuda().get_current_stream().synchronize()  # There is no other way to be in time.
+                # The library's stream is unknown, so the host has to wait.
+                _cuda().get_current_stream().synchronize()
             else:
                 order(current_stream(), stream)
 
@@ -80,7 +82,7 @@ def _is_capturing(stream: int) -> bool:
     if stream in (_NULL_STREAM, _LEGACY_STREAM):
         return False
     runtime = _cuda().runtime
-    if runtime.is_hip:  # There CuPy can neither capture nor ask, but PyTorch can.
+    if runtime.is_hip:  # On ROCm, CuPy can neither capture nor detect a capture, but PyTorch can.
         torch = sys.modules.get("torch")
         return bool(
             torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
@@ -89,7 +91,7 @@ def _is_capturing(stream: int) -> bool:
 
 
 def _cuda() -> Any:
-    return sys.modules["cupy"].cuda  # A GPU backend, or the view of a GPU array, has imported it.
+    return sys.modules["cupy"].cuda  # Already imported, by a GPU backend or to view a GPU array.
 
 
 @cache

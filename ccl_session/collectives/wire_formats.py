@@ -1,4 +1,4 @@
-"""Exact ways to turn a reduction that a backend lacks into one that it may have."""
+"""Wire formats: exact conversions of a reduction that a backend lacks into one that it may have."""
 
 from __future__ import annotations
 
@@ -21,7 +21,11 @@ def _same(data: Array) -> Array:
 
 @dataclass(frozen=True)
 class WireFormat:
-    """``decode(reduce(encode(bytes), op, dtype))``, where encoding makes ``growth`` times more."""
+    """The type and operation in which data is sent and reduced, and the conversions.
+
+    The result is ``decode(reduce(encode(data), op, dtype))``. Both functions take and return bytes,
+    and ``encode`` returns ``growth`` times as many as it takes.
+    """
 
     op: str
     dtype: DType
@@ -31,12 +35,14 @@ class WireFormat:
 
     @property
     def keeps_bytes(self) -> bool:
+        """Whether the data is only reinterpreted, and needs no conversion."""
         return self.encode is self.decode is _same
 
 
 def find_wire_format(
     xp: ModuleType, op: str, dtype: DType, size: int, factor: Array
 ) -> WireFormat | None:
+    """Return the wire format for this reduction on ``size`` ranks, or None if there is none."""
     kind = family(dtype)
     if dtype.name in FP8:
         return WireFormat(
@@ -75,7 +81,7 @@ def _widened(op: str, dtype: DType, wide: DType) -> WireFormat:
 
 
 def _scaled_mean(dtype: DType, size: int) -> WireFormat:
-    """Scaling by a power of two first rounds nothing, and keeps the sum from overflowing."""
+    """Scale by a power of two before summing, which is exact and prevents overflow."""
     scale = 0.5 ** (size - 1).bit_length()
     return WireFormat(
         "sum",
@@ -86,6 +92,8 @@ def _scaled_mean(dtype: DType, size: int) -> WireFormat:
 
 
 def _wide_mean(xp: ModuleType, dtype: DType, size: int) -> WireFormat:
+    """Sum integers as int64, and divide the total, rounding toward zero."""
+
     def decode(data: Array) -> Array:
         total = data.view(_INT64)
         return (xp.sign(total) * (abs(total) // size)).astype(dtype).view(BYTE)
@@ -95,7 +103,7 @@ def _wide_mean(xp: ModuleType, dtype: DType, size: int) -> WireFormat:
 
 
 def _split_mean(xp: ModuleType, dtype: DType, size: int) -> WireFormat:
-    """No type is wider than 64 bits, so quotients and remainders by ``size`` are summed apart."""
+    """Sum the quotients and the remainders by ``size`` separately, as no wider type exists."""
     divisor = dtype.type(size)
 
     def encode(data: Array) -> Array:

@@ -16,12 +16,12 @@ UNIQUE_ID_BYTES = 128
 
 
 class UniqueId(ctypes.Structure):
-    # A structure, to be passed by value; of c_ubyte, as c_char would end at the first zero.
+    # It is a structure so that it is passed by value. With c_char it would end at the first zero.
     _fields_ = (("internal", ctypes.c_ubyte * UNIQUE_ID_BYTES),)
 
 
 class Config(ctypes.Structure):
-    """``ncclConfig_t`` as of 2.18. Other versions read the part that both sides know."""
+    """``ncclConfig_t`` as of 2.18. Other versions read only the fields that both sides know."""
 
     _fields_ = (
         ("size", c_size_t),
@@ -54,7 +54,7 @@ class SimulationInfo(ctypes.Structure):
 
 
 class NativeOp(NamedTuple):
-    """A call of the library, but for its buffers, communicator and stream."""
+    """The arguments of one NCCL operation, except for its buffers, communicator and stream."""
 
     function: str
     src_offset: int
@@ -62,7 +62,7 @@ class NativeOp(NamedTuple):
     elements: int
     type_code: int
     op_code: int = 0
-    #: Or the root.
+    #: The peer of a send or receive, or the root of a collective.
     peer: int = 0
 
 
@@ -97,7 +97,7 @@ OPTIONAL: dict[str, tuple[Any, ...]] = {
 
 
 class Library:
-    """One loaded library. Raises ``OSError`` if the file is not a usable one of this vendor."""
+    """A loaded NCCL or RCCL library. Raises ``OSError`` if it is unusable or another vendor's."""
 
     def __init__(self, vendor: Vendor, path: str) -> None:
         self.vendor = vendor

@@ -16,7 +16,7 @@ def _function(name: str) -> Any:
 
 
 def device_uuid(device: int) -> bytes | None:
-    """Return the UUID of a GPU, or of its MIG slice, which older calls do not tell apart."""
+    """Return the UUID of a GPU or MIG slice. Older calls give all slices their GPU's UUID."""
     get_uuid, uuid = _function("cuDeviceGetUuid_v2"), ctypes.create_string_buffer(16)
     return uuid.raw if get_uuid is not None and get_uuid(uuid, device) == 0 else None
 

@@ -1,4 +1,4 @@
-"""Finds the library: by the setting, in wheels, in conda, or on the system."""
+"""The search for the library: at the configured path, in wheels, in conda, or on the system."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _candidates(vendor: Vendor) -> Iterator[str]:
     yield from _files_in(wheels, vendor)
     roots = [sys.prefix, *filter(None, map(os.environ.get, vendor.root_variables))]
     yield from _files_in([Path(root, "lib") for root in roots], vendor)
-    yield from vendor.sonames  # wherever the system's loader finds them
+    yield from vendor.sonames  # Bare names, which the system's loader resolves.
     system = [Path(root, lib) for root in vendor.system_roots for lib in ("lib", "lib64")]
     yield from _files_in(system, vendor)
 

@@ -1,8 +1,8 @@
-"""The life of one rank's native communicators: creating, connecting and aborting them.
+"""Creating, connecting and aborting one rank's native communicators.
 
-Creation and messages use non-blocking communicators, and collectives use blocking ones that are
-fully connected and never have a full queue. So no thread stays inside the library for long, and
-all can be aborted from another thread.
+Creation and point-to-point messages use non-blocking communicators. Collectives use blocking ones,
+which are fully connected in advance and whose queue is never allowed to fill. So no thread stays
+inside the library for long, and every communicator can be aborted from another thread.
 """
 
 from __future__ import annotations
@@ -31,26 +31,32 @@ from ccl_session.backends.work import AbortSignal, clock
 
 #: The library chooses its algorithm by a call's size, type and operation.
 _SIMULATED_BYTES = (8, 1 << 12, 1 << 16, 1 << 20, 1 << 24, 1 << 28)
-#: Each with its element size, and its arguments between the count and the communicator.
+#: The function, the element size, and the arguments between the count and the communicator.
 _SIMULATED_CALLS = (
     ("ncclAllReduce", 4, (FLOAT32, OPS["sum"])),
-    ("ncclAllReduce", 1, (BYTE, OPS["prod"])),  # No switch can reduce this.
+    ("ncclAllReduce", 1, (BYTE, OPS["prod"])),  # Network switches cannot reduce this.
     ("ncclReduceScatter", 4, (FLOAT32, OPS["sum"])),
     ("ncclAllGather", 1, (BYTE,)),
     ("ncclBroadcast", 1, (BYTE, 0)),
 )
 #: A thread that has not left the library after this long is stuck there.
 _LEAVE_SECONDS = 0.5
-#: An abort that takes longer is waiting for another rank of the host.
+#: An abort that takes longer than this is waiting for another rank on the same host.
 _SINGLE_ABORT_SECONDS = 2.0
 
 
 class Driver:
+    """Owns one rank's native communicators, and the launcher that calls into them.
+
+    The thread that connects or splits creates communicators. Any thread may call ``abort`` or
+    ``revoke``: they start threads of their own, and return at once.
+    """
+
     def __init__(self, library: Library, cupy: Any, abort_signal: AbortSignal) -> None:
         self.library = library
         self.launcher = Launcher(library, cupy, abort_signal)
         self.device = cupy.cuda.Device()
-        #: In the order of their creation, on which their members agree.
+        #: In order of creation, which is the same on all their ranks.
         self._comms: list[NativeComm] = []
         self._aborter: threading.Thread | None = None
         self._revokers: list[threading.Thread] = []
@@ -93,7 +99,7 @@ class Driver:
         return comm
 
     def connect_algorithms(self, comm: NativeComm, pointer: int) -> None:
-        """Connect a blocking communicator now, or the first use of each algorithm would block.
+        """Connect a blocking communicator now, so that the first use of no algorithm blocks.
 
         A simulated call connects what the real one would, and touches no buffer. Libraries that
         cannot simulate connect everything when they create a communicator.
@@ -113,6 +119,7 @@ class Driver:
                     self.library.check(status, "ncclGroupSimulateEnd")
 
     def check_async_errors(self) -> None:
+        """Raise if the library reports that a queued call has failed."""
         for comm in list(self._comms):
             self.launcher.check_state(comm)
 
@@ -126,20 +133,20 @@ class Driver:
         return bool(self._aborter or self._revokers)
 
     def revoke(self) -> None:
-        """Stop all work but keep the handles, which foreign code may still be using."""
+        """Stop all work but keep the handles valid, because external code may be using them."""
         with self._stopping:
             if not self.is_stopped:
-                # One that is still being created has no borrower, so it can be freed.
+                # A communicator that is still being created was never exported, so abort it.
                 self._revokers = [
                     self._in_thread(self._revoke if comm.is_ready else self._abort, comm)
                     for comm in self._comms
                 ]
 
     def abort(self) -> threading.Thread:
-        """Free every communicator, in a thread of its own. The abort signal must be set.
+        """Abort and free every communicator in a new thread, and return that thread.
 
-        That thread ends only when the other ranks of this host abort too. Nothing waits for it
-        but ``close``: stuck kernels end as soon as it begins.
+        The abort signal must be set. Stuck kernels end as soon as the thread begins, but the thread
+        ends only when the other ranks of this host abort too. Only the fabric's ``close`` joins it.
         """
         with self._stopping:
             self._aborter = self._aborter or self._in_thread(self._abort_all)
@@ -148,7 +155,7 @@ class Driver:
     @contextmanager
     def _setting_up(self) -> Iterator[None]:
         self.launcher.has_untracked_work = True
-        yield  # A failure leaves it has_untracked_work.
+        yield  # After a failure the flag stays set.
         self.launcher.has_untracked_work = False
 
     @contextmanager
@@ -163,28 +170,29 @@ class Driver:
     def _abort_all(self) -> None:
         for revoker in self._revokers:
             revoker.join()
-        # Aborting a parent ends its split, which may produce a handle just then.
+        # Two passes: aborting a parent ends its split, which may produce a new handle just then.
         for _ in range(2):
             threads = []
             for comm in self._abort_order():
                 threads.append(self._in_thread(self._abort, comm))
                 if not self.library.aborts_concurrently:
-                    # Ranks may begin with different communicators, and then wait for each other.
+                    # Limit the wait: ranks that begin with different communicators would deadlock.
                     threads[-1].join(_SINGLE_ABORT_SECONDS)
             for thread in threads:
                 thread.join()
 
     def _abort_order(self) -> list[NativeComm]:
-        """An abort waits for the kernels of all communicators, so the stuck one comes first."""
+        """Put the stuck communicator first, as an abort waits for all communicators' kernels."""
         stuck = self.launcher.in_flight.oldest_comm or self.launcher.entered
         comms = [comm for comm in self._comms if comm.handle or comm is stuck]
         return sorted(comms, key=lambda comm: comm is not stuck)
 
     def _abort(self, comm: NativeComm) -> None:
-        # A one-rank call blocks only behind another communicator's kernel, which is about to end.
+        # A call on a single rank can block only behind another communicator's kernel, which is
+        # about to end.
         has_left = self._wait_until_left(comm, _LEAVE_SECONDS if comm.size > 1 else float("inf"))
         if not has_left and self.library.has("ncclCommRevoke") and not self._revokers:
-            self._revoke(comm)  # Freeing the communicator under a thread is the last resort.
+            self._revoke(comm)  # Try this before freeing a communicator that a thread is using.
             self._wait_until_left(comm, _LEAVE_SECONDS)
         self.library.api.ncclCommAbort(comm.take_handle())
 
@@ -193,6 +201,7 @@ class Driver:
             self.library.api.ncclCommRevoke(comm.handle, 0)
 
     def _wait_until_left(self, comm: NativeComm, seconds: float) -> bool:
+        """Wait until no thread is in the library with ``comm``. Return False on a timeout."""
         deadline = clock() + seconds
         while self.launcher.entered is comm and clock() < deadline:
             time.sleep(0.001)

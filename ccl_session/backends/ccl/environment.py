@@ -29,7 +29,7 @@ def _read_conf(path: str) -> dict[str, str]:
     except OSError:
         return {}
     entries = (line.partition("=") for line in reversed(lines) if not line.startswith("#"))
-    return {name: value for name, equals, value in entries if equals}  # The first line counts.
+    return {name: value for name, equals, value in entries if equals}  # The first entry wins.
 
 
 def _look_up(vendor: Vendor, name: str) -> tuple[str | None, str | None]:
@@ -58,7 +58,10 @@ def uses_blocking_collectives(library: Library, options: BackendOptions) -> bool
 
 
 def _selects(rule: str, name: str) -> bool:
-    """A filter lists prefixes. A leading ``^`` excludes them, and ``=`` makes them whole names."""
+    """Return whether an ``NCCL_SOCKET_IFNAME`` rule selects the interface.
+
+    A rule lists prefixes. A leading ``^`` excludes them, and ``=`` makes them whole names.
+    """
     patterns = rule.removeprefix("^")
     entries = tuple(entry.partition(":")[0] for entry in patterns.removeprefix("=").split(","))
     listed = name in entries if patterns.startswith("=") else name.startswith(entries)
@@ -76,7 +79,7 @@ def check_environment(vendor: Vendor, options: BackendOptions) -> None:
             raise BackendUnavailableError(f"{name} is set{_in(file)}, and {reason}; unset it")
     rule, file = _users_filter(vendor, options)
     if rule and not any(_selects(rule, name) for name in interface_names()):
-        # The library would stay unusable in this process, even after a correction.
+        # Refuse now. Once started, the library would stay unusable even after a correction.
         raise BackendUnavailableError(
             f"NCCL_SOCKET_IFNAME={rule}{_in(file)} matches none of the interfaces that are up, "
             f"{interface_names()}; correct or unset it"
@@ -100,7 +103,7 @@ def apply_environment(vendor: Vendor, options: BackendOptions) -> None:
     if interface:
         os.environ["NCCL_SOCKET_IFNAME"] = interface
     if options.share_gpu:
-        # Ranks that seem to be on different hosts may use one GPU.
+        # The library lets ranks share a GPU only if they appear to be on different hosts.
         os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{os.getpid()}"
         if _look_up(vendor, "NCCL_NET")[0] is None:
             os.environ["NCCL_NET"] = "Socket"

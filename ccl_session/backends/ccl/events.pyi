@@ -1,7 +1,11 @@
 from typing import Any
 
 class EventPool:
-    """The current device's events. Destroying one could wait for another session's stuck call."""
+    """A pool of reusable events for the current device.
+
+    Events are never destroyed, because destroying one could block behind another session's stuck
+    call.
+    """
 
     def __init__(self, cupy: Any) -> None: ...
     def order(self, first: int, then: int) -> int:

@@ -13,7 +13,7 @@ cdef dict _spare_by_device = {}
 @cython.final
 @cython.no_gc
 cdef class Event:
-    """Returns to its pool with the last reference, so nobody sees it recorded anew."""
+    """A recorded event. It returns to its pool only when nothing refers to it any more."""
 
     def __dealloc__(self):
         if self._pointer is not None:

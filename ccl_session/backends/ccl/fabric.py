@@ -27,13 +27,20 @@ if TYPE_CHECKING:
     from ccl_session.backends.host.ucx import ExportedUcxWorker, UcxTransport
 
 _WATCH_SECONDS = 0.02
-#: An abort takes about a second. One that waits for a frozen rank of its host is left behind.
+#: How long ``close`` waits for an abort, which normally takes about a second. An abort that waits
+#: for a frozen rank on its host is left running.
 _ABORT_SECONDS = 15
-#: The header of the backend's own calls, which are not on record.
+#: Passed as the header of the backend's own calls, which are not recorded.
 _NO_CALL: Any = None
 
 
 class CclFabric(Fabric):
+    """The fabric of NCCL and RCCL.
+
+    It owns the driver, the streams, any UCX workers, and a watchdog thread. The watchdog reaps
+    completed calls, and sets the abort signal if the library reports an asynchronous error.
+    """
+
     transport: UcxTransport | None
 
     def __init__(
@@ -74,7 +81,7 @@ class CclFabric(Fabric):
         if self.transport is not None:
             from ccl_session.backends.host.fabric import HostFabric
 
-            # Beyond a few ranks this takes host collectives, to gather the other addresses.
+            # With many ranks, connecting needs host collectives to gather all addresses.
             HostFabric(self.transport).connect(bootstrap_info)
         comm = self.driver.create(self.size, self.rank, bootstrap_info.secret)
         world = CclGroup(self._resources, range(self.size), self.rank, comm)
@@ -113,7 +120,7 @@ class CclFabric(Fabric):
         self.driver.device.use()
         cupy.cuda.Stream.null.use()
         order = self.driver.launcher.order
-        order.acquire()  # Behind the calls that are still to be launched.
+        order.acquire()  # Wait until all started calls have been launched.
         order.release()
         self._resources.wait_for_device()
         self._resources.streams.allocator.reclaim()
@@ -133,7 +140,7 @@ class CclFabric(Fabric):
             self.driver.abort()
 
     def close(self) -> None:
-        # Always by aborting: a destroy waits for the other ranks, which may be gone.
+        # Always abort: ncclCommDestroy would wait for the other ranks, which may be gone.
         self.abort_signal.set(SessionClosedError("these communicators have been closed"))
         self._closing.set()
         aborter = self.driver.abort()
@@ -144,11 +151,11 @@ class CclFabric(Fabric):
         for transport in (self.transport, self._exported_ucx):
             if transport is not None:
                 transport.close()
-        if not aborter.is_alive():  # Freeing would wait for the kernel that is stuck.
+        if not aborter.is_alive():  # Otherwise freeing would wait for a stuck kernel.
             cupy.get_default_memory_pool().free_all_blocks()
 
     def _probe_fp8(self, world: CclGroup) -> Fp8Family | None:
-        """The byte 0x40 is 1 in one family and 2 in the other, which a product tells apart."""
+        """Detect the library's fp8 family by a product of 0x40, which is 2 in OCP and 1 in FNUZ."""
         if self.size == 1:
             return None
         import ml_dtypes  # It takes a second to import.
@@ -171,9 +178,11 @@ class CclFabric(Fabric):
         while not self._closing.wait(_WATCH_SECONDS):
             try:
                 self._in_flight.reap()
-                # Polling joins finished work, and would race with a borrower's own calls.
+                # Polling joins the library's finished work, so it would race with calls that
+                # external code makes on an exported handle.
                 if self._in_flight and not self._resources.handle_exported:
                     self.driver.check_async_errors()
             except Exception as error:
                 self.abort_signal.set(error)
-                self.interrupt()  # The worker's loop would, unless it waits for the GPU itself.
+                # The worker's event loop does this too, but it may be blocked on the GPU.
+                self.interrupt()

@@ -1,8 +1,16 @@
-"""Keeps Python's garbage collector out of other threads while calls are queued on the GPU.
+"""Pauses automatic garbage collection while calls are queued on the GPU.
 
-A copy to the host holds a lock of the GPU's driver while it waits behind a call, and freeing an
-event or a stream needs that lock. A collection in the worker's event loop would so stop the loop,
-which then could not hear that the call is to be aborted.
+A copy to the host that waits behind a call holds a lock of the GPU's driver, and freeing an event
+or a stream needs that lock. A collection that freed one on the worker's event loop would block the
+loop, which then could not receive the message to abort the call. So automatic collection is
+disabled in the whole process while calls are queued, and the threads that launch calls collect the
+young generations instead.
+
+This lowers the risk, but does not remove it. An explicit ``gc.collect()`` still runs, and Dask's
+memory monitor makes one on the event loop when the worker is above its pause threshold, or while it
+spills. Nor does the pause affect objects that are freed by reference counting. If the loop does
+block behind a call that never completes, the worker is silent until that call's deadline, which
+another thread enforces.
 """
 
 from __future__ import annotations
@@ -14,13 +22,15 @@ from collections.abc import Sized
 
 
 class CollectorPause:
+    """The process-wide pause, shared by all sessions. Any thread may update it."""
+
     def __init__(self) -> None:
         self._holders: set[object] = set()
         self._was_enabled = False
         self._lock = threading.RLock()  # A finalizer may run while it is held.
 
     def update(self, calls: Sized) -> None:
-        """Pause while any such collection of queued calls is not empty."""
+        """Note whether ``calls`` is empty. The pause lasts while any rank has queued calls."""
         with self._lock:
             if not len(calls):
                 self._release(calls)
@@ -31,7 +41,7 @@ class CollectorPause:
             self._holders.add(calls)
 
     def collect_if_due(self) -> None:
-        """For the thread that makes the calls, whose loop may never let the pause end."""
+        """Collect in a thread that launches calls, as a busy loop may never let the pause end."""
         counts, thresholds = gc.get_count(), gc.get_threshold()
         if self._holders and self._was_enabled and counts[0] > thresholds[0] > 0:
             gc.collect(int(counts[1] > thresholds[1]))

@@ -1,4 +1,4 @@
-"""The collectives as operations of NCCL or RCCL. Uneven forms are groups of operations."""
+"""The collectives as NCCL or RCCL operations. Variable counts become groups of operations."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ from ccl_session.backends.work import CallHeader, Schedule
 
 
 class CclGroup(Group):
-    """``comm`` is non-blocking, and serves whatever may have to connect: splits and messages.
+    """A group that is backed by native communicators, which the driver owns.
 
-    A call on it costs the library a new thread, so collectives run on a blocking child.
+    ``comm`` is non-blocking, and serves the calls that may have to connect: splits and messages.
+    The library starts a thread for each call on it, so collectives run on a blocking child instead,
+    unless the settings or the library rule that out.
     """
 
     def __init__(

@@ -2,17 +2,21 @@ from ccl_session.backends.ccl.native_comm import NativeComm
 from ccl_session.backends.work import CallHeader
 
 class InFlightCalls:
-    """Each waits on the GPU for the one before it, so they complete in order."""
+    """One rank's calls that are queued on the GPU, with their events and buffers.
+
+    Each call waits on the GPU for the one before it, so they complete in order. Only the thread
+    that holds the launch order adds calls. Any thread may reap or read them, under the GIL.
+    """
 
     def __len__(self) -> int: ...
     def reap(self) -> int:
-        """Forget the calls that are complete, and let go of their buffers."""
+        """Remove the calls that are complete, and release their buffers."""
     def clear(self) -> None: ...
     @property
     def oldest_comm(self) -> NativeComm | None:
-        """The communicator whose kernel the others are waiting for."""
+        """The communicator of the oldest call that has peers, which later calls wait for."""
     def snapshot(self) -> tuple[list[CallHeader], float]:
-        """Return the calls, and since when the first is the first.
+        """Return the queued calls, and when the oldest reached the front of the queue.
 
-        Makes no CUDA call, so deadlines hold while the GPU's driver is blocked.
+        This makes no CUDA call, so deadlines can be checked while the GPU's driver is blocked.
         """

@@ -1,4 +1,4 @@
-"""The calls that are queued on the GPU and not yet seen complete. See inflight.pyi."""
+"""The calls that are queued on the GPU and not yet known to be complete. See inflight.pyi."""
 
 from gc import get_count, get_threshold
 
@@ -24,7 +24,7 @@ cdef class InFlightCalls:
         return len(self.calls)
 
     cdef QueuedCall add(self, CallHeader call, NativeComm comm, object stream, object held):
-        """List what was just launched on the stream, and keep ``held`` until it is complete."""
+        """Add the call just launched on the stream, and keep ``held`` alive until it completes."""
         cdef QueuedCall queued = QueuedCall.__new__(QueuedCall)
         queued.call, queued.comm, queued.stream, queued.held = call, comm, stream, held
         queued.event = self._events.record(stream.ptr)
@@ -37,7 +37,10 @@ cdef class InFlightCalls:
         return queued
 
     cdef int queue_behind_last(self, object stream) except -1:
-        """Kernels of different communicators can deadlock if they run side by side."""
+        """Make the stream wait for the last call.
+
+        Kernels of different communicators can deadlock if they run concurrently.
+        """
         cdef QueuedCall last
         cdef Event event
         if self.calls:
@@ -55,7 +58,7 @@ cdef class InFlightCalls:
             event = first.event
             if not event.is_complete():
                 break
-            if first.event is not None:  # Or another thread has reaped it meanwhile.
+            if first.event is not None:  # Otherwise another thread has reaped it meanwhile.
                 del self.calls[0]
                 self._last_completion = now()
                 first.event = None

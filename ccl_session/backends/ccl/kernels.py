@@ -46,8 +46,8 @@ def ccl_kernel(
             return None  # The library's sum wraps before it divides.
         code = _TYPES[dtype.name]
     elif fp8.family is not None and dtype.name in fp8.family.value:
-        # The library rounds avg's 1/n to fp8, and RCCL even to the wrong family.
-        # On one rank it has no fp8 kernels at all.
+        # For avg the library rounds 1/n to fp8, and RCCL even to the wrong family. For a single
+        # rank it has no fp8 kernels at all.
         if op == "avg" or op in fp8.faulty_ops or size == 1:
             return None
         if op in ("min", "max") and dtype.name == "float8_e5m2":

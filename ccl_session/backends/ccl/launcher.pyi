@@ -11,16 +11,21 @@ from ccl_session.backends.work import AbortSignal
 MAX_IN_FLIGHT: int
 
 class Batch:
-    """Operations that are launched as one group. ``scalar`` makes them pre-multiplied sums."""
+    """Operations to launch as one NCCL group. With ``scalar`` they are pre-multiplied sums."""
 
     def __init__(
         self, comm: NativeComm, operations: Iterable[NativeOp], scalar: bytes | None = None
     ) -> None: ...
 
 class Launcher:
-    """One rank's way into the library, for the thread that holds ``order``.
+    """Makes one rank's calls into the library, and tracks them until they complete.
 
-    With ``MAX_IN_FLIGHT`` calls queued it waits outside the library, where the abort signal is heard.
+    It owns the launch order, the event pool and the list of calls in flight. Only the thread that
+    holds ``order`` may launch. Threads that abort read ``entered``, and the watchdog calls
+    ``check_state``.
+
+    When ``MAX_IN_FLIGHT`` calls are queued, a launch waits outside the library, where it can check
+    the abort signal.
     """
 
     #: Whether the library may have work that ``in_flight`` does not list.
@@ -37,11 +42,11 @@ class Launcher:
     def in_flight(self) -> InFlightCalls: ...
     @property
     def entered(self) -> NativeComm | None:
-        """The communicator with which a thread is inside the library."""
+        """The communicator on which a thread is now inside the library, if any."""
     def enter(self, comm: NativeComm) -> int:
-        """Announce a call into the library, or raise if the abort signal is set."""
+        """Note that this thread is entering the library, or raise if the abort signal is set."""
     def leave(self) -> None: ...
     def wait_until_ready(self, comm: NativeComm, what: str) -> int:
-        """Poll until the library has done what it was asked, which for a call is to queue it."""
+        """Poll until the last request on ``comm`` is done. For a collective, done means queued."""
     def check_state(self, comm: NativeComm) -> None:
-        """Raise if a queued call has failed, which never completes. For any thread."""
+        """Raise if a queued call has failed, as it would never complete. Any thread may call it."""

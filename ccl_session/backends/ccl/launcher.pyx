@@ -9,7 +9,7 @@ from ccl_session.backends.work cimport now
 
 from ccl_session.backends.pacing import pause
 
-#: The library blocks its caller at about 1,000, and an abort takes longer with each.
+#: The library blocks its caller at about 1,000 queued calls, and each one slows an abort.
 MAX_IN_FLIGHT = 16
 
 cdef Py_ssize_t max_in_flight = MAX_IN_FLIGHT
@@ -85,7 +85,7 @@ cdef class Launcher:
             self._functions[i] = <void*><size_t>cast(getattr(library.api, name), c_void_p).value
 
     cpdef int enter(self, NativeComm comm) except -1:
-        # The GIL is held from the check to the store, so an abort sees every thread that passed.
+        # The GIL is held between the check and the store, so an abort cannot miss this thread.
         self.abort_signal.check()
         self.entered = comm
         return 0
@@ -106,7 +106,7 @@ cdef class Launcher:
         return len(self.in_flight.calls) < max_in_flight
 
     cdef QueuedCall launch(self, CallHeader call, Batch batch, char* src, char* dst, stream, held):
-        """Queue a batch. Return its entry, which only one with peers or with ``held`` gets."""
+        """Queue a batch. Return its in-flight entry, or None if it has no peers and no ``held``."""
         cdef double started
         cdef QueuedCall queued = None
         cdef bint is_listed = batch.has_peers or held is not None
@@ -146,7 +146,7 @@ cdef class Launcher:
             self.abort_signal.check()  # An abort may have caused the status.
             self._library.check(status, batch.name)
             self.wait_until_ready(comm, batch.name)
-        if batch.scalar is not None:  # After a failure it goes with its communicator.
+        if batch.scalar is not None:  # After a failure the op is freed with its communicator.
             self.enter(comm)
             status = (<DestroyOp>self._functions[<int>DESTROY_OP])(op, comm._handle)
             self.leave()
@@ -167,7 +167,7 @@ cdef class Launcher:
             status = call_one(self._functions[<int>o.function], o, src, dst, op, comm, stream)
             if failed(status):
                 break
-        # The group belongs to the thread, so it is closed after an error too.
+        # An open NCCL group is thread-local state, so it must be closed after an error too.
         end = (<GroupCall>self._functions[<int>GROUP_END])()
         return status if failed(status) else end
 
@@ -190,7 +190,8 @@ cdef class Launcher:
     def check_state(self, NativeComm comm):
         cdef GetAsyncError get_state = <GetAsyncError>self._functions[<int>GET_ASYNC_ERROR]
         cdef int status, state = 0
-        # Keeping the GIL keeps other threads out. With no work to join, this returns at once.
+        # Holding the GIL keeps other threads from entering the library. The query returns at once,
+        # because the library has no work to join.
         if not (self.has_untracked_work or self.abort_signal.is_set) and comm._handle != NULL:
             status = get_state(comm._handle, &state)
             self._library.check(status or state, "a queued call")

@@ -16,6 +16,8 @@ _Freed: TypeAlias = deque[tuple[Any, list[Any]]]
 
 
 class _Owner:
+    """Keeps a block alive. When it is freed, the block is queued for ``reclaim``."""
+
     def __init__(self, block: Any, consumers: list[Any], freed: _Freed) -> None:
         self._block, self._consumers, self._freed = block, consumers, freed
 
@@ -25,12 +27,14 @@ class _Owner:
 
 
 class CrossStreamAllocator:
+    """Keeps freed blocks from CuPy's pool until the streams that used them have been waited for."""
+
     def __init__(self, cupy: Any) -> None:
         self._cuda = cupy.cuda
         self._freed: _Freed = deque()
 
     def for_consumers(self, consumers: list[Any]) -> AbstractContextManager[None]:
-        """Allocate in this thread for the streams that will be added to ``consumers``."""
+        """Track this thread's allocations, whose users the caller later adds to ``consumers``."""
         cuda, allocate = self._cuda, self._cuda.get_allocator()
 
         def allocator(nbytes: int) -> Any:

@@ -15,6 +15,6 @@ class NativeComm:
     def handle(self) -> int | None: ...
     @property
     def variable(self) -> c_void_p:
-        """The variable itself, to pass by reference."""
+        """The C variable, to pass to the library by reference."""
     def take_handle(self) -> int | None:
         """Return the handle and clear the variable, so that only one caller gets it."""

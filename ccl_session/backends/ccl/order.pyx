@@ -18,7 +18,7 @@ cdef class LaunchOrder:
         return self._serving != self._issued
 
     cdef uint64_t take_ticket(self) noexcept:
-        """Allocates nothing, so no finalizer can let another thread get ahead."""
+        """Take the next ticket. This allocates nothing, so no finalizer can switch threads."""
         self._issued += 1
         return self._issued - 1
 
@@ -26,7 +26,7 @@ cdef class LaunchOrder:
         return self._serving == ticket
 
     cdef int when_due(self, uint64_t ticket, object callback) except -1:
-        """Call back, in any thread, when all earlier tickets have been released."""
+        """Call back, in any thread, once all earlier tickets have been released."""
         if self._serving == ticket:
             callback()
         else:
@@ -34,7 +34,7 @@ cdef class LaunchOrder:
         return 0
 
     cdef void claim(self) noexcept:
-        """Give the ticket that is due to the calling thread."""
+        """Make the calling thread the holder of the ticket that is due."""
         self._owner = PyThread_get_thread_ident()
 
     cpdef int acquire(self) except -1:
@@ -45,7 +45,8 @@ cdef class LaunchOrder:
             self.when_due(ticket, due.release)
             try:
                 due.acquire()
-            except BaseException:  # A signal. Later tickets must not wait for this one.
+            # Interrupted by a signal. Later tickets must not wait for this one.
+            except BaseException:
                 self.when_due(ticket, (<object>self).release)
                 raise
         self.claim()

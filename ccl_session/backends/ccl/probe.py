@@ -24,15 +24,16 @@ from ccl_session.backends.protocol import BackendOptions, ProbeResult
 from ccl_session.errors import BackendUnavailableError
 
 _DRIVER_FILES = {"nccl": "/dev/nvidiactl", "rccl": "/dev/kfd"}
-#: Older ones keep the GIL while they wait to record or free an event, so nothing could abort the
-#: call that they wait for. They also cannot ``repeat`` by an array of counts, as graphs do.
+#: Older versions hold the GIL while they wait to record or free an event, so no thread could abort
+#: the call that they wait for. They also cannot ``repeat`` by an array of counts, which the graph
+#: algorithms need.
 _OLDEST_CUPY = (14, 1)
-#: Before this version, NCCL knows a GPU by its host and PCI address, which MIG slices share.
+#: Before this version, NCCL identifies a GPU by its host and PCI address, which MIG slices share.
 _FIRST_MIG_AWARE_VERSION = 23007
 
 
 class NoGpuError(BackendUnavailableError):
-    """There is no GPU of this vendor, so nothing is lost by passing the backend over."""
+    """There is no GPU of this vendor, so ``backend="auto"`` loses nothing by skipping it."""
 
 
 def _describe_library(backend: str, options: BackendOptions) -> str:
@@ -74,7 +75,7 @@ def _import_cupy(backend: str, vendor: Vendor, options: BackendOptions) -> Any:
 
 
 def _check_ucx(vendor: Vendor, options: BackendOptions) -> None:
-    """Without a module for the GPU's memory, UCX would take its pointers for the host's."""
+    """Raise unless UCX has a module for this GPU. It would treat GPU pointers as host memory."""
     from ccl_session.backends.host.ucx import probe_ucx
 
     probe_ucx(options)
@@ -115,7 +116,7 @@ def probe_gpu(backend: str, options: BackendOptions) -> ProbeResult:
         interface=(interface_filter(vendor, options) or "").removeprefix("=") or None,
         device=f"{properties['name'].decode()} ({vendor.architecture(properties)}) "
         f"at {device.pci_bus_id}",
-        # Containers on one host have different names, but see one UUID.
+        # Containers on one host have different host names, but see the same UUID.
         device_id=f"{device.pci_bus_id} {uuid.hex() if uuid else host}",
         pci_address=_pci_address(library, device.pci_bus_id),
         blocking_collectives=uses_blocking_collectives(library, options),

@@ -1,5 +1,8 @@
-"""``run`` launches on the current stream. ``start`` launches on the rank's communication stream,
-behind the current one: at once if that cannot block, and otherwise from a helper thread.
+"""The schedules of the GPU backend.
+
+``run`` launches on the current stream. ``start`` launches on the rank's communication stream, after
+the work queued on the current stream. It does so at once if the launch cannot block, and otherwise
+from a helper thread.
 """
 
 from typing import Any
@@ -10,7 +13,7 @@ from ccl_session.backends.protocol import Array, Rounds
 from ccl_session.backends.work import Schedule
 
 class Streams:
-    """What one rank's schedules share: the communication stream and the helper thread."""
+    """Owns what a rank's schedules share: the communication stream and the helper thread."""
 
     def __init__(self, launcher: Launcher, cupy: Any) -> None: ...
     @property
@@ -21,7 +24,10 @@ class Streams:
         """Wait for the current stream, and raise if the abort signal is set."""
 
 class NativeSchedule(Schedule):
-    """One batch. ``copy`` gives the two offsets and the size of a message to the own rank."""
+    """Launches one batch.
+
+    ``copy`` is the source offset, destination offset and size of a message to this rank itself.
+    """
 
     def __init__(
         self, streams: Streams, batch: Batch, copy: tuple[int, int, int] = (0, 0, 0)
@@ -33,6 +39,6 @@ class BarrierSchedule(Schedule):
     def __init__(self, allreduce: NativeSchedule, token: Array) -> None: ...
 
 class GpuCompositeSchedule(Schedule):
-    """No other call of the rank is launched between its rounds."""
+    """A composite call. No other call of this rank is launched between its rounds."""
 
     def __init__(self, streams: Streams, rounds: Rounds) -> None: ...

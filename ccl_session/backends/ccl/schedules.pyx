@@ -1,4 +1,4 @@
-"""Runs and starts calls in their order, on the right streams. See schedules.pyi."""
+"""Launches calls in order, on the right streams. See schedules.pyi."""
 
 from functools import partial
 from threading import Lock
@@ -16,7 +16,7 @@ from ccl_session.backends.ccl.memory import CrossStreamAllocator
 from ccl_session.backends.composite import SerialQueue
 
 cdef enum:
-    PER_THREAD_STREAM = 2  # In CUDA and HIP. To each thread it means another stream.
+    PER_THREAD_STREAM = 2  # In CUDA and HIP. It means a different stream in each thread.
 
 
 @cython.final
@@ -35,7 +35,7 @@ cdef class Streams:
 
     cpdef int synchronize(self) except -1:
         self.current().synchronize()
-        return self.launcher.abort_signal.check()  # An abort ends the wait as if all had gone well.
+        return self.launcher.abort_signal.check()  # An abort ends the wait without an error.
 
 
 cdef class GpuSchedule(Schedule):
@@ -52,7 +52,7 @@ cdef class GpuSchedule(Schedule):
         raise NotImplementedError
 
     cdef int prepare(self, GpuWork work, object stream) except -1:
-        """Note, in the caller's thread, what the work has to wait for."""
+        """Record, in the caller's thread, the events that the work must wait for."""
         work.prerequisites = [self.launcher.events.record(stream.ptr)]
         return 0
 
@@ -61,7 +61,7 @@ cdef class GpuSchedule(Schedule):
 
     cpdef object run(self, CallHeader call, object src, object dst):
         cdef LaunchOrder order = self.launcher.order
-        if order.is_held_here():  # A round of a procedure.
+        if order.is_held_here():  # This is one round of a composite call.
             result = self.launch(call, src, dst)
         else:
             order.acquire()
@@ -157,7 +157,7 @@ cdef class GpuWork(Work):
         if event is not None:
             event.make_wait(stream.ptr)
         if self.consumers is not None:
-            # Other threads cannot name a per-thread stream, but the null stream waits for it.
+            # Other threads cannot refer to a per-thread stream, but the null stream waits for it.
             is_per_thread = <size_t>stream.ptr == PER_THREAD_STREAM
             self.consumers.append(streams.cuda.Stream.null if is_per_thread else stream)
         if self.schedule.blocks_host:
@@ -179,7 +179,8 @@ cdef class NativeSchedule(GpuSchedule):
         if <size_t>stream.ptr != PER_THREAD_STREAM:
             self.launch_on(stream, call, src, dst)
             return None
-        # A non-blocking communicator launches from another thread, and so on another stream.
+        # A non-blocking communicator launches from a thread of its own, in which the per-thread
+        # stream is a different one. So use the communication stream.
         own = self.streams.communication
         self.launcher.events.order(stream.ptr, own.ptr)
         self.launch_on(own, call, src, dst, True)
@@ -195,7 +196,7 @@ cdef class NativeSchedule(GpuSchedule):
         return (batch.has_peers and not batch.comm.blocking) or not self.launcher.has_room(batch)
 
     cdef QueuedCall launch_on(self, stream, CallHeader call, src, dst, bint hold=False):
-        # The library ignores the buffer that a rank does not have, but may check its pointer.
+        # The library does not use a buffer that this rank lacks, but may check its pointer.
         source = (dst if src is None else src)
         target = (src if dst is None else dst)
         cdef char* from_ = NULL
@@ -216,9 +217,10 @@ cdef class NativeSchedule(GpuSchedule):
         return self.launcher.launch(call, self.batch, from_, to, stream, held)
 
     cdef char* address(self, array, bint* hold) except? NULL:
-        """CuPy's pool reuses memory in stream order. Other memory is held until the call is done.
+        """Return the array's address, and set ``hold`` if it must be kept until the call is done.
 
-        Holding all would tie up the results of every call that the host is ahead.
+        Memory from CuPy's pool need not be kept, because the pool reuses it in stream order.
+        Keeping it too would tie up the results of all calls by which the host is ahead of the GPU.
         """
         memory = array.data
         if type(memory.mem) is not self.streams.pooled_memory:

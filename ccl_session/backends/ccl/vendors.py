@@ -17,33 +17,37 @@ class Fp8Family(Enum):
 
 @dataclass(frozen=True)
 class Fp8Support:
-    """With no family, no fp8 value reaches a kernel: all are widened."""
+    """A library's fp8 arithmetic. If ``family`` is None, all fp8 types are widened to float32."""
 
     family: Fp8Family | None = None
     faulty_ops: frozenset[str] = frozenset()
-    #: The family depends on how the library was built, so a reduction has to tell.
+    #: Whether the family depends on how the library was built, so that a trial must detect it.
     needs_probe: bool = False
 
 
 @dataclass(frozen=True)
 class Vendor:
+    """How to find one vendor's library, and what it supports."""
+
     name: str
     maker: str
     is_hip: bool
     sonames: tuple[str, ...]
-    #: Folders under site-packages, and under the roots that these variables name.
+    #: Where to look: folders under site-packages, variables that name a root, and fixed roots.
     wheel_folders: tuple[str, ...]
     root_variables: tuple[str, ...]
     system_roots: tuple[str, ...]
-    #: Exported by this vendor's library alone.
+    #: Symbols that only this vendor's library exports.
     own_symbols: tuple[str, ...]
+    #: How to install the library, for error messages.
     advice: str
-    #: Of the files of settings, in ``/etc`` and, after a dot, in the home folder.
+    #: The name of the configuration file in ``/etc``. In the home folder it has a leading dot.
     conf_name: str
     #: The name of UCX's modules for this maker's memory.
     ucx_module: str
+    #: The first version of the library that has fp8.
     fp8_since: int
-    #: By prefix of the architecture's name.
+    #: The fp8 support, by prefix of the GPU architecture's name.
     fp8: Mapping[str, Fp8Support]
 
     def architecture(self, properties: Mapping[str, Any]) -> str:
@@ -53,7 +57,7 @@ class Vendor:
         return f"sm{properties['major']}.{properties['minor']}"
 
     def fp8_support(self, version: int, architectures: Collection[str]) -> Fp8Support:
-        """What holds for all these GPUs together."""
+        """Return the fp8 support that all of these GPUs have in common."""
         kinds = {
             next((kind for prefix, kind in self.fp8.items() if name.startswith(prefix)), _NONE)
             for name in architectures

@@ -1,1 +1,1 @@
-"""Collectives in host memory, written once over two transports."""
+"""Collectives in host memory, written once for shared memory, TCP and UCX."""

@@ -1,8 +1,8 @@
-"""The collective algorithms for ranks that are all alike to each other, as steps of a schedule.
+"""The collective algorithms for a flat topology: one host, or one rank on each host.
 
-In shared memory every pair has its own ring, so ranks send straight to each other. Over a network,
-small messages take a logarithmic number of steps, and large ones go round a ring or down a chain.
-Large reductions go in chunks, which stay in cache between their steps. Each method ends in a wait.
+In shared memory every pair of ranks has its own ring buffer, so ranks send directly to each other.
+Over a network, small messages take a logarithmic number of steps, and large ones go round a ring or
+down a chain. Large reductions are split into chunks, which stay in cache between steps.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from itertools import accumulate
 
 from ccl_session.backends.host.steps import NOTHING, Span, Steps
 
-#: Over a network, up to here the number of steps matters more than the bytes in them.
+#: Over a network, up to this size the number of steps matters more than the bytes sent.
 SMALL_BYTES = 64 * 1024
 CHUNK_BYTES = 512 * 1024
-#: The same two in shared memory.
+#: The same two sizes for shared memory.
 LOCAL_SMALL_BYTES = 2 * 1024
 LOCAL_CHUNK_BYTES = 128 * 1024
 #: Up to this many ranks of one host, a small message goes to all others in one step.
@@ -23,7 +23,11 @@ DIRECT_RANKS = 8
 
 
 class FlatAlgorithms:
-    """Some world ranks, this one among them. If all share memory, ``ring_bytes`` is not 0."""
+    """Appends this rank's part of a collective among the world ranks ``ranks`` to ``steps``.
+
+    ``ring_bytes`` is the capacity of a ring buffer if all of them share memory, and 0 otherwise.
+    Each collective has waited for its transfers when its steps end.
+    """
 
     def __init__(
         self, steps: Steps, ranks: Sequence[int], world_rank: int, ring_bytes: int = 0
@@ -54,7 +58,7 @@ class FlatAlgorithms:
             self._recursive_doubling(src, dst)
 
     def reduce(self, src: Span, dst: Span, root: int) -> None:
-        """``dst`` is written only at the root."""
+        """Reduce along a tree. ``dst`` is written only at the root."""
         steps, step = self.steps, self.chunk_bytes
         parent, children = self._tree(root, src.nbytes)
         with steps.scratch(*[min(src.nbytes, step)] * 2) as (staging, subtotal):
@@ -74,7 +78,7 @@ class FlatAlgorithms:
                     steps.wait()
 
     def reduce_scatter(self, terms: Sequence[Span], dst: Span) -> None:
-        """Leave the total of everyone's ``terms[rank]`` in ``dst``, which may be that term."""
+        """Reduce every rank's ``terms[self.rank]`` into ``dst``, which may be that same span."""
         step, longest = self.chunk_bytes, max(term.nbytes for term in terms)
         reduce_chunk = self._direct_reduce if self.is_local else self._ring_reduce
         if self.size == 1:
@@ -84,7 +88,7 @@ class FlatAlgorithms:
             reduce_chunk([term.part(start, step) for term in terms], dst.part(start, step))
 
     def broadcast(self, src: Span, dst: Span, root: int) -> None:
-        """``src`` is read only at the root."""
+        """Broadcast along a tree. ``src`` is read only at the root."""
         steps = self.steps
         parent, children = self._tree(root, dst.nbytes)
         step = self.chunk_bytes if self.size > 2 else max(dst.nbytes, 1)
@@ -101,7 +105,7 @@ class FlatAlgorithms:
             steps.copy(dst, src)
 
     def allgather(self, src: Span, blocks: Sequence[Span]) -> None:
-        """``src`` may be this rank's block."""
+        """Gather each rank's ``src`` into its block. ``src`` may be this rank's block itself."""
         is_small = sum(block.nbytes for block in blocks) <= self.small_bytes
         if is_small and self.size > 3 and not self._is_direct:
             self._bruck_allgather(src, blocks)
@@ -120,7 +124,7 @@ class FlatAlgorithms:
         return self.ranks[(self.rank + distance) % self.size]
 
     def _tree(self, root: int, nbytes: int) -> tuple[int | None, list[int]]:
-        """Parent and children: in a chain if there are chunks to fill it, else a binomial tree."""
+        """Return parent and children: in a chain if the chunks can fill it, else in a tree."""
         place = (self.rank - root) % self.size
         if nbytes >= self.size * self.chunk_bytes:
             up, down = 1, [1]
@@ -132,10 +136,10 @@ class FlatAlgorithms:
         children = [self._at(step) for step in down if place + step < self.size]
         return self._at(-up) if place else None, children
 
-    # Where several ranks compute one total, they use one operand order, and so get the same bits.
+    # Ranks that compute the same total use the same operand order, so that they get the same bits.
 
     def _pair_allreduce(self, src: Span, dst: Span) -> None:
-        """Both ranks compute all of it: as many bytes move as for half each, in fewer steps."""
+        """Reduce everything on both ranks. That moves no more bytes than halves, in fewer steps."""
         steps, step, other = self.steps, self.chunk_bytes, self._at(1)
         for start in range(0, src.nbytes, step):
             chunk = src.part(start, step)
@@ -156,7 +160,7 @@ class FlatAlgorithms:
                 steps.reduce(dst, dst if index else terms[0], term)
 
     def _recursive_doubling(self, src: Span, dst: Span) -> None:
-        """Ranks beyond a power of two hand their data to a partner."""
+        """Reduce by recursive doubling. Ranks beyond a power of two go through a partner."""
         steps, rank, ranks = self.steps, self.rank, self.ranks
         core = 1 << self.size.bit_length() - 1
         if rank >= core:
@@ -215,7 +219,7 @@ class FlatAlgorithms:
         steps.wait()
 
     def _bruck_allgather(self, src: Span, blocks: Sequence[Span]) -> None:
-        """Doubles what each rank holds, in an order that starts at its own block."""
+        """Double the blocks held in each step, in an order that starts at the rank's own."""
         steps, rotated = self.steps, [*blocks[self.rank :], *blocks[: self.rank]]
         counts = [block.nbytes for block in rotated]
         ends = list(accumulate(counts, initial=0))

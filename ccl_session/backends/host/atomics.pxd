@@ -1,4 +1,4 @@
-# Memory ordering, which Cython has no words for.
+# Atomic operations and memory fences, which Cython does not provide.
 
 from libc.stdint cimport uint64_t
 

@@ -1,7 +1,7 @@
-"""Makes TCP connections to other ranks in a thread of its own, and listens only meanwhile.
+"""Makes TCP connections to other ranks, and listens only while it expects one.
 
-Of two ranks that want each other, the lower listens and the higher dials. All handshakes run at
-once, so a stray connection delays no other.
+Of two ranks that need a connection, the lower listens and the higher dials. All handshakes run
+concurrently, so a stray connection delays no other.
 """
 
 from __future__ import annotations
@@ -19,15 +19,20 @@ from ccl_session._advice import Advice, AdviceText
 from ccl_session.backends.host.handshake import Handshake, family_of
 from ccl_session.backends.protocol import LinkBrokenError
 
-#: Unproven connections kept beyond one for each rank; then the oldest is dropped.
+#: How many unverified connections are kept beyond one for each rank. Then the oldest is dropped.
 _SPARE_CONNECTIONS = 64
 _DIAL_ATTEMPTS = 5
 _LONGEST_PAUSE = 0.1
-#: Lets one socket listen on a port that another only holds.
+#: Lets one socket listen on a port that another socket has bound in order to reserve it.
 _SHARE_PORT = getattr(socket, "SO_REUSEPORT", socket.SO_REUSEADDR)
 
 
 class Connector:
+    """Owns the listening socket, and a thread with an event loop that runs the handshakes.
+
+    Both callbacks run in that thread. ``on_connection`` takes over the verified socket.
+    """
+
     def __init__(
         self,
         ip: str,
@@ -51,9 +56,9 @@ class Connector:
         return f"{self._ip} {self._port}".encode()
 
     def start(self, handshake: Handshake, first: Mapping[int, bytes]) -> None:
-        """Connects to the first peers, which are listening already."""
+        """Start the thread, and connect to the first peers, which are listening already."""
         if len(first) < self._size - 1:
-            self._port_holder = self._bind()  # The others may come at any time.
+            self._port_holder = self._bind()  # Reserve the port for ranks that connect later.
         self._handshake = handshake
         self._loop = asyncio.SelectorEventLoop()
         self._closing = asyncio.Event()
@@ -63,11 +68,11 @@ class Connector:
         self._thread.start()
 
     def want(self, peer: int, address: bytes) -> None:
-        """Connects as soon as the peer wants this rank too."""
+        """Connect to the peer as soon as it asks for this rank too. Any thread may call it."""
         self._loop.call_soon_threadsafe(self._want, {peer: address}, True)
 
     def stop(self) -> None:
-        """Ends all dialling and listening, without waiting. From any thread."""
+        """End all dialling and listening, without waiting. Any thread may call it."""
         if self._thread is not None:
             with suppress(RuntimeError):  # It has stopped already.
                 self._loop.call_soon_threadsafe(self._closing.set)
@@ -125,7 +130,8 @@ class Connector:
     def _stop_listening(self) -> None:
         listener, self._listener = self._listener, None
         if listener is not None:
-            # A forked child's copy would go on listening, and swallow the next ranks to dial.
+            # Shut it down, or a forked child's copy would keep listening and take later
+            # connections.
             with listener, suppress(OSError):
                 listener.shutdown(socket.SHUT_RDWR)
 
@@ -163,7 +169,7 @@ class Connector:
                 task.cancel()
 
     async def _admit(self, sock: socket.socket) -> None:
-        with suppress(OSError):  # A stranger's trouble is not ours, and a real peer dials again.
+        with suppress(OSError):  # Ignore a failed handshake: a real peer dials again.
             self._join(*await self._handshake.admit(sock))
 
     async def _dial(self, peer: int, address: bytes, keep_retrying: bool) -> None:

@@ -41,8 +41,8 @@ cdef struct Run:
     Transfer* transfers
     ReduceFunction* reduction
     uint64_t tag, send_tag
-    int sends, receives  # Posted, and not complete.
-    double* finished  # Set on completion, unless NULL.
+    int sends, receives  # How many are posted and not yet complete.
+    double* finished  # Receives the time of completion, unless it is NULL.
     uint64_t is_complete
 
 

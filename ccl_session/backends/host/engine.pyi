@@ -4,18 +4,21 @@ from ccl_session.backends.host.link import Link
 from ccl_session.backends.work import AbortSignal
 
 class Engine:
-    """Drives a rank's links. ``with engine:`` keeps it still.
+    """The progress engine, which advances all of a rank's running schedules over its links.
 
-    While schedules are under way and no thread waits for one, a background thread drives them.
-    After a failure, or a wait that the abort signal ended, it does nothing more.
+    It owns the links and the buffers of unfinished runs, and guards them with one lock, which
+    ``with engine:`` takes. Any thread that waits for a schedule drives the engine, without the GIL.
+    While schedules are running and no thread waits, a background thread drives it.
+
+    The engine stops for good after a failure, or after the abort signal has ended a wait.
     """
 
     abort_signal: AbortSignal
-    #: To other ranks.
+    #: The number of bytes sent to other ranks.
     bytes_sent: int
-    #: The pipe that ends a sleep when it is written to.
+    #: The write end of a pipe. Writing to it wakes the engine from its sleep.
     doorbell: int
-    #: How often a waiter polls before it begins to yield its core.
+    #: How many times a waiting thread polls before it begins to yield its core.
     spins: int
     #: Called in the background thread when it begins.
     on_thread_start: Callable[[], object] | None
@@ -25,9 +28,9 @@ class Engine:
     def set_links(self, links: Mapping[int, Link]) -> None:
         """Use these links for these peers from now on. The engine closes them."""
     def share_sleep_flag(self, address: int) -> None:
-        """Say at this address when the doorbell is to be rung."""
+        """Keep the sleep flag at this shared address. It tells peers when to ring the doorbell."""
     def fail(self, error: Exception) -> None:
         """End all waits with this error."""
     def close(self) -> None: ...
     def release_buffers(self) -> None:
-        """Let go of the buffers of unfinished runs, once no library can write to them."""
+        """Release the buffers of unfinished runs. Call it once no library can write to them."""

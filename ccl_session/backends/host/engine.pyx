@@ -1,7 +1,7 @@
 """The progress loop that advances all of a rank's schedules. See engine.pyi.
 
-Whichever thread waits drives everything, without the GIL. A thread never asks for the engine's
-lock while it holds the GIL, so the holder of the lock may take the GIL.
+A thread never waits for the engine's lock while it holds the GIL, so the holder of the lock may
+safely take the GIL.
 """
 
 import copy
@@ -34,15 +34,16 @@ cdef extern from "<pthread.h>" nogil:
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
-# Falling asleep and waking costs more than most answers take, so a waiter polls this long first.
+# Sleeping and waking take longer than most replies, so a waiting thread polls this long first.
 cdef double POLL_SECONDS = 0.0005
-# The background thread polls for less, as it takes the core from the job's computing.
+# The background thread polls more briefly, because it competes with the job for a core.
 cdef double BACKGROUND_POLL_SECONDS = 0.00005
-# After this long a rank takes in all that comes: the sender may be what it is waiting for.
+# After being idle this long, a rank also reads messages for which no receive is posted. Their
+# sender may be blocked on them, and be the rank that this one is waiting for.
 cdef double DRAIN_SECONDS = 0.005
 
 cdef enum:
-    # The longest sleep between looks at the abort_signal.
+    # The longest sleep between checks of the abort signal.
     MAX_SLEEP_MILLISECONDS = 10
     # The background thread looks for work this often, so that starting a call wakes no thread.
     TICK_NANOSECONDS = 250_000
@@ -89,7 +90,7 @@ cdef class Engine:
                 self._by_peer[peer] = <PyObject*><Link?>link
                 if link not in self._owned_links:
                     self._owned_links.append(link)
-            # A link that was replaced stays open, but is no longer looked at.
+            # A link that was replaced stays open, but is no longer polled.
             in_use = {<size_t>self._by_peer[peer] for peer in range(self._links - self._by_peer)}
             self._link_count = 0
             for pointer in in_use - {0}:
@@ -190,7 +191,7 @@ cdef class Engine:
                         self._lock()
                         self._drive(NULL)
                         self._unlock()
-            # With the GIL, so that start() either sees no thread or has its run seen.
+            # Decide under the GIL, so that start() either sees no thread or its run is seen here.
             if self._runs == NULL or not self._can_continue():
                 self._thread = None
                 return
@@ -318,7 +319,7 @@ cdef class Engine:
         self._busy_count = kept
 
     cdef void _drive(self, Run* run) noexcept nogil:
-        """Make progress until the run is complete; without one, until another thread waits."""
+        """Make progress until the run is complete. If it is NULL, until another thread waits."""
         cdef double idle, idle_since = 0
         cdef int spins = 0
         cdef bint drain = False
@@ -347,7 +348,8 @@ cdef class Engine:
                     self._sleep(drain)
         if run != NULL:
             self._waiters -= 1
-            # Links still point into an abandoned run, and peers have half of its messages.
+            # Stop if the run is abandoned: links still point into it, and peers have only part of
+            # its messages.
             self._is_stopped |= not run.is_complete
 
     cdef void _let_others_lock(self) noexcept nogil:
@@ -357,7 +359,7 @@ cdef class Engine:
         self._lock()
 
     cdef void _sleep(self, bint drain) noexcept nogil:
-        """Block until something may have moved. One thread polls, and any others wait for it."""
+        """Block until progress may be possible. One thread polls, and any others wait for it."""
         cdef PyObject** links = self._links if drain else self._busy
         cdef uint64_t reasons = WAKE_FOR_DATA
         cdef int i, count = 1
@@ -389,8 +391,8 @@ cdef class Engine:
         store_release(self._sleep_flag, 0)
 
     cdef void _wake_poller(self) noexcept nogil:
-        """What it waits for may have happened, or changed."""
+        """Wake the thread in poll(), as what it waits for may have happened or changed."""
         if self._is_polling and not self._is_woken:
             self._is_woken = True
             if write(self.doorbell, b"", 1) < 0:
-                pass  # A full pipe wakes it as well.
+                pass  # If the pipe is full, the poller wakes anyway.

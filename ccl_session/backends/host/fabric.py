@@ -18,6 +18,8 @@ from ccl_session.backends.work import CallHeader
 
 
 class HostFabric(Fabric):
+    """The fabric of the tcp and ucx backends. It owns the transport and the shared segment."""
+
     transport: Transport
 
     def __init__(self, transport: Transport, shared_memory: bool = False) -> None:
@@ -64,7 +66,7 @@ class HostFabric(Fabric):
         return HostGroup(ranks, self.transport, self._new_group)
 
     def _allgather(self, own: bytes, lengths: Sequence[int] | None = None) -> list[bytes]:
-        """Over the network's first connections, before any call can use the tag 0."""
+        """Gather bytes from all ranks while connecting, before any other call can use tag 0."""
         lengths = lengths or [len(own)] * self.size
         joined = np.empty(sum(lengths), np.uint8)
         world = HostGroup(range(self.size), self.transport, self._new_group)

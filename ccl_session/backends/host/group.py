@@ -24,6 +24,8 @@ def _dst(nbytes: int, start: int = 0) -> Span:
 
 
 class HostGroup(Group):
+    """A list of ranks on the fabric's transport, with a helper thread for its composite calls."""
+
     def __init__(
         self,
         ranks: Sequence[int],
@@ -76,7 +78,7 @@ class HostGroup(Group):
             if peer != rank:
                 steps.receive(self.ranks[peer], _dst(nbytes, offset), even_if_empty=True)
         send = steps.send_single_copy if len(sends) + len(receives) > 1 else steps.send_while_idle
-        # Each rank begins with its own neighbour, so that no rank is sent to by all at once.
+        # Each rank sends to its next neighbour first, so that all do not send to one rank at once.
         for peer, offset, nbytes in sorted(sends, key=lambda m: (m.peer - rank - 1) % self.size):
             if peer != rank:
                 send(self.ranks[peer], _src(nbytes, offset), even_if_empty=True)

@@ -1,7 +1,7 @@
-"""Makes one TCP connection trusted.
+"""Mutual authentication of a TCP connection.
 
-Both ends prove the session's secret by signing the other's random challenge, inside TLS if the
-cluster uses it.
+Each end proves that it knows the session's secret by signing the other's random challenge. This
+happens inside TLS if the cluster uses TLS.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _RANK_BYTES = 4
 
 @dataclass(frozen=True)
 class Handshake:
-    """Both methods raise ``OSError`` if the other end fails or does not know the secret."""
+    """The two sides of the handshake. They raise ``OSError`` if the other end fails it."""
 
     rank: int
     secret: bytes = field(repr=False)
@@ -64,7 +64,7 @@ def family_of(host: str) -> socket.AddressFamily:
 
 
 class _AsyncSocket:
-    """A non-blocking socket, plain or TLS, that is closed unless it is kept."""
+    """A non-blocking socket, plain or TLS. It is closed on exit unless ``keep`` was called."""
 
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock

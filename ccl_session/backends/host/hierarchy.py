@@ -1,4 +1,4 @@
-"""The collectives across hosts: inside each host first, so that little crosses the network."""
+"""Collectives over several hosts, which work inside each host first to spare the network."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ccl_session.backends.host.steps import NOTHING, Span, Steps
 
 
 class HierarchicalAlgorithms:
-    """Has the methods of a `FlatAlgorithms`, for ranks of which ``hosts`` lists those that share memory."""
+    """The collectives of ``FlatAlgorithms`` in two levels. ``hosts`` lists each host's ranks."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class HierarchicalAlgorithms:
         self._index = {rank: index for index, rank in enumerate(ranks)}
 
     def allreduce(self, src: Span, dst: Span, itemsize: int) -> None:
-        """The n-th rank of each host sums the n-th lane of the data across the network."""
+        """Split the data into lanes. The n-th rank of each host reduces lane n across hosts."""
         local = self._local
         lanes = 1 if src.nbytes <= SMALL_BYTES else min(map(len, self._hosts))
         step = CHUNK_BYTES * lanes * len(self._hosts)
@@ -99,7 +99,7 @@ class HierarchicalAlgorithms:
         return FlatAlgorithms(self.steps, ranks, self._world_rank)
 
     def _leaders(self, root: int) -> tuple[list[int], int, int]:
-        """Return one rank of each host, this host's as a local rank, and the root's place there."""
+        """Return each host's leader, the local rank of this host's, and the root's host index."""
         at_root = self.ranks[root]
         leaders = [at_root if at_root in host else host[0] for host in self._hosts]
         own = next(index for index, rank in enumerate(self._local.ranks) if rank in leaders)

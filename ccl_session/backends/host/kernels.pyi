@@ -8,4 +8,4 @@ class HostKernel:
     itemsize: int
 
 def host_kernel(op: str, dtype: np.dtype[Any]) -> HostKernel | None:
-    """Return None for what must be recoded first: bool, fp8, complex sums, means."""
+    """Return the loop, or None if a wire format is needed: bool, fp8, complex sums, means."""

@@ -65,7 +65,7 @@ cdef inline real canonical(real value) noexcept nogil:
 
 
 cdef inline real combine(int op, real a, real b) noexcept nogil:
-    """Minimum and maximum skip NaN."""
+    """Apply the operation. Minimum and maximum skip NaN."""
     if op == SUM:
         return canonical(a + b)
     if op == PROD:
@@ -78,7 +78,7 @@ cdef inline real combine(int op, real a, real b) noexcept nogil:
 cdef inline void store(real* place, real value) noexcept nogil:
     place[0] = value
     if real is longdouble:
-        if LDBL_MANT_DIG == 64:  # x87 leaves padding behind its 10 bytes.
+        if LDBL_MANT_DIG == 64:  # Zero the padding after the 10 bytes of an x87 value.
             memset(<char*>place + 10, 0, sizeof(real) - 10)
 
 
@@ -87,7 +87,7 @@ cdef inline float widen(half* kind, uint16_t bits) noexcept nogil:
     if half is BFloat16:
         word.bits = <uint32_t>bits << 16
     else:
-        # No float here is subnormal, as a process may have asked for those to be read as 0.
+        # Avoid subnormal floats, because the process may be set to treat them as zero.
         tiny.value = <float><int>(bits & 0x3FF) * <float>5.960464477539063e-08  # 2 ** -24
         word.bits = (<uint32_t>(bits & 0x7FFF) << 13) + 0x38000000U
         word.bits = word.bits if bits & 0x7C00 else tiny.bits
@@ -106,7 +106,8 @@ cdef inline uint16_t narrow(half* kind, float value) noexcept nogil:
         return <uint16_t>(result if value == value else 0x7FC0U)
     else:
         magnitude = tiny.bits = word.bits & 0x7FFFFFFFU
-        # A float's last bit at 0.5 is worth the smallest subnormal, so this sum rounds to those.
+        # At 0.5, a float's last bit equals float16's smallest subnormal, so this sum rounds to a
+        # multiple of that.
         tiny.value += <float>0.5
         result = (magnitude - 0x38000000U + 0xFFFU + (magnitude >> 13 & 1U)) >> 13
         result = tiny.bits - 0x3F000000U if magnitude < 0x38800000U else result

@@ -12,7 +12,7 @@ cdef extern from "<poll.h>" nogil:
 
 
 cdef enum:
-    # What a sleeping rank wants its doorbell rung for.
+    # The events for which a sleeping rank asks its peers to ring its doorbell.
     WAKE_FOR_DATA = 1
     WAKE_FOR_ROOM = 2
 
@@ -24,12 +24,13 @@ cdef struct Transfer:
     int peer
     char* data
     size_t nbytes
-    size_t offset  # How much has moved.
-    int* pending  # Decremented on completion. NULL for a message that came before its receive.
-    void* request  # The link's own.
-    bint single_copy  # The receiver of this send may read it from the sender's own memory.
-    # A receive with a reduction combines the message with operand, into out. Links that cannot
-    # do so on the way use data as their staging space.
+    size_t offset  # The number of bytes transferred so far.
+    # Decremented on completion. NULL for an unexpected message: one that came before its receive.
+    int* pending
+    void* request  # For the link's private use.
+    bint single_copy  # Whether the receiver may read this send directly from the sender's memory.
+    # A receive with a reduction stores (message op operand) in out. Links that cannot reduce as the
+    # bytes arrive stage the message in data.
     ReduceFunction* reduction
     char* out
     char* operand
@@ -67,9 +68,9 @@ cdef inline void reduce_into(Transfer* to, size_t offset, char* data, size_t nby
 
 
 cdef class Link:
-    cdef int sends, receives  # Posted, and not complete.
-    cdef bint is_listed  # Among the engine's busy links.
-    cdef int error  # Not 0 after a failure.
+    cdef int sends, receives  # How many are posted and not yet complete.
+    cdef bint is_listed  # Whether it is in the engine's list of busy links.
+    cdef int error  # Nonzero after a failure.
     cdef int peer
 
     cdef void send(self, Transfer* transfer) noexcept nogil

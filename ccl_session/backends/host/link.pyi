@@ -1,8 +1,13 @@
 class Link:
-    """A connection that only the engine drives. Messages of one peer and tag keep their order."""
+    """A connection to one or more peers. Messages with the same peer and tag keep their order.
+
+    It owns its socket, ring buffers or UCX requests, and the queues of transfers posted on it. Only
+    the engine uses it, under the engine's lock, in whichever thread is driving. A new link
+    overrides the C methods of link.pyx.
+    """
 
     def describe_failure(self) -> str: ...
     def close(self) -> None: ...
 
 class LoopbackLink(Link):
-    """To the rank itself."""
+    """The link from a rank to itself."""

@@ -1,6 +1,6 @@
-"""What the engine asks of a connection, and the matching of messages to receives by tag.
+"""The interface between the engine and a connection, and the matching of messages by tag.
 
-The engine holds its lock, and not the GIL, around all the C methods.
+The engine calls all the C methods with its lock held, and without the GIL.
 """
 
 import os
@@ -37,15 +37,15 @@ cdef class Link:
         pass
 
     cdef bint progress(self, bint drain) noexcept nogil:
-        """Move what can move, and say whether anything did.
+        """Transfer what is possible without blocking, and return whether anything moved.
 
-        Without ``drain`` a link reads only while a receive is posted, so that later messages go
-        straight to their place.
+        Without ``drain``, a link reads only while a receive is posted, so that later messages can
+        go straight to their buffers.
         """
         return False
 
     cdef bint prepare_sleep(self, pollfd* watched, bint drain) noexcept nogil:
-        """Set the file that ends a sleep, if there is one. Return False if there is work."""
+        """Set the descriptor to poll during a sleep, if any. Return False if there is work now."""
         return True
 
     def describe_failure(self):
@@ -64,11 +64,12 @@ cdef class OrderedLink(Link):
     cdef void send(self, Transfer* transfer) noexcept nogil:
         self.sends += 1
         push(&self.outbox, transfer)
-        if self.sends == 1:  # Only progress() completes other runs' transfers.
+        # Earlier sends belong to other runs, which only progress() may complete.
+        if self.sends == 1:
             self.write()
 
     cdef bint write(self) noexcept nogil:
-        """Move the outbox on, and say whether anything moved."""
+        """Write from the outbox without blocking, and return whether anything moved."""
         return False
 
     cdef void complete_send(self) noexcept nogil:
@@ -93,7 +94,7 @@ cdef class OrderedLink(Link):
         discard(unexpected)
 
     cdef bint begin_arrival(self, uint64_t tag, size_t nbytes) noexcept nogil:
-        """Choose where the next message goes. Return False on failure."""
+        """Match the next message to a receive, or buffer it. Return False on failure."""
         cdef Transfer* transfer = take(&self.posted, tag)
         if transfer == NULL:
             transfer = <Transfer*>calloc(1, sizeof(Transfer))

@@ -1,10 +1,10 @@
 from ccl_session.backends.host.link import Link
 
-#: What a segment holds before its rings.
+#: The size of a segment's header, which precedes its rings.
 HEADER_BYTES: int
 
 def ring_bytes(capacity: int) -> int:
-    """Return the size of a ring with this much room for data, a power of two."""
+    """Return the total size of a ring with this data capacity, which must be a power of two."""
 
 class Segment:
     """A mapping of a rank's shared memory. It does not need the file to stay open."""
@@ -14,11 +14,15 @@ class Segment:
     def address(self) -> int: ...
     @property
     def sleep_flag(self) -> int:
-        """The address of the word by which the owner asks for its doorbell to be rung."""
+        """The address of the flag by which the owner asks peers to ring its doorbell."""
     def close(self) -> None: ...
 
 class RingLink(Link):
-    """``inbound`` and ``outbound`` are the rings' offsets. Closes ``theirs`` and ``doorbell``."""
+    """A link through two ring buffers in shared memory.
+
+    They are at the offset ``inbound`` in ``own``, and ``outbound`` in ``theirs``. Closing the link
+    closes ``theirs`` and ``doorbell``.
+    """
 
     def __init__(
         self,
@@ -31,4 +35,4 @@ class RingLink(Link):
         doorbell: int,
     ) -> None: ...
     def probe_single_copy(self, pid: int, address: int, expected: bytes) -> None:
-        """Let the peer lend its large messages, if these bytes can be read from its memory."""
+        """Allow single-copy sends from the peer, if ``expected`` can be read at its ``address``."""

@@ -1,11 +1,13 @@
-"""Messages through shared memory: one ring for each ordered pair of ranks. See rings.pyi.
+"""Messages through shared memory: one ring buffer for each ordered pair of ranks. See rings.pyi.
 
-A ring lies in its receiver's segment. It has one writer and one reader, so it needs no lock. A
-message goes in fragments. Each takes a cell, which is one cache line, and unless it fits into the
-cell, the next bytes of the ring's data. The writer sets a cell's sequence number last.
+A ring is in its receiver's segment. It has one writer and one reader, so it needs no lock. A
+message is sent in fragments. Each fragment takes a cell, which is one cache line. If it does not
+fit in the cell, it also takes the next bytes of the ring's data. The writer sets a cell's sequence
+number last.
 
-A large message is only lent, where the system allows: its cell holds its address, and the reader
-copies it from the writer's memory, which saves one of two copies. No rank writes to another's.
+Where the system allows, a large message is sent with a single copy instead of two: its cell holds
+its address, and the reader copies it from the writer's memory (Linux's cross-memory attach). No
+rank writes to another's private memory.
 """
 
 import os
@@ -38,12 +40,13 @@ cdef extern from * nogil:
 
 cdef enum:
     LINE = 64
-    # Processors fetch lines in pairs, so what two ranks write stays this far apart.
+    # Processors fetch cache lines in pairs, so fields that different ranks write are this far
+    # apart.
     PADDING = 128
     CELLS = 256
     INLINE_BYTES = 32
     FRAGMENT_BYTES = 16384
-    # The length that marks a lent message, and how much of one is read at a time.
+    # The length that marks a single-copy message, and how much of one is read at a time.
     BY_ADDRESS = 1 << 30
     SINGLE_COPY_CHUNK_BYTES = 32 << 20
 
@@ -54,8 +57,8 @@ HEADER_BYTES = 2 * PADDING
 cdef struct Cell:
     uint64_t sequence
     uint64_t tag
-    uint64_t nbytes  # Of the whole message.
-    uint64_t length  # Of this fragment.
+    uint64_t nbytes  # The size of the whole message.
+    uint64_t length  # The size of this fragment.
     char payload[INLINE_BYTES]
 
 
@@ -118,9 +121,11 @@ cdef class RingLink(OrderedLink):
     cdef uint64_t* _sleep_flag
     cdef size_t _capacity
     cdef int _doorbell, _pid
-    cdef bint _awaits_reader  # The outbox's first message, until the reader has passed its cell.
+    # Set from publishing the address of the outbox's first message until the reader passes its
+    # cell.
+    cdef bint _awaits_reader
     cdef uint64_t _cells_read, _bytes_read, _cells_written, _bytes_written
-    # How far writing may go, as of the last look at the reader's position.
+    # How far writing may go, according to the reader's position when it was last loaded.
     cdef uint64_t _cells_limit, _bytes_limit
 
     def __init__(
@@ -141,7 +146,8 @@ cdef class RingLink(OrderedLink):
 
     cdef bint progress(self, bint drain) noexcept nogil:
         cdef bint moved = self.outbox.head != NULL and self.write()
-        # The peer may be as short of room, and post its receives only after its sends.
+        # While sending, read too: the peer may also lack room, and post receives only after its
+        # sends.
         return self._read(drain or (self.sends and not self._awaits_reader)) or moved
 
     cdef bint write(self) noexcept nogil:
@@ -179,7 +185,7 @@ cdef class RingLink(OrderedLink):
             if transfer.offset == transfer.nbytes:
                 self.complete_send()
             elif self._cells_written == first + 1:
-                self._wake_peer(WAKE_FOR_DATA)  # It can read while the rest is written.
+                self._wake_peer(WAKE_FOR_DATA)  # The peer can read while the rest is written.
         if self._cells_written == first:
             return was_awaiting_reader
         self._wake_peer(WAKE_FOR_DATA)
@@ -208,7 +214,7 @@ cdef class RingLink(OrderedLink):
         cdef Cell* cell
         cdef char* data
         cdef uint64_t first = self._cells_read
-        # At most a ring's worth, so that a fast writer does not keep this rank from its own sends.
+        # Read at most one ring's worth, so that a fast writer cannot starve this rank's own sends.
         cdef uint64_t last_byte = self._bytes_read + self._capacity
         while (self.receives or drain) and self._bytes_read < last_byte:
             cell = &self._inbound.cells[self._cells_read % CELLS]
@@ -237,25 +243,27 @@ cdef class RingLink(OrderedLink):
         return True
 
     cdef bint _read_from_peer(self, Cell* cell, Transfer* transfer) noexcept nogil:
-        """Read more of a lent message, and say whether its cell is done with."""
+        """Copy more of a single-copy message, and return whether its cell can be released."""
         cdef char* remote
         cdef size_t done = transfer.offset
         cdef size_t length = min(transfer.nbytes - done, <size_t>SINGLE_COPY_CHUNK_BYTES)
         memcpy(&remote, cell.payload, sizeof(char*))
         cdef ssize_t copied = read_process(self._pid, transfer.data + done, remote + done, length)
         if copied <= 0:
-            # Some memory cannot be read so, as that of a device. The writer then uses the ring.
+            # Some memory, such as a device's, cannot be read this way. The writer then uses the
+            # ring.
             transfer.offset, self._inbound.single_copy_works = 0, False
             return True
         transfer.offset += copied
         return transfer.offset == transfer.nbytes
 
     cdef inline void _wake_peer(self, uint64_t reason) noexcept nogil:
-        # The peer sets its flag and then looks at the rings, so one of the two sees the other.
+        # The peer sets its flag and then checks the rings. With the fence, either it sees this
+        # rank's update, or this rank sees the flag.
         full_fence()
         if load_acquire(self._sleep_flag) & reason and exchange(self._sleep_flag, 0):
             if write(self._doorbell, b"", 1) < 0:
-                pass  # A full pipe wakes the peer as well.
+                pass  # If the pipe is full, the peer wakes anyway.
 
     def close(self):
         OrderedLink.close(self)

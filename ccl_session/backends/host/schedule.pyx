@@ -74,7 +74,7 @@ cdef class HostSchedule(Schedule):
 
 @cython.final
 cdef class HostWork(Work):
-    """Keeps alive all that its run points to. The engine keeps it until it is seen complete."""
+    """One run and the memory that it points to. The engine keeps it until a wait succeeds."""
 
     cdef Run run
     cdef HostSchedule schedule

@@ -21,13 +21,14 @@ from ccl_session.backends.host.transport import Transport
 
 logger = logging.getLogger("ccl_session")
 
-#: The room for data in all of a rank's inbound rings, and the most and the least in one.
+#: The data capacity of all of a rank's inbound rings together, and the limits for one ring.
 _SEGMENT_BYTES = 4 << 20
 _MAX_RING_BYTES = 512 << 10
 _MIN_RING_BYTES = 16 << 10
 _SPINS = 200
 _TOKEN_BYTES = 16
-#: Process, segment's descriptor and address, doorbell's descriptor and inode, token.
+#: What a rank tells its peers: its process ID, its segment's descriptor and address, its doorbell's
+#: descriptor and inode, and a random token.
 _OFFER = struct.Struct(f"<qqQqQ{_TOKEN_BYTES}s")
 _NAME = "ccl-session"
 
@@ -46,9 +47,10 @@ def host_identity() -> bytes:
 
 
 def share_memory(transport: Transport, allgather: Callable[[bytes], list[bytes]]) -> Segment | None:
-    """Replace the links to this host's ranks, and return the segment, to be closed after them.
+    """Replace the links to this host's ranks by shared memory, and return this rank's segment.
 
-    All ranks call it. If any rank of a host fails to map a peer, that host keeps the network.
+    All ranks must call this. The caller closes the segment after the links. If any rank of a host
+    fails to map a peer, that whole host keeps using the network.
     """
     identities = allgather(host_identity())
     lowest: dict[bytes, int] = {}
@@ -88,7 +90,7 @@ def share_memory(transport: Transport, allgather: Callable[[bytes], list[bytes]]
 
 
 class _SegmentLayout:
-    """Where the rings lie in the segments of one host's ranks."""
+    """The offsets of the rings in the segments of one host's ranks."""
 
     def __init__(self, ranks: list[int]) -> None:
         self._ranks, peers = ranks, max(len(ranks) - 1, 1)
@@ -107,14 +109,14 @@ def _create(layout: _SegmentLayout, doorbell: int, files: ExitStack) -> tuple[Se
     fd, token = os.memfd_create(_NAME), secrets.token_bytes(_TOKEN_BYTES)
     files.callback(os.close, fd)
     os.fchmod(fd, 0o600)
-    os.posix_fallocate(fd, 0, layout.nbytes)  # Memory that is short later would end in SIGBUS.
+    os.posix_fallocate(fd, 0, layout.nbytes)  # Allocate now: a later shortage would raise SIGBUS.
     os.pwrite(fd, token, 0)
     segment, inode = Segment(fd, layout.nbytes), os.fstat(doorbell).st_ino
     return segment, _OFFER.pack(os.getpid(), fd, segment.address, doorbell, inode, token)
 
 
 def _open(layout: _SegmentLayout, rank: int, own: Segment, peer: int, offer: bytes) -> RingLink:
-    """The token proves that the file is the peer's own, and not just one with its number."""
+    """Map a peer's segment and link to it. The token proves that the file is really the peer's."""
     pid, fd, address, doorbell, inode, token = _OFFER.unpack(offer)
     segment_path, doorbell_path = (f"/proc/{pid}/fd/{number}" for number in (fd, doorbell))
     expected = f"/memfd:{_NAME} (deleted)", f"pipe:[{inode}]"

@@ -3,11 +3,11 @@ import socket
 from ccl_session.backends.host.link import Link
 
 class SocketLink(Link):
-    """Holds its messages until it is given its socket."""
+    """A link over a TCP socket. It queues messages until the socket is attached."""
 
     sock: socket.socket | None
     def __init__(self, peer: int) -> None: ...
     def attach(self, sock: socket.socket) -> None:
-        """Call it with the engine locked."""
+        """Take over the connected socket. The engine's lock must be held."""
 
 class TlsLink(SocketLink): ...

@@ -17,10 +17,10 @@ cdef extern from "<sys/socket.h>" nogil:
     ssize_t socket_recv "recv" (int fd, void* data, size_t nbytes, int flags)
 
 cdef enum:
-    # Up to here a copy next to the header is cheaper than a second system call.
+    # Up to this size, copying the data next to the header is cheaper than a second system call.
     JOINED_BYTES = 16384
     HEADER_BYTES = 16
-    # Some systems refuse more in one call.
+    # Some systems refuse to transfer more than this in one call.
     MAX_CALL_BYTES = 1 << 30
 
 
@@ -30,7 +30,7 @@ cdef class SocketLink(OrderedLink):
     # The header of the outbox's first message, with its data if that is short.
     cdef char _outgoing[HEADER_BYTES + JOINED_BYTES]
     cdef size_t _outgoing_start, _outgoing_end
-    # What was read together with a header.
+    # Bytes that were read together with a header, and are not consumed yet.
     cdef char _incoming[HEADER_BYTES + JOINED_BYTES]
     cdef size_t _incoming_start, _incoming_end
 
@@ -144,7 +144,7 @@ cdef class SocketLink(OrderedLink):
 
 
 cdef class TlsLink(SocketLink):
-    """Python's ssl module holds the keys, so each system call takes the GIL."""
+    """A link over TLS. It goes through Python's ssl module, so each transfer takes the GIL."""
 
     cdef object _failure
 

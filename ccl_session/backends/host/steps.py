@@ -9,9 +9,10 @@ from itertools import accumulate
 from typing import NamedTuple
 
 _ALIGNMENT = 64
-#: From here on, the copy that lending saves is worth its system call.
+#: From this size on, the copy that a single-copy send saves is worth its system call.
 _SINGLE_COPY_BYTES = 128 * 1024
-#: An idle sender copies alongside its receiver, unless the data exceeds a ring but fits the caches.
+#: An idle sender is faster through the ring, where it copies in parallel with its receiver. The
+#: exception is data of these sizes, which exceeds a ring but fits in the caches.
 _IDLE_SINGLE_COPY_BYTES = range(512 * 1024 + 1, 4 * 1024 * 1024 + 1)
 
 
@@ -25,14 +26,14 @@ class StepKind(IntEnum):
 
 
 class Span(NamedTuple):
-    """Some bytes of one of a run's buffers."""
+    """A range of bytes in one of a run's buffers."""
 
     buffer: BufferId
     start: int
     nbytes: int
 
     def part(self, start: int, nbytes: int) -> Span:
-        """Like a slice, it is cut off at the end."""
+        """Return a sub-range. Like a slice, it is clipped at the end."""
         start = min(start, self.nbytes)
         return Span(self.buffer, self.start + start, min(nbytes, self.nbytes - start))
 
@@ -40,21 +41,21 @@ class Span(NamedTuple):
         return list(map(self.part, accumulate(counts, initial=0), counts))
 
     def shares(self, count: int, itemsize: int) -> list[Span]:
-        """Cut it into nearly equal parts, between elements."""
+        """Split the span into ``count`` nearly equal parts, at element boundaries."""
         items, extra = divmod(self.nbytes // itemsize, count)
         return self.blocks([(items + (i < extra)) * itemsize for i in range(count)])
 
 
 NOTHING = Span(BufferId.SCRATCH, 0, 0)
 
-#: Kind, peer, bytes, the output and two inputs. A message's own buffer is the first input.
+#: The kind, the peer, the size, the output and two inputs. A message's buffer is the first input.
 Step = tuple[StepKind, int, int, Span | None, Span | None, Span | None]
 
 
 class Steps:
-    """Collects a schedule. Peers are world ranks, and an empty span makes no step.
+    """The builder of a schedule. Peers are world ranks, and an empty span adds no step.
 
-    Sends and receives are only posted: their buffers are in use until the next wait.
+    Sends and receives are only posted: their buffers stay in use until the next wait.
     """
 
     def __init__(self) -> None:
@@ -68,7 +69,7 @@ class Steps:
 
     @contextmanager
     def scratch(self, *sizes: int) -> Iterator[list[Span]]:
-        """Lend scratch space until the end of the block, which waits for all that is posted."""
+        """Reserve scratch space for the block, whose end waits for all posted transfers."""
         before, spans = self._scratch_in_use, []
         for nbytes in sizes:
             spans.append(Span(BufferId.SCRATCH, self._scratch_in_use, nbytes))
@@ -83,9 +84,9 @@ class Steps:
             self.steps.append((StepKind.SEND, peer, data.nbytes, None, data, None))
 
     def send_single_copy(self, peer: int, data: Span, even_if_empty: bool = False) -> None:
-        """Send to a plain ``receive``, which on one host may then do all the copying.
+        """Send so that a receiver on this host may copy directly from this rank's memory.
 
-        It suits ranks that have other copies to make meanwhile.
+        The peer must use a plain ``receive``. This suits a sender that has other copies to make.
         """
         if data.nbytes < _SINGLE_COPY_BYTES:
             self.send(peer, data, even_if_empty)
@@ -104,7 +105,7 @@ class Steps:
     def receive_reduce(
         self, peer: int, out: Span, operand: Span, staging: Span, peer_is_left: bool = False
     ) -> None:
-        """Combine a message with ``operand``. Over a network it goes to ``staging`` first."""
+        """Reduce a message with ``operand`` into ``out``. Network links go through ``staging``."""
         if out.nbytes:
             kind = StepKind.RECEIVE_REDUCE_LEFT if peer_is_left else StepKind.RECEIVE_REDUCE_RIGHT
             self.steps.append((kind, peer, out.nbytes, out, staging, operand))

@@ -14,17 +14,19 @@ from ccl_session.backends.host.transport import Transport
 from ccl_session.backends.protocol import BackendOptions, LinkBrokenError
 from ccl_session.backends.work import AbortSignal
 
-#: The longest sleep between looks at the abort_signal.
+#: The longest sleep between checks of the abort signal.
 _MAX_SLEEP_SECONDS = 0.02
 
 
 class TcpTransport(Transport):
+    """Owns a connector, and one socket link for each peer that this rank has needed."""
+
     def __init__(
         self, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
     ) -> None:
         self._connector = Connector(options.ip, size, self._on_connection, self._on_failure)
         super().__init__(rank, size, abort_signal)
-        #: The ranks to which nothing moves until they turn to this one.
+        #: The peers whose sockets are not connected yet. Messages to them stay queued.
         self.connecting: set[int] = set()
         self._tls = options.tls
         self._sockets: dict[int, SocketLink] = {}

@@ -15,7 +15,12 @@ from ccl_session.backends.work import AbortSignal, Schedule
 
 
 class Transport(TaggedTransport):
-    """Messages from one peer with one tag arrive in order. A receive knows its message's size."""
+    """Owns a rank's engine, and creates the links to its peers.
+
+    Messages with the same peer and tag arrive in order, and a receive must know its message's size.
+    The job thread connects and closes the transport. Any thread that plans a call may compile a
+    schedule and so add a link, and any thread may call ``interrupt``.
+    """
 
     def __init__(self, rank: int, size: int, abort_signal: AbortSignal) -> None:
         self.rank = rank
@@ -23,11 +28,11 @@ class Transport(TaggedTransport):
         self.abort_signal = abort_signal
         self.engine = Engine(rank, size, abort_signal)
         self.links: dict[int, Link] = {}
-        #: Of all ranks, for connecting to the rest at first use.
+        #: All ranks' addresses, for the peers that are connected at first use.
         self.addresses: dict[int, bytes] = {}
         #: For each rank, the lowest rank with which it shares memory.
         self.host_of: Sequence[int] = range(size)
-        #: The room for data in each ring to a rank of this host.
+        #: The data capacity of each ring buffer to a rank of this host.
         self.ring_bytes = 0
 
     @property
@@ -35,21 +40,23 @@ class Transport(TaggedTransport):
         return self.engine.bytes_sent
 
     @abstractmethod
-    def address(self) -> bytes: ...
+    def address(self) -> bytes:
+        """Return what a peer needs in order to connect to this rank."""
 
     @abstractmethod
     def connect(self, addresses: Mapping[int, bytes], secret: bytes) -> None:
-        """Connects to these ranks, which connect to this one at the same time."""
+        """Connect to these ranks, which connect to this one at the same time."""
 
     @abstractmethod
     def connect_later(self, peer: int) -> None:
-        """Makes a link to a rank that was not among the first, without waiting for it."""
+        """Add a link to a rank that ``connect`` left out, without waiting for that rank."""
 
     def add_links(self, links: Mapping[int, Link]) -> None:
         self.engine.set_links(links)
         self.links.update(links)
 
     def compile(self, steps: Steps, kernel: HostKernel | None = None) -> Schedule:
+        """Return the steps as a schedule, and begin to connect to any new peers."""
         steps.wait()
         for peer in sorted(steps.peers - self.links.keys()):
             self.connect_later(peer)
@@ -64,11 +71,11 @@ class Transport(TaggedTransport):
         return self.compile(steps)
 
     def buffers_sends_to(self, peer: int) -> bool:
-        """Whether a send can finish before its receive begins, whatever its size."""
+        """Return whether a send of any size to this peer can finish before its receive begins."""
         return self.host_of[peer] == self.host_of[self.rank]
 
     def interrupt(self) -> bool:
-        """Gives up what goes on in the background, and says whether there was any."""
+        """Cancel connecting in the background, and return whether any was going on."""
         return False
 
     def close(self) -> None:

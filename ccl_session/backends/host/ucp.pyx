@@ -78,7 +78,7 @@ cdef class UcpLink(Link):
     def add_endpoint(self, int peer, size_t endpoint):
         self._endpoints[peer] = <void*>endpoint
 
-    # UCX matches on the tag alone, so the sender is mixed into it.
+    # UCX matches on the tag alone, so the sender's rank is mixed into the tag.
 
     cdef void send(self, Transfer* transfer) noexcept nogil:
         transfer.request = self._tag_send(
@@ -95,7 +95,7 @@ cdef class UcpLink(Link):
         self._track(transfer, &self._receiving, &self.receives)
 
     cdef void _track(self, Transfer* transfer, Queue* queue, int* count) noexcept nogil:
-        """In the place of a request, UCX may return the final status."""
+        """Queue the request, or complete the transfer if UCX returned a final status instead."""
         if LOWEST_ERROR <= <intptr_t>transfer.request <= 0:
             self._complete(transfer, <int8_t><intptr_t>transfer.request)
         else:

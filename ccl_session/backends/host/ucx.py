@@ -25,7 +25,7 @@ _DEFAULTS = {
     # use neither shared memory nor the single copy between processes.
     "UCX_MM_ERROR_HANDLING": "y",
     "UCX_CMA_MEMORY_INVALIDATE": "y",
-    # UCXX sets variables of which UCX then warns, on standard output.
+    # UCXX sets variables about which UCX would warn on standard output.
     "UCX_WARN_UNUSED_ENV_VARS": "n",
 }
 
@@ -56,14 +56,14 @@ def _config(options: BackendOptions) -> dict[str, str]:
         "UCX_NET_DEVICES" in os.environ and not options.interface_is_chosen
     ):
         return config
-    # RDMA ports are not IP interfaces, and naming only the interface would switch them off.
+    # RDMA ports are not IP interfaces. Listing only the interface would disable them.
     ports = Path("/sys/class/infiniband").glob("*/ports/*")
     rdma = [f"{port.parent.parent.name}:{port.name}" for port in ports]
     return config | {"NET_DEVICES": ",".join([options.interface, *rdma])}
 
 
 class _UcxxWorker:
-    """A worker of UCXX, with its endpoints."""
+    """A UCXX worker and its endpoints."""
 
     def __init__(self, options: BackendOptions, delays_submission: bool) -> None:
         self.api = api = _import_ucxx()._lib.libucxx
@@ -95,14 +95,14 @@ class _UcxxWorker:
         self.endpoints, self.worker = {}, None
 
     def _settle(self) -> None:
-        """UCX frees memory twice if a worker is destroyed halfway through handling a failure."""
+        """Progress until idle. UCX double-frees if it is closed while it handles a failure."""
         deadline, idle_rounds = time.monotonic_ns() + _CLOSE_NANOSECONDS, 0
         while idle_rounds < _QUIET_ROUNDS and time.monotonic_ns() < deadline:
             idle_rounds = 0 if self.worker.progress_once() else idle_rounds + 1
 
 
 class UcxTransport(Transport):
-    """UCXX makes the worker and the endpoints, and the engine uses them through UCX itself."""
+    """Owns a UCXX worker and its endpoints, which the engine drives through UCX's C interface."""
 
     def __init__(
         self, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
@@ -129,12 +129,12 @@ class UcxTransport(Transport):
 
     def close(self) -> None:
         self.engine.close()
-        self._ucxx.close()  # Until here UCX may write to the buffers of unfinished transfers.
+        self._ucxx.close()  # Until this returns, UCX may write to unfinished transfers' buffers.
         super().close()
 
 
 class ExportedUcxWorker(_UcxxWorker):
-    """For C++ code, which counts on a thread of UCXX to move its messages: RAFT hangs without."""
+    """A worker for external C++ code. It has a UCXX progress thread, without which RAFT hangs."""
 
     def __init__(
         self, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
@@ -146,7 +146,8 @@ class ExportedUcxWorker(_UcxxWorker):
     def start(self, on_thread_start: Callable[[], object]) -> None:
         self.worker.set_progress_thread_start_callback(on_thread_start)
         self.worker.start_progress_thread(polling_mode=False, epoll_timeout=1)
-        # The thread needs Python's lock to begin, and RAFT holds that lock while it waits.
+        # The thread needs the GIL to start, and RAFT holds the GIL while it waits. So wait here for
+        # a message to this rank itself, which shows that the thread is running.
         array, tag = _import_ucxx()._lib.arr.Array, self.api.UCXXTag(0)
         self._probes = [array(np.zeros(1, np.uint8)) for _ in range(2)]
         posts = self.worker.tag_recv, self.endpoints[self._rank].tag_send
