@@ -22,7 +22,32 @@ class PremulSum:
 
 
 class ReduceOp(StrEnum):
-    """An operation for ``allreduce``, ``reduce`` and ``reduce_scatter``."""
+    """An operation for ``allreduce``, ``reduce`` and ``reduce_scatter``.
+
+    Each member is equal to its name in lower case, so ``"sum"`` may be passed for
+    ``ReduceOp.SUM``. The result always has the input's dtype.
+
+    ``SUM``, ``PROD``
+        Integers wrap around. For bool they are "or" and "and". ``"add"``, ``operator.add``,
+        ``np.add``, ``sum`` and ``np.sum`` also mean ``SUM``. ``"product"``, ``"mul"``,
+        ``operator.mul``, ``np.multiply``, ``math.prod`` and ``np.prod`` also mean ``PROD``.
+    ``MIN``, ``MAX``
+        NaN is skipped, as in NCCL. ``min``, ``np.fmin`` and ``np.nanmin`` also mean ``MIN``, and
+        likewise for ``MAX``. ``np.minimum`` and ``np.min`` propagate NaN, so they are refused for
+        floats.
+    ``AVG``
+        The mean. For integers it is exact, and truncated toward zero. ``"mean"``, ``"average"``,
+        ``np.mean``, ``np.average`` and ``statistics.mean`` also mean ``AVG``.
+    ``BAND``, ``BOR``, ``BXOR``
+        Bitwise operations on integers and bool, also spelled ``operator.and_``,
+        ``np.bitwise_and`` and so on. GPU backends need ``emulate=True`` for them.
+
+    Examples
+    --------
+    >>> from ccl_session import ReduceOp
+    >>> comms.run(lambda handle: handle.world.allreduce(float(handle.rank), ReduceOp.AVG))
+    [1.5, 1.5, 1.5, 1.5]
+    """
 
     SUM = "sum"
     PROD = "prod"
@@ -35,7 +60,32 @@ class ReduceOp(StrEnum):
 
     @staticmethod
     def premul_sum(factor: float) -> PremulSum:
-        """Sums ``factor * x``. Each rank has its own factor, which is rounded to the type of x."""
+        """Return the operation that sums ``factor * x`` over the ranks.
+
+        Parameters
+        ----------
+        factor : int or float
+            This rank's factor. Ranks may have different ones. The call that uses the operation
+            rounds it to the dtype of ``x``, and raises ValueError if that dtype cannot hold it.
+
+        Returns
+        -------
+        object
+            An operation to pass as ``op``.
+
+        Raises
+        ------
+        TypeError
+            If `factor` is not a real number.
+
+        Examples
+        --------
+        >>> from ccl_session import ReduceOp
+        >>> def job(handle):
+        ...     return handle.world.allreduce(10.0, ReduceOp.premul_sum(handle.rank))
+        >>> comms.run(job)
+        [60.0, 60.0, 60.0, 60.0]
+        """
         if not isinstance(factor, numbers.Real):
             raise TypeError(f"factor must be a real number, not {factor!r}")
         return PremulSum(int(factor) if isinstance(factor, numbers.Integral) else float(factor))

@@ -1,4 +1,4 @@
-"""Non-blocking calls that are under way, and the ways to wait for them."""
+"""``Request``, which a non-blocking call returns, and the functions that wait for several."""
 
 from __future__ import annotations
 
@@ -17,13 +17,25 @@ if TYPE_CHECKING:
 
 
 class Request:
-    """A non-blocking call. It advances by itself; leave its buffers alone until it is complete.
+    """A non-blocking call that has been started, as `Communicator.iallreduce` returns it.
 
-    Requests may be waited for in any order. The end of a job waits for those that are left.
+    The call advances in the background. Until it is complete, do not modify its input or use its
+    ``out``. Requests may be waited for in any order, by any of the job's threads, and the end of
+    the job waits for those that are left. A request cannot be pickled.
 
     See Also
     --------
-    wait_all, wait_any
+    wait_all : Wait for several requests.
+    wait_any : Wait for the first of several requests.
+
+    Examples
+    --------
+    >>> def job(handle):
+    ...     total = handle.world.iallreduce(handle.rank)
+    ...     largest = handle.world.iallreduce(handle.rank, "max")
+    ...     return largest.wait(), total.wait()
+    >>> comms.run(job)[0]
+    (3, 6)
     """
 
     def __init__(
@@ -55,14 +67,22 @@ class Request:
         raise TypeError("a Request belongs to its rank, and cannot be pickled; wait() for it")
 
     def wait(self) -> Any:
-        """Block until the call is complete.
+        """Wait until the call is complete, and return its result.
 
-        On a GPU, later work on the current stream waits instead, as after a blocking call.
+        On a GPU it returns once the call is launched, and makes the current stream wait for it.
 
         Returns
         -------
-        Any
-            What the blocking form returns: for ``irecv`` its ``out``. The same on each repeat.
+        object
+            What the blocking form returns, or for ``irecv`` its ``out``. Waiting again returns the
+            same object.
+
+        Raises
+        ------
+        UnsupportedOpError
+            During a CUDA graph capture. The request can still be waited for afterwards.
+        CommsError
+            If the call failed, or the job was stopped.
         """
         if (work := self._work) is not None:
             self._refuse_capture()
@@ -72,12 +92,19 @@ class Request:
         return self._result
 
     def test(self) -> bool:
-        """Say whether the call is complete, without blocking.
+        """Return whether the call is complete, without blocking.
 
         Returns
         -------
         bool
-            If True, ``out`` holds the result and ``wait`` returns at once.
+            If True, ``out`` holds the result, and `wait` returns at once.
+
+        Raises
+        ------
+        UnsupportedOpError
+            During a CUDA graph capture. The request can still be tested afterwards.
+        CommsError
+            If the call failed, or the job was stopped.
         """
         if not self._poll():
             return False
@@ -112,42 +139,66 @@ class Request:
 
 
 def wait_all(requests: Iterable[Request]) -> list[Any]:
-    """Wait for all of some requests.
+    """Wait until all of the given requests are complete.
 
     Parameters
     ----------
     requests : iterable of Request
-        From any of this rank's communicators.
+        Requests from any of this rank's communicators.
 
     Returns
     -------
     list
         What each request's ``wait`` returns, in the order given.
+
+    Raises
+    ------
+    TypeError
+        If `requests` is not an iterable of `Request`.
+
+    Examples
+    --------
+    >>> from ccl_session import wait_all
+    >>> def job(handle):
+    ...     return wait_all([handle.world.iallreduce(handle.rank, op) for op in ("min", "max")])
+    >>> comms.run(job)[0]
+    [0, 3]
     """
     return [request.wait() for request in _listed(requests)]
 
 
 def wait_any(requests: Iterable[Request]) -> tuple[int, Any]:
-    """Wait until one of some requests is complete.
+    """Wait until one of the given requests is complete.
 
-    Each request is reported once, so ``len(requests)`` calls with one list report them all.
+    Each request is reported only once, so ``len(requests)`` calls with one list report them all.
 
     Parameters
     ----------
     requests : iterable of Request
-        From any of this rank's communicators.
+        Requests from any of this rank's communicators.
 
     Returns
     -------
     index : int
-        The complete request's position in ``requests``.
-    result : Any
+        The position of the complete request in `requests`.
+    result : object
         What its ``wait`` returns.
 
     Raises
     ------
+    TypeError
+        If `requests` is not an iterable of `Request`.
     ValueError
-        If there is no request that has not been reported.
+        If `requests` is empty, or all of them have been reported already.
+
+    Examples
+    --------
+    >>> from ccl_session import wait_any
+    >>> def job(handle):
+    ...     requests = [handle.row.iallreduce(1), handle.world.iallreduce(1)]
+    ...     return sorted(wait_any(requests) for _ in requests)
+    >>> comms.run(job)[0]
+    [(0, 2), (1, 4)]
     """
     listed = _listed(requests)
     unreported = {i: request for i, request in enumerate(listed) if not request._is_reported}
