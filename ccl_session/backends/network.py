@@ -7,9 +7,11 @@ import socket
 
 import psutil
 
+from ccl_session._advice import Advice, AdviceText
+
 
 def _addresses() -> dict[str, list[str]]:
-    """Each interface's addresses, IPv4 first."""
+    """Return each interface's addresses, IPv4 first."""
     return {
         name: [
             entry.address
@@ -24,7 +26,7 @@ def _is_running(name: str) -> bool:
     try:
         # An alias, such as eth0:1, has the state of its interface.
         state = psutil.net_if_stats().get(name.partition(":")[0])
-    except OSError:  # Some sandboxes do not tell.
+    except OSError:  # Some sandboxes do not report the state.
         return True
     return state is None or bool(state.isup)
 
@@ -35,19 +37,22 @@ def interface_names() -> list[str]:
 
 
 def locate(host: str, interface: str | None) -> tuple[str, str | None]:
-    """The address and interface to use: the named interface, or the one that has ``host``."""
+    """Return the address and interface to use: the one named, or else the one that has ``host``."""
     known = {name: ips for name, ips in _addresses().items() if ips}
     if interface is not None:
+        argument = Advice("{}", "interface", interface)
         if interface not in known:
-            raise ValueError(
-                f"interface={interface!r} is not a network interface with an address on "
-                f"{socket.gethostname()}; choose one of {interface_names()}"
+            problem = (
+                f" is not a network interface with an address on {socket.gethostname()}; "
+                f"choose one of {interface_names()}"
             )
+            raise ValueError(AdviceText(argument, problem))
         if not _is_running(interface):
-            raise ValueError(
-                f"interface={interface!r} is down on {socket.gethostname()}; "
+            problem = (
+                f" is down on {socket.gethostname()}; "
                 f"bring it up, or choose one of {interface_names()}"
             )
+            raise ValueError(AdviceText(argument, problem))
         return known[interface][0], interface
     ip = str(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0])
     if ipaddress.ip_address(ip).is_loopback:

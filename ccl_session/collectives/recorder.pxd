@@ -21,7 +21,7 @@ cdef class Signature:
     cdef readonly str name, terms
     cdef readonly tuple end
     cdef readonly object parties
-    cdef readonly uint64_t stamp
+    cdef readonly uint64_t fingerprint
     cdef readonly CallStats stats
     cdef public Signature nonblocking
     cdef dict _job
@@ -42,7 +42,7 @@ cdef class Call(CallHeader):
 cdef class Recorder:
     cdef public unsigned long owner
     cdef public dict histories
-    cdef Call _wait  # The first waiter's call, which spares most calls the list.
+    cdef Call _wait  # The call of the first waiting thread. Most calls thus avoid the list.
     cdef list _other_waits
     cdef list _ring
     cdef Py_ssize_t _next

@@ -1,4 +1,4 @@
-"""The compiled part of the recorder: a call's record costs a few stores. See recorder.pyi."""
+"""The compiled part of the flight recorder, which makes recording cheap. See recorder.pyi."""
 
 import os
 
@@ -22,7 +22,7 @@ cdef extern from "Python.h":
 
 cdef uint64_t MULTIPLIER = 0x9E3779B97F4A7C15
 cdef str PACKAGE = os.path.dirname(__file__) + os.sep
-# The last file seen in this package, and the last outside it.
+# Cached file names: the last one seen inside this package, and the last one outside it.
 cdef object inside_file = None, outside_file = None
 
 
@@ -39,9 +39,9 @@ cdef class History:
 
 @cython.final
 cdef class Signature:
-    def __init__(self, name, terms, end, parties, stamp, stats):
+    def __init__(self, name, terms, end, parties, fingerprint, stats):
         self.name, self.terms, self.end, self.parties = name, terms, end, parties
-        self.stamp, self.stats = stamp, stats
+        self.fingerprint, self.stats = fingerprint, stats
 
 
 @cython.final
@@ -53,7 +53,7 @@ cdef class Call(CallHeader):
 
 
 cdef int note_call_site(Call call) except -1:
-    """Find the innermost frame outside this package."""
+    """Store the innermost frame outside this package as the call's site."""
     global inside_file, outside_file
     cdef PyFrameObject* frame = PyEval_GetFrame()
     cdef PyCodeObject* code
@@ -93,7 +93,7 @@ cdef class Recorder:
         # From here on no Python code runs, so calls reach the backend in the order of their tags.
         history = signature._history
         history.count += 1
-        history.digest = history.digest * MULTIPLIER + signature.stamp
+        history.digest = history.digest * MULTIPLIER + signature.fingerprint
         call.signature, call.number, call.nbytes = signature, history.count, nbytes
         call.tag = call.send_tag = history.digest
         call.started = now()

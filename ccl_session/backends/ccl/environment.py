@@ -20,7 +20,7 @@ _FORBIDDEN = {
 _SYSTEM_FOLDER = "/etc"
 
 #: The interface filter and share_gpu with which this process first used the library.
-_fixed: tuple[str | None, bool] | None = None
+_first_settings: tuple[str | None, bool] | None = None
 
 
 def _read_conf(path: str) -> dict[str, str]:
@@ -29,7 +29,7 @@ def _read_conf(path: str) -> dict[str, str]:
     except OSError:
         return {}
     entries = (line.partition("=") for line in reversed(lines) if not line.startswith("#"))
-    return {name: value for name, equals, value in entries if equals}  # The first line counts.
+    return {name: value for name, equals, value in entries if equals}  # The first entry wins.
 
 
 def _look_up(vendor: Vendor, name: str) -> tuple[str | None, str | None]:
@@ -58,7 +58,10 @@ def uses_blocking_collectives(library: Library, options: BackendOptions) -> bool
 
 
 def _selects(rule: str, name: str) -> bool:
-    """A filter lists prefixes. A leading ``^`` excludes them, and ``=`` makes them whole names."""
+    """Return whether an ``NCCL_SOCKET_IFNAME`` rule selects the interface.
+
+    A rule lists prefixes. A leading ``^`` excludes them, and ``=`` makes them whole names.
+    """
     patterns = rule.removeprefix("^")
     entries = tuple(entry.partition(":")[0] for entry in patterns.removeprefix("=").split(","))
     listed = name in entries if patterns.startswith("=") else name.startswith(entries)
@@ -76,13 +79,15 @@ def check_environment(vendor: Vendor, options: BackendOptions) -> None:
             raise BackendUnavailableError(f"{name} is set{_in(file)}, and {reason}; unset it")
     rule, file = _users_filter(vendor, options)
     if rule and not any(_selects(rule, name) for name in interface_names()):
-        # The library would stay unusable in this process, even after a correction.
+        # Refuse now. Once started, the library would stay unusable even after a correction.
         raise BackendUnavailableError(
             f"NCCL_SOCKET_IFNAME={rule}{_in(file)} matches none of the interfaces that are up, "
             f"{interface_names()}; correct or unset it"
         )
     wanted = interface_filter(vendor, options), options.share_gpu
-    for name, first, now in zip(("interface", "share_gpu"), _fixed or wanted, wanted, strict=True):
+    for name, first, now in zip(
+        ("interface", "share_gpu"), _first_settings or wanted, wanted, strict=True
+    ):
         if first != now:
             raise ValueError(
                 f"{name}={str(now).lstrip('=')} conflicts with {name}={str(first).lstrip('=')}, "
@@ -92,13 +97,13 @@ def check_environment(vendor: Vendor, options: BackendOptions) -> None:
 
 
 def apply_environment(vendor: Vendor, options: BackendOptions) -> None:
-    global _fixed
+    global _first_settings
     check_environment(vendor, options)
-    _fixed = interface, _ = interface_filter(vendor, options), options.share_gpu
+    _first_settings = interface, _ = interface_filter(vendor, options), options.share_gpu
     if interface:
         os.environ["NCCL_SOCKET_IFNAME"] = interface
     if options.share_gpu:
-        # Ranks that seem to be on different hosts may use one GPU.
+        # The library lets ranks share a GPU only if they appear to be on different hosts.
         os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{os.getpid()}"
         if _look_up(vendor, "NCCL_NET")[0] is None:
             os.environ["NCCL_NET"] = "Socket"

@@ -16,7 +16,7 @@ from ccl_session.backends.ccl.driver import Driver
 from ccl_session.backends.ccl.environment import apply_environment, uses_blocking_collectives
 from ccl_session.backends.ccl.group import CclGroup
 from ccl_session.backends.ccl.kernels import FIRST_FP8, OPS, CclKernel, ccl_kernel
-from ccl_session.backends.ccl.schedules import Streams
+from ccl_session.backends.ccl.resources import GpuResources
 from ccl_session.backends.ccl.vendors import Fp8Family, Fp8Support
 from ccl_session.backends.protocol import Array, BackendOptions, Fabric, Group
 from ccl_session.backends.work import AbortSignal
@@ -24,16 +24,23 @@ from ccl_session.errors import SessionClosedError
 
 if TYPE_CHECKING:
     # The host backend is imported only for comms_p2p, which keeps it out of a cold init.
-    from ccl_session.backends.host.ucx import LentUcx, UcxTransport
+    from ccl_session.backends.host.ucx import ExportedUcxWorker, UcxTransport
 
 _WATCH_SECONDS = 0.02
-#: An abort takes about a second. One that waits for a frozen rank of its host is left behind.
+#: How long ``close`` waits for an abort, which normally takes about a second. An abort that waits
+#: for a frozen rank on its host is left running.
 _ABORT_SECONDS = 15
-#: The header of the backend's own calls, which are not on record.
+#: Passed as the header of the backend's own calls, which are not recorded.
 _NO_CALL: Any = None
 
 
 class CclFabric(Fabric):
+    """The fabric of NCCL and RCCL.
+
+    It owns the driver, the streams, any UCX workers, and a watchdog thread. The watchdog reaps
+    completed calls, and sets the abort signal if the library reports an asynchronous error.
+    """
+
     transport: UcxTransport | None
 
     def __init__(
@@ -45,25 +52,25 @@ class CclFabric(Fabric):
         self.xp = cupy
         self.driver = Driver(library, cupy, abort_signal)
         self.driver.device.use()
-        self.streams = Streams(self.driver.launcher, cupy)
-        self.blocking_collectives = uses_blocking_collectives(library, options)
-        self.token = cupy.zeros(1, np.uint8)
+        self._resources = GpuResources(
+            self.driver, cupy, uses_blocking_collectives(library, options)
+        )
         self.fp8 = Fp8Support()
-        #: Whether foreign code was given a communicator in this job.
-        self.lent = False
-        #: Whether it was given a blocking one, which it may use in any job.
-        self.has_twin = False
-        if options.comms_p2p:  # After the allocation above, as UCX needs the GPU's context.
+        if options.comms_p2p:  # UCX needs the GPU context that the allocations above created.
             from ccl_session.backends.host.ucx import UcxTransport
 
             self.transport = UcxTransport(options, rank, size, abort_signal)
             self.transport.engine.on_thread_start = self.driver.device.use
         self._in_flight = self.driver.launcher.in_flight
         self._options = options
-        self._lent_ucx: LentUcx | None = None
+        self._exported_ucx: ExportedUcxWorker | None = None
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="ccl-session-gpu", daemon=True)
         self._watcher.start()
+
+    @property
+    def groups_created(self) -> int:
+        return self._resources.groups_created
 
     def peer_info(self) -> PeerInfo:
         properties = cupy.cuda.runtime.getDeviceProperties(self.driver.device.id)
@@ -74,10 +81,11 @@ class CclFabric(Fabric):
         if self.transport is not None:
             from ccl_session.backends.host.fabric import HostFabric
 
-            # Beyond a few ranks this takes host collectives, to gather the other addresses.
+            # With many ranks, connecting needs host collectives to gather all addresses.
             HostFabric(self.transport).connect(bootstrap_info)
         comm = self.driver.create(self.size, self.rank, bootstrap_info.secret)
-        world, library = CclGroup(self, range(self.size), comm), self.driver.library
+        world = CclGroup(self._resources, range(self.size), self.rank, comm)
+        library = self.driver.library
         self.fp8 = library.vendor.fp8_support(library.version, bootstrap_info.architectures)
         if self.fp8.needs_probe:
             self.fp8 = Fp8Support(self._probe_fp8(world))
@@ -86,79 +94,75 @@ class CclFabric(Fabric):
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> CclKernel | None:
         return ccl_kernel(op, dtype, size, factor, self.fp8)
 
-    def lend_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
+    def export_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
         if self.transport is None:
             return None
-        if self._lent_ucx is None:
-            from ccl_session.backends.host.ucx import LentUcx
+        if self._exported_ucx is None:
+            from ccl_session.backends.host.ucx import ExportedUcxWorker
 
-            lent = LentUcx(self._options, self.rank, self.size, self.abort_signal)
+            worker = ExportedUcxWorker(self._options, self.rank, self.size, self.abort_signal)
             try:
-                lent.connect(dict(enumerate(allgather(lent.address()))), b"")
-                lent.start(self.driver.device.use)
+                worker.connect(dict(enumerate(allgather(worker.address()))), b"")
+                worker.start(self.driver.device.use)
             except BaseException:
-                lent.close()
+                worker.close()
                 raise
-            self._lent_ucx = lent
-        return self._lent_ucx.pointers()
+            self._exported_ucx = worker
+        return self._exported_ucx.pointers()
 
     def in_flight(self) -> tuple[list[Any], float]:
-        return self._in_flight.view()
+        return self._in_flight.snapshot()
 
     def wait_for_stream(self) -> None:
-        self.streams.synchronize()
-
-    def wait_for_device(self) -> None:
-        self.driver.device.synchronize()
-        self.abort_signal.check()
-        self._in_flight.reap()
+        self._resources.streams.synchronize()
 
     def finish(self) -> None:
         self.driver.device.use()
         cupy.cuda.Stream.null.use()
         order = self.driver.launcher.order
-        order.acquire()  # Behind the calls that are still to be launched.
+        order.acquire()  # Wait until all started calls have been launched.
         order.release()
-        self.wait_for_device()
-        self.streams.allocator.reclaim()
-        self.driver.look_for_errors()
-        self.lent = False
+        self._resources.wait_for_device()
+        self._resources.streams.allocator.reclaim()
+        self.driver.check_async_errors()
+        self._resources.handle_exported = False
 
     def interrupt(self) -> bool:
-        if self.lent or self.driver.has_open_calls:
+        if self._resources.handle_exported or self.driver.has_open_calls:
             self.abort()
         return self.driver.is_stopped
 
     def abort(self) -> None:
-        if (self.lent or self.has_twin) and self.driver.library.has("ncclCommRevoke"):
+        exported = self._resources.handle_exported or self._resources.blocking_handle_exported
+        if exported and self.driver.library.has("ncclCommRevoke"):
             self.driver.revoke()
         else:
             self.driver.abort()
 
     def close(self) -> None:
-        # Always by aborting: a destroy waits for the other ranks, which may be gone.
+        # Always abort: ncclCommDestroy would wait for the other ranks, which may be gone.
         self.abort_signal.set(SessionClosedError("these communicators have been closed"))
         self._closing.set()
         aborter = self.driver.abort()
         aborter.join(_ABORT_SECONDS)
         self._watcher.join(_ABORT_SECONDS)
         self._in_flight.clear()
-        self.streams.allocator.reclaim()
-        for transport in (self.transport, self._lent_ucx):
+        self._resources.streams.allocator.reclaim()
+        for transport in (self.transport, self._exported_ucx):
             if transport is not None:
                 transport.close()
-        if not aborter.is_alive():  # Freeing would wait for the kernel that is stuck.
+        if not aborter.is_alive():  # Otherwise freeing would wait for a stuck kernel.
             cupy.get_default_memory_pool().free_all_blocks()
 
     def _probe_fp8(self, world: CclGroup) -> Fp8Family | None:
-        """The byte 0x40 is 1 in one family and 2 in the other, which a product tells apart."""
+        """Detect the library's fp8 family by a product of 0x40, which is 2 in OCP and 1 in FNUZ."""
         if self.size == 1:
             return None
         import ml_dtypes  # It takes a second to import.
 
         data = cupy.asarray(np.full(16, 0x40, np.uint8))
         world.allreduce(16, CclKernel(FIRST_FP8, OPS["prod"], 1)).run(_NO_CALL, data, data)
-        self.wait_for_device()
+        self._resources.wait_for_device()
         answer = data.get()
         for family in Fp8Family:
             dtype = getattr(ml_dtypes, family.value[0])
@@ -174,9 +178,11 @@ class CclFabric(Fabric):
         while not self._closing.wait(_WATCH_SECONDS):
             try:
                 self._in_flight.reap()
-                # Polling joins finished work, and would race with a borrower's own calls.
-                if self._in_flight and not self.lent:
-                    self.driver.look_for_errors()
+                # Polling joins the library's finished work, so it would race with calls that
+                # external code makes on an exported handle.
+                if self._in_flight and not self._resources.handle_exported:
+                    self.driver.check_async_errors()
             except Exception as error:
                 self.abort_signal.set(error)
-                self.interrupt()  # The worker's loop would, unless it waits for the GPU itself.
+                # The worker's event loop does this too, but it may be blocked on the GPU.
+                self.interrupt()

@@ -1,5 +1,6 @@
 from ccl_session.backends.ccl.events cimport EventPool
 from ccl_session.backends.ccl.inflight cimport InFlightCalls, QueuedCall
+from ccl_session.backends.ccl.native_comm cimport NativeComm
 from ccl_session.backends.ccl.order cimport LaunchOrder
 from ccl_session.backends.work cimport AbortSignal, CallHeader
 
@@ -9,22 +10,15 @@ cdef enum Function:
     GROUP_START, GROUP_END, GET_ASYNC_ERROR, CREATE_PREMUL_SUM, DESTROY_OP, FUNCTIONS
 
 
-cdef struct Operation:
+cdef struct PackedOp:
     Function function
     size_t src_offset, dst_offset, count
     int type, op, peer
 
 
-cdef class NativeComm:
-    cdef void* _handle
-    cdef readonly int size
-    cdef readonly bint blocking
-    cdef public bint is_ready
-
-
 cdef class Batch:
     cdef NativeComm comm
-    cdef Operation* operations
+    cdef PackedOp* operations
     cdef int length
     cdef bint has_peers
     cdef bytes scalar
@@ -37,7 +31,7 @@ cdef class Launcher:
     cdef readonly EventPool events
     cdef readonly InFlightCalls in_flight
     cdef readonly NativeComm entered
-    cdef public bint unsettled
+    cdef public bint has_untracked_work
     cdef object _library
     cdef bint _one_comm_at_a_time
     cdef void* _functions[<int>FUNCTIONS]

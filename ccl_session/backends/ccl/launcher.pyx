@@ -9,7 +9,7 @@ from ccl_session.backends.work cimport now
 
 from ccl_session.backends.pacing import pause
 
-#: The library blocks its caller at about 1,000, and an abort takes longer with each.
+#: The library blocks its caller at about 1,000 queued calls, and each one slows an abort.
 MAX_IN_FLIGHT = 16
 
 cdef Py_ssize_t max_in_flight = MAX_IN_FLIGHT
@@ -36,35 +36,17 @@ ctypedef int (*DestroyOp)(int, void*) noexcept nogil
 
 
 @cython.final
-cdef class NativeComm:
-    def __init__(self, int size, bint blocking):
-        self.size, self.blocking = size, blocking
-
-    @property
-    def handle(self):
-        return <size_t>self._handle or None
-
-    @property
-    def variable(self):
-        return c_void_p.from_address(<size_t>&self._handle)
-
-    def take_handle(self):
-        handle, self._handle = <size_t>self._handle, NULL
-        return handle or None
-
-
-@cython.final
 cdef class Batch:
     def __init__(self, NativeComm comm, operations, bytes scalar=None):
         operations = [operation for operation in operations if operation.elements]
         self.comm, self.scalar, self.length = comm, scalar, len(operations)
         self.has_peers = comm.size > 1 and self.length
         self.name = operations[0].function if operations else ""
-        self.operations = <Operation*>PyMem_Malloc(self.length * sizeof(Operation))
+        self.operations = <PackedOp*>PyMem_Malloc(self.length * sizeof(PackedOp))
         if self.operations == NULL:
             raise MemoryError
         for i, (name, src_offset, dst_offset, count, type_code, op, peer) in enumerate(operations):
-            self.operations[i] = Operation(
+            self.operations[i] = PackedOp(
                 _NAMES.index(name), src_offset, dst_offset, count, type_code, op, peer
             )
 
@@ -77,7 +59,7 @@ cdef inline bint failed(int status) noexcept nogil:
 
 
 cdef int call_one(
-    void* function, Operation* o, char* src, char* dst, int op, void* comm, void* stream
+    void* function, PackedOp* o, char* src, char* dst, int op, void* comm, void* stream
 ) noexcept nogil:
     src, dst = src + o.src_offset, dst + o.dst_offset
     if o.function == ALL_REDUCE or o.function == REDUCE_SCATTER:
@@ -103,7 +85,7 @@ cdef class Launcher:
             self._functions[i] = <void*><size_t>cast(getattr(library.api, name), c_void_p).value
 
     cpdef int enter(self, NativeComm comm) except -1:
-        # The GIL is held from the check to the store, so an abort sees every thread that passed.
+        # The GIL is held between the check and the store, so an abort cannot miss this thread.
         self.abort_signal.check()
         self.entered = comm
         return 0
@@ -124,7 +106,7 @@ cdef class Launcher:
         return len(self.in_flight.calls) < max_in_flight
 
     cdef QueuedCall launch(self, CallHeader call, Batch batch, char* src, char* dst, stream, held):
-        """Queue a batch. Return its entry, which only one with peers or with ``held`` gets."""
+        """Queue a batch. Return its in-flight entry, or None if it has no peers and no ``held``."""
         cdef double started
         cdef QueuedCall queued = None
         cdef bint is_listed = batch.has_peers or held is not None
@@ -138,12 +120,12 @@ cdef class Launcher:
                     pause(now() - started)
             self.in_flight.queue_behind_last(stream)
         self.abort_signal.check()
-        self.unsettled = True
+        self.has_untracked_work = True
         if batch.length:
             self._enqueue(batch, src, dst, <void*><size_t>stream.ptr)
         if is_listed:  # Recording the event can block behind another thread's copy.
             queued = self.in_flight.add(call, batch.comm if batch.has_peers else None, stream, held)
-        self.unsettled = False
+        self.has_untracked_work = False
         return queued
 
     cdef int _enqueue(self, Batch batch, char* src, char* dst, void* stream) except -1:
@@ -164,7 +146,7 @@ cdef class Launcher:
             self.abort_signal.check()  # An abort may have caused the status.
             self._library.check(status, batch.name)
             self.wait_until_ready(comm, batch.name)
-        if batch.scalar is not None:  # After a failure it goes with its communicator.
+        if batch.scalar is not None:  # After a failure the op is freed with its communicator.
             self.enter(comm)
             status = (<DestroyOp>self._functions[<int>DESTROY_OP])(op, comm._handle)
             self.leave()
@@ -173,7 +155,7 @@ cdef class Launcher:
 
     cdef int _call(self, Batch batch, char* src, char* dst, int op, void* stream) noexcept nogil:
         cdef void* comm = batch.comm._handle
-        cdef Operation* o = batch.operations
+        cdef PackedOp* o = batch.operations
         cdef int i, end, status
         if batch.length == 1:
             return call_one(self._functions[<int>o.function], o, src, dst, op, comm, stream)
@@ -185,7 +167,7 @@ cdef class Launcher:
             status = call_one(self._functions[<int>o.function], o, src, dst, op, comm, stream)
             if failed(status):
                 break
-        # The group belongs to the thread, so it is closed after an error too.
+        # An open NCCL group is thread-local state, so it must be closed after an error too.
         end = (<GroupCall>self._functions[<int>GROUP_END])()
         return status if failed(status) else end
 
@@ -208,7 +190,8 @@ cdef class Launcher:
     def check_state(self, NativeComm comm):
         cdef GetAsyncError get_state = <GetAsyncError>self._functions[<int>GET_ASYNC_ERROR]
         cdef int status, state = 0
-        # Keeping the GIL keeps other threads out. With no work to join, this returns at once.
-        if not (self.unsettled or self.abort_signal.is_set) and comm._handle != NULL:
+        # Holding the GIL keeps other threads from entering the library. The query returns at once,
+        # because the library has no work to join.
+        if not (self.has_untracked_work or self.abort_signal.is_set) and comm._handle != NULL:
             status = get_state(comm._handle, &state)
             self._library.check(status or state, "a queued call")

@@ -18,6 +18,8 @@ from ccl_session.backends.work import CallHeader
 
 
 class HostFabric(Fabric):
+    """The fabric of the tcp and ucx backends. It owns the transport and the shared segment."""
+
     transport: Transport
 
     def __init__(self, transport: Transport, shared_memory: bool = False) -> None:
@@ -25,6 +27,11 @@ class HostFabric(Fabric):
         self.transport = transport
         self._shared_memory = shared_memory
         self._segment: Segment | None = None
+        self._groups_created = 0
+
+    @property
+    def groups_created(self) -> int:
+        return self._groups_created
 
     def peer_info(self) -> PeerInfo:
         return PeerInfo(self.transport.address())
@@ -55,11 +62,11 @@ class HostFabric(Fabric):
             self._segment.close()
 
     def _new_group(self, ranks: Sequence[int]) -> Group:
-        self.groups_created += 1
+        self._groups_created += 1
         return HostGroup(ranks, self.transport, self._new_group)
 
     def _allgather(self, own: bytes, lengths: Sequence[int] | None = None) -> list[bytes]:
-        """Over the network's first connections, before any call can use the tag 0."""
+        """Gather bytes from all ranks while connecting, before any other call can use tag 0."""
         lengths = lengths or [len(own)] * self.size
         joined = np.empty(sum(lengths), np.uint8)
         world = HostGroup(range(self.size), self.transport, self._new_group)

@@ -1,15 +1,15 @@
-"""The collectives across hosts: inside each host first, so that little crosses the network."""
+"""Collectives over several hosts, which work inside each host first to spare the network."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ccl_session.backends.host.algorithms import CHUNK_BYTES, SMALL_BYTES, Team
+from ccl_session.backends.host.algorithms import CHUNK_BYTES, SMALL_BYTES, FlatAlgorithms
 from ccl_session.backends.host.steps import NOTHING, Span, Steps
 
 
-class Hierarchy:
-    """Has the methods of a `Team`, for ranks of which ``hosts`` lists those that share memory."""
+class HierarchicalAlgorithms:
+    """The collectives of ``FlatAlgorithms`` in two levels. ``hosts`` lists each host's ranks."""
 
     def __init__(
         self,
@@ -21,13 +21,13 @@ class Hierarchy:
     ) -> None:
         self.steps, self.ranks, self._world_rank, self._hosts = steps, ranks, world_rank, hosts
         own_host = next(host for host in hosts if world_rank in host)
-        self._local = Team(steps, own_host, world_rank, ring_bytes)
+        self._local = FlatAlgorithms(steps, own_host, world_rank, ring_bytes)
         # A ring in this order enters and leaves each host once.
         self._by_host = [rank for host in hosts for rank in host]
         self._index = {rank: index for index, rank in enumerate(ranks)}
 
     def allreduce(self, src: Span, dst: Span, itemsize: int) -> None:
-        """The n-th rank of each host sums the n-th lane of the data across the network."""
+        """Split the data into lanes. The n-th rank of each host reduces lane n across hosts."""
         local = self._local
         lanes = 1 if src.nbytes <= SMALL_BYTES else min(map(len, self._hosts))
         step = CHUNK_BYTES * lanes * len(self._hosts)
@@ -95,11 +95,11 @@ class Hierarchy:
             self._across([host[0] for host in self._hosts]).barrier()
         self._local.barrier()
 
-    def _across(self, ranks: Sequence[int]) -> Team:
-        return Team(self.steps, ranks, self._world_rank)
+    def _across(self, ranks: Sequence[int]) -> FlatAlgorithms:
+        return FlatAlgorithms(self.steps, ranks, self._world_rank)
 
     def _leaders(self, root: int) -> tuple[list[int], int, int]:
-        """Return one rank of each host, this host's as a local rank, and the root's place there."""
+        """Return each host's leader, the local rank of this host's, and the root's host index."""
         at_root = self.ranks[root]
         leaders = [at_root if at_root in host else host[0] for host in self._hosts]
         own = next(index for index, rank in enumerate(self._local.ranks) if rank in leaders)

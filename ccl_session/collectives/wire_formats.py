@@ -1,4 +1,4 @@
-"""Exact ways to turn a reduction that a backend lacks into one that it may have."""
+"""Wire formats: exact conversions of a reduction that a backend lacks into one that it may have."""
 
 from __future__ import annotations
 
@@ -20,8 +20,12 @@ def _same(data: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Recoding:
-    """``decode(reduce(encode(bytes), op, dtype))``, where encoding makes ``growth`` times more."""
+class WireFormat:
+    """The type and operation in which data is sent and reduced, and the conversions.
+
+    The result is ``decode(reduce(encode(data), op, dtype))``. Both functions take and return bytes,
+    and ``encode`` returns ``growth`` times as many as it takes.
+    """
 
     op: str
     dtype: DType
@@ -31,15 +35,17 @@ class Recoding:
 
     @property
     def keeps_bytes(self) -> bool:
+        """Whether the data is only reinterpreted, and needs no conversion."""
         return self.encode is self.decode is _same
 
 
-def find_recoding(
+def find_wire_format(
     xp: ModuleType, op: str, dtype: DType, size: int, factor: Array
-) -> Recoding | None:
+) -> WireFormat | None:
+    """Return the wire format for this reduction on ``size`` ranks, or None if there is none."""
     kind = family(dtype)
     if dtype.name in FP8:
-        return Recoding(
+        return WireFormat(
             op,
             _FLOAT32,
             lambda data: fp8.widen(xp, data, dtype).view(BYTE),
@@ -47,9 +53,9 @@ def find_recoding(
             growth=4,
         )
     if kind == "bool":
-        return Recoding({"sum": "max", "prod": "min"}.get(op, op), BYTE)
+        return WireFormat({"sum": "max", "prod": "min"}.get(op, op), BYTE)
     if kind == "complex":
-        return None if op == "prod" else Recoding(op, np.empty(0, dtype).real.dtype)
+        return None if op == "prod" else WireFormat(op, np.empty(0, dtype).real.dtype)
     if op == "avg" and kind == "integer":
         return _split_mean(xp, dtype, size) if dtype.itemsize == 8 else _wide_mean(xp, dtype, size)
     if dtype.itemsize == 2:
@@ -60,12 +66,12 @@ def find_recoding(
         return _scaled_mean(dtype, size)
     if op == "premul_sum":
         scalar = dtype.type(factor)
-        return Recoding("sum", dtype, lambda data: (data.view(dtype) * scalar).view(BYTE))
+        return WireFormat("sum", dtype, lambda data: (data.view(dtype) * scalar).view(BYTE))
     return None
 
 
-def _widened(op: str, dtype: DType, wide: DType) -> Recoding:
-    return Recoding(
+def _widened(op: str, dtype: DType, wide: DType) -> WireFormat:
+    return WireFormat(
         op,
         wide,
         lambda data: data.view(dtype).astype(wide).view(BYTE),
@@ -74,10 +80,10 @@ def _widened(op: str, dtype: DType, wide: DType) -> Recoding:
     )
 
 
-def _scaled_mean(dtype: DType, size: int) -> Recoding:
-    """Scaling by a power of two first rounds nothing, and keeps the sum from overflowing."""
+def _scaled_mean(dtype: DType, size: int) -> WireFormat:
+    """Scale by a power of two before summing, which is exact and prevents overflow."""
     scale = 0.5 ** (size - 1).bit_length()
-    return Recoding(
+    return WireFormat(
         "sum",
         dtype,
         lambda data: (data.view(dtype) * dtype.type(scale)).view(BYTE),
@@ -85,17 +91,19 @@ def _scaled_mean(dtype: DType, size: int) -> Recoding:
     )
 
 
-def _wide_mean(xp: ModuleType, dtype: DType, size: int) -> Recoding:
+def _wide_mean(xp: ModuleType, dtype: DType, size: int) -> WireFormat:
+    """Sum integers as int64, and divide the total, rounding toward zero."""
+
     def decode(data: Array) -> Array:
         total = data.view(_INT64)
         return (xp.sign(total) * (abs(total) // size)).astype(dtype).view(BYTE)
 
     widened = _widened("sum", dtype, _INT64)
-    return Recoding("sum", _INT64, widened.encode, decode, widened.growth)
+    return WireFormat("sum", _INT64, widened.encode, decode, widened.growth)
 
 
-def _split_mean(xp: ModuleType, dtype: DType, size: int) -> Recoding:
-    """No type is wider than 64 bits, so quotients and remainders by ``size`` are summed apart."""
+def _split_mean(xp: ModuleType, dtype: DType, size: int) -> WireFormat:
+    """Sum the quotients and the remainders by ``size`` separately, as no wider type exists."""
     divisor = dtype.type(size)
 
     def encode(data: Array) -> Array:
@@ -111,4 +119,4 @@ def _split_mean(xp: ModuleType, dtype: DType, size: int) -> Recoding:
             floor += ((floor < 0) & (remainders % divisor != 0)).astype(dtype)
         return floor.view(BYTE)
 
-    return Recoding("sum", dtype, encode, decode, growth=2)
+    return WireFormat("sum", dtype, encode, decode, growth=2)
