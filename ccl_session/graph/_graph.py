@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session import Comms
+from ccl_session._common.validation import check_bool, type_name
 from ccl_session.graph import _inputs, _views
 from ccl_session.graph._partition.build import Spec
 from ccl_session.graph._resident import Resident
@@ -48,7 +49,7 @@ class Graph:
         """
         _inputs.check_session(comms)
         _inputs.check_duplicates(duplicates)
-        spec = Spec(source, target, weight, _inputs.flag("directed", directed), duplicates)
+        spec = Spec(source, target, weight, check_bool("directed", directed), duplicates)
         edges = _inputs.edge_columns(edges, spec)
         return cls(Resident(comms, spec, edges, _inputs.vertex_list(vertices)))
 
@@ -140,6 +141,6 @@ class Graph:
 def ready(g: Graph) -> Resident:
     """Checks an algorithm's first argument, and rebuilds it after a ``recover()``."""
     if not isinstance(g, Graph):
-        raise TypeError(f"g must be a ccl_session.graph.Graph, not {_inputs.type_name(g)}")
+        raise TypeError(f"g must be a ccl_session.graph.Graph, not {type_name(g)}")
     g._resident.ensure_built()
     return g._resident

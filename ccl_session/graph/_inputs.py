@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -13,56 +11,19 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from ccl_session import Comms
+from ccl_session._common.validation import check_comms, check_synchronous, type_name
 from ccl_session.graph._partition.arrays import NO_VERTEX
 from ccl_session.graph._partition.build import Spec
 from ccl_session.graph._partition.renumber import too_many_vertices
 
 
-def type_name(value: object) -> str:
-    """With its library, since Polars and cuDF have a DataFrame too, and NetworkX a Graph."""
-    library = type(value).__module__.partition(".")[0]
-    return f"{library}.{type(value).__name__}".removeprefix("builtins.")
-
-
 def check_session(comms: Any) -> None:
-    if not isinstance(comms, Comms):
-        raise TypeError(f"comms must be a Comms, not {type_name(comms)}")
-    if comms.client.asynchronous:
-        raise TypeError("ccl_session.graph blocks, so it needs a session on a synchronous Client")
+    check_synchronous(check_comms(comms), "ccl_session.graph")
 
 
 def check_duplicates(duplicates: Any) -> None:
     if duplicates not in (None, "sum", "min", "max"):
         raise ValueError(f"duplicates must be 'sum', 'min', 'max' or None, not {duplicates!r}")
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
-
-
-def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    return _within(name, float(value), low, high)
-
-
-def whole(name: str, value: Any, low: int, high: float = math.inf) -> int:
-    if not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    _within(name, int(value), low, high)
-    return int(value)
-
-
-def _within(name: str, value: float, low: float, high: float) -> float:
-    if not -math.inf < value < math.inf:
-        raise ValueError(f"{name} must be finite, not {value}")
-    if not low <= value <= high:
-        bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-        raise ValueError(f"{name} must be {bounds}, not {value}")
-    return value
 
 
 def edge_columns(edges: Any, spec: Spec) -> Any:

@@ -8,8 +8,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from ccl_session.graph._inputs import real, whole
-from ccl_session.graph._partition.arrays import Array
+from ccl_session._common.arrays import Array
+from ccl_session._common.validation import check_integer, check_real
 
 _MIN_PARTITIONS = 64
 _PARTITION_EDGES = range(2**10, 2**20)
@@ -31,13 +31,17 @@ def rmat_edges(
     repeats occur. ``a``, ``b`` and ``c`` are the chances of the adjacency matrix's top left, top
     right and bottom left quadrants. The same arguments give the same edges on any cluster.
     """
-    scale = whole("scale", scale, 0, 31)
-    total = whole("edge_factor", edge_factor, 1) << scale
-    chances = np.cumsum([real("a", a, 0, 1), real("b", b, 0, 1), real("c", c, 0, 1)])
+    scale = check_integer("scale", scale, 0, 31)
+    total = check_integer("edge_factor", edge_factor, 1) << scale
+    chances = np.cumsum(
+        [check_real("a", a, 0, 1), check_real("b", b, 0, 1), check_real("c", c, 0, 1)]
+    )
     if chances[-1] > 1 + 1e-9:
         raise ValueError(f"a + b + c must be at most 1, not {chances[-1]:g}")
     rows = min(max(total // _MIN_PARTITIONS, _PARTITION_EDGES.start), _PARTITION_EDGES.stop)
-    make = functools.partial(_partition, scale, tuple(chances.tolist()), whole("seed", seed, 0))
+    make = functools.partial(
+        _partition, scale, tuple(chances.tolist()), check_integer("seed", seed, 0)
+    )
     spans = [range(first, min(first + rows, total)) for first in range(0, total, rows)]
     edges: dd.DataFrame = dd.from_map(make, spans, meta=make(range(0)), label="rmat")
     return edges

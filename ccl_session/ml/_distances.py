@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ccl_session.ml._rows import Array, squared_norms
+from ccl_session._common.arrays import Array
+from ccl_session.ml._rows import squared_norms
 
 EPSILON = float(np.finfo(np.float64).eps)
 

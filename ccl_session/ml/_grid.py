@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse
 
 from ccl_session import Communicator, Handle
-from ccl_session.ml._rows import Array
+from ccl_session._common.arrays import Array
 
 
 def bands(length: int, count: int) -> list[slice]:

@@ -14,7 +14,7 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from ccl_session import Shards
-from ccl_session.ml._rows import Array
+from ccl_session._common.arrays import Array
 from ccl_session.ml._share import Expected
 
 Columns = Sequence[Any] | str | None

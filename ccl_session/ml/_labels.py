@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ccl_session.ml._rows import Array, to_host
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._share import Share, agreed
 
 

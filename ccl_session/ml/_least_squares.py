@@ -9,8 +9,9 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
+from ccl_session._common.arrays import Array
 from ccl_session.ml._moments import moments
-from ccl_session.ml._rows import Array, Rows
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._share import Expected, Share, agreed, checked_columns, with_weights
 from ccl_session.ml._svd import QR_ASPECT, short_factor
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,13 +14,14 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.metrics import accuracy_score
 
 from ccl_session import Comms
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml import _logistic_solver as solver
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._input import read_target
 from ccl_session.ml._labels import encode
 from ccl_session.ml._pairing import started_together
-from ccl_session.ml._params import check_choice, check_count, check_flags, check_real
-from ccl_session.ml._rows import Array, Rows, to_host
+from ccl_session.ml._params import check_choice, check_flags, check_integer, check_non_negative
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._rowwise import place_if_live, project
 from ccl_session.ml._scores import score_here
 from ccl_session.ml._share import Share, with_weights
@@ -85,15 +85,15 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self
 
     def _settings(self) -> solver.Settings:
-        check_real("C", self.C, most=math.inf)
+        check_non_negative("C", self.C, finite=False)
         if self.C == 0:
             raise ValueError("C must be above 0, got 0")
         check_flags(fit_intercept=self.fit_intercept)
-        check_real("tol", self.tol)
-        check_count("max_iter", self.max_iter)
+        check_non_negative("tol", self.tol)
+        check_integer("max_iter", self.max_iter)
         if isinstance(self.class_weight, Mapping):
             for label, weight in self.class_weight.items():
-                check_real(f"class_weight[{label!r}]", weight)
+                check_non_negative(f"class_weight[{label!r}]", weight)
         else:
             check_choice("class_weight, unless a dict,", self.class_weight, "balanced", None)
         return solver.Settings(

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.optimize
 
 from ccl_session import progress
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._labels import encode
 from ccl_session.ml._moments import moments
-from ccl_session.ml._rows import Array, to_host
 from ccl_session.ml._share import Share, with_weights
 
 # Steps between two measurements of the curvature.

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Comms, progress
+from ccl_session._common.arrays import Array
 from ccl_session.ml import _grid
 from ccl_session.ml._input import Input, column_types, is_distributed, is_sparse, meta_of
 from ccl_session.ml._placed import Placed, distribute, session_for
-from ccl_session.ml._rows import Array, block_elements, spans
+from ccl_session.ml._rows import block_elements, spans
 from ccl_session.ml._share import Expected, Share, agreed, checked_columns
 
 # Narrower panels would leave the local product waiting for memory.

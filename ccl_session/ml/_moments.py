@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccl_session.ml._rows import Array, Rows, to_host
+from ccl_session._common.arrays import Array, to_host
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._share import Share
 
 

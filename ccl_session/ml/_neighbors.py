@@ -11,13 +11,14 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms, CommsError, SessionClosedError, Shards
+from ccl_session._common.arrays import Array
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._distances import METRICS
 from ccl_session.ml._input import Input, as_kind, computed, read_input
-from ccl_session.ml._params import check_choice, check_count
+from ccl_session.ml._params import check_choice, check_integer
 from ccl_session.ml._pickling import pack_index, unpack_index
 from ccl_session.ml._placed import Placed
-from ccl_session.ml._rows import Array, Rows
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._rowwise import apply_without_session
 from ccl_session.ml._search import Query, search, search_on_host
 from ccl_session.ml._share import Share, checked_rows
@@ -100,7 +101,7 @@ class NearestNeighbors(Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Places and checks the rows."""
-        check_count("n_neighbors", self.n_neighbors)
+        check_integer("n_neighbors", self.n_neighbors)
         check_choice("metric", self.metric, *METRICS)
         with self._fitting(X) as placed:
             if not isinstance(X, Shards):  # Those are checked as the index takes them.
@@ -119,7 +120,7 @@ class NearestNeighbors(Estimator):
         """
         check_is_fitted(self)
         count = self.n_neighbors if n_neighbors is None else n_neighbors
-        check_count("n_neighbors", count)
+        check_integer("n_neighbors", count)
         query = Query(count, self.effective_metric_, X is None)
         if count + query.of_self > self.n_samples_fit_:
             raise ValueError(

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-import numbers
 from typing import Any
 
-import numpy as np
 from sklearn.utils import check_random_state
 
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}")
+from ccl_session._common import validation
 
 
-def check_real(name: str, value: Any, least: float = 0, most: float | None = None) -> None:
-    """Infinity passes only as ``most``."""
-    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_real and least <= value and (value < math.inf if most is None else value <= most)):
-        limits = f"of at least {least}" if most is None else f"from {least} to {most}"
-        raise ValueError(f"{name} must be a number {limits}, got {value!r}")
+def check_integer(name: str, value: Any, low: int = 1) -> None:
+    validation.check_integer(name, value, low, allow_bool=False, type_error=ValueError)
+
+
+def check_non_negative(
+    name: str, value: Any, high: float = math.inf, *, finite: bool = True
+) -> None:
+    validation.check_real(
+        name, value, 0, high, finite=finite, allow_bool=False, type_error=ValueError
+    )
 
 
 def check_choice(name: str, value: Any, *choices: str | None) -> None:
@@ -30,8 +29,7 @@ def check_choice(name: str, value: Any, *choices: str | None) -> None:
 
 def check_flags(**flags: Any) -> None:
     for name, value in flags.items():
-        if not isinstance(value, bool | np.bool_):
-            raise ValueError(f"{name} must be True or False, got {value!r}")
+        validation.check_bool(name, value, type_error=ValueError)
 
 
 def is_word(value: Any, word: str) -> bool:

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from ccl_session import Comms
+from ccl_session._common.arrays import Array
 from ccl_session.ml._moments import moments
-from ccl_session.ml._params import check_choice, check_count, check_flags, is_word
-from ccl_session.ml._rows import Array, Rows, squared_norms
+from ccl_session.ml._params import check_choice, check_flags, check_integer, is_word
+from ccl_session.ml._rows import Rows, squared_norms
 from ccl_session.ml._rowwise import RowFunction, project
 from ccl_session.ml._scores import weighted_total
 from ccl_session.ml._share import Share
@@ -64,7 +65,7 @@ class PCA(Decomposition):
         check_flags(whiten=self.whiten)
         check_choice("svd_solver", self.svd_solver, *METHODS)
         steps: Any = SAMPLING_STEPS if is_word(self.iterated_power, "auto") else self.iterated_power
-        check_count("iterated_power", steps, least=0)
+        check_integer("iterated_power", steps, low=0)
         fraction = self._fraction()
 
         with self._fitting(X) as placed:
@@ -103,7 +104,7 @@ class PCA(Decomposition):
                 raise ValueError(f"n_components={wanted} needs svd_solver='full' or 'auto'")
             return float(wanted)
         if wanted is not None:
-            check_count("n_components (unless between 0 and 1)", wanted)
+            check_integer("n_components (unless between 0 and 1)", wanted)
         return None
 
     def _deviations(self) -> Array:

@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Comms, Handle, Shards
+from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.validation import check_comms, check_synchronous
 from ccl_session.ml._input import Columns, Input, as_kind, is_distributed, read_companion
-from ccl_session.ml._rows import Array, to_host
 from ccl_session.ml._share import Expected, Share, agreed, checked_rows
 
 Work = Callable[..., Any]
@@ -86,14 +87,11 @@ def session_for(owner: str, comms: Any, *data: Any) -> Comms:
         comms = next((each.comms for each in data if isinstance(each, Shards)), None)
     if comms is None:
         raise ValueError(f"{owner} needs a session: pass comms=Comms(client).init()")
-    if not isinstance(comms, Comms):
-        raise TypeError(f"comms must be a ccl_session.Comms, got {comms!r}")
-    return comms
+    return check_comms(comms)
 
 
 def distribute(comms: Comms, data: Any) -> Shards:
-    if comms.client.asynchronous:
-        raise TypeError("ccl_session.ml blocks, so it needs a session on a synchronous Client")
+    check_synchronous(comms, "ccl_session.ml")
     remembered = _remembered.get()
     for known, shards in remembered or ():
         if known is data and shards.comms is comms:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from ccl_session.ml._rows import Array, block_elements, spans
+from ccl_session._common.arrays import Array
+from ccl_session.ml._rows import block_elements, spans
 
 
 def uniform_at(xp: Any, counters: Array, rng: np.random.Generator) -> Array:

@@ -10,13 +10,13 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from ccl_session import Comms
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml import _least_squares
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._input import read_target
 from ccl_session.ml._moments import moments
 from ccl_session.ml._pairing import started_together
-from ccl_session.ml._params import check_flags, check_real
-from ccl_session.ml._rows import Array, to_host
+from ccl_session.ml._params import check_flags, check_non_negative
 from ccl_session.ml._rowwise import place_if_live, project
 from ccl_session.ml._scores import score_here
 from ccl_session.ml._share import Share, with_weights
@@ -143,7 +143,7 @@ class Ridge(_LinearModel):
         """Fits one target, or one for each column of y."""
         penalties = np.atleast_1d(self.alpha)
         for penalty in penalties.tolist():
-            check_real("alpha", penalty)
+            check_non_negative("alpha", penalty)
         self._fit(X, y, sample_weight, penalties.astype(np.float64))
         # scikit-learn's Ridge, unlike its LinearRegression, flattens a single column.
         self.coef_ = self.coef_[0] if self.coef_.shape[:-1] == (1,) else self.coef_

@@ -5,21 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-Array: TypeAlias = Any
-"""A NumPy or CuPy array."""
+from ccl_session._common.arrays import Array
 
 # Elements of a block: a CPU's should stay in cache, a GPU's should hide the cost of a launch.
 HOST_BLOCK = 1 << 17
 DEVICE_BLOCK = 1 << 24
-
-
-def to_host(array: Array) -> Array:
-    return array if isinstance(array, np.ndarray | np.generic) else array.get()
 
 
 def block_elements(xp: Any) -> int:

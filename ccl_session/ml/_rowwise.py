@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Comms, SessionClosedError, Shards
+from ccl_session._common.arrays import Array
 from ccl_session.ml._input import Columns, Input, as_kind
 from ccl_session.ml._placed import Placed
-from ccl_session.ml._rows import Array, Rows
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._share import Expected, Share, checked_rows
 
 RowFunction = Callable[[Rows], Array]

@@ -10,11 +10,12 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
 from ccl_session import Comms
+from ccl_session._common.arrays import Array
 from ccl_session.ml._input import Input
 from ccl_session.ml._moments import Moments, moments
 from ccl_session.ml._pairing import started_together
 from ccl_session.ml._params import check_flags
-from ccl_session.ml._rows import Array, Rows
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._share import Share, with_weights
 from ccl_session.ml._transformer import Transformer
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccl_session import progress
+from ccl_session._common.arrays import Array
 from ccl_session.ml._distances import METRICS, Metric
 from ccl_session.ml._placed import Operand
-from ccl_session.ml._rows import Array, Rows, block_elements, spans
+from ccl_session.ml._rows import Rows, block_elements, spans
 from ccl_session.ml._share import Share, agreed
 
 # Queries and points that meet in one table of distances.

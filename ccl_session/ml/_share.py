@@ -12,7 +12,9 @@ import pandas as pd
 import scipy.sparse
 
 from ccl_session import Handle
-from ccl_session.ml._rows import Array, Rows, to_host
+from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.rank_errors import first_error
+from ccl_session.ml._rows import Rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,11 +55,10 @@ def agreed(handle: Handle) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError) as error:
-        problem = str(error)
-    first = handle.world.allreduce(handle.size if problem is None else handle.rank, "min")
-    if first < handle.size:
-        problem = handle.world.broadcast_object(problem, root=first)
-        raise ValueError(f"{problem} (found on rank {first})")
+        problem = ValueError(str(error))
+    if found := first_error(handle.world, problem):
+        rank, first = found
+        raise ValueError(f"{first} (found on rank {rank})")
 
 
 def _as_numbers(xp: Any, part: Any, dtype: np.dtype[Any], name: str) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.linalg
 
 from ccl_session import Handle
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._params import draw_seed
-from ccl_session.ml._rows import Array, Rows, to_host
+from ccl_session.ml._rows import Rows
 
 METHODS = "auto", "full", "randomized"
 # The exact method makes a dense factor of min(rows, columns) x columns. Beyond these sizes, a few

@@ -9,10 +9,10 @@ from typing import Any
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ccl_session._common.arrays import Array
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._input import Input, is_distributed, read_input
 from ccl_session.ml._placed import placing_once
-from ccl_session.ml._rows import Array
 from ccl_session.ml._rowwise import RowFunction, project
 
 

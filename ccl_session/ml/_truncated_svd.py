@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from ccl_session import Comms
+from ccl_session._common.arrays import Array
 from ccl_session.ml._moments import moments
-from ccl_session.ml._params import check_choice, check_count
-from ccl_session.ml._rows import Array, Rows
+from ccl_session.ml._params import check_choice, check_integer
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._rowwise import project
 from ccl_session.ml._share import Share
 from ccl_session.ml._svd import METHODS, Sampling, choose_sampling, decompose
@@ -52,9 +53,9 @@ class TruncatedSVD(Decomposition):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Finds the components."""
         count = self.n_components
-        check_count("n_components", count)
+        check_integer("n_components", count)
         check_choice("algorithm", self.algorithm, *METHODS)
-        check_count("n_iter", self.n_iter, least=0)
+        check_integer("n_iter", self.n_iter, low=0)
 
         with self._fitting(X) as placed:
             if count > placed.width:

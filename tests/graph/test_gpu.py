@@ -76,12 +76,13 @@ def test_edges_are_on_the_gpu(session):
 
 def set_kernels(handle, allowed):
     """Without its kernels, an NVIDIA GPU takes the path of an AMD one."""
-    from ccl_session.graph._partition import kernels
+    from ccl_session._common import cuda
 
     if allowed:
-        kernels.available = handle.state.pop("available", kernels.available)
+        cuda.kernels_available = handle.state.pop("available", cuda.kernels_available)
     else:
-        handle.state["available"], kernels.available = kernels.available, lambda xp: False
+        handle.state["available"] = cuda.kernels_available
+        cuda.kernels_available = lambda xp: False
 
 
 @pytest.mark.parametrize("weight", [None, "weight"])

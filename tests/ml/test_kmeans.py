@@ -10,9 +10,10 @@ from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 from ccl_session import ml
+from ccl_session._common.arrays import to_host
 from ccl_session.ml._kmeans.assign import assign
 from ccl_session.ml._kmeans.sums import sum_by_label
-from ccl_session.ml._rows import Rows, to_host
+from ccl_session.ml._rows import Rows
 from tests.ml.support import dataset, host, lopsided
 
 

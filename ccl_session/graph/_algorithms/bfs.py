@@ -6,16 +6,10 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session import progress
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.graph._graph import Graph, ready
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import (
-    NO_VERTEX,
-    Array,
-    least_by_index,
-    repeat,
-    run_starts,
-    to_host,
-)
+from ccl_session.graph._partition.arrays import NO_VERTEX, least_by_index, repeat, run_starts
 from ccl_session.graph._partition.local import LocalGraph
 
 # About how much cheaper an edge is to pull along than to push along, as most are never looked at.

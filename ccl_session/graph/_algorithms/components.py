@@ -8,8 +8,9 @@ from __future__ import annotations
 import dask.dataframe as dd
 import pandas as pd
 
+from ccl_session._common.arrays import Array
 from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._partition.arrays import Array, reduce_by_key
+from ccl_session.graph._partition.arrays import reduce_by_key
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.local import LocalGraph
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import dask.dataframe as dd
 import pandas as pd
 
+from ccl_session._common.arrays import Array
 from ccl_session.graph._algorithms.iteration import Stopping, divide, proportional_product
 from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._partition.arrays import Array
 from ccl_session.graph._partition.local import LocalGraph
 
 

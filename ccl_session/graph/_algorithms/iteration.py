@@ -10,9 +10,9 @@ from typing import Self, TypeVar
 import numpy as np
 
 from ccl_session import progress
-from ccl_session.graph._inputs import real, whole
+from ccl_session._common.arrays import Array
+from ccl_session._common.validation import check_integer, check_real
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import Array
 from ccl_session.graph._partition.local import LocalGraph
 
 _State = TypeVar("_State")
@@ -35,7 +35,12 @@ class Stopping:
 
     @classmethod
     def checked(cls, name: str, tol: float, max_iter: int, hint: str = "") -> Self:
-        return cls(name, real("tol", tol, 0), whole("max_iter", max_iter, 1), hint and f"; {hint}")
+        return cls(
+            name,
+            check_real("tol", tol, 0),
+            check_integer("max_iter", max_iter, 1),
+            hint and f"; {hint}",
+        )
 
     def run(self, graph: LocalGraph, steps: Iterator[tuple[Array, _State]]) -> _State:
         """Each step gives its change, a scalar that is the same on all ranks, and its state."""

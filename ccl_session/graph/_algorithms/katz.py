@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import dask.dataframe as dd
 import pandas as pd
 
+from ccl_session._common.arrays import Array
+from ccl_session._common.validation import check_bool, check_real
 from ccl_session.graph._algorithms.iteration import Stopping, divide
 from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._inputs import flag, real
-from ccl_session.graph._partition.arrays import Array
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -29,8 +29,8 @@ def katz_centrality(
     It converges only for ``alpha`` below 1 / the adjacency matrix's largest eigenvalue. ``tol``
     bounds the mean change of a vertex in a step, in units of ``beta``.
     """
-    alpha, beta = real("alpha", alpha, 0), real("beta", beta)
-    normalized = flag("normalized", normalized)
+    alpha, beta = check_real("alpha", alpha, 0), check_real("beta", beta)
+    normalized = check_bool("normalized", normalized)
     hint = "alpha must be below 1 / the largest eigenvalue of the adjacency matrix"
     stopping = Stopping.checked("katz_centrality", tol, max_iter, hint)
     return ready(g).compute("katz", _job, alpha, beta, normalized, stopping)

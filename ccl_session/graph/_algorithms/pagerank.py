@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 
+from ccl_session._common import cuda
+from ccl_session._common.arrays import Array, get_array_module
+from ccl_session._common.validation import check_real, type_name
 from ccl_session.graph._algorithms.iteration import Stopping, divide
 from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._inputs import real, type_name
 from ccl_session.graph._partition import kernels
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import Array, namespace
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -36,7 +37,7 @@ def pagerank(
     ``tol`` bounds the L1 change of the whole vector in a step; ``tol=0`` runs exactly
     ``max_iter`` steps. ``dtype`` is float64 or float32.
     """
-    alpha = real("alpha", alpha, 0, 1)
+    alpha = check_real("alpha", alpha, 0, 1)
     stopping = Stopping.checked("pagerank", tol, max_iter)
     dtype = np.dtype(dtype).name
     if dtype not in ("float32", "float64"):
@@ -88,7 +89,7 @@ def _steps(
     xp, dtype = graph.xp, scores.dtype.name
     multiply, fraction = _plan_walk(graph, dtype)
     shares = scores * fraction
-    plan_update = kernels.pagerank_update if kernels.available(xp) else _plain_update
+    plan_update = kernels.pagerank_update if cuda.kernels_available(xp) else _plain_update
     update = plan_update(alpha, restart, fraction, scores, shares)
     totals = graph.grid.sum(scores, scores * (fraction == 0))
     while True:
@@ -117,7 +118,7 @@ def _plain_update(
 
     The totals are the L1 change, and the score of the vertices without out-edges.
     """
-    xp = namespace(scores)
+    xp = get_array_module(scores)
     dangling = xp.flatnonzero(fraction == 0)
 
     def update(received: Array, last_totals: Array) -> Array:

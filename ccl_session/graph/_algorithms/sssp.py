@@ -8,15 +8,9 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session import progress
+from ccl_session._common.arrays import Array, get_array_module
 from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._partition.arrays import (
-    NO_VERTEX,
-    Array,
-    combine_at,
-    least_by_index,
-    namespace,
-    repeat,
-)
+from ccl_session.graph._partition.arrays import NO_VERTEX, combine_at, least_by_index, repeat
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -59,7 +53,7 @@ def _lower(best: Array, indices: Array, offers: Array, parents: Array) -> tuple[
 
     Equal offers are turned down, or edges of weight zero could make a cycle of predecessors.
     """
-    xp = namespace(best)
+    xp = get_array_module(best)
     lower = xp.flatnonzero(offers < best[indices])
     indices, offers, parents = indices[lower], offers[lower], parents[lower]
     combine_at(best, indices, offers, "min")

@@ -16,18 +16,10 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import progress
+from ccl_session._common.arrays import Array, get_array_module
 from ccl_session.graph._graph import Graph, ready
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import (
-    Array,
-    find,
-    namespace,
-    pair,
-    ranges,
-    reduce_by_key,
-    repeat,
-    unpair,
-)
+from ccl_session.graph._partition.arrays import find, pair, ranges, reduce_by_key, repeat, unpair
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._partition.shuffle import shuffle
 
@@ -76,7 +68,7 @@ def _job(graph: LocalGraph) -> pd.DataFrame:
 
 def _wedges(to_v: Array, to_w: Array) -> Iterator[tuple[Array, Array]]:
     """The positions of all pairs of edges from one apex with w < v, in pieces of bounded size."""
-    xp = namespace(to_v)
+    xp = get_array_module(to_v)
     starts = xp.searchsorted(to_w, to_v >> 32 << 32)
     counts = xp.searchsorted(to_w, to_v) - starts
     piece = _HOST_WEDGES if xp is np else _DEVICE_WEDGES

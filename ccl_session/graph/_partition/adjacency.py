@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ccl_session.graph._partition.arrays import Array, repeat, totals
+from ccl_session._common.arrays import Array
+from ccl_session.graph._partition.arrays import repeat, totals
 from ccl_session.graph._partition.block import Block
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.product import block_product

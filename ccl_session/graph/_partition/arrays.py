@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
-
 import numpy as np
 
-Array: TypeAlias = Any
+from ccl_session._common.arrays import Array, get_array_module
 
 NO_VERTEX = 2**31 - 1  # Above every vertex number, so that a minimum passes over it.
 
@@ -14,18 +12,6 @@ NO_VERTEX = 2**31 - 1  # Above every vertex number, so that a minimum passes ove
 # would make a search along a path quadratic.
 _TABLE_FROM = 1 / 16
 _UFUNCS = {"sum": "add", "min": "minimum", "max": "maximum"}
-
-
-def namespace(array: Array) -> Any:
-    if isinstance(array, np.ndarray):
-        return np
-    import cupy
-
-    return cupy
-
-
-def to_host(array: Array) -> Array:
-    return array if isinstance(array, np.ndarray) else array.get()
 
 
 def pair(high: Array, low: Array) -> Array:
@@ -39,7 +25,7 @@ def unpair(keys: Array) -> tuple[Array, Array]:
 
 def repeat(values: Array, counts: Array) -> Array:
     """CuPy's ``repeat`` may want its counts on the host."""
-    xp = namespace(values)
+    xp = get_array_module(values)
     if xp is np:
         return values.repeat(counts)
     runs = xp.searchsorted(xp.cumsum(counts), xp.arange(int(counts.sum())), side="right")
@@ -48,7 +34,7 @@ def repeat(values: Array, counts: Array) -> Array:
 
 def ranges(starts: Array, counts: Array) -> Array:
     """The ranges from ``starts[i]``, each ``counts[i]`` long, end to end."""
-    xp = namespace(starts)
+    xp = get_array_module(starts)
     positions = repeat(starts - (xp.cumsum(counts) - counts), counts)
     positions += xp.arange(len(positions))
     return positions
@@ -56,20 +42,20 @@ def ranges(starts: Array, counts: Array) -> Array:
 
 def run_starts(ordered: Array) -> Array:
     """True where a value differs from the one before it."""
-    starts = namespace(ordered).ones(len(ordered), bool)
+    starts = get_array_module(ordered).ones(len(ordered), bool)
     starts[1:] = ordered[1:] != ordered[:-1]
     return starts
 
 
 def distinct(values: Array) -> Array:
     """NumPy's ``unique`` hashes integers, which is many times slower than sorting them."""
-    ordered = namespace(values).sort(values)
+    ordered = get_array_module(values).sort(values)
     return ordered[run_starts(ordered)]
 
 
 def find(ordered: Array, wanted: Array) -> Array:
     """Whether each of ``wanted`` is in the ascending ``ordered``."""
-    xp = namespace(ordered)
+    xp = get_array_module(ordered)
     if not len(ordered):
         return xp.zeros(len(wanted), bool)
     return ordered[xp.searchsorted(ordered[:-1], wanted)] == wanted
@@ -77,7 +63,7 @@ def find(ordered: Array, wanted: Array) -> Array:
 
 def combine_at(table: Array, indices: Array, values: Array, op: str) -> None:
     """Combines ``values`` into ``table`` by "sum", "min" or "max". Indices may repeat."""
-    xp = namespace(table)
+    xp = get_array_module(table)
     ufunc = getattr(xp, _UFUNCS[op])
     if xp is np or op == "sum" or table.dtype != "float64":
         ufunc.at(table, indices, values)
@@ -92,7 +78,7 @@ def combine_at(table: Array, indices: Array, values: Array, op: str) -> None:
 
 def totals(indices: Array, values: Array | None, size: int) -> Array:
     """The float64 sum of ``values`` at each index, or the count without values."""
-    xp = namespace(indices)
+    xp = get_array_module(indices)
     sums = xp.zeros(size)
     xp.add.at(sums, indices, 1.0 if values is None else values)
     return sums
@@ -100,7 +86,7 @@ def totals(indices: Array, values: Array | None, size: int) -> Array:
 
 def reduce_by_key(keys: Array, values: Array, op: str) -> tuple[Array, Array]:
     """The distinct keys, ascending, each with the "sum", "min" or "max" of its values."""
-    xp = namespace(keys)
+    xp = get_array_module(keys)
     order = xp.argsort(keys)
     keys, values = keys[order], values[order]
     first = run_starts(keys)
@@ -113,7 +99,7 @@ def reduce_by_key(keys: Array, values: Array, op: str) -> tuple[Array, Array]:
 
 def least_by_index(indices: Array, numbers: Array, size: int) -> tuple[Array, Array]:
     """The distinct indices below ``size``, ascending, each with its least vertex number."""
-    xp = namespace(indices)
+    xp = get_array_module(indices)
     if len(indices) < _TABLE_FROM * size:
         return reduce_by_key(indices, numbers, "min")
     least = xp.full(size, NO_VERTEX, "int32")
@@ -124,7 +110,7 @@ def least_by_index(indices: Array, numbers: Array, size: int) -> tuple[Array, Ar
 
 def count_by_index(indices: Array, size: int) -> tuple[Array, Array]:
     """The distinct indices below ``size``, ascending, each with its count as a float."""
-    xp = namespace(indices)
+    xp = get_array_module(indices)
     if len(indices) < _TABLE_FROM * size:
         return reduce_by_key(indices, xp.ones(len(indices)), "sum")
     counts = totals(indices, None, size)

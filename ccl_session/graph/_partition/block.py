@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ccl_session.graph._partition.arrays import Array, namespace, ranges, repeat
+from ccl_session._common.arrays import Array, get_array_module
+from ccl_session.graph._partition.arrays import ranges, repeat
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Block:
         cls, keys: Array, weights: Array | None, shape: tuple[int, int], transposed: bool = False
     ) -> Block:
         """From the ascending keys ``major * width + minor``."""
-        xp = namespace(keys)
+        xp = get_array_module(keys)
         height, width = shape
         offsets = xp.searchsorted(keys, xp.arange(height + 1) * width)
         minors = (keys - keys // width * width).astype("int32")
@@ -41,7 +42,9 @@ class Block:
 
     def majors(self) -> Array:
         """The major index of every edge."""
-        return repeat(namespace(self.minors).arange(self.height, dtype="int32"), self.lengths())
+        return repeat(
+            get_array_module(self.minors).arange(self.height, dtype="int32"), self.lengths()
+        )
 
     def edges_of(self, majors: Array) -> tuple[Array, Array]:
         """How many edges each of ``majors`` has, and the positions of all those edges."""

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Handle, progress
-from ccl_session.graph._partition.arrays import Array, find, run_starts
+from ccl_session._common.arrays import Array
+from ccl_session._common.rank_errors import raise_on_all_ranks
+from ccl_session.graph._partition.arrays import find, run_starts
 from ccl_session.graph._partition.block import Block
 from ccl_session.graph._partition.fingerprint import fingerprint
 from ccl_session.graph._partition.grid import Grid
-from ccl_session.graph._partition.ids import IdType, agree_on_type, plain, raise_anywhere
+from ccl_session.graph._partition.ids import IdType, agree_on_type, plain
 from ccl_session.graph._partition.local import LocalGraph, Part
 from ccl_session.graph._partition.renumber import Numbering, renumber
 from ccl_session.graph._partition.shuffle import key_parts, shuffle_keys
@@ -128,7 +130,7 @@ def _weights(handle: Handle, spec: Spec, edges: pd.DataFrame) -> Array:
             )
     else:
         error = TypeError(f"weights must be real numbers, but {spec.weight!r} is {column.dtype}")
-    raise_anywhere(handle.world, error)
+    raise_on_all_ranks(handle.world, error)
     return weights
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pandas.util import hash_array
 
 from ccl_session import Communicator
-from ccl_session.graph._partition.arrays import Array
+from ccl_session._common.arrays import Array
 from ccl_session.graph._partition.renumber import Numbering
 
 _BATCH = 2**15  # Small enough for the cache.

@@ -14,14 +14,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ccl_session import Communicator, Handle
-from ccl_session.graph._partition.arrays import Array, namespace, to_host
+from ccl_session._common.arrays import Array, get_array_module, to_host
 
 
 def _pack(columns: Sequence[Array]) -> Array:
     """Integer and float64 columns as one message, since each call costs a round of latency."""
     if len(columns) == 1:
         return columns[0]
-    packed = namespace(columns[0]).empty((len(columns[0]), len(columns)), "int64")
+    packed = get_array_module(columns[0]).empty((len(columns[0]), len(columns)), "int64")
     for i, column in enumerate(columns):
         (packed.view("float64") if column.dtype.kind == "f" else packed)[:, i] = column
     return packed
@@ -48,7 +48,7 @@ def exchange(
 
 def counts_per_span(ordered: Array, span: int, parts: int) -> list[int]:
     """How many of the ascending values lie in each of ``parts`` ranges of length ``span``."""
-    xp = namespace(ordered)
+    xp = get_array_module(ordered)
     bounds = xp.searchsorted(ordered, xp.arange(parts + 1, dtype=ordered.dtype) * span)
     return list(to_host(bounds[1:] - bounds[:-1]).tolist())
 

@@ -11,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from ccl_session import Communicator
-from ccl_session.graph._partition.arrays import Array
+from ccl_session._common.arrays import Array
+from ccl_session._common.rank_errors import raise_on_all_ranks
 
 _TEXT = pd.StringDtype("pyarrow")
 
@@ -60,13 +61,6 @@ class _Survey:
     bounds: tuple[int, int] | None = None
 
 
-def raise_anywhere(world: Communicator, error: Exception | None) -> None:
-    """Raises the first rank's error on all ranks, which spares the session a repair."""
-    for found in world.allgather_object(error):
-        if found is not None:
-            raise found
-
-
 def plain(column: pd.Series) -> pd.Series:
     """The same values, out of the layouts that pandas can hold but hardly compute with."""
     dtype = column.dtype
@@ -83,13 +77,15 @@ def agree_on_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdTy
     """The type that holds every rank's IDs: if one does, that of the first such column."""
     # Nulls come first, as one of them turns a whole column of integers into floats.
     nulls = [name for name, ids in columns.items() if ids.isna().any()]
-    raise_anywhere(world, ValueError(f"there is a null vertex ID in {nulls[0]}") if nulls else None)
+    raise_on_all_ranks(
+        world, ValueError(f"there is a null vertex ID in {nulls[0]}") if nulls else None
+    )
     surveys, error = [], None
     try:
         surveys = [_survey(name, ids) for name, ids in columns.items()]
     except TypeError as found:
         error = found
-    raise_anywhere(world, error)
+    raise_on_all_ranks(world, error)
     everyone = [survey for theirs in world.allgather_object(surveys) for survey in theirs]
     filled = [survey for survey in everyone if survey.rows]
     if not filled:

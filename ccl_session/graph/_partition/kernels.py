@@ -2,39 +2,27 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from importlib import resources
 from typing import Any
 
 import numpy as np
 
-from ccl_session.graph._partition.arrays import Array, namespace
+from ccl_session._common import cuda
+from ccl_session._common.arrays import Array, ceil_div, get_array_module
 from ccl_session.graph._partition.block import Block
 
 _THREADS = 1024
 _EDGES_PER_THREAD = 32
 _MAX_UPDATE_BLOCKS = 1024
-_C_TYPES = {"float32": "float", "float64": "double"}
 
 
-def available(xp: Any) -> bool:
-    """The kernels assume NVIDIA's warps of 32 threads."""
-    return xp is not np and not xp.cuda.runtime.is_hip
-
-
-@functools.cache
 def _kernel(name: str) -> Any:
-    import cupy
-
-    source = resources.files(__package__).joinpath("kernels.cu").read_text()
-    module = cupy.RawModule(code=f"#define THREADS {_THREADS}\n{source}", name_expressions=[name])
-    return module.get_function(name)
+    return cuda.load_kernel(__package__, name, THREADS=_THREADS)
 
 
 def block_product(block: Block, dtype: str) -> Callable[[Array], Array]:
     """Gives each row threads in proportion to its length, and starts the longest rows first."""
-    xp = namespace(block.minors)
+    xp = get_array_module(block.minors)
     widest = _THREADS.bit_length() - 1
     shifts = xp.searchsorted(xp.asarray(_EDGES_PER_THREAD << np.arange(widest)), block.lengths())
     rows = xp.argsort(-shifts).astype("int32")
@@ -48,7 +36,7 @@ def block_product(block: Block, dtype: str) -> Callable[[Array], Array]:
     weights = (
         xp.empty(0, dtype) if block.weights is None else block.weights.astype(dtype, copy=False)
     )
-    kernel = _kernel(f"product<{_C_TYPES[dtype]}, {int(block.weights is not None)}>")
+    kernel = _kernel(f"product<{cuda.C_TYPES[dtype]}, {int(block.weights is not None)}>")
     result = xp.empty(block.height, dtype)
 
     def multiply(x: Array) -> Array:
@@ -62,9 +50,9 @@ def block_product(block: Block, dtype: str) -> Callable[[Array], Array]:
 def pagerank_update(
     alpha: float, restart: Array, fraction: Array, scores: Array, shares: Array
 ) -> Callable[[Array, Array], Array]:
-    kernel = _kernel(f"pagerank_update<{_C_TYPES[scores.dtype.name]}>")
-    blocks = min(-(-len(scores) // _THREADS), _MAX_UPDATE_BLOCKS)
-    parts = namespace(scores).empty((2, blocks))
+    kernel = _kernel(f"pagerank_update<{cuda.C_TYPES[scores.dtype.name]}>")
+    blocks = min(ceil_div(len(scores), _THREADS), _MAX_UPDATE_BLOCKS)
+    parts = get_array_module(scores).empty((2, blocks))
     fixed = np.float64(alpha), np.int64(len(scores)), scores, shares, parts
 
     def update(received: Array, last_totals: Array) -> Array:

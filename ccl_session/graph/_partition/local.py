@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Handle
+from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import NO_VERTEX, Array, to_host
+from ccl_session.graph._partition.arrays import NO_VERTEX
 from ccl_session.graph._partition.block import Block
 from ccl_session.graph._partition.grid import Grid
-from ccl_session.graph._partition.ids import IdType, exchange_ids, raise_anywhere
+from ccl_session.graph._partition.ids import IdType, exchange_ids
 
 
 @dataclass
@@ -62,7 +64,9 @@ class LocalGraph:
         slots = np.full(len(values), -1)
         slots[rows[named]] = named
         absent = values.index[slots < 0][:1].tolist()
-        raise_anywhere(self.world, ValueError(absent_vertex(role, absent[0])) if absent else None)
+        raise_on_all_ranks(
+            self.world, ValueError(absent_vertex(role, absent[0])) if absent else None
+        )
         return self.xp.asarray(slots)
 
     def ids_of(self, numbers: Array) -> Any:

@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse
 
+from ccl_session._common import cuda
+from ccl_session._common.arrays import Array, get_array_module, to_host
 from ccl_session.graph._partition import kernels
-from ccl_session.graph._partition.arrays import Array, namespace, to_host
 from ccl_session.graph._partition.block import Block
 
 _HOST_TILE_EDGES = 2**16
@@ -18,14 +19,14 @@ _DEVICE_TILE_EDGES = 2**24
 
 def block_product(block: Block, dtype: str) -> Callable[[Array], Array]:
     """Plans ``x -> block @ x``. Each call overwrites the result of the last."""
-    if kernels.available(namespace(block.minors)):
+    if cuda.kernels_available(get_array_module(block.minors)):
         return kernels.block_product(block, dtype)
     return _tiled_product(block, dtype)
 
 
 def _tiled_product(block: Block, dtype: str) -> Callable[[Array], Array]:
     """Sparse libraries want a value for each edge. Tiles share a few ones that stay in cache."""
-    xp = namespace(block.minors)
+    xp = get_array_module(block.minors)
     if xp is np:
         csr, tile_edges = scipy.sparse.csr_array, _HOST_TILE_EDGES
     else:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Communicator
-from ccl_session.graph._partition.arrays import NO_VERTEX, Array
+from ccl_session._common.arrays import Array
+from ccl_session.graph._partition.arrays import NO_VERTEX
 from ccl_session.graph._partition.ids import exchange_ids, hash_ids, owners
 
 

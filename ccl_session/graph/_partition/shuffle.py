@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ccl_session.graph._partition.arrays import Array, reduce_by_key, run_starts
+from ccl_session._common.arrays import Array
+from ccl_session.graph._partition.arrays import reduce_by_key, run_starts
 from ccl_session.graph._partition.block import Block
 from ccl_session.graph._partition.grid import Grid, counts_per_span
 

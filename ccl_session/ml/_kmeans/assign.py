@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ccl_session._common.arrays import Array
 from ccl_session.ml._kmeans import fused
-from ccl_session.ml._rows import Array, Rows, squared_norms
+from ccl_session.ml._rows import Rows, squared_norms
 
 
 def assign(rows: Rows, centres: Array) -> Array:

@@ -12,13 +12,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from ccl_session import Comms
+from ccl_session._common.arrays import Array
 from ccl_session.ml._input import as_kind, computed, is_distributed
 from ccl_session.ml._kmeans import assign, lloyd
 from ccl_session.ml._pairing import started_together
-from ccl_session.ml._params import check_choice, check_count, check_real, draw_seed, is_word
+from ccl_session.ml._params import (
+    check_choice,
+    check_integer,
+    check_non_negative,
+    draw_seed,
+    is_word,
+)
 from ccl_session.ml._pickling import pack_index, unpack_index
 from ccl_session.ml._placed import Placed
-from ccl_session.ml._rows import Array, Rows
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._scores import weighted_total
 from ccl_session.ml._transformer import Transformer
 
@@ -67,11 +74,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Clusters the rows of X."""
-        check_count("n_clusters", self.n_clusters)
-        check_count("max_iter", self.max_iter)
-        check_real("tol", self.tol)
+        check_integer("n_clusters", self.n_clusters)
+        check_integer("max_iter", self.max_iter)
+        check_non_negative("tol", self.tol)
         if not is_word(self.n_init, "auto"):
-            check_count("n_init", self.n_init)
+            check_integer("n_init", self.n_init)
         if isinstance(self.init, str):
             check_choice("init", self.init, "k-means||", "k-means++", "random")
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from importlib import resources
 from typing import Any
 
 import numpy as np
 
-from ccl_session.ml._rows import Array, Rows
+from ccl_session._common import cuda
+from ccl_session._common.arrays import Array, ceil_div
+from ccl_session.ml._rows import Rows
 
 # The kernels' thread layout is written for these sizes.
 ROW_TILE, CENTRE_TILE, DEPTH_TILE = 128, 64, 16
@@ -22,8 +23,7 @@ MAX_WIDTH = 2**31 // ROW_TILE - 1
 def applies(rows: Rows) -> bool:
     """The kernels assume warps of 32 threads, so ROCm takes the plain path."""
     return bool(
-        rows.xp is not np
-        and not rows.xp.cuda.runtime.is_hip
+        cuda.kernels_available(rows.xp)
         and len(rows) > 0
         and rows.width <= MAX_WIDTH
         and rows.data.dtype == rows.dtype
@@ -32,47 +32,38 @@ def applies(rows: Rows) -> bool:
 
 
 @functools.cache
-def _module(xp: Any, dtype: np.dtype[Any]) -> Any:
-    macros = {
-        "REAL": "float" if dtype == np.float32 else "double",
-        "ROW_TILE": ROW_TILE,
-        "CENTRE_TILE": CENTRE_TILE,
-        "DEPTH_TILE": DEPTH_TILE,
-    }
-    source = resources.files(__package__).joinpath("kernels.cu").read_text()
-    options = tuple(f"-D{name}={value}" for name, value in macros.items())
-    return xp.RawModule(code=source, options=options)
-
-
-@functools.cache
 def _multiprocessors(xp: Any, device: int) -> int:
     return int(xp.cuda.Device(device).attributes["MultiProcessorCount"])
 
 
-def _tiles(length: int, tile: int) -> int:
-    return -(-length // tile)
-
-
 def _launch(rows: Rows, name: str, blocks: tuple[int, ...], threads: int, *args: Any) -> None:
-    _module(rows.xp, rows.dtype).get_function(name)(blocks, (threads,), args)
+    kernel = cuda.load_kernel(
+        __package__,
+        name,
+        REAL=cuda.C_TYPES[rows.dtype.name],
+        ROW_TILE=ROW_TILE,
+        CENTRE_TILE=CENTRE_TILE,
+        DEPTH_TILE=DEPTH_TILE,
+    )
+    kernel(blocks, (threads,), args)
 
 
 def assign(rows: Rows, centres: Array, labels: Array) -> None:
-    xp, tiles = rows.xp, _tiles(len(centres), CENTRE_TILE)
-    width, depth = np.int32(rows.width), np.int32(_tiles(rows.width, DEPTH_TILE) * DEPTH_TILE)
+    xp, tiles = rows.xp, ceil_div(len(centres), CENTRE_TILE)
+    width, depth = np.int32(rows.width), np.int32(ceil_div(rows.width, DEPTH_TILE) * DEPTH_TILE)
     scorer = xp.empty((int(depth) + 1, tiles * CENTRE_TILE), rows.dtype)
     points, count = xp.ascontiguousarray(centres, np.float64), np.int32(len(centres))
     _launch(rows, "make_scorer", (tiles,), CENTRE_TILE, points, scorer, count, width, depth)
     arrays = rows.data, rows.origin, scorer, labels
     sizes = np.int64(len(rows)), width, depth, np.int32(scorer.shape[1])
-    _launch(rows, "assign", (_tiles(len(rows), ROW_TILE),), ROW_TILE, *arrays, *sizes)
+    _launch(rows, "assign", (ceil_div(len(rows), ROW_TILE),), ROW_TILE, *arrays, *sizes)
 
 
 def sum_by_label(rows: Rows, labels: Array, weights: Array | None, count: int) -> Array:
     xp = rows.xp
-    across, deep = _tiles(rows.width, WARP), _tiles(count, CENTRE_TILE)
+    across, deep = ceil_div(rows.width, WARP), ceil_div(count, CENTRE_TILE)
     resident = _multiprocessors(xp, rows.data.device.id) * BLOCKS_PER_MULTIPROCESSOR
-    down = max(1, min(resident // (across * deep), _tiles(len(rows), WARP)))
+    down = max(1, min(resident // (across * deep), ceil_div(len(rows), WARP)))
     stripes = xp.empty((down, count, rows.width + 1))
     sizes = np.int64(len(rows)), np.int32(rows.width), np.int32(count)
     launch = (across, down, deep), WARP, rows.data, rows.origin, labels, stripes, *sizes

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccl_session import progress
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._kmeans import seeding
 from ccl_session.ml._kmeans.assign import assign, nearest, squared_gaps
 from ccl_session.ml._kmeans.picking import smallest_rows, typical_row
 from ccl_session.ml._kmeans.sums import RunningSums
 from ccl_session.ml._moments import moments
-from ccl_session.ml._rows import Array, Rows, to_host
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._share import Share, with_weights
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ccl_session.ml._rows import Array, to_host
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._share import Share
 
 

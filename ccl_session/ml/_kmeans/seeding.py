@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._kmeans.assign import nearest, squared_gaps
 from ccl_session.ml._kmeans.picking import gather_rows, smallest_rows
 from ccl_session.ml._kmeans.sums import sum_by_label
 from ccl_session.ml._random import uniform_at
-from ccl_session.ml._rows import Array, Rows, to_host
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._share import Share
 
 ROUNDS = 5

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse
 
+from ccl_session._common.arrays import Array
 from ccl_session.ml._kmeans import fused
-from ccl_session.ml._rows import HOST_BLOCK, Array, Rows, spans
+from ccl_session.ml._rows import HOST_BLOCK, Rows, spans
 
 
 def sum_by_label(rows: Rows, labels: Array, weights: Array | None, count: int) -> Array:

@@ -12,12 +12,18 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from ccl_session import Comms, Shards
+from ccl_session._common.arrays import Array
 from ccl_session.ml._input import read_companion
 from ccl_session.ml._nmf import job
 from ccl_session.ml._nmf.updates import Penalty, encode
-from ccl_session.ml._params import check_choice, check_count, check_real, draw_seed, is_word
+from ccl_session.ml._params import (
+    check_choice,
+    check_integer,
+    check_non_negative,
+    draw_seed,
+    is_word,
+)
 from ccl_session.ml._placed import Placed
-from ccl_session.ml._rows import Array
 from ccl_session.ml._transformer import Decomposition
 
 _block_keys: weakref.WeakKeyDictionary[Shards, str] = weakref.WeakKeyDictionary()
@@ -118,15 +124,15 @@ class NMF(Decomposition):
 
     def _check_params(self) -> None:
         if self.n_components is not None and not is_word(self.n_components, "auto"):
-            check_count("n_components", self.n_components)
+            check_integer("n_components", self.n_components)
         check_choice("init", self.init, "nndsvda", "nndsvd", "nndsvdar", "random", "custom", None)
         check_choice("solver", self.solver, "cd", "mu")
-        check_real("tol", self.tol)
-        check_count("max_iter", self.max_iter)
-        check_real("alpha_W", self.alpha_W)
+        check_non_negative("tol", self.tol)
+        check_integer("max_iter", self.max_iter)
+        check_non_negative("alpha_W", self.alpha_W)
         if not is_word(self.alpha_H, "same"):
-            check_real("alpha_H", self.alpha_H)
-        check_real("l1_ratio", self.l1_ratio, most=1)
+            check_non_negative("alpha_H", self.alpha_H)
+        check_non_negative("l1_ratio", self.l1_ratio, high=1)
 
     def _penalty(self, alpha: float | str, length: int) -> Penalty:
         strength = length * float(self.alpha_W if alpha == "same" else alpha)

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ccl_session import progress
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml import _grid
 from ccl_session.ml._nmf import starts, updates
-from ccl_session.ml._rows import Array, Rows, to_host
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._share import Expected, Share, agreed, checked_rows
 
 # The multiplicative solver measures its error this often, as scikit-learn's does.

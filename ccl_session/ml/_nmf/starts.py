@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._moments import moments
 from ccl_session.ml._random import half_normal_rows
-from ccl_session.ml._rows import Array, squared_norms, to_host
+from ccl_session.ml._rows import squared_norms
 from ccl_session.ml._share import Share
 from ccl_session.ml._svd import SAMPLING_STEPS, choose_sampling, decompose
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ccl_session.ml._rows import Array, Rows, block_elements, spans
+from ccl_session._common.arrays import Array
+from ccl_session.ml._rows import Rows, block_elements, spans
 
 
 class Penalty(NamedTuple):

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Handle
+from ccl_session._common.validation import check_integer, check_real
 from ccl_session.graph._algorithms.louvain.level import Level
 from ccl_session.graph._algorithms.louvain.search import search
 from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._inputs import real, whole
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -25,8 +25,8 @@ def louvain(
     stop moving when the modularity has less than ``threshold`` to gain. The same ``seed`` on the
     same grid gives the same communities.
     """
-    options = real("resolution", resolution, 0), real("threshold", threshold, 0)
-    seed = whole("seed", seed, 0)
+    options = check_real("resolution", resolution, 0), check_real("threshold", threshold, 0)
+    seed = check_integer("seed", seed, 0)
     resident = ready(g)
     resident.refuse_negative_weights("louvain")
     # A job's result is the frame, so the modularity waits in the ranks' state.

@@ -8,8 +8,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from ccl_session._common.arrays import Array
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import Array, distinct, totals
+from ccl_session.graph._partition.arrays import distinct, totals
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._partition.shuffle import shuffle

@@ -8,15 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ccl_session._common.arrays import Array
 from ccl_session.graph._algorithms.louvain.level import Assessment, Level
-from ccl_session.graph._partition.arrays import (
-    Array,
-    combine_at,
-    pair,
-    reduce_by_key,
-    repeat,
-    unpair,
-)
+from ccl_session.graph._partition.arrays import combine_at, pair, reduce_by_key, repeat, unpair
 
 _MOVING_PART = 0.5
 _MAX_FAILED_STEPS = 8

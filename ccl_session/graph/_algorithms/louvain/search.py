@@ -8,9 +8,9 @@ from typing import cast
 import numpy as np
 
 from ccl_session import Handle, progress
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.graph._algorithms.louvain.level import Level, link
 from ccl_session.graph._algorithms.louvain.moving import move_vertices
-from ccl_session.graph._partition.arrays import Array, to_host
 from ccl_session.graph._partition.grid import Grid
 
 # On a level this small, the ranks would only wait for each other, and one unlucky move shows in
