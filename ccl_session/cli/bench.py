@@ -10,9 +10,14 @@ from typing import Any
 import click
 
 from ccl_session import Comms
-from ccl_session.cli.measurement import COLLECTIVES, OPERATIONS, Case, measure
-from ccl_session.cli.output import echo_json, headline, json_option, session_facts
-from ccl_session.cli.target import COMMUNICATORS, COUNT, Target, with_target
+from ccl_session.cli.measurement import COLLECTIVES, OPERATIONS, BenchCase, measure
+from ccl_session.cli.output import echo_json, headline, json_option, session_summary
+from ccl_session.cli.session_options import (
+    COMMUNICATORS,
+    COUNT,
+    SessionOptions,
+    with_session_options,
+)
 from ccl_session.collectives.dtypes import LONG_DOUBLES, NUMBER_TYPES, parse_dtype
 
 _TYPES = [
@@ -64,9 +69,9 @@ def _parse_size(context: object, parameter: object, text: str) -> int:
     help="All rows, or all columns, run at once.",
 )
 @json_option
-@with_target
+@with_session_options
 def bench(
-    target: Target,
+    options: SessionOptions,
     collective: str,
     min_bytes: int,
     max_bytes: int,
@@ -85,14 +90,14 @@ def bench(
     """
     if min_bytes > max_bytes:
         raise click.UsageError(f"--min-bytes {min_bytes} is more than --max-bytes {max_bytes}")
-    case = Case(collective, communicator, parse_dtype(dtype), op, 0, warmup_iters, iters)
-    with target.session() as (comms, _):
+    case = BenchCase(collective, communicator, parse_dtype(dtype), op, 0, warmup_iters, iters)
+    with options.session() as (comms, _):
         ranks = {"world": comms.size, "row": comms.shape[1], "col": comms.shape[0]}[communicator]
-        grain = ranks if COLLECTIVES[collective].divides else 1
+        chunks = ranks if COLLECTIVES[collective].divides else 1
         sizes = _sizes(min_bytes, max_bytes, factor)
-        counts = sorted({size // case.dtype.itemsize // grain for size in sizes} - {0})
+        counts = sorted({size // case.dtype.itemsize // chunks for size in sizes} - {0})
         if not counts:
-            least = grain * case.dtype.itemsize
+            least = chunks * case.dtype.itemsize
             raise ValueError(
                 f"the smallest {collective} of {dtype} here has {least} bytes; raise -e"
             )
@@ -100,10 +105,10 @@ def bench(
             _show_header(comms, case)
         rows = []
         for count in counts:
-            rows.append(_row(comms, replace(case, elements=count * grain), count, ranks))
+            rows.append(_row(comms, replace(case, elements=count * chunks), count, ranks))
             if not as_json:
                 _show_row(rows[-1])
-        facts = session_facts(comms) | {"collective": collective, "communicator": communicator}
+        facts = session_summary(comms) | {"collective": collective, "communicator": communicator}
     timings = [row[mode] for row in rows for mode in ("out_of_place", "in_place") if row[mode]]
     wrong = sum(timing["wrong"] for timing in timings)
     mean = sum(timing["busbw"] for timing in timings) / len(timings)
@@ -121,7 +126,7 @@ def _sizes(size: int, last: int, factor: int) -> Iterator[int]:
         size *= factor
 
 
-def _row(comms: Comms, case: Case, count: int, ranks: int) -> dict[str, Any]:
+def _row(comms: Comms, case: BenchCase, count: int, ranks: int) -> dict[str, Any]:
     kind, size = COLLECTIVES[case.collective], case.elements * case.dtype.itemsize
     job = comms.options(name=f"bench {case.collective}")
 
@@ -142,7 +147,7 @@ def _row(comms: Comms, case: Case, count: int, ranks: int) -> dict[str, Any]:
     }
 
 
-def _show_header(comms: Comms, case: Case) -> None:
+def _show_header(comms: Comms, case: BenchCase) -> None:
     click.echo(f"# {case.collective} on {case.communicator}: {headline(comms)}")
     for rank, member in enumerate(comms.members):
         click.echo(f"#  rank {rank} on {member['worker']}, {member['device'] or 'CPU'}")

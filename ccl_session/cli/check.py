@@ -13,13 +13,13 @@ from typing import Any
 import click
 
 from ccl_session import Comms, Handle, __version__, selftest
-from ccl_session.cli.output import echo_json, echo_table, headline, json_option, session_facts
-from ccl_session.cli.target import COMMUNICATORS, Target, with_target
+from ccl_session.cli.output import echo_json, echo_table, headline, json_option, session_summary
+from ccl_session.cli.session_options import COMMUNICATORS, SessionOptions, with_session_options
 
 _TYPES = list(selftest.NUMBER_TYPES)
-#: Libraries and networks switch algorithm and protocol with size, so small rows don't prove all.
+#: Libraries and networks change algorithm and protocol with size, so test large messages too.
 _LARGE_WIDTH = 2**16 + 1
-_MOST_SHOWN = 10
+_MAX_FAILURES_SHOWN = 10
 
 
 @click.command(short_help="Test every collective on a cluster.")
@@ -39,15 +39,17 @@ _MOST_SHOWN = 10
     help="Only this operation. Repeatable.",
 )
 @json_option
-@with_target
-def check(target: Target, dtypes: Sequence[str], operations: Sequence[str], as_json: bool) -> None:
+@with_session_options
+def check(
+    options: SessionOptions, dtypes: Sequence[str], operations: Sequence[str], as_json: bool
+) -> None:
     """Lists each worker's versions, library, device and interface. Then tests every collective,
     operation and type on world, row and column, against values computed on the host.
 
     Exits with status 1 on a fault, and names it.
     """
-    with target.session() as (comms, _):
-        workers = _survey(comms)
+    with options.session() as (comms, _):
+        workers = _worker_info(comms)
         if not as_json:
             click.echo(headline(comms))
             _show_workers(workers)
@@ -58,17 +60,17 @@ def check(target: Target, dtypes: Sequence[str], operations: Sequence[str], as_j
             if not as_json:
                 _show_test(test)
         failures = [failure for test in tests for failure in test["failures"]]
-        report = {"ok": not failures, **session_facts(comms), "workers": workers, "tests": tests}
+        report = {"ok": not failures, **session_summary(comms), "workers": workers, "tests": tests}
     if as_json:
         echo_json(report)
     if failures:
-        shown = "\n  ".join(failures[:_MOST_SHOWN])
+        shown = "\n  ".join(failures[:_MAX_FAILURES_SHOWN])
         raise click.ClickException(f"wrong results: {len(failures)}, beginning with\n  {shown}")
     if not as_json:
         click.echo("\nAll results are right.")
 
 
-def _survey(comms: Comms) -> list[dict[str, Any]]:
+def _worker_info(comms: Comms) -> list[dict[str, Any]]:
     workers: list[dict[str, Any]] = [
         {"rank": rank} | member | software
         for rank, (member, software) in enumerate(

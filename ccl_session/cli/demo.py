@@ -12,7 +12,7 @@ import numpy as np
 
 from ccl_session import Comms
 from ccl_session.cli.output import echo_table, headline
-from ccl_session.cli.target import Target, with_target
+from ccl_session.cli.session_options import SessionOptions, with_session_options
 
 _NEIGHBORS = 10
 _TOP = 5
@@ -27,14 +27,14 @@ T = TypeVar("T")
 
 @click.command(short_help="Run PageRank and k-means on one session.")
 @click.argument("edge_file", required=False)
-@with_target
-def demo(target: Target, edge_file: str | None) -> None:
+@with_session_options
+def demo(options: SessionOptions, edge_file: str | None) -> None:
     """Builds the communicators once, then runs PageRank and k-means on them.
 
     k-means clusters scikit-learn's handwritten digits. PageRank ranks the vertices of EDGE_FILE,
     or without one the digits, each linked to those most like it.
     """
-    with target.session() as (comms, init_seconds):
+    with options.session() as (comms, init_seconds):
         times = {"init": init_seconds}
         _show_grid(comms)
         digits = _timed(times, "imports", lambda: _prepare(comms))
@@ -54,16 +54,16 @@ def _timed(times: dict[str, float], step: str, work: Callable[[], T]) -> T:
 
 def _show_grid(comms: Comms) -> None:
     click.echo(headline(comms))
-    seats = comms.run(lambda handle: (handle.rank, handle.coords, handle.xp.__name__))
+    positions = comms.run(lambda handle: (handle.rank, handle.coords, handle.xp.__name__))
     rows = [
         (rank, *coords, member["worker"], module, member["device"] or "CPU")
-        for member, (rank, coords, module) in zip(comms.members, seats, strict=True)
+        for member, (rank, coords, module) in zip(comms.members, positions, strict=True)
     ]
     echo_table([("rank", "row", "col", "worker", "arrays", "device"), *rows])
 
 
 def _prepare(comms: Comms) -> Any:
-    """Loads the libraries here and on the ranks, so that no job's time is that of an import."""
+    """Import the libraries here and on the ranks, so that no job's time includes an import."""
     futures = comms.submit(_import_algorithms)
     _import_algorithms()
     from sklearn.datasets import load_digits

@@ -19,7 +19,7 @@ class Gpus:
     devices: tuple[str, ...] = ()
 
     def environment(self, worker: int) -> dict[str, str]:
-        """The worker's own GPU comes first. The others stay visible, for direct transfers."""
+        """Return variables that put the worker's GPU first, and keep the rest for peer access."""
         if not self.devices:
             return {}
         own = worker % len(self.devices)
@@ -27,7 +27,7 @@ class Gpus:
 
 
 def find_gpus() -> Gpus:
-    """Asks another process, so that the client loads no GPU library."""
+    """List the GPUs from a subprocess, so that the client loads no GPU library."""
     if importlib.util.find_spec("cupy") is None:
         return Gpus()
     try:

@@ -12,16 +12,16 @@ from ccl_session.cli.gpus import Gpus
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 #: NCCL and UCX log to standard output, which belongs to the command's result.
 _LOG_TO_STDERR = "import os; os.dup2(2, 1)"
-#: Ctrl-C reaches every process of the terminal. The command alone should answer, and end the rest.
+#: Ctrl-C reaches all of a terminal's processes. Only the command acts on it, and stops the workers.
 _IGNORE_INTERRUPT = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 def local_cluster(n_workers: int, gpus: Gpus, verbose: bool) -> SpecCluster:
-    """``LocalCluster`` would give all workers one environment, and so one GPU."""
+    """Start the cluster. ``LocalCluster`` would give all workers one environment, so one GPU."""
     level = logging.WARNING if verbose else logging.CRITICAL
     options = _LOOPBACK | {
         "nthreads": max(CPU_COUNT // n_workers, 1),
-        # A rank's arrays cannot be spilled, so a share of the memory would only end it early.
+        # A rank's arrays cannot be spilled, so a memory limit would only kill it early.
         "memory_limit": 0,
         "silence_logs": level,
         "preload": [_LOG_TO_STDERR, _IGNORE_INTERRUPT],

@@ -1,4 +1,4 @@
-"""How commands speak: results on standard output, warnings and errors on standard error."""
+"""The commands' output: results on standard output, warnings and errors on standard error."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ccl_session import Comms, CommsError
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 #: Their messages stand alone. Any other error is shown with its type.
-_SELF_EXPLAINING = (CommsError, OSError, ValueError, TypeError)
+_SHOWN_WITHOUT_TYPE = (CommsError, OSError, ValueError, TypeError)
 #: The library advises in Python's words.
 _ADVICE = {
     "pass share_gpu=True": "pass --share-gpu",
@@ -26,7 +26,7 @@ _ADVICE = {
 
 @contextmanager
 def plain_messages(verbose: bool, as_json: bool) -> Iterator[None]:
-    """Turns a warning into a line, and an exception into a message and exit status 1."""
+    """Show a warning as one line, and an exception as a message with exit status 1."""
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
@@ -48,7 +48,7 @@ def _show_warning(message: Warning | str, *origin: object, **where: object) -> N
 
 def _explain(error: Exception) -> str:
     text = str(error)
-    if not (text and isinstance(error, _SELF_EXPLAINING)):
+    if not (text and isinstance(error, _SHOWN_WITHOUT_TYPE)):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
     return _with_flags("\n".join([text, *getattr(error, "__notes__", ())]))
 
@@ -71,12 +71,12 @@ def echo_table(rows: Iterable[Sequence[object]]) -> None:
 
 
 def _printable(cell: object) -> str:
-    """A vertex's name may hold a line break, or a terminal's control codes."""
+    """Escape a cell if it has line breaks or terminal control codes, as a vertex's name may."""
     text = str(cell)
     return text if text.isprintable() else repr(text)
 
 
-def session_facts(comms: Comms) -> dict[str, Any]:
+def session_summary(comms: Comms) -> dict[str, Any]:
     return {"backend": comms.backend, "ranks": comms.size, "grid": list(comms.shape)}
 
 

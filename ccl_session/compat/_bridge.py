@@ -17,7 +17,7 @@ _STATE_KEY = "ccl_session.compat"
 
 
 class _NcclVariable:
-    """RAFT's injector wants the address of an ``ncclComm_t`` variable, not its value."""
+    """Holds an ``ncclComm_t``. RAFT's injector takes the variable's address, not its value."""
 
     def __init__(self, native: int) -> None:
         self._variable = ctypes.c_void_p(native)
@@ -33,22 +33,25 @@ class Bridge:
         self._handle = handle
         self._p2p = p2p
         self._verbose = verbose
-        self._additions: list[Callable[[Any, Handle], None]] = []
+        self._hooks: list[Callable[[Any, Handle], None]] = []
         self._built_at: int | None = None
         self._raft_handle: Any = None
 
     def raft_handle(self) -> Any:
-        """A rebuild frees the communicator, so the next use makes a new one, on all ranks."""
+        """Return the pylibraft handle, building a new one if the communicators were rebuilt.
+
+        A rebuild frees the old one's communicator. Building is collective, so all ranks must call.
+        """
         if self._built_at != self._handle.rebuilds:
             self._raft_handle = self._build(self._handle.blocking_native_handle())
             self._built_at = self._handle.rebuilds
         return self._raft_handle
 
-    def add(self, addition: Callable[[Any, Handle], None]) -> None:
-        """Applies it to the present RAFT handle and to each later one."""
-        if addition not in self._additions:
-            addition(self.raft_handle(), self._handle)
-            self._additions.append(addition)
+    def add_hook(self, hook: Callable[[Any, Handle], None]) -> None:
+        """Apply ``hook`` to the current RAFT handle and to each later one."""
+        if hook not in self._hooks:
+            hook(self.raft_handle(), self._handle)
+            self._hooks.append(hook)
 
     def _build(self, native: int) -> Any:
         handle_type, utils = _load_raft()
@@ -61,13 +64,13 @@ class Bridge:
             utils.inject_comms_on_handle(raft_handle, variable, True, worker, endpoints, *place)
         else:
             utils.inject_comms_on_handle_coll_only(raft_handle, variable, *place)
-        for addition in self._additions:
-            addition(raft_handle, handle)
+        for hook in self._hooks:
+            hook(raft_handle, handle)
         return raft_handle
 
 
 class RaftState(UserDict[str, Any]):
-    """Only reading "handle" may communicate, so one rank can always ask for "wid" by itself."""
+    """raft-dask's state dict. Only reading "handle" may communicate; "wid" is always local."""
 
     bridge: Bridge | None = None
 
@@ -84,15 +87,15 @@ def state_of(handle: Handle) -> RaftState:
 
 
 def open_bridge(handle: Handle, verbose: bool, p2p: bool) -> None:
-    """A job."""
+    """Build this rank's pylibraft handle. This is a job."""
     state = state_of(handle)
     bridge = state.bridge or Bridge(handle, verbose, p2p)
     bridge.raft_handle()
     state.bridge = bridge
 
 
-def survey(handle: Handle) -> tuple[bool, str | None]:
-    """A job: whether pylibraft is installed, and what keeps the bridge from working."""
+def probe(handle: Handle) -> tuple[bool, str | None]:
+    """Return whether pylibraft is installed, and why it can't be used, if so. This is a job."""
     installed = importlib.util.find_spec("pylibraft") is not None
     try:
         _load_raft()
@@ -113,5 +116,5 @@ def _load_raft() -> tuple[Any, Any]:
 
 
 def _loaded_nccl_libraries() -> set[str]:
-    """A communicator of one copy would crash the other."""
+    """Return the paths of the loaded copies of NCCL. One copy's communicator crashes another."""
     return set(re.findall(r"/.*/libnccl\.so[.\d]*", Path("/proc/self/maps").read_text()))

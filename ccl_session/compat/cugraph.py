@@ -139,7 +139,7 @@ def _add_subcommunicators(handle: ccl_session.Handle) -> None:
     if bridge and handle.world.allreduce(
         int(bool(importlib.util.find_spec("pylibcugraph"))), "min"
     ):
-        bridge.add(_split_as_cugraph_does)
+        bridge.add_hook(_split_as_cugraph_does)
 
 
 def _split_as_cugraph_does(raft_handle: Any, handle: ccl_session.Handle) -> None:

@@ -84,16 +84,16 @@ class Comms(ccl_session.Comms):
             )
         if self.backend != "nccl" or not (required or required is None):
             return
-        installed, problems = zip(*self.run(_bridge.survey), strict=True)
-        obstacles = [
+        installed, problems = zip(*self.run(_bridge.probe), strict=True)
+        reasons = [
             f"on {worker}, {problem}"
             for worker, problem in zip(self.worker_addresses, problems, strict=True)
             if problem
         ]
-        if not obstacles:
+        if not reasons:
             self.options(name="raft-handle").run(_bridge.open_bridge, self.verbose, self.comms_p2p)
             return
-        message = "\n".join(["no pylibraft Handle can be made:", *obstacles])
+        message = "\n".join(["no pylibraft Handle can be made:", *reasons])
         if required:
             raise ccl_session.BackendUnavailableError(message)
         if any(installed):

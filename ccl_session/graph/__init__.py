@@ -1,4 +1,4 @@
-"""Graph algorithms on a session's 2D grid, on NumPy or CuPy. Only ``__all__`` is public."""
+"""Graph algorithms on a session's 2D grid, with NumPy or CuPy. Only ``__all__`` is public."""
 
 from ccl_session.graph._algorithms.bfs import bfs
 from ccl_session.graph._algorithms.components import connected_components

@@ -1,4 +1,4 @@
-"""The graph that users hold: how to make one, and what it tells of itself."""
+"""The public ``Graph`` class: its constructors and properties."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import pandas as pd
 
 from ccl_session import Comms
 from ccl_session._common.validation import check_bool, type_name
-from ccl_session.graph import _inputs, _views
-from ccl_session.graph._partition.build import Spec
-from ccl_session.graph._resident import Resident
+from ccl_session.graph import _inputs, _repr
+from ccl_session.graph._partition.build import EdgeListSpec
+from ccl_session.graph._proxy import GraphProxy
 
 Duplicates: TypeAlias = Literal["sum", "min", "max"] | None
 
@@ -23,10 +23,10 @@ class Graph:
     Make one with ``from_edges``, ``from_scipy``, ``from_networkx`` or ``read_edges``.
     """
 
-    def __init__(self, resident: Resident) -> None:
-        if not isinstance(resident, Resident):
+    def __init__(self, proxy: GraphProxy) -> None:
+        if not isinstance(proxy, GraphProxy):
             raise TypeError("make a Graph with Graph.from_edges, from_scipy or from_networkx")
-        self._resident = resident
+        self._proxy = proxy
 
     @classmethod
     def from_edges(
@@ -49,9 +49,9 @@ class Graph:
         """
         _inputs.check_session(comms)
         _inputs.check_duplicates(duplicates)
-        spec = Spec(source, target, weight, check_bool("directed", directed), duplicates)
+        spec = EdgeListSpec(source, target, weight, check_bool("directed", directed), duplicates)
         edges = _inputs.edge_columns(edges, spec)
-        return cls(Resident(comms, spec, edges, _inputs.vertex_list(vertices)))
+        return cls(GraphProxy(comms, spec, edges, _inputs.vertex_list(vertices)))
 
     @classmethod
     def from_scipy(
@@ -97,33 +97,33 @@ class Graph:
 
     @property
     def comms(self) -> Comms:
-        return self._resident.comms
+        return self._proxy.comms
 
     @property
     def num_vertices(self) -> int:
-        return self._resident.summary.num_vertices
+        return self._proxy.info.num_vertices
 
     @property
     def num_edges(self) -> int:
         """Repeats count once, and so does an undirected edge."""
-        return self._resident.summary.num_edges
+        return self._proxy.info.num_edges
 
     @property
     def edges_per_rank(self) -> tuple[int, ...]:
         """The edges that each rank stores. An undirected edge is stored both ways."""
-        return self._resident.summary.edges_per_rank
+        return self._proxy.info.edges_per_rank
 
     @property
     def directed(self) -> bool:
-        return self._resident.spec.directed
+        return self._proxy.spec.directed
 
     @property
     def weighted(self) -> bool:
-        return self._resident.spec.weight is not None
+        return self._proxy.spec.weight is not None
 
     def close(self) -> None:
         """Frees the graph on the workers. Results outlive it."""
-        self._resident.close()
+        self._proxy.close()
 
     def __enter__(self) -> Self:
         return self
@@ -132,15 +132,15 @@ class Graph:
         self.close()
 
     def __repr__(self) -> str:
-        return _views.text(self._resident)
+        return _repr.text(self._proxy)
 
     def _repr_html_(self) -> str:
-        return _views.html(self._resident)
+        return _repr.html(self._proxy)
 
 
-def ready(g: Graph) -> Resident:
-    """Checks an algorithm's first argument, and rebuilds it after a ``recover()``."""
+def get_proxy(g: Graph) -> GraphProxy:
+    """Check an algorithm's graph argument, rebuild it if ``recover()`` lost it, and unwrap it."""
     if not isinstance(g, Graph):
         raise TypeError(f"g must be a ccl_session.graph.Graph, not {type_name(g)}")
-    g._resident.ensure_built()
-    return g._resident
+    g._proxy.ensure_built()
+    return g._proxy

@@ -1,4 +1,4 @@
-"""Checks what users pass, on the client, and brings edges and vertices into one form."""
+"""Client-side checks of a graph's inputs, and their conversion to edge and vertex lists."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import scipy.sparse
 
 from ccl_session._common.validation import check_comms, check_synchronous, type_name
 from ccl_session.graph._partition.arrays import NO_VERTEX
-from ccl_session.graph._partition.build import Spec
+from ccl_session.graph._partition.build import EdgeListSpec
 from ccl_session.graph._partition.renumber import too_many_vertices
 
 
@@ -26,8 +26,8 @@ def check_duplicates(duplicates: Any) -> None:
         raise ValueError(f"duplicates must be 'sum', 'min', 'max' or None, not {duplicates!r}")
 
 
-def edge_columns(edges: Any, spec: Spec) -> Any:
-    """Only the columns that the graph needs, so that no other is read or moved."""
+def edge_columns(edges: Any, spec: EdgeListSpec) -> Any:
+    """Select the columns that the graph needs, so that no others are read or moved."""
     if not isinstance(edges, pd.DataFrame | dd.DataFrame):
         raise TypeError(f"edges must be a pandas or Dask DataFrame, not {type_name(edges)}")
     wanted = {"source": spec.source, "target": spec.target}
@@ -35,7 +35,7 @@ def edge_columns(edges: Any, spec: Spec) -> Any:
         wanted["weight"] = spec.weight
     columns = list(edges.columns)
     for argument, name in wanted.items():
-        # True and False would pass for the columns 1 and 0.
+        # True and False would compare equal to the columns 1 and 0.
         if isinstance(name, bool | dd.Series) or not isinstance(name, Hashable):
             raise TypeError(f"{argument} must be a column's name, not {type_name(name)}")
         if columns.count(name) != 1:
@@ -45,11 +45,11 @@ def edge_columns(edges: Any, spec: Spec) -> Any:
 
 
 def vertex_list(vertices: Any) -> Any:
-    """A range, or a pandas or Dask Series."""
+    """Convert the ``vertices`` argument to a range, or a pandas or Dask Series."""
     if vertices is None:
         return range(0)
     if isinstance(vertices, range) and vertices[NO_VERTEX:]:
-        raise too_many_vertices()  # Before the workers run out of memory for them.
+        raise too_many_vertices()  # Refuse now, before the workers run out of memory.
     if isinstance(vertices, dd.Index | pd.Index):  # Dask's Index is a Series too.
         return vertices.to_series()
     if isinstance(vertices, range | pd.Series | dd.Series):
@@ -67,7 +67,7 @@ def vertex_list(vertices: Any) -> Any:
 
 
 def _id_series(ids: Iterable[Any]) -> pd.Series:
-    """Never by way of floats, which would round large IDs."""
+    """Make a Series of IDs without converting them to floats, which would round large ones."""
     series = pd.Series(list(ids), dtype=object)
     inferred = series.infer_objects()
     return series if inferred.dtype.kind == "f" else inferred

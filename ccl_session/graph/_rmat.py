@@ -33,26 +33,26 @@ def rmat_edges(
     """
     scale = check_integer("scale", scale, 0, 31)
     total = check_integer("edge_factor", edge_factor, 1) << scale
-    chances = np.cumsum(
+    thresholds = np.cumsum(
         [check_real("a", a, 0, 1), check_real("b", b, 0, 1), check_real("c", c, 0, 1)]
     )
-    if chances[-1] > 1 + 1e-9:
-        raise ValueError(f"a + b + c must be at most 1, not {chances[-1]:g}")
+    if thresholds[-1] > 1 + 1e-9:
+        raise ValueError(f"a + b + c must be at most 1, not {thresholds[-1]:g}")
     rows = min(max(total // _MIN_PARTITIONS, _PARTITION_EDGES.start), _PARTITION_EDGES.stop)
     make = functools.partial(
-        _partition, scale, tuple(chances.tolist()), check_integer("seed", seed, 0)
+        _partition, scale, tuple(thresholds.tolist()), check_integer("seed", seed, 0)
     )
     spans = [range(first, min(first + rows, total)) for first in range(0, total, rows)]
     edges: dd.DataFrame = dd.from_map(make, spans, meta=make(range(0)), label="rmat")
     return edges
 
 
-def _partition(scale: int, chances: tuple[float, ...], seed: int, rows: range) -> pd.DataFrame:
+def _partition(scale: int, thresholds: tuple[float, ...], seed: int, rows: range) -> pd.DataFrame:
     random = np.random.default_rng([seed, rows.start])
     sources, targets = np.zeros((2, len(rows)), "uint32")
     for _ in range(scale):
         draws = random.random(len(rows), "float32")
-        past_a, past_b, past_c = (draws >= chance for chance in chances)
+        past_a, past_b, past_c = (draws >= threshold for threshold in thresholds)
         sources <<= 1
         sources |= past_b
         targets <<= 1

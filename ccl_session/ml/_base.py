@@ -1,4 +1,4 @@
-"""What all estimators share: the session, copying, pickling, and the reading of X."""
+"""The base class of all estimators: the session, copying, pickling and the validation of X."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ccl_session import Comms, Shards
 from ccl_session.ml import _pickling
-from ccl_session.ml._input import Columns, Input, read_input
-from ccl_session.ml._placed import Placed, session_for
+from ccl_session.ml._distributed import DistributedMatrix, session_for
+from ccl_session.ml._input import Columns, MatrixInput, read_input
 from ccl_session.ml._rowwise import RowFunction, apply
 
 
@@ -37,20 +37,20 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return "n_features_in_" in vars(self)
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        duplicate.__dict__.update(vars(self))
+        return duplicate
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Unlike a pickle, a copy keeps the session and what lives in it."""
-        twin = memo[id(self)] = copy.copy(self)
+        """Copy the estimator. Unlike a pickle, the copy shares the session and any ``Shards``."""
+        duplicate = memo[id(self)] = copy.copy(self)
         for name, value in vars(self).items():
             if not isinstance(value, Shards):
-                setattr(twin, name, copy.deepcopy(value, memo))
-        return twin
+                setattr(duplicate, name, copy.deepcopy(value, memo))
+        return duplicate
 
     def __getstate__(self) -> dict[str, Any]:
-        # An estimator yet to be fitted keeps its session, for joblib sends it off to be fitted.
+        # An unfitted estimator keeps its session, because joblib pickles it to fit it in a task.
         return _pickling.pack(vars(self), keep_session=not self.__sklearn_is_fitted__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -59,29 +59,29 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.update({p.name: p.default for p in parameters if p.default is not p.empty})
         self.__dict__.update(_pickling.unpack(state, type(self).__name__))
 
-    def _read(self, X: Any, *, reset: bool) -> Input:
+    def _read(self, X: Any, *, reset: bool) -> MatrixInput:
         name = type(self).__name__
-        given = read_input(X, name, sparse=self._takes_sparse, non_negative=self._non_negative)
-        validate_data(self, given.header, reset=reset, skip_check_array=True)
-        return given
+        checked = read_input(X, name, sparse=self._takes_sparse, non_negative=self._non_negative)
+        validate_data(self, checked.meta, reset=reset, skip_check_array=True)
+        return checked
 
     @contextlib.contextmanager
-    def _fitting(self, X: Any) -> Iterator[Placed]:
-        """Places X. If the fit fails, the estimator stays as it was."""
+    def _fitting(self, X: Any) -> Iterator[DistributedMatrix]:
+        """Distribute X for a fit. If the fit fails, restore the estimator's attributes."""
         name, before = type(self).__name__, dict(vars(self))
         comms = session_for(f"{name}.fit", self.comms, X)
         try:
-            placed = Placed(comms, self._read(X, reset=True), f"{name}.fit")
-            placed.require_rows(1, name)
-            yield placed
+            matrix = DistributedMatrix(comms, self._read(X, reset=True), f"{name}.fit")
+            matrix.require_rows(1, name)
+            yield matrix
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
 
-    def _fitted_input(self, X: Any) -> Input:
+    def _fitted_input(self, X: Any) -> MatrixInput:
         check_is_fitted(self)
         return self._read(X, reset=False)
 
-    def _apply(self, given: Input, fn: RowFunction, columns: Columns = None) -> Any:
-        return apply(self.comms, given, type(self).__name__, fn, columns)
+    def _apply(self, checked: MatrixInput, fn: RowFunction, columns: Columns = None) -> Any:
+        return apply(self.comms, checked, type(self).__name__, fn, columns)

@@ -1,4 +1,4 @@
-"""Distances in two forms: fast for all pairs, with a bound on its error, and exact for a few."""
+"""Distance metrics, each with a fast approximate form for all pairs and an exact form."""
 
 from __future__ import annotations
 
@@ -26,16 +26,16 @@ class Metric(abc.ABC):
 
     @staticmethod
     def finish(xp: Any, distances: Array) -> Array:
-        """True distances from those that the search compares, which only have their order."""
+        """Convert the values that the search compares, such as squares, to true distances."""
         return distances
 
     @abc.abstractmethod
-    def rough(self, queries: Array) -> tuple[Array, Array]:
-        """The distance from each query to each point, and each query's greatest error."""
+    def approximate(self, queries: Array) -> tuple[Array, Array]:
+        """Return the distance from each query to each point, and each query's error bound."""
 
     @abc.abstractmethod
     def exact(self, differences: Array) -> Array:
-        """The length of each row."""
+        """Return the distance for each row of differences."""
 
 
 class Euclidean(Metric):
@@ -51,7 +51,7 @@ class Euclidean(Metric):
     def finish(xp: Any, distances: Array) -> Array:
         return xp.sqrt(distances)
 
-    def rough(self, queries: Array) -> tuple[Array, Array]:
+    def approximate(self, queries: Array) -> tuple[Array, Array]:
         xp, centred = self.xp, queries - self._origin
         norms = squared_norms(xp, centred)[:, None]
         table = xp.concatenate([centred, norms, xp.ones_like(norms)], axis=1) @ self._factor
@@ -62,11 +62,11 @@ class Euclidean(Metric):
 
 
 class Cosine(Euclidean):
-    """Half the squared distance between unit vectors."""
+    """The cosine distance, computed as half the squared distance between unit vectors."""
 
     @staticmethod
     def prepare(xp: Any, rows: Array) -> Array:
-        # A zero row points along an axis of its own, which puts it at distance 1 from the rest.
+        # A zero row becomes a unit vector on an extra axis, at distance 1 from all other rows.
         norms = xp.sqrt(squared_norms(xp, rows))[:, None]
         zero = (norms == 0).astype(np.float64)
         return xp.concatenate([rows / (norms + zero), zero], axis=1)
@@ -77,7 +77,7 @@ class Cosine(Euclidean):
 
 
 class Manhattan(Metric):
-    def rough(self, queries: Array) -> tuple[Array, Array]:
+    def approximate(self, queries: Array) -> tuple[Array, Array]:
         if self.xp is np:
             table = cdist(queries, self.points, "cityblock")
         else:

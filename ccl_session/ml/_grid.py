@@ -1,4 +1,4 @@
-"""Turns rows that are spread over the ranks into a 2D block on each, and back.
+"""Redistribution of a matrix between a partition by rows and 2D blocks.
 
 Rank (i, j) gets the rows of all ranks in grid row i, and the j-th band of the columns. So data
 moves only within grid rows.
@@ -17,8 +17,8 @@ from ccl_session import Communicator, Handle
 from ccl_session._common.arrays import Array
 
 
-def bands(length: int, count: int) -> list[slice]:
-    """``count`` consecutive ranges, as even as can be."""
+def split_evenly(length: int, count: int) -> list[slice]:
+    """Split ``range(length)`` into ``count`` slices whose lengths differ by at most one."""
     edges = [length * number // count for number in range(count + 1)]
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
@@ -27,13 +27,13 @@ def lengths(ranges: Sequence[slice]) -> list[int]:
     return [each.stop - each.start for each in ranges]
 
 
-def heights(line: Communicator, own: int) -> list[int]:
-    """The number of rows on each rank of a grid line."""
-    return [int(height) for height in line.allgather(np.array([own]))]
+def row_counts(comm: Communicator, own: int) -> list[int]:
+    """Return the number of rows on each rank of ``comm``."""
+    return [int(height) for height in comm.allgather(np.array([own]))]
 
 
 def dense_block(handle: Handle, rows: Array, columns: Sequence[Any], dtype: Any) -> Array:
-    """This rank's block. ``columns[j]`` is a slice or an index of the columns for grid column j."""
+    """Return this rank's 2D block. ``columns[j]`` selects the columns for grid column j."""
     if handle.row.size == 1:
         return rows[:, columns[0]].astype(dtype, copy=False)
     widths = [len(np.arange(rows.shape[1])[each]) for each in columns]
@@ -42,7 +42,7 @@ def dense_block(handle: Handle, rows: Array, columns: Sequence[Any], dtype: Any)
     for chosen, width, count in zip(columns, widths, counts, strict=True):
         outgoing[start : start + count].reshape(len(rows), width)[...] = rows[:, chosen]
         start += count
-    height = sum(heights(handle.row, len(rows)))
+    height = sum(row_counts(handle.row, len(rows)))
     return handle.row.alltoallv(outgoing, counts)[0].reshape(height, widths[handle.row.rank])
 
 
@@ -65,10 +65,10 @@ def sparse_block(handle: Handle, rows: Any, columns: Sequence[slice]) -> Any:
 
 
 def own_rows(handle: Handle, block: Array, height: int, columns: Sequence[slice]) -> Array:
-    """Undoes ``dense_block``: this rank's ``height`` rows, with all their columns."""
+    """Undo ``dense_block``: return this rank's ``height`` rows, with all their columns."""
     if handle.row.size == 1:
         return block
-    counts = [each * block.shape[1] for each in heights(handle.row, height)]
+    counts = [each * block.shape[1] for each in row_counts(handle.row, height)]
     incoming, _ = handle.row.alltoallv(block.ravel(), counts)
     rows = handle.xp.empty((height, columns[-1].stop), block.dtype)
     for band, width in zip(columns, lengths(columns), strict=True):

@@ -1,4 +1,4 @@
-"""The kinds of data that callers pass, checked as far as the client can."""
+"""Client-side checks of the data that users pass: host arrays, Dask collections and Shards."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from sklearn.utils import check_array
 
 from ccl_session import Shards
 from ccl_session._common.arrays import Array
-from ccl_session.ml._share import Expected
+from ccl_session.ml._local import MatrixSpec
 
 Columns = Sequence[Any] | str | None
 """A result's column names in a frame, or a prefix to number them with."""
@@ -32,7 +32,7 @@ def is_sparse(data: Any) -> bool:
 
 
 def meta_of(data: Any) -> Any:
-    """An empty host array or frame with the type and columns of distributed data."""
+    """Return an empty host array or frame with the type and columns of distributed data."""
     if isinstance(data, Shards):
         return data.meta
     if not hasattr(data, "_meta"):
@@ -44,8 +44,8 @@ def meta_of(data: Any) -> Any:
     return np.empty((0, *data.shape[1:]) if data.ndim else (), data.dtype)
 
 
-def as_kind(values: Array, index: pd.Index | None, columns: Columns) -> Any:
-    """Host values as they are, or as pandas data when their input had an ``index``."""
+def wrap_output(values: Array, index: pd.Index | None, columns: Columns) -> Any:
+    """Return host values as pandas data if their input had an ``index``, and else unchanged."""
     if index is None:
         return values
     if values.ndim == 1:
@@ -56,14 +56,14 @@ def as_kind(values: Array, index: pd.Index | None, columns: Columns) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Input:
-    """A matrix argument."""
+class MatrixInput:
+    """A matrix argument that has passed the client's checks."""
 
     data: Any
     """A NumPy array, a CSR matrix, a Dask collection or Shards."""
-    header: Any
-    """Host data that shows the columns."""
-    expected: Expected
+    meta: Any
+    """A host array or frame with the same columns: the data itself, or Dask's meta."""
+    spec: MatrixSpec
     index: pd.Index | None = None
     """The index of a pandas frame."""
 
@@ -73,7 +73,7 @@ class Input:
 
 
 def column_types(meta: Any, name: str) -> list[np.dtype[Any]]:
-    """The NumPy types of the columns, which have to hold numbers."""
+    """Return the NumPy types of the columns, and raise if one is not numeric."""
     if isinstance(meta, pd.DataFrame):
         numeric = pd.api.types.is_numeric_dtype
         if others := {
@@ -86,8 +86,10 @@ def column_types(meta: Any, name: str) -> list[np.dtype[Any]]:
     return [meta.dtype]
 
 
-def read_input(X: Any, owner: str, *, sparse: bool = False, non_negative: bool = False) -> Input:
-    """Values of distributed data are left for the ranks to check."""
+def read_input(
+    X: Any, owner: str, *, sparse: bool = False, non_negative: bool = False
+) -> MatrixInput:
+    """Check X. The values of distributed data are checked later, on the ranks."""
     if not is_distributed(X):
         # "numeric" would leave a list that holds None as objects, and unchecked.
         has_type = isinstance(X, np.ndarray | pd.DataFrame) or scipy.sparse.issparse(X)
@@ -99,9 +101,9 @@ def read_input(X: Any, owner: str, *, sparse: bool = False, non_negative: bool =
             estimator=owner,
             input_name="X",
         )
-        expected = _expected(data.shape[1], [data.dtype], sparse, non_negative)
+        spec = _matrix_spec(data.shape[1], [data.dtype], sparse, non_negative)
         index = X.index if isinstance(X, pd.DataFrame) else None
-        return Input(data, X if hasattr(X, "columns") else data, expected, index)
+        return MatrixInput(data, X if hasattr(X, "columns") else data, spec, index)
 
     meta = meta_of(X)
     if meta.ndim != 2 or meta.shape[1] == 0:
@@ -111,16 +113,18 @@ def read_input(X: Any, owner: str, *, sparse: bool = False, non_negative: bool =
         raise ValueError("Complex data not supported in X")
     if is_sparse(X) and not sparse:
         raise TypeError(f"X is sparse, but {owner} needs dense data")
-    return Input(X, meta, _expected(meta.shape[1], types, sparse, non_negative))
+    return MatrixInput(X, meta, _matrix_spec(meta.shape[1], types, sparse, non_negative))
 
 
-def _expected(width: int, types: list[np.dtype[Any]], sparse: bool, non_negative: bool) -> Expected:
+def _matrix_spec(
+    width: int, types: list[np.dtype[Any]], sparse: bool, non_negative: bool
+) -> MatrixSpec:
     dtype = np.dtype(np.float32 if np.result_type(*types) == np.float32 else np.float64)
-    return Expected(width, dtype, may_be_sparse=sparse, non_negative=non_negative)
+    return MatrixSpec(width, dtype, may_be_sparse=sparse, non_negative=non_negative)
 
 
-def read_companion(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
-    """Data with a row for each row of X, such as y, and the shape of such a row."""
+def read_aligned(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
+    """Check data that has a row for each row of X, such as y. Return it and a row's shape."""
     if is_sparse(values):
         raise TypeError(f"{name} is sparse, but has to be dense")
     if is_distributed(values):
@@ -132,8 +136,8 @@ def read_companion(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
     return values, values.shape[1:]
 
 
-def computed(values: Any) -> Any:
-    """``values`` in this process."""
+def materialize(values: Any) -> Any:
+    """Return ``values`` in this process's memory, computing them if they are distributed."""
     values = values.to_dask() if isinstance(values, Shards) else values
     return values.compute() if dask.is_dask_collection(values) else values
 
@@ -141,7 +145,7 @@ def computed(values: Any) -> Any:
 def read_target(y: Any, owner: str) -> tuple[Any, tuple[int, ...]]:
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None")
-    y, row_shape = read_companion(y, "y")
+    y, row_shape = read_aligned(y, "y")
     if len(row_shape) > 1 or 0 in row_shape:
         raise ValueError(f"y must be a vector or have columns, but its rows have shape {row_shape}")
     return y, row_shape

@@ -1,4 +1,4 @@
-"""Class labels of any type, which the ranks turn into numbers together."""
+"""Encoding of class labels of any type as integers, consistently across ranks."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.ml._share import Share, agreed
+from ccl_session.ml._local import LocalMatrix, errors_on_all_ranks
 
 
 def _factorized(part: Any) -> tuple[Array, Array]:
-    """Each row's index into the rank's distinct labels, and those labels."""
+    """Return each row's index into this rank's distinct labels, and those labels."""
     labels = np.asarray(part) if isinstance(part, pd.Series | pd.DataFrame) else to_host(part)
     if labels.shape[1:] not in ((), (1,)):
         raise ValueError(f"y should be a 1d array, but a partition has the shape {labels.shape}")
@@ -35,11 +35,11 @@ def _factorized(part: Any) -> tuple[Array, Array]:
     return codes, distinct
 
 
-def encode(share: Share, part: Any) -> tuple[Array, Array]:
-    """The sorted classes of all ranks, and each local row's index into them, on the host."""
-    with agreed(share.handle):
+def encode_labels(local: LocalMatrix, part: Any) -> tuple[Array, Array]:
+    """Return the sorted classes of all ranks, and each local row's index into them, on the host."""
+    with errors_on_all_ranks(local.handle):
         codes, distinct = _factorized(part)
-    found = [each for each in share.handle.world.allgather_object(distinct) if len(each)]
+    found = [each for each in local.handle.world.allgather_object(distinct) if len(each)]
     try:
         classes = np.unique(np.concatenate(found))
     except TypeError as error:

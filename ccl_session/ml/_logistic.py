@@ -16,15 +16,15 @@ from sklearn.metrics import accuracy_score
 from ccl_session import Comms
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml import _logistic_solver as solver
+from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._input import read_target
-from ccl_session.ml._labels import encode
-from ccl_session.ml._pairing import started_together
+from ccl_session.ml._labels import encode_labels
+from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._params import check_choice, check_flags, check_integer, check_non_negative
 from ccl_session.ml._rows import Rows
-from ccl_session.ml._rowwise import place_if_live, project
-from ccl_session.ml._scores import score_here
-from ccl_session.ml._share import Share, with_weights
+from ccl_session.ml._rowwise import distribute_if_live, project
+from ccl_session.ml._scores import score_on_client
 
 _Model = tuple[Array, Array, Array]
 """Coefficients, intercepts and classes."""
@@ -70,11 +70,11 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits to labels of any type that can be sorted."""
-        settings = self._settings()
-        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
-        with self._fitting(X) as placed:
-            labels, weights = placed.align(_read_labels(y), "y"), placed.weights(sample_weight)
-            solution = placed.summarise(solver.fit, labels, weights, settings)
+        params = self._job_params()
+        X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
+        with self._fitting(X) as matrix:
+            labels, weights = matrix.align(_read_labels(y), "y"), matrix.weights(sample_weight)
+            solution = matrix.run(solver.fit, labels, weights, params)
             self.classes_, self.coef_, self.intercept_, steps, converged = solution
             self.n_iter_ = np.array([steps], np.int32)
         if not converged:
@@ -84,7 +84,7 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _settings(self) -> solver.Settings:
+    def _job_params(self) -> solver.LogisticParams:
         check_non_negative("C", self.C, finite=False)
         if self.C == 0:
             raise ValueError("C must be above 0, got 0")
@@ -96,7 +96,7 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
                 check_non_negative(f"class_weight[{label!r}]", weight)
         else:
             check_choice("class_weight, unless a dict,", self.class_weight, "balanced", None)
-        return solver.Settings(
+        return solver.LogisticParams(
             1 / self.C, self.fit_intercept, self.class_weight, self.tol, self.max_iter
         )
 
@@ -118,20 +118,20 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
-        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
-        placed = place_if_live(self.comms, self._fitted_input(X), "score")
-        if placed is None:
-            return score_here(accuracy_score, y, self.predict(X), sample_weight)
-        placed.require_rows(1, "a score")
-        labels, weights = placed.align(_read_labels(y), "y"), placed.weights(sample_weight)
-        return float(placed.summarise(_accuracy, labels, weights, self._model()))
+        X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
+        matrix = distribute_if_live(self.comms, self._fitted_input(X), "score")
+        if matrix is None:
+            return score_on_client(accuracy_score, y, self.predict(X), sample_weight)
+        matrix.require_rows(1, "a score")
+        labels, weights = matrix.align(_read_labels(y), "y"), matrix.weights(sample_weight)
+        return float(matrix.run(_accuracy, labels, weights, self._model()))
 
     def _model(self) -> _Model:
         return self.coef_, self.intercept_, self.classes_
 
     def _evaluate(self, X: Any, fn: Callable[..., Array]) -> Any:
-        given = self._fitted_input(X)
-        result = self._apply(given, partial(fn, model=self._model()), self.classes_)
+        checked = self._fitted_input(X)
+        result = self._apply(checked, partial(fn, model=self._model()), self.classes_)
         return _ClassColumns(result) if isinstance(result, pd.DataFrame) else result
 
 
@@ -163,7 +163,7 @@ def _logits(rows: Rows, model: _Model) -> Array:
 
 
 def _map_logits(rows: Rows, model: _Model, fn: Callable[[Array], Array], dtype: Any) -> Array:
-    """``fn`` gets a block's logits with a row for each class."""
+    """Apply ``fn`` to the logits of each block, which have a row for each class."""
     matrix, offset = rows.xp.asarray(model[0]), rows.xp.asarray(model[1])[:, None]
     return rows.map(lambda block: fn(matrix @ block.T + offset), len(model[2]), dtype)
 
@@ -176,7 +176,7 @@ def _probabilities(rows: Rows, model: _Model, log: bool) -> Array:
     return _map_logits(rows, model, of_logits, rows.dtype)
 
 
-def _choices(rows: Rows, model: _Model) -> Array:
+def _class_indices(rows: Rows, model: _Model) -> Array:
     def of_logits(logits: Array) -> Array:
         return logits[0] > 0 if len(logits) == 1 else logits.argmax(axis=0)
 
@@ -184,17 +184,17 @@ def _choices(rows: Rows, model: _Model) -> Array:
 
 
 def _classes(rows: Rows, model: _Model) -> Array:
-    return model[2][_choices(rows, model)]
+    return model[2][_class_indices(rows, model)]
 
 
-def _accuracy(share: Share, y: Any, weights: Any, model: _Model) -> float:
-    share, xp = with_weights(share, weights), share.rows.xp
-    classes, codes = encode(share, y)
+def _accuracy(local: LocalMatrix, y: Any, weights: Any, model: _Model) -> float:
+    local, xp = with_weights(local, weights), local.rows.xp
+    classes, codes = encode_labels(local, y)
     known = {label: number for number, label in enumerate(model[2].tolist())}
     if isinstance(classes[0], str) != isinstance(model[2][0], str):
         raise ValueError(f"y has labels like {classes[0]!r}, but the classes are {list(known)}")
     truth = np.array([known.get(label, -1) for label in classes.tolist()])[codes]
-    hits = xp.asarray(truth == _choices(share.rows, model))
-    sums = [float(share.weighted_sum(each)) for each in (hits, xp.ones(len(hits)))]
-    right, total = share.handle.world.allreduce(np.array(sums))
+    hits = xp.asarray(truth == _class_indices(local.rows, model))
+    sums = [float(local.weighted_sum(each)) for each in (hits, xp.ones(len(hits)))]
+    right, total = local.handle.world.allreduce(np.array(sums))
     return float(right / total)

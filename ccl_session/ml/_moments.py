@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ccl_session._common.arrays import Array, to_host
+from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._rows import Rows
-from ccl_session.ml._share import Share
 
 
 class Moments(NamedTuple):
@@ -19,44 +19,44 @@ class Moments(NamedTuple):
     variance: Array
 
 
-def moments(share: Share, rows: Rows | None = None) -> Moments:
-    """Weighted moments of the share's rows, or of other ``rows`` that go with them.
+def moments(local: LocalMatrix, rows: Rows | None = None) -> Moments:
+    """Return the weighted moments of ``local.rows``, or of other ``rows`` aligned with them.
 
-    The second pass measures from the first one's mean and corrects it. So an offset costs no
-    accuracy, and a constant column has exactly its value as its mean.
+    The second pass is centred on the first pass's mean, and corrects it. So a large offset costs no
+    accuracy, and the mean of a constant column is exact.
     """
-    rows = share.rows if rows is None else rows
-    xp, world = rows.xp, share.handle.world
+    rows = local.rows if rows is None else rows
+    xp, world = rows.xp, local.handle.world
     if rows.is_sparse:
-        return _sparse_moments(share, rows)
+        return _sparse_moments(local, rows)
 
     sums = xp.zeros(rows.width + 1)
-    sums[-1] = len(rows) if share.weights is None else share.weights.sum()
-    for span in rows.spans():
-        sums[:-1] += share.weighted_sum(rows.data[span], span)
+    sums[-1] = len(rows) if local.weights is None else local.weights.sum()
+    for batch in rows.batches():
+        sums[:-1] += local.weighted_sum(rows.data[batch], batch)
     sums = to_host(world.allreduce(sums))
-    weight, rough = float(sums[-1]), sums[:-1] / sums[-1]
+    weight, first_mean = float(sums[-1]), sums[:-1] / sums[-1]
 
-    centred, sums = rows.about(rough), xp.zeros((2, rows.width))
-    for span in rows.spans():
-        block = centred.block(span)
-        sums[0] += share.weighted_sum(block, span)
-        sums[1] += share.weighted_sum(xp.square(block, out=block), span)
+    centred, sums = rows.centred_at(first_mean), xp.zeros((2, rows.width))
+    for batch in rows.batches():
+        block = centred.block(batch)
+        sums[0] += local.weighted_sum(block, batch)
+        sums[1] += local.weighted_sum(xp.square(block, out=block), batch)
     correction, squares = to_host(world.allreduce(sums)) / weight
     if not np.isfinite(squares).all():
         raise ValueError("the data's values are too large: their squares overflow float64")
-    return Moments(weight, rough + correction, np.maximum(squares - correction**2, 0))
+    return Moments(weight, first_mean + correction, np.maximum(squares - correction**2, 0))
 
 
-def _sparse_moments(share: Share, rows: Rows) -> Moments:
-    """No estimator takes both sparse data and weights."""
+def _sparse_moments(local: LocalMatrix, rows: Rows) -> Moments:
+    """Return unweighted moments. No estimator takes both sparse data and weights."""
     columns, values = rows.data.indices, rows.data.data
 
     def column_sums(terms: Array) -> Array:
         sums = np.bincount(columns, terms, rows.width).astype(np.float64)
-        return share.handle.world.allreduce(sums)
+        return local.handle.world.allreduce(sums)
 
-    mean = column_sums(values) / share.total
-    zeros = share.total - column_sums(None)
+    mean = column_sums(values) / local.total
+    zeros = local.total - column_sums(None)
     squares = column_sums((values - mean[columns]) ** 2) + zeros * mean**2
-    return Moments(share.total, mean, squares / share.total)
+    return Moments(local.total, mean, squares / local.total)

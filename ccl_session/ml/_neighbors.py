@@ -14,64 +14,68 @@ from ccl_session import Comms, CommsError, SessionClosedError, Shards
 from ccl_session._common.arrays import Array
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._distances import METRICS
-from ccl_session.ml._input import Input, as_kind, computed, read_input
+from ccl_session.ml._distributed import DistributedMatrix
+from ccl_session.ml._input import MatrixInput, materialize, read_input, wrap_output
+from ccl_session.ml._local import LocalMatrix, checked_rows
+from ccl_session.ml._neighbors_search import QueryParams, search, search_on_host
 from ccl_session.ml._params import check_choice, check_integer
 from ccl_session.ml._pickling import pack_index, unpack_index
-from ccl_session.ml._placed import Placed
 from ccl_session.ml._rows import Rows
 from ccl_session.ml._rowwise import apply_without_session
-from ccl_session.ml._search import Query, search, search_on_host
-from ccl_session.ml._share import Share, checked_rows
 
 
 class _Index:
-    """The fitted rows: placed while a session lives, and readable after it."""
+    """The fitted rows. They stay on the ranks during the session, and are readable after it."""
 
-    def __init__(self, given: Input, placed: Placed | None = None) -> None:
-        self.given = self._lasting = given
-        self._placed = placed
-        self._generation = None if placed is None else placed.comms.generation
-        self._callers: Placed | None = None
-        if placed is not None and isinstance(given.data, Shards):
-            self._callers = placed
-            self._take_own(placed)
+    def __init__(self, checked: MatrixInput, matrix: DistributedMatrix | None = None) -> None:
+        self.input = self._portable_input = checked
+        self._matrix = matrix
+        self._generation = None if matrix is None else matrix.comms.generation
+        self._user_matrix: DistributedMatrix | None = None
+        if matrix is not None and isinstance(checked.data, Shards):
+            self._user_matrix = matrix
+            self._copy_shards(matrix)
 
-    def _take_own(self, callers: Placed) -> None:
-        """Shards of its own, on the same memory, since the caller may close theirs."""
-        own = callers.map_rows(_same_rows)
-        self.given = dataclasses.replace(callers.given, data=own)
-        self._lasting = dataclasses.replace(callers.given, data=own.to_dask())
-        self._placed = Placed(callers.comms, self.given, "kneighbors")
+    def _copy_shards(self, user_matrix: DistributedMatrix) -> None:
+        """Make new Shards on the same memory, because the user may close the original ones."""
+        own = user_matrix.map_rows(_identity)
+        self.input = dataclasses.replace(user_matrix.input, data=own)
+        self._portable_input = dataclasses.replace(user_matrix.input, data=own.to_dask())
+        self._matrix = DistributedMatrix(user_matrix.comms, self.input, "kneighbors")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # its rows never change
+        return self  # The rows never change.
 
-    def placed(self, comms: Comms | None) -> Placed | None:
-        """The rows on ``comms``, or else on the session that they were fitted on."""
-        known = self._placed
+    def on_session(self, comms: Comms | None) -> DistributedMatrix | None:
+        """Return the rows on ``comms``, or else on the session that they were last on."""
+        known = self._matrix
         comms = known.comms if comms is None and known is not None else comms
         if comms is None:
             return None
         same = known is not None and known.comms.session_id == comms.session_id
         if not same or self._generation != comms.generation:
-            callers = self._callers
-            at_home = callers is not None and callers.comms.session_id == comms.session_id
-            if callers is not None and at_home:
-                # Ours are lost with a worker. The caller's may be made again from their source.
+            user_matrix = self._user_matrix
+            is_original = (
+                user_matrix is not None and user_matrix.comms.session_id == comms.session_id
+            )
+            if user_matrix is not None and is_original:
+                # The copy is lost with a worker, but the user's Shards may be recomputable.
                 with suppress(CommsError, ValueError):
-                    self._take_own(callers)
-            self._placed = Placed(comms, self.given if at_home else self._lasting, "kneighbors")
+                    self._copy_shards(user_matrix)
+            self._matrix = DistributedMatrix(
+                comms, self.input if is_original else self._portable_input, "kneighbors"
+            )
             self._generation = comms.generation
-        return self._placed
+        return self._matrix
 
     def on_host(self) -> Rows:
-        # A client counts as asynchronous on its event loop, which must not wait for itself.
-        if self.given.is_distributed and self._placed and self._placed.comms.client.asynchronous:
+        # A client is asynchronous on its own event loop, where fetching the rows would deadlock.
+        if self.input.is_distributed and self._matrix and self._matrix.comms.client.asynchronous:
             raise TypeError(
                 "Dask cannot send a NearestNeighbors whose rows are on the cluster: "
                 "send pickle.dumps(model), which fetches them"
             )
-        return checked_rows(np, computed(self._lasting.data), self.given.expected)
+        return checked_rows(np, materialize(self._portable_input.data), self.input.spec)
 
 
 class NearestNeighbors(Estimator):
@@ -103,11 +107,11 @@ class NearestNeighbors(Estimator):
         """Places and checks the rows."""
         check_integer("n_neighbors", self.n_neighbors)
         check_choice("metric", self.metric, *METRICS)
-        with self._fitting(X) as placed:
-            if not isinstance(X, Shards):  # Those are checked as the index takes them.
-                placed.summarise(_nothing_more)
-            self._index = _Index(placed.given, placed)
-            self.n_samples_fit_ = placed.total
+        with self._fitting(X) as matrix:
+            if not isinstance(X, Shards):  # Shards are checked when _Index copies them.
+                matrix.run(_validate_only)
+            self._index = _Index(matrix.input, matrix)
+            self.n_samples_fit_ = matrix.total
             self.effective_metric_ = self.metric
         return self
 
@@ -121,61 +125,65 @@ class NearestNeighbors(Estimator):
         check_is_fitted(self)
         count = self.n_neighbors if n_neighbors is None else n_neighbors
         check_integer("n_neighbors", count)
-        query = Query(count, self.effective_metric_, X is None)
-        if count + query.of_self > self.n_samples_fit_:
+        query = QueryParams(count, self.effective_metric_, X is None)
+        if count + query.exclude_self > self.n_samples_fit_:
             raise ValueError(
-                f"n_neighbors={count} is more than the {self.n_samples_fit_ - query.of_self} "
+                f"n_neighbors={count} is more than the {self.n_samples_fit_ - query.exclude_self} "
                 f"rows to choose from (n_samples_fit={self.n_samples_fit_})"
             )
-        given = None if X is None else self._fitted_input(X)
+        checked = None if X is None else self._fitted_input(X)
         from_shards = isinstance(X, Shards)
         try:
-            results = self._search_placed(X.comms if from_shards else self.comms, given, query)
+            results = self._search_on_ranks(X.comms if from_shards else self.comms, checked, query)
         except SessionClosedError:
             if from_shards:
                 raise
             results = None
-        distances, numbers = results or self._search_here(given, query)
+        distances, numbers = results or self._search_on_client(checked, query)
         return (distances, numbers) if return_distance else numbers
 
-    def _search_placed(self, comms: Comms | None, given: Input | None, query: Query) -> Any:
-        if (index := self._index.placed(comms)) is None:
+    def _search_on_ranks(
+        self, comms: Comms | None, checked: MatrixInput | None, query: QueryParams
+    ) -> Any:
+        if (index := self._index.on_session(comms)) is None:
             return None
-        queries = index if given is None else Placed(index.comms, given, "kneighbors")
-        return queries.produce(search, index.operand, query, outputs=2)[1:]
+        queries = (
+            index if checked is None else DistributedMatrix(index.comms, checked, "kneighbors")
+        )
+        return queries.run_with_rows(search, index.argument, query, outputs=2)[1:]
 
-    def _search_here(self, given: Input | None, query: Query) -> list[Any]:
+    def _search_on_client(self, checked: MatrixInput | None, query: QueryParams) -> list[Any]:
         index = self._index.on_host()
-        if given is not None and given.is_distributed:
+        if checked is not None and checked.is_distributed:
             fns = (partial(_one_result, index=index, query=query, which=which) for which in (0, 1))
-            return [apply_without_session(given, fn, None) for fn in fns]
-        rows = index if given is None else checked_rows(np, given.data, given.expected)
-        labels = (given or self._index.given).index
-        return [as_kind(each, labels, None) for each in search_on_host(rows, index, query)]
+            return [apply_without_session(checked, fn, None) for fn in fns]
+        rows = index if checked is None else checked_rows(np, checked.data, checked.spec)
+        labels = (checked or self._index.input).index
+        return [wrap_output(each, labels, None) for each in search_on_host(rows, index, query)]
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         if "_index" in state:
             index = state.pop("_index")
             state["_fit_X"] = index.on_host().data
-            state["_fit_index"] = pack_index(index.given.index)
+            state["_fit_index"] = pack_index(index.input.index)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if (rows := self.__dict__.pop("_fit_X", None)) is not None:
             index = unpack_index(self.__dict__.pop("_fit_index"))
-            given = read_input(rows, "NearestNeighbors")
-            self._index = _Index(dataclasses.replace(given, index=index))
+            checked = read_input(rows, "NearestNeighbors")
+            self._index = _Index(dataclasses.replace(checked, index=index))
 
 
-def _same_rows(share: Share) -> Array:
-    return share.rows.data
+def _identity(local: LocalMatrix) -> Array:
+    return local.rows.data
 
 
-def _nothing_more(share: Share) -> None:
-    """Every job begins by checking its rows."""
+def _validate_only(local: LocalMatrix) -> None:
+    """Do nothing. Every job checks its rows before it calls its function."""
 
 
-def _one_result(rows: Rows, index: Rows, query: Query, which: int) -> Array:
+def _one_result(rows: Rows, index: Rows, query: QueryParams, which: int) -> Array:
     return search_on_host(rows, index, query)[which]

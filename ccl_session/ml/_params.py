@@ -1,4 +1,4 @@
-"""Checks of estimators' parameters, made on the client before any data moves."""
+"""Checks of estimators' parameters. As in scikit-learn, every failure is a ``ValueError``."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ def check_flags(**flags: Any) -> None:
         validation.check_bool(name, value, type_error=ValueError)
 
 
-def is_word(value: Any, word: str) -> bool:
-    """Whether a parameter that may also be an array is this word."""
-    return isinstance(value, str) and value == word
+def is_option(value: Any, option: str) -> bool:
+    """Return whether a parameter, which may be an array, equals the given string."""
+    return isinstance(value, str) and value == option
 
 
 def draw_seed(random_state: Any) -> int:
-    """One seed for all ranks."""
+    """Draw the one seed that all ranks use."""
     return int(check_random_state(random_state).randint(2**31 - 1))

@@ -10,13 +10,19 @@ import numpy as np
 
 from ccl_session import Comms
 from ccl_session._common.arrays import Array
+from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._moments import moments
-from ccl_session.ml._params import check_choice, check_flags, check_integer, is_word
+from ccl_session.ml._params import check_choice, check_flags, check_integer, is_option
 from ccl_session.ml._rows import Rows, squared_norms
 from ccl_session.ml._rowwise import RowFunction, project
 from ccl_session.ml._scores import weighted_total
-from ccl_session.ml._share import Share
-from ccl_session.ml._svd import METHODS, SAMPLING_STEPS, Sampling, choose_sampling, decompose
+from ccl_session.ml._svd import (
+    METHODS,
+    POWER_ITERATIONS,
+    RandomizedParams,
+    choose_solver,
+    decompose,
+)
 from ccl_session.ml._transformer import Decomposition
 
 
@@ -64,40 +70,42 @@ class PCA(Decomposition):
         """Finds the components."""
         check_flags(whiten=self.whiten)
         check_choice("svd_solver", self.svd_solver, *METHODS)
-        steps: Any = SAMPLING_STEPS if is_word(self.iterated_power, "auto") else self.iterated_power
+        steps: Any = (
+            POWER_ITERATIONS if is_option(self.iterated_power, "auto") else self.iterated_power
+        )
         check_integer("iterated_power", steps, low=0)
         fraction = self._fraction()
 
-        with self._fitting(X) as placed:
-            placed.require_rows(2, "PCA")
-            most = count = min(placed.shape)
+        with self._fitting(X) as matrix:
+            matrix.require_rows(2, "PCA")
+            most = count = min(matrix.shape)
             if fraction is None and self.n_components is not None:
                 count = int(self.n_components)
             if count > most:
                 raise ValueError(
                     f"n_components={count} must be at most the lesser of "
-                    f"n_samples={placed.total} and n_features={placed.width}"
+                    f"n_samples={matrix.total} and n_features={matrix.width}"
                 )
-            sampling = choose_sampling(
-                self.svd_solver, placed.shape, count, steps, self.random_state
+            randomized = choose_solver(
+                self.svd_solver, matrix.shape, count, steps, self.random_state
             )
-            self.mean_, total, values, vectors = placed.summarise(_fit, count, sampling)
+            self.mean_, total, values, vectors = matrix.run(_fit, count, randomized)
 
-            variances = values[:most] ** 2 / (placed.total - 1)
+            variances = values[:most] ** 2 / (matrix.total - 1)
             ratios = variances / (total or 1)
             if fraction is not None:
                 count = min(int(np.searchsorted(ratios.cumsum(), fraction, "right")) + 1, most)
-            rest = variances[count:].sum() if sampling is None else total - variances.sum()
+            rest = variances[count:].sum() if randomized is None else total - variances.sum()
             self.noise_variance_ = max(float(rest), 0) / (most - count) if count < most else 0.0
-            self.n_components_, self.n_samples_ = count, placed.total
-            self.components_ = vectors[:count].astype(placed.dtype)
-            self.singular_values_ = values[:count].astype(placed.dtype)
-            self.explained_variance_ = variances[:count].astype(placed.dtype)
-            self.explained_variance_ratio_ = ratios[:count].astype(placed.dtype)
+            self.n_components_, self.n_samples_ = count, matrix.total
+            self.components_ = vectors[:count].astype(matrix.dtype)
+            self.singular_values_ = values[:count].astype(matrix.dtype)
+            self.explained_variance_ = variances[:count].astype(matrix.dtype)
+            self.explained_variance_ratio_ = ratios[:count].astype(matrix.dtype)
         return self
 
     def _fraction(self) -> float | None:
-        """The share of the variance to keep, if ``n_components`` is one."""
+        """Return the fraction of the variance to keep, if ``n_components`` gives one."""
         wanted = self.n_components
         if isinstance(wanted, numbers.Real) and 0 < wanted < 1:
             if self.svd_solver == "randomized":
@@ -108,7 +116,7 @@ class PCA(Decomposition):
         return None
 
     def _deviations(self) -> Array:
-        """What ``transform`` divides each component by."""
+        """Return the divisor of each component in ``transform``."""
         if not self.whiten:
             return np.ones((self.n_components_, 1))
         least = np.finfo(self.explained_variance_.dtype).eps
@@ -116,9 +124,9 @@ class PCA(Decomposition):
 
     def transform(self, X: Any) -> Any:
         """Projects onto the components."""
-        given = self._fitted_input(X)
+        checked = self._fitted_input(X)
         fn = partial(project, matrix=(self.components_ / self._deviations()).T, origin=self.mean_)
-        return self._apply(given, fn, self.get_feature_names_out())
+        return self._apply(checked, fn, self.get_feature_names_out())
 
     def _inverse(self) -> RowFunction:
         return partial(project, matrix=self.components_ * self._deviations(), offset=self.mean_)
@@ -138,10 +146,12 @@ class PCA(Decomposition):
         return partial(_log_likelihood, model=model)
 
 
-def _fit(share: Share, count: int, sampling: Sampling | None) -> tuple[Array, float, Array, Array]:
-    _, mean, variance = moments(share)
-    values, vectors = decompose(share.handle, share.rows.about(mean), count, sampling)
-    return mean, variance.sum() * share.total / (share.total - 1), values, vectors
+def _fit(
+    local: LocalMatrix, count: int, randomized: RandomizedParams | None
+) -> tuple[Array, float, Array, Array]:
+    _, mean, variance = moments(local)
+    values, vectors = decompose(local.handle, local.rows.centred_at(mean), count, randomized)
+    return mean, variance.sum() * local.total / (local.total - 1), values, vectors
 
 
 def _log_likelihood(rows: Rows, model: tuple[Array, Array, Array, float]) -> Array:
@@ -160,4 +170,4 @@ def _log_likelihood(rows: Rows, model: tuple[Array, Array, Array, float]) -> Arr
             squares += squared_norms(xp, block - scores @ components) / noise
         return -0.5 * (squares + constant)
 
-    return rows.about(mean).map(of_block)
+    return rows.centred_at(mean).map(of_block)

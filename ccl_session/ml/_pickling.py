@@ -1,7 +1,7 @@
-"""The form in which estimators are pickled, which every later release has to open.
+"""The format of pickled estimators, which every later release must be able to load.
 
-A state holds builtins and NumPy data. It names no class of ours, of Dask or of pandas, since their
-modules may move.
+A state holds only builtins and NumPy data. It names no class of this package, Dask or pandas,
+because their modules may move.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import pandas as pd
 
 from ccl_session import Comms, __version__
 
-# Raise it when a state gains, loses or changes an attribute, and convert older ones in `unpack`.
+# Increase it when a state gains, loses or changes an attribute, and convert older ones in `unpack`.
 FORMAT = 1
 _FORMAT_KEY = "_ccl_session_format"
 _SESSION_KEY = "_ccl_session_reference"
@@ -24,8 +24,8 @@ def pack(attributes: Mapping[str, Any], *, keep_session: bool) -> dict[str, Any]
     state = {**attributes, "comms": None, _FORMAT_KEY: FORMAT}
     comms: Comms | None = attributes.get("comms")
     if keep_session and comms is not None:
-        # A fitted search holds an unfitted estimator, so this is stored for years too. A session's
-        # pickle is private to its release, and other releases leave these bytes unopened.
+        # A fitted search holds an unfitted estimator, so this state may be stored for years too.
+        # A session's pickle is specific to its release, so other releases don't load these bytes.
         state[_SESSION_KEY] = __version__, pickle.dumps(comms)
     return state
 

@@ -12,14 +12,14 @@ from sklearn.metrics import r2_score
 from ccl_session import Comms
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml import _least_squares
+from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._input import read_target
+from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._moments import moments
-from ccl_session.ml._pairing import started_together
 from ccl_session.ml._params import check_flags, check_non_negative
-from ccl_session.ml._rowwise import place_if_live, project
-from ccl_session.ml._scores import score_here
-from ccl_session.ml._share import Share, with_weights
+from ccl_session.ml._rowwise import distribute_if_live, project
+from ccl_session.ml._scores import score_on_client
 
 
 class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore[misc]
@@ -28,18 +28,20 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore
     coef_: Array
     intercept_: Array
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, penalties: Array) -> _least_squares.Solution:
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, penalties: Array
+    ) -> _least_squares.LeastSquaresResult:
         check_flags(fit_intercept=self.fit_intercept, positive=self.positive)
-        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
-        with self._fitting(X) as placed:
+        X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
+        with self._fitting(X) as matrix:
             y, row_shape = read_target(y, type(self).__name__)
             count = row_shape[0] if row_shape else 1
             if len(penalties) not in (1, count):
                 raise ValueError(f"alpha has {len(penalties)} values, but y has {count} targets")
-            solution: _least_squares.Solution = placed.summarise(
+            solution: _least_squares.LeastSquaresResult = matrix.run(
                 _least_squares.fit,
-                placed.align(y, "y"),
-                placed.weights(sample_weight),
+                matrix.align(y, "y"),
+                matrix.weights(sample_weight),
                 np.resize(penalties, count),
                 self.fit_intercept,
                 self.positive,
@@ -51,33 +53,33 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore
 
     def predict(self, X: Any) -> Any:
         """The predicted targets of each row."""
-        given = self._fitted_input(X)
-        return self._apply(given, partial(project, matrix=self.coef_.T, offset=self.intercept_))
+        checked = self._fitted_input(X)
+        return self._apply(checked, partial(project, matrix=self.coef_.T, offset=self.intercept_))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared, averaged over the targets."""
-        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
-        placed = place_if_live(self.comms, self._fitted_input(X), "score")
-        if placed is None:
-            return score_here(r2_score, y, self.predict(X), sample_weight)
-        placed.require_rows(2, "R squared")
-        targets = placed.align(read_target(y, type(self).__name__)[0], "y")
+        X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
+        matrix = distribute_if_live(self.comms, self._fitted_input(X), "score")
+        if matrix is None:
+            return score_on_client(r2_score, y, self.predict(X), sample_weight)
+        matrix.require_rows(2, "R squared")
+        targets = matrix.align(read_target(y, type(self).__name__)[0], "y")
         model = np.atleast_2d(self.coef_).T, self.intercept_
-        return float(placed.summarise(_r_squared, targets, placed.weights(sample_weight), *model))
+        return float(matrix.run(_r_squared, targets, matrix.weights(sample_weight), *model))
 
 
-def _r_squared(share: Share, y: Any, weights: Any, matrix: Array, offset: Array) -> float:
-    share, rows, xp = with_weights(share, weights), share.rows, share.rows.xp
-    targets = _least_squares.read_targets(share, y, matrix.shape[1])
-    weight, _, variances = moments(share, targets)
+def _r_squared(local: LocalMatrix, y: Any, weights: Any, matrix: Array, offset: Array) -> float:
+    local, rows, xp = with_weights(local, weights), local.rows, local.rows.xp
+    targets = _least_squares.read_targets(local, y, matrix.shape[1])
+    weight, _, variances = moments(local, targets)
     matrix, offset, errors = xp.asarray(matrix), xp.asarray(offset), xp.zeros(targets.width)
-    for span in rows.spans(targets.width):
-        residuals = rows.block(span) @ matrix + offset - targets.block(span)
-        errors += share.weighted_sum(residuals * residuals, span)
-    errors = to_host(share.handle.world.allreduce(errors)) / weight
-    # A constant target scores 1 if it is met and 0 if not, as in scikit-learn.
-    lost = np.divide(errors, variances, out=(errors > 0).astype(float), where=variances > 0)
-    return float(1 - lost.mean())
+    for batch in rows.batches(targets.width):
+        residuals = rows.block(batch) @ matrix + offset - targets.block(batch)
+        errors += local.weighted_sum(residuals * residuals, batch)
+    errors = to_host(local.handle.world.allreduce(errors)) / weight
+    # A constant target scores 1 if it is predicted exactly and else 0, as in scikit-learn.
+    unexplained = np.divide(errors, variances, out=(errors > 0).astype(float), where=variances > 0)
+    return float(1 - unexplained.mean())
 
 
 class LinearRegression(_LinearModel):

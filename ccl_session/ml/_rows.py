@@ -12,7 +12,7 @@ import scipy.sparse
 
 from ccl_session._common.arrays import Array
 
-# Elements of a block: a CPU's should stay in cache, a GPU's should hide the cost of a launch.
+# Elements in a block: few enough for a CPU's cache, and enough to amortise a GPU's kernel launch.
 HOST_BLOCK = 1 << 17
 DEVICE_BLOCK = 1 << 24
 
@@ -21,7 +21,7 @@ def block_elements(xp: Any) -> int:
     return HOST_BLOCK if xp is np else DEVICE_BLOCK
 
 
-def spans(length: int, step: int) -> Iterator[slice]:
+def batches(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
@@ -32,7 +32,7 @@ def squared_norms(xp: Any, block: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
-    """Rows that keep their stored type, so that no converted copy of them all is ever made."""
+    """Rows in their stored type. Only one block at a time is converted, which bounds memory."""
 
     data: Array
     """An ``xp`` array of any real type, or a SciPy CSR matrix."""
@@ -40,7 +40,7 @@ class Rows:
     dtype: np.dtype[Any]
     """The type of results."""
     origin: Array | None = None
-    """A point that dense blocks are measured from."""
+    """A point that is subtracted from every dense block."""
 
     def __len__(self) -> int:
         return int(self.data.shape[0])
@@ -53,17 +53,17 @@ class Rows:
     def is_sparse(self) -> bool:
         return bool(scipy.sparse.issparse(self.data))
 
-    def about(self, origin: Array | None) -> Rows:
-        """The same rows less ``origin``."""
+    def centred_at(self, origin: Array | None) -> Rows:
+        """Return the same rows, with ``origin`` subtracted from each block as it is read."""
         return dataclasses.replace(self, origin=None if origin is None else self.xp.asarray(origin))
 
-    def spans(self, width: int = 1, least: int = 1) -> Iterator[slice]:
-        """Blocks that stay small, also when ``width`` values are made from each row."""
+    def batches(self, width: int = 1, min_rows: int = 1) -> Iterator[slice]:
+        """Return slices of rows that are small, even if each row yields ``width`` values."""
         step = block_elements(self.xp) // max(self.width, width, 1)
-        return spans(len(self), max(step, least))
+        return batches(len(self), max(step, min_rows))
 
     def block(self, which: slice | Array, dtype: Any = np.float64) -> Array:
-        """Some rows, dense. The result may be a view, and must not be written to."""
+        """Return some rows as a dense array. It may be a view, so don't write to it."""
         block = self.xp.asarray(self.data[which].toarray()) if self.is_sparse else self.data[which]
         if self.origin is None:
             return block.astype(dtype, copy=False)
@@ -72,29 +72,32 @@ class Rows:
         return block
 
     def map(self, fn: Callable[[Array], Array], width: int = 1, dtype: Any = None) -> Array:
-        """``fn`` of every float64 block, joined. ``width`` is that of its widest array."""
+        """Apply ``fn`` to each float64 block, and join the results.
+
+        ``width`` is the number of columns in the widest array that ``fn`` makes.
+        """
         sample = fn(self.xp.zeros((1, self.width)))
         out = self.xp.empty((len(self), *sample.shape[1:]), self.dtype if dtype is None else dtype)
-        for span in self.spans(width):
-            out[span] = fn(self.block(span))
+        for batch in self.batches(width):
+            out[batch] = fn(self.block(batch))
         return out
 
-    def times(self, right: Array) -> Array:
-        """``self @ right``, in the type of ``right``."""
+    def matmul(self, right: Array) -> Array:
+        """Return ``self @ right``, in the type of ``right``."""
         out = self.xp.zeros((len(self), right.shape[1]), right.dtype)
         if not self.is_sparse:
-            for span in self.spans(right.shape[1], least=64):
-                out[span] = self.block(span, right.dtype) @ right
+            for batch in self.batches(right.shape[1], min_rows=64):
+                out[batch] = self.block(batch, right.dtype) @ right
         elif self.data.nnz:
             out[...] = self._sparse @ right
         return out
 
-    def transposed_times(self, right: Array) -> Array:
-        """``self.T @ right``, in the type of ``right``."""
+    def transposed_matmul(self, right: Array) -> Array:
+        """Return ``self.T @ right``, in the type of ``right``."""
         out = self.xp.zeros((self.width, right.shape[1]), right.dtype)
         if not self.is_sparse:
-            for span in self.spans(right.shape[1], least=64):
-                out += self.block(span, right.dtype).T @ right[span]
+            for batch in self.batches(right.shape[1], min_rows=64):
+                out += self.block(batch, right.dtype).T @ right[batch]
         elif self.data.nnz:
             out[...] = self._sparse_transposed @ right
         return out

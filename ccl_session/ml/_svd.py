@@ -15,36 +15,37 @@ from ccl_session.ml._rows import Rows
 
 METHODS = "auto", "full", "randomized"
 # The exact method makes a dense factor of min(rows, columns) x columns. Beyond these sizes, a few
-# components are found by sampling.
+# components are found by the randomized method.
 EXACT_COLUMNS, EXACT_ROWS, EXACT_ELEMENTS = 1000, 500, 1 << 24
-SAMPLING_STEPS, SPARE_DIRECTIONS = 7, 10
-# Blocks of a QR are this many times taller than wide, so that carrying R along costs little.
+POWER_ITERATIONS, OVERSAMPLES = 7, 10
+# Blocks of a QR are this many times taller than wide, so stacking R on each one costs little.
 QR_ASPECT = 4
 
 
-class Sampling(NamedTuple):
-    """The settings of a randomized SVD."""
+class RandomizedParams(NamedTuple):
+    """The parameters of a randomized SVD."""
 
     steps: int
     seed: int
 
 
-def choose_sampling(
+def choose_solver(
     method: str, shape: tuple[int, int], count: int, steps: int, random_state: Any
-) -> Sampling | None:
-    """None stands for the exact method."""
+) -> RandomizedParams | None:
+    """Return the parameters of the randomized solver, or None to use the exact one."""
     length, width = shape
     large = width > EXACT_COLUMNS and (length > EXACT_ROWS or length * width > EXACT_ELEMENTS)
     if method == "randomized" or (method == "auto" and large and count < 0.8 * min(shape)):
-        return Sampling(steps, draw_seed(random_state))
+        return RandomizedParams(steps, draw_seed(random_state))
     return None
 
 
-def short_factor(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
-    """At most ``width`` host rows with the Gram matrix of all ranks' float64 blocks, by TSQR.
+def tsqr(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
+    """Reduce all ranks' float64 blocks by tall-skinny QR, to at most ``width`` rows on the host.
 
-    Unlike that matrix, they don't square the condition number. The ranks' factors meet along
-    the grid's rows and then its columns, so no rank holds more than a grid line's.
+    The result has the same Gram matrix as the blocks, but unlike that matrix it doesn't square the
+    condition number. Factors are combined along grid rows and then along grid columns, so no rank
+    holds more than those of one row or column.
     """
     xp = handle.xp
 
@@ -54,29 +55,29 @@ def short_factor(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
     factor = xp.empty((0, width))
     for block in blocks:
         factor = reduced(xp.concatenate([factor, block]))
-    for line in (handle.row, handle.col):
-        factor = reduced(line.allgatherv(factor))
+    for comm in (handle.row, handle.col):
+        factor = reduced(comm.allgatherv(factor))
     return to_host(factor)
 
 
 def _factor_of(handle: Handle, rows: Rows) -> Array:
-    blocks = (rows.block(span) for span in rows.spans(least=QR_ASPECT * rows.width))
-    return short_factor(handle, blocks, rows.width)
+    blocks = (rows.block(batch) for batch in rows.batches(min_rows=QR_ASPECT * rows.width))
+    return tsqr(handle, blocks, rows.width)
 
 
 def decompose(
-    handle: Handle, rows: Rows, count: int, sampling: Sampling | None
+    handle: Handle, rows: Rows, count: int, randomized: RandomizedParams | None
 ) -> tuple[Array, Array]:
-    """Singular values and the first ``count`` right vectors, as the same host arrays on all ranks.
+    """Return singular values and the first ``count`` right vectors, equal on all ranks.
 
-    The exact method gives all values, and the randomized one ``count``.
+    Both are host arrays. The exact method gives all values, and the randomized one ``count``.
     """
     basis = None
-    if sampling is None:
+    if randomized is None:
         factor = _factor_of(handle, rows)
     else:
-        basis = _leading_subspace(handle, rows, count, sampling)
-        factor = _factor_of(handle, Rows(rows.times(basis), rows.xp, np.dtype(np.float64)))
+        basis = _leading_subspace(handle, rows, count, randomized)
+        factor = _factor_of(handle, Rows(rows.matmul(basis), rows.xp, np.dtype(np.float64)))
 
     result = None
     if handle.rank == 0:
@@ -84,22 +85,24 @@ def decompose(
         values = np.pad(values, (0, max(count - len(values), 0)))
         if basis is not None:
             values, vectors = values[:count], vectors[:count] @ to_host(basis).T
-        result = values, _canonical(values[:count], vectors[:count])
+        result = values, _make_deterministic(values[:count], vectors[:count])
     values, vectors = handle.world.broadcast_object(result)
     return values, vectors
 
 
-def _leading_subspace(handle: Handle, rows: Rows, count: int, sampling: Sampling) -> Array:
-    """Subspace iteration from a random start (Halko, Martinsson and Tropp, 2011)."""
-    xp, shape = rows.xp, (rows.width, min(count + SPARE_DIRECTIONS, rows.width))
-    basis = xp.asarray(np.random.default_rng(sampling.seed).standard_normal(shape))
-    for _ in range(sampling.steps + 1):
-        basis, _ = xp.linalg.qr(handle.world.allreduce(rows.transposed_times(rows.times(basis))))
+def _leading_subspace(
+    handle: Handle, rows: Rows, count: int, randomized: RandomizedParams
+) -> Array:
+    """Run subspace iteration from a random start (Halko, Martinsson and Tropp, 2011)."""
+    xp, shape = rows.xp, (rows.width, min(count + OVERSAMPLES, rows.width))
+    basis = xp.asarray(np.random.default_rng(randomized.seed).standard_normal(shape))
+    for _ in range(randomized.steps + 1):
+        basis, _ = xp.linalg.qr(handle.world.allreduce(rows.transposed_matmul(rows.matmul(basis))))
     return basis
 
 
-def _canonical(values: Array, vectors: Array) -> Array:
-    """Takes from rounding the choices that it would make differently for each number of ranks."""
+def _make_deterministic(values: Array, vectors: Array) -> Array:
+    """Fix the signs and the null-space basis, which would otherwise depend on rounding."""
     count, width = len(values), vectors.shape[1]
     rank = int((values > values[0] * np.finfo(np.float64).eps * max(width, 256)).sum())
     if rank < count:

@@ -1,4 +1,4 @@
-"""What the estimators with a ``transform`` share."""
+"""Base classes of the estimators that have a ``transform``."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from ccl_session._common.arrays import Array
 from ccl_session.ml._base import Estimator
-from ccl_session.ml._input import Input, is_distributed, read_input
-from ccl_session.ml._placed import placing_once
+from ccl_session.ml._distributed import caching_shards
+from ccl_session.ml._input import MatrixInput, is_distributed, read_input
 from ccl_session.ml._rowwise import RowFunction, project
 
 
-def _by_kind(distributed: Callable[..., Any], host: Callable[..., Any]) -> Callable[..., Any]:
+def _dispatch_on_input(
+    distributed: Callable[..., Any], host: Callable[..., Any]
+) -> Callable[..., Any]:
     @functools.wraps(host)
     def choose(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
         return (distributed if is_distributed(X) else host)(self, X, *args, **kwargs)
@@ -26,31 +28,34 @@ def _by_kind(distributed: Callable[..., Any], host: Callable[..., Any]) -> Calla
 
 class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        """scikit-learn wraps these methods for ``set_output``, which would collect Dask results."""
+        """Bypass scikit-learn's ``set_output`` wrapper for distributed input.
+
+        The wrapper would bring a Dask result to the client.
+        """
         plain = {name: vars(cls).get(name) for name in ("transform", "fit_transform")}
         super().__init_subclass__(**kwargs)
         for name, method in plain.items():
             if method is not None:
-                setattr(cls, name, _by_kind(method, getattr(cls, name)))
+                setattr(cls, name, _dispatch_on_input(method, getattr(cls, name)))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """``fit`` and then ``transform``, for which X is placed once."""
-        with placing_once():
+        with caching_shards():
             return self.fit(X, y, **fit_params).transform(X)
 
-    def _transformed_input(self, X: Any) -> Input:
-        """The argument of ``inverse_transform``."""
+    def _transformed_input(self, X: Any) -> MatrixInput:
+        """Check the argument of ``inverse_transform``."""
         check_is_fitted(self)
         name, made = type(self).__name__, list(self.get_feature_names_out())
-        given = read_input(X, name)
-        if given.expected.width != len(made):
+        checked = read_input(X, name)
+        if checked.spec.width != len(made):
             raise ValueError(
-                f"X has {given.expected.width} columns, but {name} transforms to {len(made)}"
+                f"X has {checked.spec.width} columns, but {name} transforms to {len(made)}"
             )
-        columns = list(getattr(given.header, "columns", made))
+        columns = list(getattr(checked.meta, "columns", made))
         if columns != made and set(columns) == set(made):
             raise ValueError(f"X has its columns in the order {columns}, but {name} made {made}")
-        return given
+        return checked
 
 
 class Decomposition(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: ignore[misc]
@@ -60,8 +65,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: igno
 
     def inverse_transform(self, X: Any) -> Any:
         """Maps results of ``transform`` back to the space of the input."""
-        given = self._transformed_input(X)
-        return self._apply(given, self._inverse(), getattr(self, "feature_names_in_", None))
+        checked = self._transformed_input(X)
+        return self._apply(checked, self._inverse(), getattr(self, "feature_names_in_", None))
 
     def _inverse(self) -> RowFunction:
         return functools.partial(project, matrix=self.components_)

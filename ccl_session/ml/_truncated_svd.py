@@ -9,12 +9,12 @@ import numpy as np
 
 from ccl_session import Comms
 from ccl_session._common.arrays import Array
+from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._moments import moments
 from ccl_session.ml._params import check_choice, check_integer
 from ccl_session.ml._rows import Rows
 from ccl_session.ml._rowwise import project
-from ccl_session.ml._share import Share
-from ccl_session.ml._svd import METHODS, Sampling, choose_sampling, decompose
+from ccl_session.ml._svd import METHODS, RandomizedParams, choose_solver, decompose
 from ccl_session.ml._transformer import Decomposition
 
 
@@ -57,31 +57,31 @@ class TruncatedSVD(Decomposition):
         check_choice("algorithm", self.algorithm, *METHODS)
         check_integer("n_iter", self.n_iter, low=0)
 
-        with self._fitting(X) as placed:
-            if count > placed.width:
-                raise ValueError(f"n_components={count} must be at most n_features={placed.width}")
-            sampling = choose_sampling(
-                self.algorithm, placed.shape, count, self.n_iter, self.random_state
+        with self._fitting(X) as matrix:
+            if count > matrix.width:
+                raise ValueError(f"n_components={count} must be at most n_features={matrix.width}")
+            randomized = choose_solver(
+                self.algorithm, matrix.shape, count, self.n_iter, self.random_state
             )
             (
                 self.components_,
                 self.singular_values_,
                 self.explained_variance_,
                 self.explained_variance_ratio_,
-            ) = (each.astype(placed.dtype) for each in placed.summarise(_fit, count, sampling))
+            ) = (each.astype(matrix.dtype) for each in matrix.run(_fit, count, randomized))
         return self
 
     def transform(self, X: Any) -> Any:
         """Projects onto the components."""
-        given = self._fitted_input(X)
+        checked = self._fitted_input(X)
         fn = partial(project, matrix=self.components_.T)
-        return self._apply(given, fn, self.get_feature_names_out())
+        return self._apply(checked, fn, self.get_feature_names_out())
 
 
-def _fit(share: Share, count: int, sampling: Sampling | None) -> tuple[Array, ...]:
-    rows = share.rows
-    total = moments(share).variance.sum()
-    values, vectors = decompose(share.handle, rows, count, sampling)
-    scores = Rows(rows.times(rows.xp.asarray(vectors.T)), rows.xp, np.dtype(np.float64))
-    variances = moments(share, scores).variance
+def _fit(local: LocalMatrix, count: int, randomized: RandomizedParams | None) -> tuple[Array, ...]:
+    rows = local.rows
+    total = moments(local).variance.sum()
+    values, vectors = decompose(local.handle, rows, count, randomized)
+    scores = Rows(rows.matmul(rows.xp.asarray(vectors.T)), rows.xp, np.dtype(np.float64))
+    variances = moments(local, scores).variance
     return vectors, values[:count], variances, variances / (total or 1)

@@ -15,18 +15,31 @@ import numpy as np
 
 from ccl_session import Comms, Handle, progress
 from ccl_session.collectives.dtypes import NUMBER_TYPES, parse_dtype
-from ccl_session.selftest.carriers import Carrier
+from ccl_session.selftest.buffer_kinds import BufferKind
+from ccl_session.selftest.checker import Checker, NonBlocking
 from ccl_session.selftest.movement import check_movement, check_objects
 from ccl_session.selftest.reductions import OPERATIONS, check_reductions
-from ccl_session.selftest.trial import NonBlocking, Trial
 
 __all__ = ["NUMBER_TYPES", "OPERATIONS", "Outcome", "run"]
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The suite's result on one communicator.
+
+    Attributes
+    ----------
+    communicator : str
+        "world", "row" or "col".
+    verified : int
+        The number of results that were compared, over all ranks.
+    refused : int
+        The number of calls that were refused as expected, over all ranks.
+    failures : list of str
+        A description of each wrong result.
+    """
+
     communicator: str
-    #: Results that were compared, and refusals that were due and came, over all ranks.
     verified: int
     refused: int
     failures: list[str]
@@ -38,16 +51,41 @@ def run(
     communicators: Iterable[str] = ("world", "row", "col"),
     dtypes: Sequence[Any] = tuple(NUMBER_TYPES),
     operations: Sequence[str] = OPERATIONS,
-    carrier: Carrier | None = None,
+    buffer_kind: BufferKind | None = None,
     width: int = 7,
     all_roots: bool = True,
     nonblocking: bool = False,
 ) -> list[Outcome]:
-    """``width`` is the length of a row. Without ``all_roots``, the root varies with the case."""
+    """Run the conformance suite on a session.
+
+    Parameters
+    ----------
+    comms : Comms
+        A live session.
+    communicators : iterable of str, default ("world", "row", "col")
+        The communicators to test.
+    dtypes : sequence of str or dtype, optional
+        The types to test. By default, all of ``NUMBER_TYPES``.
+    operations : sequence of str, optional
+        The reduction operations to test. By default, all of ``OPERATIONS``.
+    buffer_kind : BufferKind, optional
+        The kind of buffer to pass. By default, arrays of ``handle.xp``.
+    width : int, default 7
+        The number of elements in a row of each buffer.
+    all_roots : bool, default True
+        Whether to try every root in each case. If not, the root changes from case to case.
+    nonblocking : bool, default False
+        Whether to use the non-blocking form of each collective.
+
+    Returns
+    -------
+    list of Outcome
+        One for each of ``communicators``.
+    """
     outcomes = []
     for name in communicators:
         job = comms.options(name=f"check {name}")
-        cases = dtypes, operations, carrier or Carrier(), width, all_roots, nonblocking
+        cases = dtypes, operations, buffer_kind or BufferKind(), width, all_roots, nonblocking
         ranks = job.run(_check, name, *cases)
         failures = [failure for _, _, found, _ in ranks for failure in found]
         bits = defaultdict(set)
@@ -65,18 +103,18 @@ def _check(
     name: str,
     dtypes: Sequence[Any],
     operations: Sequence[str],
-    carrier: Carrier,
+    buffer_kind: BufferKind,
     width: int,
     all_roots: bool,
     nonblocking: bool,
 ) -> tuple[int, int, list[str], dict[str, bytes]]:
     comm: Any = NonBlocking(getattr(handle, name)) if nonblocking else getattr(handle, name)
-    trial = Trial(handle, comm, carrier, width, all_roots)
+    checker = Checker(handle, comm, buffer_kind, width, all_roots)
     with np.errstate(all="ignore"):
         for done, dtype in enumerate(map(parse_dtype, dtypes)):
             progress(handle, done, len(dtypes))
-            check_movement(trial, dtype)
+            check_movement(checker, dtype)
             for op in operations:
-                check_reductions(trial, op, dtype)
-        check_objects(trial)
-    return trial.verified, trial.refused, trial.failures, trial.digests
+                check_reductions(checker, op, dtype)
+        check_objects(checker)
+    return checker.verified, checker.refused, checker.failures, checker.digests

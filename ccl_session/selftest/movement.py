@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from ccl_session.collectives.dtypes import DType
-from ccl_session.selftest.trial import Trial, part
+from ccl_session.selftest.checker import Checker, rank_slice
 
 
-def check_movement(trial: Trial, dtype: DType) -> None:
-    comm, counts, keywords = trial.comm, trial.counts, trial.keywords(dtype)
+def check_movement(checker: Checker, dtype: DType) -> None:
+    comm, counts, keywords = checker.comm, checker.counts, checker.keywords(dtype)
     rank, size, evenly = comm.rank, comm.size, [2] * comm.size
-    shape = size, max(2 * size, sum(counts)), trial.width
-    bits = trial.random(dtype.name).integers(0, 256, (*shape, dtype.itemsize), np.uint8)
+    shape = size, max(2 * size, sum(counts)), checker.width
+    bits = checker.random(dtype.name).integers(0, 256, (*shape, dtype.itemsize), np.uint8)
     inputs = bits[..., 0] < 128 if dtype.kind == "b" else bits.view(dtype)[..., 0]
-    x = trial.wrap(inputs[rank])
+    x = checker.wrap(inputs[rank])
 
     def compare(call: str, result: Any, expected: Any) -> None:
-        trial.compare(f"{call} of {dtype.name}", result, x, expected)
+        checker.compare(f"{call} of {dtype.name}", result, x, expected)
 
-    def blank(like: Any) -> Any:
-        return trial.wrap(np.zeros_like(like))
+    def zeros_like(like: Any) -> Any:
+        return checker.wrap(np.zeros_like(like))
 
     all_rows = np.concatenate(inputs)
     some_rows = np.concatenate([rows[:count] for rows, count in zip(inputs, counts, strict=True)])
@@ -31,20 +31,20 @@ def check_movement(trial: Trial, dtype: DType) -> None:
     compare("allgatherv", comm.allgatherv(mine, **keywords), some_rows)
     compare("allgatherv with counts", comm.allgatherv(mine, counts, **keywords), some_rows)
 
-    for root in trial.roots():
+    for root in checker.roots():
         at_root, theirs = rank == root, inputs[root]
         compare(
             f"broadcast from {root}",
             comm.broadcast(x if at_root else None, root, **keywords),
             theirs,
         )
-        out = blank(theirs)
+        out = zeros_like(theirs)
         comm.broadcast(x, root, out=out, **keywords)
         compare(f"broadcast from {root} into out", out, theirs)
         result = comm.scatter(x[: 2 * size] if at_root else None, root, **keywords)
-        compare(f"scatter from {root}", result, part(theirs, evenly, rank))
-        expected = part(theirs, counts, rank)
-        result = comm.scatterv(x[: sum(counts)], counts, root, out=blank(expected), **keywords)
+        compare(f"scatter from {root}", result, rank_slice(theirs, evenly, rank))
+        expected = rank_slice(theirs, counts, rank)
+        result = comm.scatterv(x[: sum(counts)], counts, root, out=zeros_like(expected), **keywords)
         compare(f"scatterv from {root}", result, expected)
         compare(
             f"gather to {root}", comm.gather(x, root, **keywords), all_rows if at_root else None
@@ -52,40 +52,44 @@ def check_movement(trial: Trial, dtype: DType) -> None:
         result = comm.gatherv(mine, root=root, **keywords)
         compare(f"gatherv to {root}", result, some_rows if at_root else None)
 
-    expected = np.concatenate([part(rows, evenly, rank) for rows in inputs])
+    expected = np.concatenate([rank_slice(rows, evenly, rank) for rows in inputs])
     compare("alltoall", comm.alltoall(x[: 2 * size], **keywords), expected)
     table = [counts[sender:] + counts[:sender] for sender in range(size)]
     result, received = comm.alltoallv(x[: sum(counts)], table[rank], **keywords)
-    expected = np.concatenate([part(inputs[sender], table[sender], rank) for sender in range(size)])
+    expected = np.concatenate(
+        [rank_slice(inputs[sender], table[sender], rank) for sender in range(size)]
+    )
     compare("alltoallv", result, expected)
-    trial.require("alltoallv's counts", received, [sent[rank] for sent in table])
+    checker.check_equal("alltoallv's counts", received, [sent[rank] for sent in table])
 
     after, before = (rank + 1) % size, (rank - 1) % size
-    out = blank(inputs[before])
+    out = zeros_like(inputs[before])
     compare("sendrecv", comm.sendrecv(x, after, out, before, **keywords), inputs[before])
     if rank > 0:
         for rows in (slice(1), slice(1, None)):
             expected = inputs[before, rows]
-            compare("recv", comm.recv(blank(expected), before, **keywords), expected)
+            compare("recv", comm.recv(zeros_like(expected), before, **keywords), expected)
     if rank < size - 1:
         comm.send(x[:1], after, **keywords)
         comm.send(x[1:], after, **keywords)
 
-    if trial.handle._context.fabric.transport is not None:
+    if checker.handle._context.fabric.transport is not None:
         sends = [comm.isend(x[tag : tag + 1], after, tag, **keywords) for tag in (0, 1)]
         for tag in (1, 0):
             expected = inputs[before, tag : tag + 1]
-            compare("irecv", comm.irecv(blank(expected), before, tag, **keywords).wait(), expected)
+            compare(
+                "irecv", comm.irecv(zeros_like(expected), before, tag, **keywords).wait(), expected
+            )
         for request in sends:
             request.wait()
     compare("the input after all calls", x, inputs[rank])
 
 
-def check_objects(trial: Trial) -> None:
-    comm = trial.comm
+def check_objects(checker: Checker) -> None:
+    comm = checker.comm
     objects = [{"from": rank, "text": "é" * 400 * rank} for rank in comm.ranks]
-    trial.require("allgather_object", comm.allgather_object(objects[comm.rank]), objects)
-    for root in trial.roots():
+    checker.check_equal("allgather_object", comm.allgather_object(objects[comm.rank]), objects)
+    for root in checker.roots():
         result = comm.broadcast_object(objects[comm.rank], root)
-        trial.require(f"broadcast_object from {root}", result, objects[root])
+        checker.check_equal(f"broadcast_object from {root}", result, objects[root])
     comm.barrier()

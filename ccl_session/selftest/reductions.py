@@ -1,4 +1,4 @@
-"""The suite's reductions. Expected values and refusals are worked out apart from the library's."""
+"""The suite's reductions. It derives expected values and refusals independently of the library."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ccl_session import ReduceOp, UnsupportedOpError
 from ccl_session.collectives.dtypes import FP8, LONG_DOUBLES, DType, family, float_limits
-from ccl_session.selftest.trial import Trial, exactly, part
+from ccl_session.selftest.checker import Checker, rank_slice, widen
 
 OPERATIONS = ("sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "premul_sum")
 _BITWISE: dict[str, Any] = {"band": operator.and_, "bor": operator.or_, "bxor": operator.xor}
@@ -28,61 +28,63 @@ _DEFINED = {
 }
 
 
-def check_reductions(trial: Trial, name: str, dtype: DType) -> None:
-    comm, counts, kind = trial.comm, trial.counts, family(dtype)
+def check_reductions(checker: Checker, name: str, dtype: DType) -> None:
+    comm, counts, kind = checker.comm, checker.counts, family(dtype)
     rank, size = comm.rank, comm.size
     factors = np.arange(size) % 2 + 1
     op: Any = ReduceOp.premul_sum(int(factors[rank])) if name == "premul_sum" else name
-    keywords = trial.keywords(dtype)
+    keywords = checker.keywords(dtype)
     case = f"{name} of {dtype.name}"
 
-    possible = name in _DEFINED[kind] and not (trial.on_gpu and dtype in LONG_DOUBLES)
-    needs_emulation = trial.on_gpu and (name in _BITWISE or (name, kind) == ("prod", "complex"))
+    possible = name in _DEFINED[kind] and not (checker.on_gpu and dtype in LONG_DOUBLES)
+    needs_emulation = checker.on_gpu and (name in _BITWISE or (name, kind) == ("prod", "complex"))
     if needs_emulation or not possible:
-        _check_refusal(trial, case, op, dtype, keywords | {"emulate": not possible})
+        _check_refusal(checker, case, op, dtype, keywords | {"emulate": not possible})
         if not possible:
             return
         keywords["emulate"] = True
 
-    shape = size, 2 * size + sum(counts), trial.width
+    shape = size, 2 * size + sum(counts), checker.width
     make = _exact_case if kind in ("bool", "integer") else _float_case
-    inputs, total, slack = make(trial.random(case), name, dtype, shape, factors)
-    x = trial.wrap(inputs[rank])
+    inputs, total, tolerance = make(checker.random(case), name, dtype, shape, factors)
+    x = checker.wrap(inputs[rank])
 
     def compare(call: str, result: Any, rows: Any, shared: bool = False) -> None:
-        expected, allowed = (None if a is None or rows is None else a[rows] for a in (total, slack))
-        trial.compare(f"{call} {case}", result, x, expected, allowed, shared)
+        expected, allowed = (
+            None if a is None or rows is None else a[rows] for a in (total, tolerance)
+        )
+        checker.compare(f"{call} {case}", result, x, expected, allowed, shared)
 
     rows = np.arange(shape[1])
     compare("allreduce", comm.allreduce(x, op, **keywords), rows, shared=True)
-    for root in trial.roots():
+    for root in checker.roots():
         result = comm.reduce(x, op, root, **keywords)
         compare(f"reduce to {root}", result, rows if rank == root else None)
     result = comm.reduce_scatter(x[: 2 * size], op, **keywords)
-    compare("reduce_scatter", result, part(rows, [2] * size, rank))
+    compare("reduce_scatter", result, rank_slice(rows, [2] * size, rank))
     result = comm.reduce_scatterv(x[2 * size :], counts, op, **keywords)
-    compare("reduce_scatterv", result, part(rows[2 * size :], counts, rank))
-    trial.compare(f"the input after {case}", x, x, inputs[rank])
+    compare("reduce_scatterv", result, rank_slice(rows[2 * size :], counts, rank))
+    checker.compare(f"the input after {case}", x, x, inputs[rank])
     comm.allreduce(x, op, out=x, **keywords)
     compare("allreduce in place", x, rows, shared=True)
 
 
-def _check_refusal(trial: Trial, case: str, op: Any, dtype: DType, keywords: Any) -> None:
-    comm = trial.comm
-    x = trial.wrap(np.ones((comm.size, 1), dtype))
+def _check_refusal(checker: Checker, case: str, op: Any, dtype: DType, keywords: Any) -> None:
+    comm = checker.comm
+    x = checker.wrap(np.ones((comm.size, 1), dtype))
     for call in (comm.allreduce, comm.reduce, comm.reduce_scatter):
         try:
             call(x, op, **keywords)
         except UnsupportedOpError:
-            trial.refused += 1
+            checker.refused += 1
         else:
-            trial.fail(f"{call.__name__} {case}", "it ran, but should be refused")
+            checker.fail(f"{call.__name__} {case}", "it ran, but should be refused")
 
 
 def _exact_case(
     random: np.random.Generator, name: str, dtype: DType, shape: tuple[int, ...], factors: Any
 ) -> tuple[Any, Any, None]:
-    """Integers over their whole range, so that sums wrap and a careless mean would."""
+    """Make integer inputs over their whole range, so that sums wrap and a naive mean overflows."""
     inputs: Any
     if dtype.kind == "b":
         inputs = random.random(shape) < random.random(shape[1:]) ** 2
@@ -111,7 +113,7 @@ def _float_case(
     if dtype.kind == "c":
         values = values + 1j * random.normal(size=shape)
     if name == "prod" or (is_fp8 and not is_order):
-        # At most three terms count in each place, so any order of any number of ranks is exact.
+        # At most three terms matter at each position, so any order and number of ranks is exact.
         choices = [-2, -1, 0.5, 2] if name == "prod" else [-1, 1]
         values = random.choice(choices, shape) * (1 + 1j if dtype.kind == "c" else 1)
         values[random.random(shape).argsort(axis=0) >= 3] = name == "prod"
@@ -124,7 +126,7 @@ def _float_case(
         # A mean that must not overflow on the way, or a result that must saturate.
         inputs[:, 0, 0] = limits.max if is_fp8 else limits.max / 4 * 3
 
-    terms = exactly(inputs)
+    terms = widen(inputs)
     if name == "premul_sum":
         terms = terms * factors[:, None, None]
     elif name == "avg":
@@ -134,6 +136,6 @@ def _float_case(
     if is_fp8 and not is_order:
         total = np.clip(total, -float(limits.max), float(limits.max))
     rounds = not (is_fp8 or is_order or name == "prod")
-    slack = abs(terms).sum(axis=0) * ((size + 1) / 2 * float(limits.eps)) if rounds else 0
+    tolerance = abs(terms).sum(axis=0) * ((size + 1) / 2 * float(limits.eps)) if rounds else 0
     narrow = total.astype(np.float32) if dtype.itemsize <= 2 else total
-    return inputs, narrow.astype(dtype), np.broadcast_to(slack, total.shape)
+    return inputs, narrow.astype(dtype), np.broadcast_to(tolerance, total.shape)

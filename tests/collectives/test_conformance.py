@@ -6,7 +6,7 @@ import pytest
 from ccl_session import selftest
 from ccl_session.backends.host.algorithms import CHUNK_BYTES, SMALL_BYTES
 from ccl_session.collectives.communicator import Communicator
-from ccl_session.selftest.carriers import Carrier
+from ccl_session.selftest.buffer_kinds import BufferKind
 from tests.conftest import HOST_BACKENDS, MORE_HOST_BACKENDS
 from tests.topologies import hosts_of
 
@@ -58,7 +58,7 @@ def test_gpu(session, grid):
     assert_conforms(session(*grid, "gpu"))
 
 
-class HostArrays(Carrier):
+class HostArrays(BufferKind):
     def wrap(self, handle, values):
         return values.copy()
 
@@ -91,7 +91,7 @@ class Tensors(HostArrays):
 
 
 @pytest.mark.parametrize(
-    ("backend", "grid", "carrier"),
+    ("backend", "grid", "buffer_kind"),
     [
         pytest.param("gpu", (2, 1), HostArrays(), marks=gpu),
         pytest.param("gpu", (2, 1), Tensors("cuda"), marks=gpu),
@@ -101,20 +101,22 @@ class Tensors(HostArrays):
         ("tcp", (2, 1), Tensors("cpu")),
     ],
     ids=lambda value: str(
-        getattr(value, "device", type(value).__name__ if isinstance(value, Carrier) else value)
+        getattr(value, "device", type(value).__name__ if isinstance(value, BufferKind) else value)
     ),
 )
-def test_other_kinds_of_buffer(client, session, backend, grid, carrier):
-    if isinstance(carrier, Tensors):
+def test_other_kinds_of_buffer(client, session, backend, grid, buffer_kind):
+    if isinstance(buffer_kind, Tensors):
         from importlib.util import find_spec
 
         if find_spec("torch") is None:
             pytest.skip("PyTorch is not installed")
     options = {"communicators": ["world"], "dtypes": SOME_TYPES, "all_roots": False}
-    assert_conforms(session(*grid, backend), carrier=carrier, operations=["sum", "avg"], **options)
+    assert_conforms(
+        session(*grid, backend), buffer_kind=buffer_kind, operations=["sum", "avg"], **options
+    )
 
 
-class Saboteur(Carrier):
+class Saboteur(BufferKind):
     """Makes every allreduce on the world a sum."""
 
     def wrap(self, handle, values):
@@ -127,7 +129,7 @@ class Saboteur(Carrier):
 
 def test_the_suite_notices_a_wrong_operation(session):
     comms = session(2, 1)
-    options = {"communicators": ["world"], "operations": ["max"], "carrier": Saboteur()}
+    options = {"communicators": ["world"], "operations": ["max"], "buffer_kind": Saboteur()}
     try:
         (outcome,) = selftest.run(comms, **options | {"dtypes": ["int8", "float8_e5m2"]})
     finally:

@@ -68,7 +68,7 @@ def test_edges_are_on_the_gpu(session):
 
     def libraries(handle):
         (part,) = samples.stored_parts(handle, other_keys)
-        return type(part.incoming.minors).__module__
+        return type(part.incoming.indices).__module__
 
     with samples.build(comms, [(1, 2)]):
         assert comms.run(libraries) == ["cupy"] * 4

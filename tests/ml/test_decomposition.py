@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition, preprocessing
 
 from ccl_session import ml
-from ccl_session.ml._svd import choose_sampling
+from ccl_session.ml._svd import choose_solver
 from tests.ml.support import dataset, host, lopsided
 
 SPECTRUM = "components_", "singular_values_", "explained_variance_", "explained_variance_ratio_"
@@ -104,7 +104,7 @@ def test_a_wide_sparse_matrix(grid):
     [((10**6, 1000), False), ((400, 5000), False), ((600, 5000), True), ((400, 2**20), True)],
 )
 def test_auto_samples_where_the_exact_factor_would_be_large(shape, sampled):
-    assert (choose_sampling("auto", shape, 10, 5, 0) is not None) == sampled
+    assert (choose_solver("auto", shape, 10, 5, 0) is not None) == sampled
 
 
 def test_float32_far_from_the_origin(grid):

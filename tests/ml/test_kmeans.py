@@ -109,7 +109,7 @@ def test_float32_far_from_the_origin(grid):
 
 def step(handle, X, centres, weights, order):
     xp = handle.xp
-    rows = Rows(xp.asarray(X, order=order), xp, X.dtype).about(np.full(X.shape[1], 2, X.dtype))
+    rows = Rows(xp.asarray(X, order=order), xp, X.dtype).centred_at(np.full(X.shape[1], 2, X.dtype))
     weights = None if weights is None else xp.asarray(weights)
     labels = assign(rows, xp.asarray(centres - 2.0))
     return to_host(labels), to_host(sum_by_label(rows, labels, weights, len(centres)))

@@ -1,1 +1,1 @@
-"""One algorithm a file: the function that the client calls, then the job that the ranks run."""
+"""Each module holds one algorithm: the public function, then the job that the ranks run."""

@@ -1,4 +1,4 @@
-"""Breadth-first search, which pushes a small frontier and pulls toward a large one."""
+"""Direction-optimising breadth-first search: push from a small frontier, pull to a large one."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import pandas as pd
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import NO_VERTEX, least_by_index, repeat, run_starts
+from ccl_session.graph._partition.arrays import NO_VERTEX, min_by_index, repeat, run_starts
 from ccl_session.graph._partition.local import LocalGraph
 
-# About how much cheaper an edge is to pull along than to push along, as most are never looked at.
+# Roughly how many times cheaper a pull step is per edge than a push step, as it skips most edges.
 _PULL_ADVANTAGE = 6
 
 
@@ -21,12 +21,12 @@ def bfs(g: Graph, source: int | str) -> dd.DataFrame:
 
     Both are null where no path leads, and so is the predecessor of ``source``.
     """
-    resident = ready(g)
-    return resident.compute("bfs", _job, resident.source(source))
+    proxy = get_proxy(g)
+    return proxy.compute("bfs", _job, proxy.locate_source(source))
 
 
 def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:
-    xp, slots, vertices = graph.xp, graph.grid.slots, graph.part.num_vertices
+    xp, slots, vertices = graph.xp, graph.grid.slots, graph.partition.num_vertices
     frontier = graph.slots_of(source, "source")
     distance = xp.full(slots, -1, "int64")
     distance[frontier] = level = 0
@@ -47,7 +47,7 @@ def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:
         else:
             found, parents = _push(graph.outgoing, frontier, never_sent)
         new = distance[found] < 0
-        frontier, parents = least_by_index(found[new], parents[new], slots)
+        frontier, parents = min_by_index(found[new], parents[new], slots)
         distance[frontier] = level
         predecessor[frontier] = parents
     hops = to_host(distance)
@@ -57,30 +57,30 @@ def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:
 
 
 def _push(outgoing: Adjacency, frontier: Array, never_sent: Array) -> list[Array]:
-    """Follows the frontier's out-edges. Gives the slots that they reach, and from where."""
-    (majors,) = outgoing.major.share(frontier)
+    """Follow the frontier's out-edges. Return the slots that they reach, and their parents."""
+    (majors,) = outgoing.major.allgather_sparse(frontier)
     counts, positions = outgoing.block.edges_of(majors)
-    minors = outgoing.block.minors[positions]
+    minors = outgoing.block.indices[positions]
     parents = repeat(outgoing.major.numbers(majors), counts)
     new = outgoing.xp.flatnonzero(never_sent[minors])
-    minors, parents = least_by_index(minors[new], parents[new], outgoing.minor.span)
+    minors, parents = min_by_index(minors[new], parents[new], outgoing.minor.span)
     never_sent[minors] = False
-    return outgoing.minor.deliver(minors, parents)
+    return outgoing.minor.send_to_owners(minors, parents)
 
 
 def _pull(incoming: Adjacency, in_frontier: Array, unreached: Array) -> list[Array]:
-    """The same, by looking for the frontier among the in-edges of the unreached vertices."""
+    """Like ``_push``, but look for the frontier among the unreached vertices' in-neighbours."""
     xp, block = incoming.xp, incoming.block
-    in_frontier = incoming.minor.gather(in_frontier)
-    majors = xp.flatnonzero(incoming.major.gather(unreached) & (block.lengths() > 0))
-    # A vertex's first neighbour has a high degree, so it is often the only one to look at.
-    neighbours = block.minors[block.offsets[majors]]
-    unlucky = xp.flatnonzero(~in_frontier[neighbours])
-    counts, positions = block.edges_of(majors[unlucky])
-    others = block.minors[positions]
+    in_frontier = incoming.minor.allgather(in_frontier)
+    majors = xp.flatnonzero(incoming.major.allgather(unreached) & (block.row_lengths() > 0))
+    # The first neighbour has a high degree and is often in the frontier, so try it first.
+    neighbours = block.indices[block.indptr[majors]]
+    missed = xp.flatnonzero(~in_frontier[neighbours])
+    counts, positions = block.edges_of(majors[missed])
+    others = block.indices[positions]
     hits = xp.flatnonzero(in_frontier[others])
     rows = xp.searchsorted(xp.cumsum(counts), hits, side="right")
     first = run_starts(rows)
-    neighbours[unlucky[rows[first]]] = others[hits[first]]
+    neighbours[missed[rows[first]]] = others[hits[first]]
     found = in_frontier[neighbours]
-    return incoming.major.deliver(majors[found], incoming.minor.numbers(neighbours[found]))
+    return incoming.major.send_to_owners(majors[found], incoming.minor.numbers(neighbours[found]))

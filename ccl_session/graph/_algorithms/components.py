@@ -1,6 +1,6 @@
-"""Weakly connected components, by hooking trees together and flattening them.
+"""Weakly connected components, by hooking trees together and compressing their paths.
 
-Every two rounds at least halve the trees of a component, whatever its diameter.
+Every two rounds at least halve the number of trees in a component, whatever its diameter.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session._common.arrays import Array
-from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.arrays import reduce_by_key
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.local import LocalGraph
@@ -17,41 +17,42 @@ from ccl_session.graph._partition.local import LocalGraph
 
 def connected_components(g: Graph) -> dd.DataFrame:
     """Gives ``vertex`` and ``label``, which counts the weak components from 0."""
-    return ready(g).compute("connected-components", _job)
+    return get_proxy(g).compute("connected-components", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:
     xp, grid, edges = graph.xp, graph.grid, graph.incoming
     block = edges.block
 
-    # One edge of each vertex joins most of a skewed graph, and leaves few edges to look at twice.
+    # First hook each vertex to one neighbour. That connects most of a graph with skewed degrees,
+    # so few edges are left for the loop below.
     parent = grid.own_numbers()
-    listed = xp.flatnonzero(block.lengths())
-    first_neighbours = edges.minor.numbers(block.minors[block.offsets[listed]])
-    xp.minimum.at(parent, *edges.major.deliver(listed, first_neighbours))
-    _flatten(grid, parent)
+    listed = xp.flatnonzero(block.row_lengths())
+    first_neighbours = edges.minor.numbers(block.indices[block.indptr[listed]])
+    xp.minimum.at(parent, *edges.major.send_to_owners(listed, first_neighbours))
+    _compress_paths(grid, parent)
 
-    left = edges.along_majors(edges.major.gather(parent))
-    right = edges.minor.gather(parent)[block.minors]
+    left = edges.repeat_per_edge(edges.major.allgather(parent))
+    right = edges.minor.allgather(parent)[block.indices]
     while True:
-        apart = xp.flatnonzero(left != right)
-        if not graph.world.allreduce(len(apart)):
+        crossing = xp.flatnonzero(left != right)
+        if not graph.world.allreduce(len(crossing)):
             break
-        left, right = left[apart], right[apart]
+        left, right = left[crossing], right[crossing]
         hooks = reduce_by_key(xp.maximum(left, right), xp.minimum(left, right), "min")
-        xp.minimum.at(parent, *grid.send(*hooks))
-        _flatten(grid, parent)
+        xp.minimum.at(parent, *grid.send_to_owners(*hooks))
+        _compress_paths(grid, parent)
         (roots,) = grid.fetch(xp.concatenate([left, right]), parent)
-        left, right = roots[: len(apart)], roots[len(apart) :]
+        left, right = roots[: len(crossing)], roots[len(crossing) :]
 
     is_root = (parent == grid.own_numbers()) & graph.full(True, "bool")
-    return graph.result(label=grid.fetch(parent, grid.count_off(is_root))[0])
+    return graph.result(label=grid.fetch(parent, grid.enumerate_selected(is_root))[0])
 
 
-def _flatten(grid: Grid, parent: Array) -> None:
-    """Points every vertex at its root, halving the depth of the trees in each round."""
-    climbing = grid.xp.flatnonzero(parent != grid.own_numbers())
-    while grid.world.allreduce(len(climbing)):
-        above = parent[climbing]
-        (parent[climbing],) = grid.fetch(above, parent)
-        climbing = climbing[parent[climbing] != above]
+def _compress_paths(grid: Grid, parent: Array) -> None:
+    """Point every vertex at its root. Each round halves the depth of the trees."""
+    active = grid.xp.flatnonzero(parent != grid.own_numbers())
+    while grid.world.allreduce(len(active)):
+        above = parent[active]
+        (parent[active],) = grid.fetch(above, parent)
+        active = active[parent[active] != above]

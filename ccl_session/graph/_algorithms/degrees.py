@@ -5,7 +5,7 @@ from __future__ import annotations
 import dask.dataframe as dd
 import pandas as pd
 
-from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -14,12 +14,12 @@ def degrees(g: Graph) -> dd.DataFrame:
 
     They count edges, not weights. A loop adds 2 to ``degree``.
     """
-    return ready(g).compute("degrees", _job)
+    return get_proxy(g).compute("degrees", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:
     inward = graph.incoming.major_degrees()
-    if not graph.part.directed:
-        return graph.result(degree=inward + graph.part.loops)
-    outward = graph.incoming.minor_totals().astype("int64")
+    if not graph.partition.directed:
+        return graph.result(degree=inward + graph.partition.loops)
+    outward = graph.incoming.minor_sums().astype("int64")
     return graph.result(degree=inward + outward, in_degree=inward, out_degree=outward)

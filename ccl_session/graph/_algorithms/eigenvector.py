@@ -8,12 +8,12 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session._common.arrays import Array
-from ccl_session.graph._algorithms.iteration import Stopping, divide, proportional_product
-from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide, scaled_product
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
-# The part of the old vector in the new. Without it, a bipartite graph would oscillate for ever.
-_INERTIA = 0.25
+# The weight of the old vector in the new one. Undamped, the scores of a bipartite graph oscillate.
+_DAMPING = 0.25
 
 
 def eigenvector_centrality(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
@@ -22,24 +22,24 @@ def eigenvector_centrality(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000)
     It is in proportion to the weighted sum over in-neighbours. ``tol`` bounds the L1 change in a
     step of the vector, scaled to sum to 1.
     """
-    stopping = Stopping.checked("eigenvector_centrality", tol, max_iter)
-    resident = ready(g)
-    resident.refuse_negative_weights("eigenvector_centrality")
-    return resident.compute("eigenvector", _job, stopping)
+    stopping = StoppingCriterion.checked("eigenvector_centrality", tol, max_iter)
+    proxy = get_proxy(g)
+    proxy.check_non_negative_weights("eigenvector_centrality")
+    return proxy.compute("eigenvector", _job, stopping)
 
 
-def _job(graph: LocalGraph, stopping: Stopping) -> pd.DataFrame:
+def _job(graph: LocalGraph, stopping: StoppingCriterion) -> pd.DataFrame:
     scores = stopping.run(graph, _steps(graph))
     length = graph.grid.sum(scores * scores)[0] ** 0.5
-    return graph.result(eigenvector_centrality=divide(scores, length))
+    return graph.result(eigenvector_centrality=safe_divide(scores, length))
 
 
 def _steps(graph: LocalGraph) -> Iterator[tuple[Array, Array]]:
-    multiply = proportional_product(graph, graph.incoming)
-    scores = graph.full(1 / max(graph.part.num_vertices, 1))
+    multiply = scaled_product(graph, graph.incoming)
+    scores = graph.full(1 / max(graph.partition.num_vertices, 1))
     while True:
         received = multiply(scores)
         total = graph.grid.sum(received)[0]
-        move = (divide(received, total) - scores) * ((1 - _INERTIA) * (total != 0))
+        move = (safe_divide(received, total) - scores) * ((1 - _DAMPING) * (total != 0))
         scores = scores + move
         yield graph.grid.sum(abs(move))[0], scores

@@ -8,8 +8,8 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session._common.arrays import Array
-from ccl_session.graph._algorithms.iteration import Stopping, divide, proportional_product
-from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide, scaled_product
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -18,23 +18,23 @@ def hits(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
 
     Weights are used if there are any. ``tol`` bounds the L1 change of ``hubs`` in a step.
     """
-    stopping = Stopping.checked("hits", tol, max_iter)
-    resident = ready(g)
-    resident.refuse_negative_weights("hits")
-    return resident.compute("hits", _job, stopping)
+    stopping = StoppingCriterion.checked("hits", tol, max_iter)
+    proxy = get_proxy(g)
+    proxy.check_non_negative_weights("hits")
+    return proxy.compute("hits", _job, stopping)
 
 
-def _job(graph: LocalGraph, stopping: Stopping) -> pd.DataFrame:
+def _job(graph: LocalGraph, stopping: StoppingCriterion) -> pd.DataFrame:
     hubs, authorities = stopping.run(graph, _steps(graph))
     return graph.result(hubs=hubs, authorities=authorities)
 
 
 def _steps(graph: LocalGraph) -> Iterator[tuple[Array, tuple[Array, Array]]]:
     def scaled(scores: Array) -> Array:
-        return divide(scores, graph.grid.sum(scores)[0])
+        return safe_divide(scores, graph.grid.sum(scores)[0])
 
-    from_sources = proportional_product(graph, graph.incoming)
-    from_targets = proportional_product(graph, graph.outgoing)
+    from_sources = scaled_product(graph, graph.incoming)
+    from_targets = scaled_product(graph, graph.outgoing)
     hubs = scaled(graph.full(1))
     while True:
         authorities = scaled(from_sources(hubs))

@@ -1,4 +1,4 @@
-"""Runs a power iteration until it settles, or says that it didn't."""
+"""The convergence test and helpers that the power iterations share."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ccl_session.graph._partition.local import LocalGraph
 
 _State = TypeVar("_State")
 
-# Reading the change makes the host wait for the GPU, which then waits for the host.
+# Testing for convergence synchronises the host with the GPU, so it is not done in every step.
 _STEPS_PER_GPU_CHECK = 4
 _TINY = 2.0**-500
 
@@ -27,7 +27,9 @@ class ConvergenceError(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Stopping:
+class StoppingCriterion:
+    """When a power iteration stops. ``name`` and ``hint`` go into its ``ConvergenceError``."""
+
     name: str
     tol: float
     max_iter: int
@@ -43,7 +45,10 @@ class Stopping:
         )
 
     def run(self, graph: LocalGraph, steps: Iterator[tuple[Array, _State]]) -> _State:
-        """Each step gives its change, a scalar that is the same on all ranks, and its state."""
+        """Advance ``steps`` until they converge, and return the last state.
+
+        Each step yields its change, which is a scalar that is equal on all ranks, and its state.
+        """
         interval = 1 if graph.xp is np else _STEPS_PER_GPU_CHECK
         for step in range(1, self.max_iter + 1):
             with np.errstate(all="ignore"):  # Overflow is reported below.
@@ -62,14 +67,14 @@ class Stopping:
         )
 
 
-def proportional_product(graph: LocalGraph, edges: Adjacency) -> Callable[[Array], Array]:
-    """The product up to a factor, chosen so that the tiniest weights do not underflow in it."""
+def scaled_product(graph: LocalGraph, edges: Adjacency) -> Callable[[Array], Array]:
+    """Return ``edges.product()``, scaled by a constant if tiny weights would underflow."""
     multiply, weights = edges.product(), edges.block.weights
     if weights is None or float(graph.grid.sum(weights)[0]) > _TINY:
         return multiply
     return lambda x: multiply(x / _TINY)
 
 
-def divide(x: Array, by: Array) -> Array:
-    """Divides by a norm. A zero vector stays one, without a look at it from the host."""
+def safe_divide(x: Array, by: Array) -> Array:
+    """Divide by a norm, and leave a zero vector as it is, without synchronising with the GPU."""
     return x / (by + (by == 0))

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ccl_session._common.arrays import Array
 from ccl_session._common.validation import check_bool, check_real
-from ccl_session.graph._algorithms.iteration import Stopping, divide
-from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -32,18 +32,18 @@ def katz_centrality(
     alpha, beta = check_real("alpha", alpha, 0), check_real("beta", beta)
     normalized = check_bool("normalized", normalized)
     hint = "alpha must be below 1 / the largest eigenvalue of the adjacency matrix"
-    stopping = Stopping.checked("katz_centrality", tol, max_iter, hint)
-    return ready(g).compute("katz", _job, alpha, beta, normalized, stopping)
+    stopping = StoppingCriterion.checked("katz_centrality", tol, max_iter, hint)
+    return get_proxy(g).compute("katz", _job, alpha, beta, normalized, stopping)
 
 
 def _job(
-    graph: LocalGraph, alpha: float, beta: float, normalized: bool, stopping: Stopping
+    graph: LocalGraph, alpha: float, beta: float, normalized: bool, stopping: StoppingCriterion
 ) -> pd.DataFrame:
     scores = beta * stopping.run(graph, _steps(graph, alpha))
     if normalized:
-        # Brought near 1 first, or the squares could overflow.
-        scores = divide(scores, graph.grid.sum(abs(scores))[0])
-        scores = divide(scores, graph.grid.sum(scores * scores)[0] ** 0.5)
+        # Scale by the L1 norm first, or the squares could overflow.
+        scores = safe_divide(scores, graph.grid.sum(abs(scores))[0])
+        scores = safe_divide(scores, graph.grid.sum(scores * scores)[0] ** 0.5)
     return graph.result(katz_centrality=scores)
 
 
@@ -52,4 +52,4 @@ def _steps(graph: LocalGraph, alpha: float) -> Iterator[tuple[Array, Array]]:
     scores = ones = graph.full(1)
     while True:
         last, scores = scores, alpha * multiply(scores) + ones
-        yield graph.grid.sum(abs(scores - last))[0] / max(graph.part.num_vertices, 1), scores
+        yield graph.grid.sum(abs(scores - last))[0] / max(graph.partition.num_vertices, 1), scores

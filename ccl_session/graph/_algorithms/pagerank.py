@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike
 from ccl_session._common import cuda
 from ccl_session._common.arrays import Array, get_array_module
 from ccl_session._common.validation import check_real, type_name
-from ccl_session.graph._algorithms.iteration import Stopping, divide
-from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition import kernels
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.local import LocalGraph
@@ -38,19 +38,21 @@ def pagerank(
     ``max_iter`` steps. ``dtype`` is float64 or float32.
     """
     alpha = check_real("alpha", alpha, 0, 1)
-    stopping = Stopping.checked("pagerank", tol, max_iter)
+    stopping = StoppingCriterion.checked("pagerank", tol, max_iter)
     dtype = np.dtype(dtype).name
     if dtype not in ("float32", "float64"):
         raise ValueError(f"dtype must be float32 or float64, not {dtype}")
-    resident = ready(g)
-    resident.refuse_negative_weights("pagerank")
-    favoured = None
+    proxy = get_proxy(g)
+    proxy.check_non_negative_weights("pagerank")
+    restart_by_id = None
     if personalization is not None:
-        favoured = resident.to_owners("personalization", _chances(personalization))
-    return resident.compute("pagerank", _job, alpha, favoured, dtype, stopping)
+        restart_by_id = proxy.split_by_owner(
+            "personalization", _restart_probabilities(personalization)
+        )
+    return proxy.compute("pagerank", _job, alpha, restart_by_id, dtype, stopping)
 
 
-def _chances(personalization: Any) -> pd.Series:
+def _restart_probabilities(personalization: Any) -> pd.Series:
     if isinstance(personalization, Mapping):
         vertices = pd.Series(list(personalization), dtype=object)
         personalization = pd.Series(list(personalization.values()), vertices)
@@ -71,52 +73,62 @@ def _chances(personalization: Any) -> pd.Series:
 
 
 def _job(
-    graph: LocalGraph, alpha: float, favoured: pd.Series | None, dtype: str, stopping: Stopping
+    graph: LocalGraph,
+    alpha: float,
+    restart_by_id: pd.Series | None,
+    dtype: str,
+    stopping: StoppingCriterion,
 ) -> pd.DataFrame:
-    scores = graph.full(1 / max(graph.part.num_vertices, 1), dtype)
-    if favoured is None:
+    scores = graph.full(1 / max(graph.partition.num_vertices, 1), dtype)
+    if restart_by_id is None:
         restart = scores.copy()
     else:
         restart = graph.full(0, dtype)
-        restart[graph.slots_of(favoured, "personalization")] = graph.xp.asarray(favoured.to_numpy())
+        restart[graph.slots_of(restart_by_id, "personalization")] = graph.xp.asarray(
+            restart_by_id.to_numpy()
+        )
     return graph.result(pagerank=stopping.run(graph, _steps(graph, alpha, restart, scores)))
 
 
 def _steps(
     graph: LocalGraph, alpha: float, restart: Array, scores: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """A step gathers along the grid row, reduces along the column, and sums two scalars."""
+    """Yield the iteration's steps.
+
+    Each gathers along the grid row, reduces along the grid column, and allreduces two scalars.
+    """
     xp, dtype = graph.xp, scores.dtype.name
     multiply, fraction = _plan_walk(graph, dtype)
-    shares = scores * fraction
-    plan_update = kernels.pagerank_update if cuda.kernels_available(xp) else _plain_update
-    update = plan_update(alpha, restart, fraction, scores, shares)
+    contributions = scores * fraction
+    plan_update = kernels.pagerank_update if cuda.kernels_available(xp) else _array_update
+    update = plan_update(alpha, restart, fraction, scores, contributions)
     totals = graph.grid.sum(scores, scores * (fraction == 0))
     while True:
-        totals = graph.world.allreduce(update(multiply(shares), totals))
+        totals = graph.world.allreduce(update(multiply(contributions), totals))
         yield totals[0], scores
 
 
 def _plan_walk(graph: LocalGraph, dtype: str) -> tuple[Callable[[Array], Array], Array]:
-    """The product, and the fraction of each vertex's score that goes into it: 0 if it dangles."""
+    """Return the product, and the factor for each vertex's score in it: 0 for a dangling vertex."""
     edges, block = graph.incoming, graph.incoming.block
-    out_weight = edges.minor_totals(block.weights)
-    leaves = out_weight > 0
+    out_weight = edges.minor_sums(block.weights)
+    has_out_edges = out_weight > 0
     if block.weights is None:
-        return edges.product(dtype), divide(leaves, out_weight).astype(dtype)
-    # Weights may be beyond the range of ``dtype``, and so may their inverses. Chances are not.
-    chances = edges.minor.gather(out_weight + ~leaves)[block.minors]
-    graph.xp.divide(block.weights, chances, out=chances)
-    walk = Adjacency(graph.grid, replace(block, weights=chances))
-    return walk.product(dtype), leaves.astype(dtype)
+        return edges.product(dtype), safe_divide(has_out_edges, out_weight).astype(dtype)
+    # Weights and their inverses may overflow ``dtype``, so multiply by transition probabilities.
+    probabilities = edges.minor.allgather(out_weight + ~has_out_edges)[block.indices]
+    graph.xp.divide(block.weights, probabilities, out=probabilities)
+    walk = Adjacency(graph.grid, replace(block, weights=probabilities))
+    return walk.product(dtype), has_out_edges.astype(dtype)
 
 
-def _plain_update(
-    alpha: float, restart: Array, fraction: Array, scores: Array, shares: Array
+def _array_update(
+    alpha: float, restart: Array, fraction: Array, scores: Array, contributions: Array
 ) -> Callable[[Array, Array], Array]:
-    """Plans the new ``scores`` and ``shares``, in place, and their totals on this rank.
+    """Return a function that finishes a step, by updating ``scores`` and ``contributions``.
 
-    The totals are the L1 change, and the score of the vertices without out-edges.
+    The function returns two sums over this rank: the L1 change, and the score of the dangling
+    vertices. ``kernels.pagerank_update`` does the same in one CUDA kernel.
     """
     xp = get_array_module(scores)
     dangling = xp.flatnonzero(fraction == 0)
@@ -124,10 +136,12 @@ def _plain_update(
     def update(received: Array, last_totals: Array) -> Array:
         restarting = (alpha * last_totals[1] + (1 - alpha)).astype(scores.dtype)
         new = restart * restarting
-        new += xp.multiply(received, alpha, out=shares)
-        change = xp.abs(xp.subtract(new, scores, out=shares), out=shares).sum(dtype="float64")
+        new += xp.multiply(received, alpha, out=contributions)
+        change = xp.abs(xp.subtract(new, scores, out=contributions), out=contributions).sum(
+            dtype="float64"
+        )
         scores[:] = new
-        xp.multiply(new, fraction, out=shares)
+        xp.multiply(new, fraction, out=contributions)
         return xp.stack([change, new[dangling].sum(dtype="float64")])
 
     return update

@@ -1,4 +1,4 @@
-"""Single-source shortest paths, by relaxing the edges of the vertices that just came closer."""
+"""Single-source shortest paths by Bellman-Ford, relaxing only the edges of updated vertices."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import pandas as pd
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array, get_array_module
-from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._partition.arrays import NO_VERTEX, combine_at, least_by_index, repeat
+from ccl_session.graph._graph import Graph, get_proxy
+from ccl_session.graph._partition.arrays import NO_VERTEX, min_by_index, repeat, scatter_reduce
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -19,9 +19,9 @@ def sssp(g: Graph, source: int | str) -> dd.DataFrame:
 
     Where no path leads they are ``inf`` and null. Without weights, each edge weighs 1.
     """
-    resident = ready(g)
-    resident.refuse_negative_weights("sssp")
-    return resident.compute("sssp", _job, resident.source(source))
+    proxy = get_proxy(g)
+    proxy.check_non_negative_weights("sssp")
+    return proxy.compute("sssp", _job, proxy.locate_source(source))
 
 
 def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:
@@ -36,26 +36,26 @@ def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:
     rounds = 0
     while graph.world.allreduce(len(frontier)):
         progress(graph.grid.handle, rounds := rounds + 1)
-        majors, so_far = edges.major.share(frontier, distance[frontier])
+        majors, so_far = edges.major.allgather_sparse(frontier, distance[frontier])
         counts, positions = edges.block.edges_of(majors)
-        offers = repeat(so_far, counts) + (1 if weights is None else weights[positions])
+        candidates = repeat(so_far, counts) + (1 if weights is None else weights[positions])
         parents = repeat(edges.major.numbers(majors), counts)
-        minors, parents = _lower(best_sent, edges.block.minors[positions], offers, parents)
-        frontier, parents = _lower(
-            distance, *edges.minor.deliver(minors, best_sent[minors], parents)
+        minors, parents = _relax(best_sent, edges.block.indices[positions], candidates, parents)
+        frontier, parents = _relax(
+            distance, *edges.minor.send_to_owners(minors, best_sent[minors], parents)
         )
         predecessor[frontier] = parents
     return graph.result(distance=distance, predecessor=graph.ids_of(predecessor))
 
 
-def _lower(best: Array, indices: Array, offers: Array, parents: Array) -> tuple[Array, Array]:
-    """Lowers ``best`` to the offers. Gives the indices where it fell, and whose offer won.
+def _relax(best: Array, indices: Array, candidates: Array, parents: Array) -> tuple[Array, Array]:
+    """Lower ``best`` to the candidate distances. Return the updated indices and their parents.
 
-    Equal offers are turned down, or edges of weight zero could make a cycle of predecessors.
+    An equal distance is no update, or edges of weight zero could make a cycle of predecessors.
     """
     xp = get_array_module(best)
-    lower = xp.flatnonzero(offers < best[indices])
-    indices, offers, parents = indices[lower], offers[lower], parents[lower]
-    combine_at(best, indices, offers, "min")
-    won = offers == best[indices]
-    return least_by_index(indices[won], parents[won], len(best))
+    lower = xp.flatnonzero(candidates < best[indices])
+    indices, candidates, parents = indices[lower], candidates[lower], parents[lower]
+    scatter_reduce(best, indices, candidates, "min")
+    won = candidates == best[indices]
+    return min_by_index(indices[won], parents[won], len(best))

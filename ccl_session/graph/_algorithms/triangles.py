@@ -17,9 +17,16 @@ import pandas as pd
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array, get_array_module
-from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import find, pair, ranges, reduce_by_key, repeat, unpair
+from ccl_session.graph._partition.arrays import (
+    concatenate_ranges,
+    isin_sorted,
+    pack_keys,
+    reduce_by_key,
+    repeat,
+    unpack_keys,
+)
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._partition.shuffle import shuffle
 
@@ -32,42 +39,48 @@ def triangle_count(g: Graph) -> dd.DataFrame:
 
     Directions, loops and weights are ignored. The graph has a third of the column's sum.
     """
-    return ready(g).compute("triangle-count", _job)
+    return get_proxy(g).compute("triangle-count", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:
     xp, grid = graph.xp, graph.grid
-    left, right = graph.incoming.ends()
-    proper = left != right if graph.part.directed else left > right
-    left, right = left[proper], right[proper]
+    left, right = graph.incoming.endpoints()
+    keep = left != right if graph.partition.directed else left > right
+    left, right = left[keep], right[keep]
     edges = Adjacency(grid, shuffle(grid, xp.maximum(left, right), xp.minimum(left, right)))
-    tails, heads = edges.ends()
+    tails, heads = edges.endpoints()
     # The same edges, placed so that their heads are along the grid column.
-    turned_heads, turned_tails = Adjacency(grid, shuffle(grid, heads, tails)).ends()
-    closing = pair(edges.block.majors(), edges.block.minors)
+    reversed_heads, reversed_tails = Adjacency(grid, shuffle(grid, heads, tails)).endpoints()
+    closing = pack_keys(edges.block.majors(), edges.block.indices)
 
     at_col, at_row, at_own = xp.zeros(grid.col.span), xp.zeros(grid.row.span), graph.full(0)
     batches = max(grid.handle.shape)
     for batch in range(batches):
-        mine, turned = (t // grid.world.size % batches == batch for t in (tails, turned_tails))
-        to_w = xp.sort(grid.row.comm.allgatherv(pair(tails[mine], heads[mine])))
-        to_v = xp.sort(grid.col.comm.allgatherv(pair(turned_tails[turned], turned_heads[turned])))
-        apexes, v = unpair(to_v)
-        v, w = grid.col.locate(v)[1], grid.row.locate(unpair(to_w)[1])[1]
+        mine, mine_reversed = (
+            t // grid.world.size % batches == batch for t in (tails, reversed_tails)
+        )
+        to_w = xp.sort(grid.row.comm.allgatherv(pack_keys(tails[mine], heads[mine])))
+        to_v = xp.sort(
+            grid.col.comm.allgatherv(
+                pack_keys(reversed_tails[mine_reversed], reversed_heads[mine_reversed])
+            )
+        )
+        apexes, v = unpack_keys(to_v)
+        v, w = grid.col.locate(v)[1], grid.row.locate(unpack_keys(to_w)[1])[1]
         found = xp.zeros(len(to_v))
-        for arms, other_arms in _wedges(to_v, to_w):
-            closed = find(closing, pair(v[arms], w[other_arms]))
-            xp.add.at(found, arms[closed], 1.0)
-            xp.add.at(at_row, w[other_arms[closed]], 1.0)
+        for v_edges, w_edges in _wedges(to_v, to_w):
+            closed = isin_sorted(closing, pack_keys(v[v_edges], w[w_edges]))
+            xp.add.at(found, v_edges[closed], 1.0)
+            xp.add.at(at_row, w[w_edges[closed]], 1.0)
         xp.add.at(at_col, v, found)
-        xp.add.at(at_own, *grid.send(*reduce_by_key(apexes, found, "sum")))
+        xp.add.at(at_own, *grid.send_to_owners(*reduce_by_key(apexes, found, "sum")))
         progress(grid.handle, batch + 1, batches)
-    counts = at_own + grid.col.reduce(at_col) + grid.row.reduce(at_row)
+    counts = at_own + grid.col.reduce_scatter(at_col) + grid.row.reduce_scatter(at_row)
     return graph.result(triangle_count=counts.astype("int64"))
 
 
 def _wedges(to_v: Array, to_w: Array) -> Iterator[tuple[Array, Array]]:
-    """The positions of all pairs of edges from one apex with w < v, in pieces of bounded size."""
+    """Yield the positions of all pairs of edges from one apex with w < v, in bounded batches."""
     xp = get_array_module(to_v)
     starts = xp.searchsorted(to_w, to_v >> 32 << 32)
     counts = xp.searchsorted(to_w, to_v) - starts
@@ -75,4 +88,4 @@ def _wedges(to_v: Array, to_w: Array) -> Iterator[tuple[Array, Array]]:
     cuts = xp.searchsorted(xp.cumsum(counts), xp.arange(0, int(counts.sum()), piece))
     for first, last in pairwise([*cuts.tolist(), len(to_v)]):
         some = counts[first:last]
-        yield repeat(xp.arange(first, last), some), ranges(starts[first:last], some)
+        yield repeat(xp.arange(first, last), some), concatenate_ranges(starts[first:last], some)

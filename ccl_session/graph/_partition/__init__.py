@@ -1,1 +1,1 @@
-"""What a rank holds of a graph, how it gets there, and the primitives that algorithms share."""
+"""A graph's partition on one rank, how it is built, and the primitives that algorithms use."""

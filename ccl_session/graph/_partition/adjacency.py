@@ -5,46 +5,50 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ccl_session._common.arrays import Array
-from ccl_session.graph._partition.arrays import repeat, totals
-from ccl_session.graph._partition.block import Block
+from ccl_session.graph._partition.arrays import repeat, scatter_sum
+from ccl_session.graph._partition.block import CsrBlock
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.product import block_product
 
 
 class Adjacency:
-    """Lists each vertex's neighbours. The vertex is the major end, the neighbour the minor."""
+    """The neighbour lists of all vertices, of which this rank holds one block.
 
-    def __init__(self, grid: Grid, block: Block) -> None:
+    As in cuGraph, the vertex that a list belongs to is an edge's *major* end, and the neighbour is
+    its *minor* end.
+    """
+
+    def __init__(self, grid: Grid, block: CsrBlock) -> None:
         self.xp = grid.xp
         self.block = block
         self.major, self.minor = (grid.row, grid.col) if block.transposed else (grid.col, grid.row)
 
     def product(self, dtype: str = "float64") -> Callable[[Array], Array]:
-        """Plans the weighted sum of each vertex's neighbours' values, from slots to slots.
+        """Return a function that sums each vertex's neighbours' values, weighted by the edges.
 
-        A call may overwrite the result of the last.
+        Its argument and result have a value for each slot. A call may overwrite the last result.
         """
         multiply = block_product(self.block, dtype)
-        return lambda x: self.major.reduce(multiply(self.minor.gather(x)))
+        return lambda x: self.major.reduce_scatter(multiply(self.minor.allgather(x)))
 
     def expand(self, frontier: Array) -> Array:
-        """This rank's part of the frontier's neighbours, as minor indices, with repeats."""
-        (majors,) = self.major.share(frontier)
-        return self.block.minors[self.block.edges_of(majors)[1]]
+        """Return the frontier's neighbours in this rank's block, as minor indices with repeats."""
+        (majors,) = self.major.allgather_sparse(frontier)
+        return self.block.indices[self.block.edges_of(majors)[1]]
 
-    def ends(self) -> tuple[Array, Array]:
-        """The numbers of the major and the minor end of each of this rank's edges."""
+    def endpoints(self) -> tuple[Array, Array]:
+        """Return the vertex numbers of the major and the minor end of each of this rank's edges."""
         majors = self.major.numbers(self.xp.arange(self.block.height))
         minors = self.minor.numbers(self.xp.arange(self.block.width))
-        return self.along_majors(majors), minors[self.block.minors]
+        return self.repeat_per_edge(majors), minors[self.block.indices]
 
-    def along_majors(self, values: Array) -> Array:
-        """From a value for each major index to a value for each edge."""
-        return repeat(values, self.block.lengths())
+    def repeat_per_edge(self, values: Array) -> Array:
+        """Expand a value for each major index to a value for each edge."""
+        return repeat(values, self.block.row_lengths())
 
     def major_degrees(self) -> Array:
-        return self.major.reduce(self.block.lengths())
+        return self.major.reduce_scatter(self.block.row_lengths())
 
-    def minor_totals(self, values: Array | None = None) -> Array:
-        """For each slot, the sum of ``values`` over the edges that it is the minor end of."""
-        return self.minor.reduce(totals(self.block.minors, values, self.block.width))
+    def minor_sums(self, values: Array | None = None) -> Array:
+        """Return, for each slot, the sum of ``values`` over the edges whose minor end it is."""
+        return self.minor.reduce_scatter(scatter_sum(self.block.indices, values, self.block.width))

@@ -1,4 +1,4 @@
-"""Array idioms, in forms that NumPy and CuPy both have."""
+"""Sorting, searching and scatter operations that work on both NumPy and CuPy arrays."""
 
 from __future__ import annotations
 
@@ -6,25 +6,25 @@ import numpy as np
 
 from ccl_session._common.arrays import Array, get_array_module
 
-NO_VERTEX = 2**31 - 1  # Above every vertex number, so that a minimum passes over it.
+NO_VERTEX = 2**31 - 1  # Above every vertex number, so that a minimum ignores it.
 
-# Indices are sorted when they fill less than this part of a table: scanning one in each round
-# would make a search along a path quadratic.
-_TABLE_FROM = 1 / 16
+# Indices that fill less than this fraction of their range are sorted, not put in a dense table.
+# Scanning such a table in every round would make a search along a long path quadratic.
+_DENSE_THRESHOLD = 1 / 16
 _UFUNCS = {"sum": "add", "min": "minimum", "max": "maximum"}
 
 
-def pair(high: Array, low: Array) -> Array:
-    """One sortable key from two non-negative 32-bit integers."""
+def pack_keys(high: Array, low: Array) -> Array:
+    """Combine two non-negative 32-bit integers into one int64 sort key."""
     return high.astype("int64") << 32 | low
 
 
-def unpair(keys: Array) -> tuple[Array, Array]:
+def unpack_keys(keys: Array) -> tuple[Array, Array]:
     return (keys >> 32).astype("int32"), keys.astype("int32")
 
 
 def repeat(values: Array, counts: Array) -> Array:
-    """CuPy's ``repeat`` may want its counts on the host."""
+    """Like ``numpy.repeat``. CuPy's own version may need the counts on the host."""
     xp = get_array_module(values)
     if xp is np:
         return values.repeat(counts)
@@ -32,8 +32,8 @@ def repeat(values: Array, counts: Array) -> Array:
     return values[runs]
 
 
-def ranges(starts: Array, counts: Array) -> Array:
-    """The ranges from ``starts[i]``, each ``counts[i]`` long, end to end."""
+def concatenate_ranges(starts: Array, counts: Array) -> Array:
+    """Concatenate ``arange(start, start + count)`` for each start and count."""
     xp = get_array_module(starts)
     positions = repeat(starts - (xp.cumsum(counts) - counts), counts)
     positions += xp.arange(len(positions))
@@ -41,28 +41,28 @@ def ranges(starts: Array, counts: Array) -> Array:
 
 
 def run_starts(ordered: Array) -> Array:
-    """True where a value differs from the one before it."""
+    """Return a mask that is True where a value differs from the one before it."""
     starts = get_array_module(ordered).ones(len(ordered), bool)
     starts[1:] = ordered[1:] != ordered[:-1]
     return starts
 
 
-def distinct(values: Array) -> Array:
-    """NumPy's ``unique`` hashes integers, which is many times slower than sorting them."""
+def sorted_unique(values: Array) -> Array:
+    """Like ``numpy.unique``, which hashes integers and is many times slower than this sort."""
     ordered = get_array_module(values).sort(values)
     return ordered[run_starts(ordered)]
 
 
-def find(ordered: Array, wanted: Array) -> Array:
-    """Whether each of ``wanted`` is in the ascending ``ordered``."""
+def isin_sorted(ordered: Array, wanted: Array) -> Array:
+    """Return whether each of ``wanted`` is in the ascending array ``ordered``."""
     xp = get_array_module(ordered)
     if not len(ordered):
         return xp.zeros(len(wanted), bool)
     return ordered[xp.searchsorted(ordered[:-1], wanted)] == wanted
 
 
-def combine_at(table: Array, indices: Array, values: Array, op: str) -> None:
-    """Combines ``values`` into ``table`` by "sum", "min" or "max". Indices may repeat."""
+def scatter_reduce(table: Array, indices: Array, values: Array, op: str) -> None:
+    """Reduce ``values`` into ``table`` by "sum", "min" or "max". Indices may repeat."""
     xp = get_array_module(table)
     ufunc = getattr(xp, _UFUNCS[op])
     if xp is np or op == "sum" or table.dtype != "float64":
@@ -76,8 +76,8 @@ def combine_at(table: Array, indices: Array, values: Array, op: str) -> None:
     opposite.at(table.view("uint64"), indices[negative], values[negative].view("uint64"))
 
 
-def totals(indices: Array, values: Array | None, size: int) -> Array:
-    """The float64 sum of ``values`` at each index, or the count without values."""
+def scatter_sum(indices: Array, values: Array | None, size: int) -> Array:
+    """Return the float64 sum of ``values`` at each index, or the count if there are no values."""
     xp = get_array_module(indices)
     sums = xp.zeros(size)
     xp.add.at(sums, indices, 1.0 if values is None else values)
@@ -85,7 +85,7 @@ def totals(indices: Array, values: Array | None, size: int) -> Array:
 
 
 def reduce_by_key(keys: Array, values: Array, op: str) -> tuple[Array, Array]:
-    """The distinct keys, ascending, each with the "sum", "min" or "max" of its values."""
+    """Return the distinct keys, ascending, and the "sum", "min" or "max" of each one's values."""
     xp = get_array_module(keys)
     order = xp.argsort(keys)
     keys, values = keys[order], values[order]
@@ -93,14 +93,17 @@ def reduce_by_key(keys: Array, values: Array, op: str) -> tuple[Array, Array]:
     reduced = values[first]
     later = xp.flatnonzero(~first)
     groups = later - xp.arange(1, len(later) + 1)
-    combine_at(reduced, groups, values[later], op)
+    scatter_reduce(reduced, groups, values[later], op)
     return keys[first], reduced
 
 
-def least_by_index(indices: Array, numbers: Array, size: int) -> tuple[Array, Array]:
-    """The distinct indices below ``size``, ascending, each with its least vertex number."""
+def min_by_index(indices: Array, numbers: Array, size: int) -> tuple[Array, Array]:
+    """Return the distinct indices, ascending, and the least vertex number of each.
+
+    All indices must be below ``size``.
+    """
     xp = get_array_module(indices)
-    if len(indices) < _TABLE_FROM * size:
+    if len(indices) < _DENSE_THRESHOLD * size:
         return reduce_by_key(indices, numbers, "min")
     least = xp.full(size, NO_VERTEX, "int32")
     xp.minimum.at(least, indices, numbers)
@@ -109,10 +112,13 @@ def least_by_index(indices: Array, numbers: Array, size: int) -> tuple[Array, Ar
 
 
 def count_by_index(indices: Array, size: int) -> tuple[Array, Array]:
-    """The distinct indices below ``size``, ascending, each with its count as a float."""
+    """Return the distinct indices, ascending, and the count of each as a float.
+
+    All indices must be below ``size``.
+    """
     xp = get_array_module(indices)
-    if len(indices) < _TABLE_FROM * size:
+    if len(indices) < _DENSE_THRESHOLD * size:
         return reduce_by_key(indices, xp.ones(len(indices)), "sum")
-    counts = totals(indices, None, size)
+    counts = scatter_sum(indices, None, size)
     present = xp.flatnonzero(counts)
     return present, counts[present]

@@ -1,11 +1,13 @@
-"""Where vertices live on the grid of ranks, and how their values travel.
+"""How vertices are assigned to the grid of ranks, and how their values are exchanged.
 
-A vertex has three names inside the package:
+One rank owns each vertex. Inside the package, a vertex is identified in three ways:
 
-- Its *slot* at its owner. Slots are in order of falling degree, which keeps the most used
-  values in cache. Every rank has ``slots`` of them; the unused ones are isolated vertices.
-- Its *number*, ``slot * size + owner``, the same on all ranks.
-- Its *index* along a grid row or column, ``member * slots + slot``.
+- Its *slot* is its position in its owner's arrays. Slots are in order of falling degree, which
+  keeps the most used values in cache. All ranks have the same number of slots, and the unused
+  ones act as isolated vertices.
+- Its *number* is ``slot * size + owner``, and means the same on all ranks.
+- Its *index* is its position among the vertices of a grid row or column:
+  ``member * slots + slot``.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from ccl_session._common.arrays import Array, get_array_module, to_host
 
 
 def _pack(columns: Sequence[Array]) -> Array:
-    """Integer and float64 columns as one message, since each call costs a round of latency."""
+    """Pack integer and float64 columns into one message, to pay a collective's latency once."""
     if len(columns) == 1:
         return columns[0]
     packed = get_array_module(columns[0]).empty((len(columns[0]), len(columns)), "int64")
@@ -39,7 +41,7 @@ def _unpack(packed: Array, like: Sequence[Array]) -> list[Array]:
 def exchange(
     comm: Communicator, counts: Sequence[int], *columns: Array
 ) -> tuple[list[Array], Sequence[int]]:
-    """``alltoallv`` of several columns."""
+    """Run one ``alltoallv`` for several columns. Return the received columns and counts."""
     if comm.size == 1:
         return list(columns), counts
     received, received_counts = comm.alltoallv(_pack(columns), counts)
@@ -47,7 +49,7 @@ def exchange(
 
 
 def counts_per_span(ordered: Array, span: int, parts: int) -> list[int]:
-    """How many of the ascending values lie in each of ``parts`` ranges of length ``span``."""
+    """Count the ascending values in each of ``parts`` consecutive ranges of length ``span``."""
     xp = get_array_module(ordered)
     bounds = xp.searchsorted(ordered, xp.arange(parts + 1, dtype=ordered.dtype) * span)
     return list(to_host(bounds[1:] - bounds[:-1]).tolist())
@@ -55,53 +57,55 @@ def counts_per_span(ordered: Array, span: int, parts: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Axis:
-    """The vertices that the members of this rank's grid row, or column, own."""
+    """The vertices that are owned by the ranks of one communicator, such as a grid row."""
 
     comm: Communicator
     slots: int
-    stride: int  # From one member's world rank to the next.
+    stride: int  # The difference between consecutive members' world ranks.
     world_size: int
 
     @property
     def span(self) -> int:
+        """The number of indices."""
         return self.comm.size * self.slots
 
     def numbers(self, indices: Array) -> Array:
+        """Convert indices to vertex numbers."""
         members = indices // self.slots
         owners = members * self.stride + self.comm.ranks[0]
         return ((indices - members * self.slots) * self.world_size + owners).astype("int32")
 
     def locate(self, numbers: Array) -> tuple[Array, Array]:
-        """For any vertices: the first rank of the row or column they are in, and their index."""
+        """Return, for any vertex numbers, the first rank of their row or column and their index."""
         slots = numbers // self.world_size
         owners = numbers - slots * self.world_size
         members = owners // self.stride % self.comm.size
         return owners - members * self.stride, members * self.slots + slots
 
-    def gather(self, owned: Array) -> Array:
-        """From a value for each slot to a value for each index."""
+    def allgather(self, owned: Array) -> Array:
+        """Turn each member's value for each slot into a value for each index."""
         return owned if self.comm.size == 1 else self.comm.allgather(owned)
 
-    def reduce(self, partial: Array, op: str = "sum") -> Array:
-        """From every member's value for each index to one value for each slot."""
+    def reduce_scatter(self, partial: Array, op: str = "sum") -> Array:
+        """Reduce the members' values for each index, and return those of this rank's slots."""
         return partial if self.comm.size == 1 else self.comm.reduce_scatter(partial, op)
 
-    def share(self, slots: Array, *values: Array) -> list[Array]:
-        """The sparse ``gather``: the indices of every member's ``slots``, and their values."""
+    def allgather_sparse(self, slots: Array, *values: Array) -> list[Array]:
+        """Return the indices of all members' ``slots``, and the values that go with them."""
         columns = [slots.astype("int64") + self.comm.rank * self.slots, *values]
         if self.comm.size == 1:
             return columns
         return _unpack(self.comm.allgatherv(_pack(columns)), columns)
 
-    def deliver(self, indices: Array, *values: Array) -> list[Array]:
-        """Sends values for ascending indices to the owners. Gives the slots and their values."""
+    def send_to_owners(self, indices: Array, *values: Array) -> list[Array]:
+        """Send values to the owners of ascending indices. Return the received slots and values."""
         counts = counts_per_span(indices, self.slots, self.comm.size)
         (indices, *arrived), _ = exchange(self.comm, counts, indices.astype("int64"), *values)
         return [indices - self.comm.rank * self.slots, *arrived]
 
 
 class Grid:
-    """One job's view of the ranks. It is never stored, as communicators may be rebuilt."""
+    """The grid as one job sees it. It is never stored, because communicators may be rebuilt."""
 
     def __init__(self, handle: Handle, slots: int) -> None:
         self.handle = handle
@@ -110,39 +114,39 @@ class Grid:
         self.world = handle.world
         self.row = Axis(handle.row, slots, 1, handle.size)
         self.col = Axis(handle.col, slots, handle.shape[1], handle.size)
-        self.everyone = Axis(handle.world, slots, 1, handle.size)
+        self.all_ranks = Axis(handle.world, slots, 1, handle.size)
 
     def own_numbers(self) -> Array:
         return self.xp.arange(self.slots, dtype="int32") * self.world.size + self.world.rank
 
     def sum(self, *values: Array) -> Array:
-        """The sums of these arrays over all ranks, left on the device."""
+        """Return the sum of each array over all ranks. The result stays on the device."""
         return self.world.allreduce(self.xp.stack([v.sum(dtype="float64") for v in values]))
 
-    def send(self, numbers: Array, *values: Array) -> list[Array]:
-        """Sends values to the owners of any vertices. Gives the slots and their values."""
-        _, indices = self.everyone.locate(numbers)
+    def send_to_owners(self, numbers: Array, *values: Array) -> list[Array]:
+        """Send values to the owners of any vertices. Return the received slots and values."""
+        _, indices = self.all_ranks.locate(numbers)
         order = self.xp.argsort(indices)
-        return self.everyone.deliver(indices[order], *(column[order] for column in values))
+        return self.all_ranks.send_to_owners(indices[order], *(column[order] for column in values))
 
-    def ask(self, numbers: Array) -> tuple[Array, Sequence[int], Array]:
-        """Tells owners which vertices this rank wants to know of, each only once.
+    def request(self, numbers: Array) -> tuple[Array, Sequence[int], Array]:
+        """Tell the owners which vertices this rank needs, naming each vertex once.
 
-        Gives the slots asked of this rank, how many by each rank, and where each of ``numbers``
-        will be among the answers.
+        Return the slots that were requested from this rank, how many of them each rank requested,
+        and the position that each of ``numbers`` will have among the replies.
         """
-        indices, places = self.xp.unique(self.everyone.locate(numbers)[1], return_inverse=True)
+        indices, places = self.xp.unique(self.all_ranks.locate(numbers)[1], return_inverse=True)
         counts = counts_per_span(indices, self.slots, self.world.size)
         (asked,), asked_counts = exchange(self.world, counts, indices)
         return asked - self.world.rank * self.slots, asked_counts, places
 
     def fetch(self, numbers: Array, *owned: Array) -> list[Array]:
-        """The owners' values for any vertices."""
-        asked, counts, places = self.ask(numbers)
+        """Return the owners' values of the ``owned`` arrays for any vertices."""
+        asked, counts, places = self.request(numbers)
         answers, _ = exchange(self.world, counts, *(column[asked] for column in owned))
         return [column[places] for column in answers]
 
-    def count_off(self, chosen: Array) -> Array:
-        """For each chosen slot, its place among the chosen of all ranks."""
+    def enumerate_selected(self, chosen: Array) -> Array:
+        """Number the chosen slots of all ranks consecutively from 0, in rank order."""
         counts = self.world.allgather(self.xp.full(1, int(chosen.sum()), "int64"))
         return self.xp.cumsum(chosen) - 1 + counts[: self.world.rank].sum()

@@ -1,4 +1,4 @@
-"""Users' vertex IDs: their type, their owner, and how they travel. They stay in host memory."""
+"""The user's vertex IDs: their type, their owners and their exchange. They stay on the host."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _TEXT = pd.StringDtype("pyarrow")
 
 @dataclass(frozen=True)
 class IdType:
-    """``dtype`` is what results show; ranks work in int64, uint64 or Arrow strings."""
+    """A graph's ID type. Results use ``dtype``, and ranks int64, uint64 or Arrow strings."""
 
     dtype: Any
 
@@ -28,12 +28,13 @@ class IdType:
         return not pd.api.types.is_integer_dtype(self.dtype)
 
     def convert(self, ids: pd.Series) -> pd.Series:
+        """Convert IDs to the type that the ranks work in."""
         if self.is_text:
             return ids.astype(_TEXT)
         return ids.astype("uint64" if self.dtype.kind == "u" else "int64")
 
-    def misfits(self, ids: pd.Index) -> list[object]:
-        """Those of a user's IDs that can't be of this type."""
+    def invalid_ids(self, ids: pd.Index) -> list[object]:
+        """Return those of the user's IDs that this type cannot hold."""
         if self.is_text:
             return [value for value in ids.tolist() if not isinstance(value, str)]
         low, high = _limits(self.dtype)
@@ -44,7 +45,8 @@ class IdType:
             or not (isinstance(value, int | np.integer) and low <= int(value) <= high)
         ]
 
-    def show(self, ids: pd.Series, nullable: bool = False) -> Any:
+    def to_output(self, ids: pd.Series, nullable: bool = False) -> Any:
+        """Convert IDs back to ``dtype``, as a column for a result."""
         shown = ids.astype(self.dtype).array
         if isinstance(self.dtype, np.dtype):
             return pd.array(shown.to_numpy()) if nullable else shown.to_numpy()
@@ -52,8 +54,8 @@ class IdType:
 
 
 @dataclass(frozen=True)
-class _Survey:
-    """What one rank found in one column of IDs. ``bounds`` is for integers."""
+class _ColumnInfo:
+    """One rank's description of one column of IDs. Only integers have ``bounds``."""
 
     name: str
     dtype: Any
@@ -61,8 +63,8 @@ class _Survey:
     bounds: tuple[int, int] | None = None
 
 
-def plain(column: pd.Series) -> pd.Series:
-    """The same values, out of the layouts that pandas can hold but hardly compute with."""
+def normalize_dtype(column: pd.Series) -> pd.Series:
+    """Convert sparse, string-view and byte-swapped columns, which pandas supports only in part."""
     dtype = column.dtype
     if isinstance(dtype, pd.SparseDtype):
         return column.sparse.to_dense()
@@ -73,24 +75,24 @@ def plain(column: pd.Series) -> pd.Series:
     return column
 
 
-def agree_on_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdType:
-    """The type that holds every rank's IDs: if one does, that of the first such column."""
-    # Nulls come first, as one of them turns a whole column of integers into floats.
+def common_id_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdType:
+    """Choose a type that holds every rank's IDs, preferring that of the earliest column."""
+    # Check for nulls first, as one null turns a whole column of integers into floats.
     nulls = [name for name, ids in columns.items() if ids.isna().any()]
     raise_on_all_ranks(
         world, ValueError(f"there is a null vertex ID in {nulls[0]}") if nulls else None
     )
-    surveys, error = [], None
+    infos, error = [], None
     try:
-        surveys = [_survey(name, ids) for name, ids in columns.items()]
+        infos = [_inspect_column(name, ids) for name, ids in columns.items()]
     except TypeError as found:
         error = found
     raise_on_all_ranks(world, error)
-    everyone = [survey for theirs in world.allgather_object(surveys) for survey in theirs]
-    filled = [survey for survey in everyone if survey.rows]
+    all_infos = [info for theirs in world.allgather_object(infos) for info in theirs]
+    filled = [info for info in all_infos if info.rows]
     if not filled:
-        return IdType(next((s.dtype for s in everyone if s.dtype is not None), np.dtype("int64")))
-    text = [survey for survey in filled if survey.bounds is None]
+        return IdType(next((s.dtype for s in all_infos if s.dtype is not None), np.dtype("int64")))
+    text = [info for info in filled if info.bounds is None]
     if text:
         for other in filled:
             if other.bounds:
@@ -99,9 +101,9 @@ def agree_on_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdTy
                     f"{text[0].name} and integers in {other.name}"
                 )
         return IdType(text[0].dtype)
-    bounds = [bound for survey in filled for bound in survey.bounds or ()]
+    bounds = [bound for info in filled for bound in info.bounds or ()]
     low, high = min(bounds), max(bounds)
-    in_order = [survey.dtype for name in columns for survey in filled if survey.name == name]
+    in_order = [info.dtype for name in columns for info in filled if info.name == name]
     for dtype in [*in_order, np.dtype("int64"), np.dtype("uint64")]:
         least, most = _limits(dtype)
         if least <= low and high <= most:
@@ -109,21 +111,21 @@ def agree_on_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdTy
     raise ValueError(f"vertex IDs run from {low} to {high}, which no 64-bit integer type holds")
 
 
-def _survey(name: str, ids: pd.Series) -> _Survey:
+def _inspect_column(name: str, ids: pd.Series) -> _ColumnInfo:
     if isinstance(ids.dtype, pd.CategoricalDtype):
         ids = ids.astype(ids.dtype.categories.dtype)
     elif isinstance(ids.dtype, pd.ArrowDtype) and pa.types.is_dictionary(ids.dtype.pyarrow_dtype):
         ids = ids.astype(pd.ArrowDtype(ids.dtype.pyarrow_dtype.value_type))
     kind, untyped = pd.api.types.infer_dtype(ids), pd.api.types.is_object_dtype(ids.dtype)
     if kind == "string" or (not untyped and pd.api.types.is_string_dtype(ids.dtype)):
-        return _Survey(name, _TEXT if untyped else ids.dtype, len(ids))
+        return _ColumnInfo(name, _TEXT if untyped else ids.dtype, len(ids))
     if kind == "integer":
         bounds = (int(ids.min()), int(ids.max())) if len(ids) else None
-        return _Survey(name, np.dtype("int64") if untyped else ids.dtype, len(ids), bounds)
+        return _ColumnInfo(name, np.dtype("int64") if untyped else ids.dtype, len(ids), bounds)
     if len(ids):
         found = f"{kind} objects" if untyped else ids.dtype
         raise TypeError(f"vertex IDs must be all integers or all strings, not {found} as in {name}")
-    return _Survey(name, None, 0)
+    return _ColumnInfo(name, None, 0)
 
 
 def _limits(dtype: Any) -> tuple[int, int]:
@@ -132,17 +134,17 @@ def _limits(dtype: Any) -> tuple[int, int]:
 
 
 def hash_ids(ids: pd.Series) -> Array:
-    """Of converted IDs, the same in every process."""
+    """Hash IDs from ``IdType.convert``. The hashes are the same in every process."""
     return pd.util.hash_array(ids.to_numpy(), categorize=False)
 
 
 def owners(hashes: Array, size: int) -> Array:
-    """The rank that owns each ID. Going by its hash spreads any pattern of IDs evenly."""
+    """Return the rank that owns each ID. Using the hash spreads any pattern of IDs evenly."""
     return (hashes % np.uint64(size)).astype(np.min_scalar_type(size))
 
 
 def exchange_ids(comm: Communicator, ids: pd.Series, counts: Sequence[int]) -> pd.Series:
-    """``alltoallv`` of converted IDs. Strings go unpadded, so one long ID costs only itself."""
+    """Run ``alltoallv`` on converted IDs. Strings are not padded to the longest one's length."""
     if ids.dtype != _TEXT:
         return pd.Series(comm.alltoallv(ids.to_numpy(), counts)[0], copy=False)
     chunks = pa.chunked_array(pa.array(ids, pa.large_string()))

@@ -22,7 +22,7 @@ __device__ T group_sum(T value, int lanes, T* warp_sums) {
 template <typename T, bool Weighted>
 __global__ void product(
     const int* __restrict__ tasks, const int* __restrict__ rows,
-    const long long* __restrict__ offsets, const int* __restrict__ minors,
+    const long long* __restrict__ indptr, const int* __restrict__ indices,
     const T* __restrict__ weights, const T* __restrict__ x, T* __restrict__ y
 ) {
     __shared__ T warp_sums[THREADS / 32];
@@ -33,13 +33,13 @@ __global__ void product(
     const int row = place < task[1] ? rows[place] : -1;
     T sum = 0;
     if (row >= 0) {
-        const long long start = offsets[row];
-        const unsigned length = offsets[row + 1] - start;
-        minors += start;
+        const long long start = indptr[row];
+        const unsigned length = indptr[row + 1] - start;
+        indices += start;
         if (Weighted) weights += start;
         #pragma unroll 4
         for (unsigned i = lane; i < length; i += lanes)
-            sum += Weighted ? weights[i] * x[minors[i]] : x[minors[i]];
+            sum += Weighted ? weights[i] * x[indices[i]] : x[indices[i]];
     }
     sum = group_sum(sum, lanes, warp_sums);
     if (row >= 0 && lane == 0) y[row] = sum;
@@ -51,7 +51,7 @@ template <typename T>
 __global__ void pagerank_update(
     const T* __restrict__ received, const T* __restrict__ restart, const T* __restrict__ fraction,
     const double* __restrict__ last_totals, double alpha, long long slots,
-    T* __restrict__ scores, T* __restrict__ shares, double* __restrict__ parts
+    T* __restrict__ scores, T* __restrict__ contributions, double* __restrict__ parts
 ) {
     __shared__ double warp_sums[2][THREADS / 32];
     const T restarting = alpha * last_totals[1] + (1 - alpha);
@@ -61,7 +61,7 @@ __global__ void pagerank_update(
         change += fabs(score - scores[i]);
         if (fraction[i] == 0) dangling += score;
         scores[i] = score;
-        shares[i] = score * fraction[i];
+        contributions[i] = score * fraction[i];
     }
     change = group_sum(change, THREADS, warp_sums[0]);
     dangling = group_sum(dangling, THREADS, warp_sums[1]);

@@ -1,4 +1,4 @@
-"""Plans and launches the CUDA kernels. Each has a plain twin, which NumPy and ROCm use."""
+"""Launchers of the CUDA kernels. NumPy and ROCm use equivalent array operations instead."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ccl_session._common import cuda
 from ccl_session._common.arrays import Array, ceil_div, get_array_module
-from ccl_session.graph._partition.block import Block
+from ccl_session.graph._partition.block import CsrBlock
 
 _THREADS = 1024
 _EDGES_PER_THREAD = 32
@@ -20,11 +20,13 @@ def _kernel(name: str) -> Any:
     return cuda.load_kernel(__package__, name, THREADS=_THREADS)
 
 
-def block_product(block: Block, dtype: str) -> Callable[[Array], Array]:
-    """Gives each row threads in proportion to its length, and starts the longest rows first."""
-    xp = get_array_module(block.minors)
+def block_product(block: CsrBlock, dtype: str) -> Callable[[Array], Array]:
+    """Plan ``x -> block @ x``. Longer rows get more threads, and are started first."""
+    xp = get_array_module(block.indices)
     widest = _THREADS.bit_length() - 1
-    shifts = xp.searchsorted(xp.asarray(_EDGES_PER_THREAD << np.arange(widest)), block.lengths())
+    shifts = xp.searchsorted(
+        xp.asarray(_EDGES_PER_THREAD << np.arange(widest)), block.row_lengths()
+    )
     rows = xp.argsort(-shifts).astype("int32")
     ends = xp.searchsorted(-shifts[rows], xp.arange(-widest, 1), side="right").tolist()
     plan = []
@@ -40,7 +42,7 @@ def block_product(block: Block, dtype: str) -> Callable[[Array], Array]:
     result = xp.empty(block.height, dtype)
 
     def multiply(x: Array) -> Array:
-        arguments = tasks, rows, block.offsets, block.minors, weights, x, result
+        arguments = tasks, rows, block.indptr, block.indices, weights, x, result
         kernel((len(tasks),), (_THREADS,), arguments)
         return result
 
@@ -48,12 +50,13 @@ def block_product(block: Block, dtype: str) -> Callable[[Array], Array]:
 
 
 def pagerank_update(
-    alpha: float, restart: Array, fraction: Array, scores: Array, shares: Array
+    alpha: float, restart: Array, fraction: Array, scores: Array, contributions: Array
 ) -> Callable[[Array, Array], Array]:
+    """Like ``_array_update`` in pagerank.py, but as one kernel."""
     kernel = _kernel(f"pagerank_update<{cuda.C_TYPES[scores.dtype.name]}>")
     blocks = min(ceil_div(len(scores), _THREADS), _MAX_UPDATE_BLOCKS)
     parts = get_array_module(scores).empty((2, blocks))
-    fixed = np.float64(alpha), np.int64(len(scores)), scores, shares, parts
+    fixed = np.float64(alpha), np.int64(len(scores)), scores, contributions, parts
 
     def update(received: Array, last_totals: Array) -> Array:
         kernel((blocks,), (_THREADS,), (received, restart, fraction, last_totals, *fixed))

@@ -1,4 +1,7 @@
-"""Gives every vertex ID an owner and a number. No rank learns more IDs than it meets or owns."""
+"""Renumbering: every vertex ID gets an owner and a number.
+
+A rank only ever holds the IDs in its own input and those that it owns.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,11 @@ from ccl_session.graph._partition.ids import exchange_ids, hash_ids, owners
 
 
 @dataclass(frozen=True)
-class Numbering:
-    """The first three hold codes, which mean something on this rank only."""
+class RenumberMap:
+    """The result of renumbering on one rank.
+
+    ``sources``, ``targets`` and ``vertices`` hold codes, which are valid only on this rank.
+    """
 
     sources: Array
     targets: Array
@@ -28,16 +34,16 @@ class Numbering:
 
 def renumber(
     world: Communicator, sources: pd.Series, targets: pd.Series, vertices: pd.Series
-) -> Numbering:
+) -> RenumberMap:
     codes, ids = _encode([sources, targets, vertices])
     uses = np.bincount(codes[0], minlength=len(ids)) + np.bincount(codes[1], minlength=len(ids))
-    met = uses > 0
-    met[codes[2]] = True
+    seen = uses > 0
+    seen[codes[2]] = True
     numbers, hashes = np.zeros(len(ids), "int32"), np.zeros(len(ids), "uint64")
-    met_ids = pd.Series(ids[met])
-    hashes[met] = hash_ids(met_ids)
-    numbers[met], owned, slots = _ask_owners(world, met_ids, hashes[met], uses[met])
-    return Numbering(codes[0], codes[1], codes[2], numbers, hashes, owned, slots)
+    seen_ids = pd.Series(ids[seen])
+    hashes[seen] = hash_ids(seen_ids)
+    numbers[seen], owned, slots = _request_numbers(world, seen_ids, hashes[seen], uses[seen])
+    return RenumberMap(codes[0], codes[1], codes[2], numbers, hashes, owned, slots)
 
 
 def too_many_vertices() -> ValueError:
@@ -45,7 +51,7 @@ def too_many_vertices() -> ValueError:
 
 
 def _encode(columns: list[pd.Series]) -> tuple[list[Array], pd.Index]:
-    """Each column as codes, and the ID that each code stands for."""
+    """Return each column as integer codes, and the ID of each code."""
     lengths = [len(column) for column in columns]
     if columns[0].dtype == "int64":
         # Small integers can be their own codes, which is several times faster than hashing.
@@ -57,17 +63,18 @@ def _encode(columns: list[pd.Series]) -> tuple[list[Array], pd.Index]:
     return np.split(codes, np.cumsum(lengths[:-1])), ids
 
 
-def _ask_owners(
-    world: Communicator, met: pd.Series, hashes: Array, uses: Array
+def _request_numbers(
+    world: Communicator, seen: pd.Series, hashes: Array, uses: Array
 ) -> tuple[Array, pd.Series, int]:
-    """Takes the distinct IDs that this rank met, their hashes, and how often it met each.
+    """Ask the owners for the numbers of the distinct IDs in this rank's input.
 
-    Gives their numbers, the IDs that this rank owns by slot, and the slots of a rank.
+    ``uses`` counts each ID's occurrences. Return the IDs' numbers, the IDs that this rank owns in
+    slot order, and the number of slots on each rank.
     """
     destinations = owners(hashes, world.size)
     order = np.argsort(destinations, kind="stable")
     counts = np.bincount(destinations, minlength=world.size).tolist()
-    asked = exchange_ids(world, met.take(order), counts)
+    asked = exchange_ids(world, seen.take(order), counts)
     asked_uses, asked_counts = world.alltoallv(uses[order], counts)
 
     # Sorted first, so that slots don't depend on how the input was partitioned.
@@ -79,6 +86,6 @@ def _ask_owners(
     own_numbers = np.empty(len(owned), "int32")
     own_numbers[by_degree] = np.arange(len(owned)) * world.size + world.rank
 
-    numbers = np.empty(len(met), "int32")
+    numbers = np.empty(len(seen), "int32")
     numbers[order] = world.alltoallv(own_numbers[codes], asked_counts)[0]
     return numbers, pd.Series(owned.take(by_degree)), slots

@@ -1,18 +1,18 @@
-"""Moves edges to the ranks whose blocks they belong to."""
+"""The shuffle that moves each edge to the rank whose block it belongs to."""
 
 from __future__ import annotations
 
 from ccl_session._common.arrays import Array
 from ccl_session.graph._partition.arrays import reduce_by_key, run_starts
-from ccl_session.graph._partition.block import Block
+from ccl_session.graph._partition.block import CsrBlock
 from ccl_session.graph._partition.grid import Grid, counts_per_span
 
 
 def key_parts(grid: Grid, numbers: Array) -> tuple[Array, Array]:
-    """What each vertex adds to an edge's key as its major end, and as its minor end.
+    """Return each vertex's term in an edge's key, as the major end and as the minor end.
 
-    An edge lives in the grid column of its major end's owner and the grid row of its minor
-    end's. Keys order edges by that rank, then as its block does, so one sort does both.
+    An edge is stored in the grid column of its major end's owner and the grid row of its minor
+    end's owner. Keys order edges by that rank and then in CSR order, so one sort does both.
     """
     cells = grid.col.span * grid.row.span
     column, major = (part.astype("int64") for part in grid.col.locate(numbers))
@@ -23,9 +23,10 @@ def key_parts(grid: Grid, numbers: Array) -> tuple[Array, Array]:
 def shuffle_keys(
     grid: Grid, keys: Array, weights: Array | None, combine: str | None
 ) -> tuple[Array, Array | None]:
-    """This rank's ascending ``Block`` keys and weights. The given ``keys`` are overwritten.
+    """Exchange the edges, and return this rank's ascending ``CsrBlock`` keys and weights.
 
-    Repeats become one edge, except those whose weights differ when there is no ``combine``.
+    Repeated edges are merged, unless their weights differ and there is no ``combine``. The argument
+    ``keys`` is overwritten.
     """
     keys, weights = _merge(keys, weights, combine)
     if grid.world.size == 1:
@@ -39,11 +40,11 @@ def shuffle_keys(
     return _merge(keys, weights, combine)
 
 
-def shuffle(grid: Grid, majors: Array, minors: Array, weights: Array | None = None) -> Block:
-    """This rank's block of the edges between the given numbers. Repeats add their weights."""
+def shuffle(grid: Grid, majors: Array, minors: Array, weights: Array | None = None) -> CsrBlock:
+    """Return this rank's block of the edges between vertex numbers. Repeats add their weights."""
     keys = key_parts(grid, majors)[0] + key_parts(grid, minors)[1]
     keys, weights = shuffle_keys(grid, keys, weights, "sum")
-    return Block.from_keys(keys, weights, (grid.col.span, grid.row.span))
+    return CsrBlock.from_keys(keys, weights, (grid.col.span, grid.row.span))
 
 
 def _merge(keys: Array, weights: Array | None, combine: str | None) -> tuple[Array, Array | None]:

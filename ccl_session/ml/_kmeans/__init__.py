@@ -1,1 +1,1 @@
-"""k-means: the estimator, its starts, Lloyd's iteration and the kernels of a step."""
+"""k-means: the estimator, its seeding, Lloyd's iteration and the kernels of a step."""

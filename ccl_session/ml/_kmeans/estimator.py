@@ -13,18 +13,18 @@ from sklearn.utils import check_array
 
 from ccl_session import Comms
 from ccl_session._common.arrays import Array
-from ccl_session.ml._input import as_kind, computed, is_distributed
+from ccl_session.ml._alignment import persist_together
+from ccl_session.ml._distributed import DistributedMatrix
+from ccl_session.ml._input import is_distributed, materialize, wrap_output
 from ccl_session.ml._kmeans import assign, lloyd
-from ccl_session.ml._pairing import started_together
 from ccl_session.ml._params import (
     check_choice,
     check_integer,
     check_non_negative,
     draw_seed,
-    is_word,
+    is_option,
 )
 from ccl_session.ml._pickling import pack_index, unpack_index
-from ccl_session.ml._placed import Placed
 from ccl_session.ml._rows import Rows
 from ccl_session.ml._scores import weighted_total
 from ccl_session.ml._transformer import Transformer
@@ -77,16 +77,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
         check_integer("n_clusters", self.n_clusters)
         check_integer("max_iter", self.max_iter)
         check_non_negative("tol", self.tol)
-        if not is_word(self.n_init, "auto"):
+        if not is_option(self.n_init, "auto"):
             check_integer("n_init", self.n_init)
         if isinstance(self.init, str):
             check_choice("init", self.init, "k-means||", "k-means++", "random")
 
-        X, sample_weight = started_together(self.comms, X, sample_weight)
-        with self._fitting(X) as placed:
-            placed.require_rows(self.n_clusters, f"n_clusters={self.n_clusters}")
-            weights = placed.weights(sample_weight)
-            result, self.labels_ = placed.produce(lloyd.fit, weights, self._settings(placed))
+        X, sample_weight = persist_together(self.comms, X, sample_weight)
+        with self._fitting(X) as matrix:
+            matrix.require_rows(self.n_clusters, f"n_clusters={self.n_clusters}")
+            weights = matrix.weights(sample_weight)
+            result, self.labels_ = matrix.run_with_rows(
+                lloyd.fit, weights, self._job_params(matrix)
+            )
             self.cluster_centers_, self.inertia_, self.n_iter_, used = result
         if used < self.n_clusters:
             warnings.warn(
@@ -97,13 +99,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
             )
         return self
 
-    def _settings(self, placed: Placed) -> lloyd.Settings:
+    def _job_params(self, matrix: DistributedMatrix) -> lloyd.LloydParams:
         init, runs = self.init, 1
         if not isinstance(init, str):
-            init = check_array(computed(init), dtype=placed.dtype, input_name="init")
+            init = check_array(materialize(init), dtype=matrix.dtype, input_name="init")
             if is_distributed(self.init):
                 self._computed_init = self.init, init
-            if init.shape != (shape := (self.n_clusters, placed.width)):
+            if init.shape != (shape := (self.n_clusters, matrix.width)):
                 raise ValueError(
                     f"init has the shape {init.shape}, but (n_clusters, n_features) is {shape}"
                 )
@@ -112,25 +114,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
         elif init == "random":
             runs = 10
         seed = draw_seed(self.random_state)
-        return lloyd.Settings(self.n_clusters, init, runs, self.max_iter, self.tol, seed)
+        return lloyd.LloydParams(self.n_clusters, init, runs, self.max_iter, self.tol, seed)
 
     def predict(self, X: Any) -> Any:
         """The nearest centre of each row."""
-        given = self._fitted_input(X)
-        return self._apply(given, partial(assign.nearest, centres=self.cluster_centers_))
+        checked = self._fitted_input(X)
+        return self._apply(checked, partial(assign.nearest, centres=self.cluster_centers_))
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre."""
-        given = self._fitted_input(X)
+        checked = self._fitted_input(X)
         distances = partial(assign.distances, centres=self.cluster_centers_)
-        return self._apply(given, distances, self.get_feature_names_out())
+        return self._apply(checked, distances, self.get_feature_names_out())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of X, negated."""
-        X, sample_weight = started_together(self.comms, X, sample_weight)
-        given = self._fitted_input(X)
+        X, sample_weight = persist_together(self.comms, X, sample_weight)
+        checked = self._fitted_input(X)
         costs = partial(_costs, centres=self.cluster_centers_)
-        return -weighted_total(self.comms, given, costs, sample_weight)[0]
+        return -weighted_total(self.comms, checked, costs, sample_weight)[0]
 
     @property
     def _n_features_out(self) -> int:
@@ -138,7 +140,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        # A Dask `init`, such as X[:8], would bring the graph of all of X along.
+        # A Dask `init`, such as X[:8], would put the task graph of all of X in the pickle.
         lazy, centres = state.pop("_computed_init", (None, None))
         if lazy is self.init:
             state["init"] = centres
@@ -151,8 +153,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if index := self.__dict__.pop("_labels_index", None):
-            self.labels_ = as_kind(self.labels_, unpack_index(index), None)
+            self.labels_ = wrap_output(self.labels_, unpack_index(index), None)
 
 
 def _costs(rows: Rows, centres: Array) -> Array:
-    return assign.squared_gaps(rows, centres, assign.nearest(rows, centres)).astype(np.float64)
+    return assign.squared_distances(rows, centres, assign.nearest(rows, centres)).astype(np.float64)

@@ -1,11 +1,12 @@
-// The kernels of a k-means step. fused.py defines REAL and the tile sizes.
+// The kernels of a k-means step. kernels.py defines REAL and the tile sizes.
 
-struct alignas(16) Four { REAL at[4]; };
+struct alignas(16) Real4 { REAL at[4]; };
 
-// The scorer has a column for each centre c: `depth` entries of -2c padded with zeros, then |c|^2.
-// Columns that only fill the last tile never win. One launch, because the GPU is idle meanwhile.
-extern "C" __global__ void make_scorer(
-    const double* __restrict__ points, REAL* __restrict__ scorer, int count, int width, int depth)
+// `factors` has a column for each centre c: `depth` entries of -2c padded with zeros, then |c|^2.
+// Columns that pad the last tile have an infinite norm, so they are never the nearest. This is one
+// kernel rather than several array operations, because the GPU is idle between launches.
+extern "C" __global__ void make_factors(
+    const double* __restrict__ points, REAL* __restrict__ factors, int count, int width, int depth)
 {
     const long long centre = blockIdx.x * CENTRE_TILE + threadIdx.x;
     const long long centres = gridDim.x * CENTRE_TILE;
@@ -13,21 +14,21 @@ extern "C" __global__ void make_scorer(
     #pragma unroll 8
     for (int column = 0; column < depth; column++) {
         const double value = centre < count && column < width ? points[centre * width + column] : 0;
-        scorer[column * centres + centre] = -2 * value;
+        factors[column * centres + centre] = -2 * value;
         norm += value * value;
     }
-    scorer[depth * centres + centre] = centre < count ? norm : __int_as_float(0x7f800000);
+    factors[depth * centres + centre] = centre < count ? norm : __int_as_float(0x7f800000);
 }
 
-// Subtracts the origin, multiplies by the scorer and takes each row's least score, all on chip.
+// Subtracts the origin, multiplies by the factors and takes each row's least score, all on chip.
 // A block of 128 threads takes 128 rows against 64 centres at a time, and a thread 8 against 8.
 extern "C" __global__ void __launch_bounds__(128, sizeof(REAL) == 4 ? 3 : 1) assign(
-    const REAL* __restrict__ x, const REAL* __restrict__ origin, const REAL* __restrict__ scorer,
+    const REAL* __restrict__ x, const REAL* __restrict__ origin, const REAL* __restrict__ factors,
     int* __restrict__ labels, long long length, int width, int depth, int centres)
 {
-    // One Four of padding spreads the transposing stores over all banks.
-    __shared__ Four x_tile[DEPTH_TILE][ROW_TILE / 4 + 1];
-    __shared__ Four scorer_tile[DEPTH_TILE][CENTRE_TILE / 4];
+    // One Real4 of padding spreads the transposing stores over all banks.
+    __shared__ Real4 x_tile[DEPTH_TILE][ROW_TILE / 4 + 1];
+    __shared__ Real4 factors_tile[DEPTH_TILE][CENTRE_TILE / 4];
     __shared__ REAL best_scores[ROW_TILE];
     __shared__ int best_labels[ROW_TILE];
 
@@ -39,9 +40,9 @@ extern "C" __global__ void __launch_bounds__(128, sizeof(REAL) == 4 ? 3 : 1) ass
     for (int centre0 = 0; centre0 < centres; centre0 += CENTRE_TILE) {
         REAL scores[8][8] = {};
         REAL next_x[DEPTH_TILE / 8][8], next_origin[DEPTH_TILE / 8];
-        Four next_scorer[DEPTH_TILE / 8];
+        Real4 next_factors[DEPTH_TILE / 8];
 
-        // Reads past an edge are clamped: they meet zeros of the scorer, or are never stored.
+        // Reads past an edge are clamped: they meet zeros of the factors, or are never stored.
         auto fetch = [&](int column0) {
             #pragma unroll
             for (int c = 0; c < DEPTH_TILE / 8; c++) {
@@ -51,8 +52,8 @@ extern "C" __global__ void __launch_bounds__(128, sizeof(REAL) == 4 ? 3 : 1) ass
                 for (int r = 0; r < 8; r++)
                     next_x[c][r] = x[min(down + 16 * r, last) * width + column];
                 const long long line = column0 + 8 * c + threadIdx.x / 16;
-                const Four* entries = (const Four*)(scorer + line * centres + centre0);
-                next_scorer[c] = entries[threadIdx.x % 16];
+                const Real4* entries = (const Real4*)(factors + line * centres + centre0);
+                next_factors[c] = entries[threadIdx.x % 16];
             }
         };
 
@@ -65,15 +66,15 @@ extern "C" __global__ void __launch_bounds__(128, sizeof(REAL) == 4 ? 3 : 1) ass
                 for (int r = 0; r < 8; r++)
                     x_tile[8 * c + across][down / 4 + 4 * r].at[down % 4] =
                         next_x[c][r] - next_origin[c];
-                scorer_tile[8 * c + threadIdx.x / 16][threadIdx.x % 16] = next_scorer[c];
+                factors_tile[8 * c + threadIdx.x / 16][threadIdx.x % 16] = next_factors[c];
             }
             __syncthreads();
             if (column0 + DEPTH_TILE < depth) fetch(column0 + DEPTH_TILE);
 
             #pragma unroll
             for (int c = 0; c < DEPTH_TILE; c++) {
-                const Four left[2] = {x_tile[c][down], x_tile[c][16 + down]};
-                const Four right[2] = {scorer_tile[c][across], scorer_tile[c][8 + across]};
+                const Real4 left[2] = {x_tile[c][down], x_tile[c][16 + down]};
+                const Real4 right[2] = {factors_tile[c][across], factors_tile[c][8 + across]};
                 #pragma unroll
                 for (int i = 0; i < 8; i++)
                     #pragma unroll
@@ -82,8 +83,8 @@ extern "C" __global__ void __launch_bounds__(128, sizeof(REAL) == 4 ? 3 : 1) ass
             }
         }
 
-        const Four* all_norms = (const Four*)(scorer + (long long)depth * centres + centre0);
-        const Four norms[2] = {all_norms[across], all_norms[8 + across]};
+        const Real4* all_norms = (const Real4*)(factors + (long long)depth * centres + centre0);
+        const Real4 norms[2] = {all_norms[across], all_norms[8 + across]};
         #pragma unroll
         for (int i = 0; i < 8; i++) {
             REAL best = scores[i][0] + norms[0].at[0];

@@ -1,4 +1,4 @@
-"""Starting centres. A seed gives the same ones however the rows are spread."""
+"""Initial centres. A seed gives the same centres however the rows are partitioned."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.ml._kmeans.assign import nearest, squared_gaps
-from ccl_session.ml._kmeans.picking import gather_rows, smallest_rows
+from ccl_session.ml._kmeans.assign import nearest, squared_distances
+from ccl_session.ml._kmeans.gathering import gather_rows, smallest_rows
 from ccl_session.ml._kmeans.sums import sum_by_label
+from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._random import uniform_at
 from ccl_session.ml._rows import Rows
-from ccl_session.ml._share import Share
 
 ROUNDS = 5
 OVERSAMPLING = 2
@@ -21,79 +21,85 @@ CANDIDATE_STEPS = 10
 
 
 def _padded(centres: Array, count: int) -> Array:
-    """Repeats centres when the data has too few distinct rows."""
+    """Repeat centres up to ``count``, for data that has too few distinct rows."""
     return centres[np.arange(count) % len(centres)]
 
 
-def random_rows(share: Share, count: int, rng: np.random.Generator) -> Array:
-    """A weighted sample without replacement: the first arrivals of exponential clocks."""
-    xp = share.rows.xp
-    times = -xp.log(uniform_at(xp, share.positions, rng))
-    if share.weights is not None:
+def random_rows(local: LocalMatrix, count: int, rng: np.random.Generator) -> Array:
+    """Draw a weighted sample without replacement, as the rows of least exponential variates."""
+    xp = local.rows.xp
+    times = -xp.log(uniform_at(xp, local.positions, rng))
+    if local.weights is not None:
         with np.errstate(divide="ignore"):
-            times /= share.weights
-    return _padded(smallest_rows(share, times, count), count)
+            times /= local.weights
+    return _padded(smallest_rows(local, times, count), count)
 
 
-def scalable_plus_plus(share: Share, count: int, rng: np.random.Generator) -> Array:
-    """k-means|| (Bahmani et al., 2012): oversample far rows, then cluster the sample."""
-    rows, world, xp = share.rows, share.handle.world, share.rows.xp
-    candidates = fresh = random_rows(share, 1, rng)
-    gaps, owners = xp.full(len(rows), np.inf, rows.dtype), xp.zeros(len(rows), np.int32)
+def scalable_plus_plus(local: LocalMatrix, count: int, rng: np.random.Generator) -> Array:
+    """Seed by k-means|| (Bahmani et al., 2012): oversample far rows, then cluster the sample."""
+    rows, world, xp = local.rows, local.handle.world, local.rows.xp
+    candidates = new = random_rows(local, 1, rng)
+    sq_dists, owners = xp.full(len(rows), np.inf, rows.dtype), xp.zeros(len(rows), np.int32)
     rounds = 0
     while True:
-        if len(fresh):
-            labels = nearest(rows, fresh)
-            fresh_gaps = squared_gaps(rows, fresh, labels)
-            owners = xp.where(fresh_gaps < gaps, labels + (len(candidates) - len(fresh)), owners)
-            xp.minimum(gaps, fresh_gaps, out=gaps)
-        cost = checked_cost(share, gaps)
+        if len(new):
+            labels = nearest(rows, new)
+            new_sq_dists = squared_distances(rows, new, labels)
+            owners = xp.where(
+                new_sq_dists < sq_dists, labels + (len(candidates) - len(new)), owners
+            )
+            xp.minimum(sq_dists, new_sq_dists, out=sq_dists)
+        cost = checked_cost(local, sq_dists)
         if cost == 0 or (rounds >= ROUNDS and len(candidates) >= count):
             break
-        thresholds = uniform_at(xp, share.positions, rng)
+        thresholds = uniform_at(xp, local.positions, rng)
         thresholds *= cost / max(OVERSAMPLING * count, 8)
-        chosen = thresholds < (gaps if share.weights is None else gaps * share.weights)
-        fresh = _unseen(gather_rows(share, xp.flatnonzero(chosen)), candidates)
-        candidates = np.concatenate([candidates, fresh])
+        chosen = thresholds < (sq_dists if local.weights is None else sq_dists * local.weights)
+        new = _unseen(gather_rows(local, xp.flatnonzero(chosen)), candidates)
+        candidates = np.concatenate([candidates, new])
         rounds += 1
-        if rounds > 20 * ROUNDS:  # what is left of the cost is rounding
+        if rounds > 20 * ROUNDS:  # The remaining cost is only rounding error.
             break
 
     if len(candidates) <= count:
         return _padded(candidates, count)
-    weights = None if share.weights is None else to_host(share.weights)
-    masses = np.bincount(to_host(owners), weights, len(candidates)).astype(np.float64)
-    masses, seed = world.allreduce(masses), int(rng.integers(2**31))
+    weights = None if local.weights is None else to_host(local.weights)
+    candidate_weights = np.bincount(to_host(owners), weights, len(candidates)).astype(np.float64)
+    candidate_weights, seed = world.allreduce(candidate_weights), int(rng.integers(2**31))
     # One rank decides, since hosts with different processors may round differently.
-    return world.broadcast(_cluster(candidates, masses, count, seed) if world.rank == 0 else None)
+    return world.broadcast(
+        _cluster(candidates, candidate_weights, count, seed) if world.rank == 0 else None
+    )
 
 
-def checked_cost(share: Share, gaps: Array) -> float:
-    """The weighted sum of squared distances over all ranks."""
-    cost: float = share.handle.world.allreduce(float(share.weighted_sum(gaps)))
+def checked_cost(local: LocalMatrix, sq_dists: Array) -> float:
+    """Return the weighted sum of squared distances over all ranks, and raise if it overflows."""
+    cost: float = local.handle.world.allreduce(float(local.weighted_sum(sq_dists)))
     if not np.isfinite(cost):
-        raise ValueError(f"X is too spread out: squared distances overflow {share.rows.dtype}")
+        raise ValueError(f"X is too spread out: squared distances overflow {local.rows.dtype}")
     return cost
 
 
-def _unseen(fresh: Array, known: Array) -> Array:
-    _, firsts = np.unique(np.concatenate([known, fresh]), axis=0, return_index=True)
-    return fresh[np.sort(firsts[firsts >= len(known)]) - len(known)]
+def _unseen(new: Array, known: Array) -> Array:
+    _, firsts = np.unique(np.concatenate([known, new]), axis=0, return_index=True)
+    return new[np.sort(firsts[firsts >= len(known)]) - len(known)]
 
 
-def _cluster(candidates: Array, masses: Array, count: int, seed: int) -> Array:
-    """The best of a few short weighted k-means runs on the host."""
+def _cluster(candidates: Array, candidate_weights: Array, count: int, seed: int) -> Array:
+    """Return the best centres from a few short weighted k-means runs on the host."""
     origin, state = np.median(candidates, axis=0), np.random.RandomState(seed)
     points = Rows(candidates - origin, np, np.dtype(np.float64))
     best, least = None, np.inf
     for _ in range(CANDIDATE_TRIALS):
-        centres, _ = kmeans_plusplus(points.data, count, sample_weight=masses, random_state=state)
+        centres, _ = kmeans_plusplus(
+            points.data, count, sample_weight=candidate_weights, random_state=state
+        )
         for _ in range(CANDIDATE_STEPS):
             labels = nearest(points, centres)
-            sums = sum_by_label(points, labels, masses, count)
+            sums = sum_by_label(points, labels, candidate_weights, count)
             used = sums[:, -1] > 0
             centres[used] = sums[used, :-1] / sums[used, -1:]
-        cost = masses @ squared_gaps(points, centres, labels)
+        cost = candidate_weights @ squared_distances(points, centres, labels)
         if cost < least * (1 - 1e-9):
             best, least = centres, cost
     return best + origin

@@ -1,4 +1,4 @@
-"""The second half of a k-means step: for each centre, the sum of ``[x - origin, 1]``, weighted."""
+"""The update half of a k-means step: each centre's weighted sum of ``[x - origin, 1]``."""
 
 from __future__ import annotations
 
@@ -6,28 +6,28 @@ import numpy as np
 import scipy.sparse
 
 from ccl_session._common.arrays import Array
-from ccl_session.ml._kmeans import fused
-from ccl_session.ml._rows import HOST_BLOCK, Rows, spans
+from ccl_session.ml._kmeans import kernels
+from ccl_session.ml._rows import HOST_BLOCK, Rows, batches
 
 
 def sum_by_label(rows: Rows, labels: Array, weights: Array | None, count: int) -> Array:
-    if fused.applies(rows):
-        return fused.sum_by_label(rows, labels, weights, count)
+    if kernels.supports(rows):
+        return kernels.sum_by_label(rows, labels, weights, count)
     xp, sums = rows.xp, rows.xp.zeros((count, rows.width + 1))
-    for span in rows.spans(1 if xp is np else count, least=count if xp is np else 1):
-        factors = xp.ones(span.stop - span.start) if weights is None else weights[span]
+    for batch in rows.batches(1 if xp is np else count, min_rows=count if xp is np else 1):
+        factors = xp.ones(batch.stop - batch.start) if weights is None else weights[batch]
         if xp is np:
-            _add(sums, rows.block(span), labels[span, None], factors[:, None])
+            _add(sums, rows.block(batch), labels[batch, None], factors[:, None])
         else:
             # A dense product, because atomic sums would differ from run to run.
-            members = (labels[span] == xp.arange(count)[:, None]) * factors
-            sums[:, :-1] += members @ rows.block(span)
+            members = (labels[batch] == xp.arange(count)[:, None]) * factors
+            sums[:, :-1] += members @ rows.block(batch)
             sums[:, -1] += members.sum(axis=1)
     return sums
 
 
 def _add(sums: Array, block: Array, labels: Array, factors: Array) -> None:
-    """Adds each row of a host block, times each of its factors, at the label beside the factor."""
+    """Add ``factors[i, j] * block[i]`` to the sum for ``labels[i, j]``, on the host."""
     pointers = np.arange(0, labels.size + 1, labels.shape[1], dtype=np.int32)
     entries = factors.ravel(), labels.ravel(), pointers
     sums[:, :-1] += scipy.sparse.csc_array(entries, shape=(len(sums), len(block))) @ block
@@ -35,10 +35,10 @@ def _add(sums: Array, block: Array, labels: Array, factors: Array) -> None:
 
 
 class RunningSums:
-    """A rank's sums from step to step. A CPU reads only the rows that changed their centre.
+    """A rank's sums for each centre. On a CPU, a step reads only the rows whose label changed.
 
-    A GPU would have to tell the host how many those are, and weights would not cancel exactly
-    in a cluster that has become empty, so these sum all rows again.
+    A GPU sums all rows again, since counting the changed ones would synchronise with the host. So
+    do weighted fits, since weights would not cancel exactly in a cluster that has become empty.
     """
 
     def __init__(self, rows: Rows, weights: Array | None, count: int) -> None:
@@ -47,13 +47,13 @@ class RunningSums:
         self._sums: Array = None
 
     def update(self, labels: Array) -> tuple[Array, Array]:
-        """The sums for these labels, and whether any label has changed."""
+        """Return the sums for these labels, and whether any label has changed."""
         rows, previous, self._labels = self._rows, self._labels, labels
         changed = labels != previous
         adjustable = rows.xp is np and self._weights is None and self._sums is not None
         if adjustable and len(moved := np.flatnonzero(changed)) < len(rows) // 2:
-            for span in spans(len(moved), max(HOST_BLOCK // rows.width, self._count)):
-                chosen = moved[span]
+            for batch in batches(len(moved), max(HOST_BLOCK // rows.width, self._count)):
+                chosen = moved[batch]
                 ends = np.column_stack([labels[chosen], previous[chosen]])
                 _add(self._sums, rows.block(chosen), ends, np.tile([1.0, -1.0], (len(ends), 1)))
         else:

@@ -1,1 +1,1 @@
-"""Non-negative matrix factorisation: the estimator, its starts, its updates and its job."""
+"""Non-negative matrix factorisation: the estimator, its initialisation, updates and job."""

@@ -13,26 +13,29 @@ from sklearn.utils import check_array
 
 from ccl_session import Comms, Shards
 from ccl_session._common.arrays import Array
-from ccl_session.ml._input import read_companion
+from ccl_session.ml._distributed import DistributedMatrix
+from ccl_session.ml._input import read_aligned
 from ccl_session.ml._nmf import job
-from ccl_session.ml._nmf.updates import Penalty, encode
+from ccl_session.ml._nmf.updates import Penalty, solve_w
 from ccl_session.ml._params import (
     check_choice,
     check_integer,
     check_non_negative,
     draw_seed,
-    is_word,
+    is_option,
 )
-from ccl_session.ml._placed import Placed
 from ccl_session.ml._transformer import Decomposition
 
 _block_keys: weakref.WeakKeyDictionary[Shards, str] = weakref.WeakKeyDictionary()
 
 
-def _block_key(placed: Placed) -> str | None:
-    """The ranks keep the 2D blocks of Shards for as long as the caller keeps the Shards."""
-    data = placed.shards
-    if data is not placed.given.data:  # they were made, or moved here, for this fit
+def _block_key(matrix: DistributedMatrix) -> str | None:
+    """Return the key under which the ranks cache X's 2D blocks, if X is the user's Shards.
+
+    The blocks are released when those Shards are collected.
+    """
+    data = matrix.shards
+    if data is not matrix.input.data:  # These Shards exist only for this fit.
         return None
     if data not in _block_keys:
         _block_keys[data] = key = f"nmf-block-{uuid.uuid4().hex}"
@@ -105,32 +108,32 @@ class NMF(Decomposition):
         if (W is not None, H is not None) != (custom, custom):
             raise ValueError("give both W and H with init='custom', and neither without it")
 
-        with self._fitting(X) as placed:
+        with self._fitting(X) as matrix:
             if custom:
-                H = check_array(H, dtype=placed.dtype, ensure_non_negative=True, input_name="H")
-            settings = self._settings(placed, H)
+                H = check_array(H, dtype=matrix.dtype, ensure_non_negative=True, input_name="H")
+            params = self._job_params(matrix, H)
             if custom:
-                W = self._place_start(placed, W, H, settings.components)
+                W = self._distribute_initial_w(matrix, W, H, params.components)
             if keep_w:
-                result, W = placed.produce(job.fit, W, H, settings, columns="nmf")
+                result, W = matrix.run_with_rows(job.fit, W, H, params, columns="nmf")
             else:
-                result = placed.summarise(job.fit_components, W, H, settings)
+                result = matrix.run(job.fit_components, W, H, params)
             self.components_, self.reconstruction_err_, self.n_iter_, converged = result
-            self.n_components_ = settings.components
+            self.n_components_ = params.components
         if self.tol and not converged:
             message = f"NMF did not converge in max_iter={self.max_iter} steps"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return W
 
     def _check_params(self) -> None:
-        if self.n_components is not None and not is_word(self.n_components, "auto"):
+        if self.n_components is not None and not is_option(self.n_components, "auto"):
             check_integer("n_components", self.n_components)
         check_choice("init", self.init, "nndsvda", "nndsvd", "nndsvdar", "random", "custom", None)
         check_choice("solver", self.solver, "cd", "mu")
         check_non_negative("tol", self.tol)
         check_integer("max_iter", self.max_iter)
         check_non_negative("alpha_W", self.alpha_W)
-        if not is_word(self.alpha_H, "same"):
+        if not is_option(self.alpha_H, "same"):
             check_non_negative("alpha_H", self.alpha_H)
         check_non_negative("l1_ratio", self.l1_ratio, high=1)
 
@@ -138,46 +141,46 @@ class NMF(Decomposition):
         strength = length * float(self.alpha_W if alpha == "same" else alpha)
         return Penalty(strength * float(self.l1_ratio), strength * float(1 - self.l1_ratio))
 
-    def _settings(self, placed: Placed, H: Array | None) -> job.Settings:
+    def _job_params(self, matrix: DistributedMatrix, H: Array | None) -> job.NMFParams:
         if self.n_components is None or self.n_components == "auto":
-            count = placed.width if H is None else len(H)
+            count = matrix.width if H is None else len(H)
         else:
             count = int(self.n_components)
-        small = count <= min(placed.shape)
+        small = count <= min(matrix.shape)
         init = self.init or ("nndsvda" if small else "random")
         if init.startswith("nndsvd") and not small:
             raise ValueError(
                 f"init={init!r} needs n_components={count} to be at most the lesser of "
-                f"n_samples={placed.total} and n_features={placed.width}"
+                f"n_samples={matrix.total} and n_features={matrix.width}"
             )
-        return job.Settings(
+        return job.NMFParams(
             components=count,
             init=init,
             solver=self.solver,
             tol=self.tol,
             max_iter=self.max_iter,
-            w_penalty=self._penalty(self.alpha_W, placed.width),
-            h_penalty=self._penalty(self.alpha_H, placed.total),
+            w_penalty=self._penalty(self.alpha_W, matrix.width),
+            h_penalty=self._penalty(self.alpha_H, matrix.total),
             seed=draw_seed(self.random_state),
-            block_key=_block_key(placed),
+            block_key=_block_key(matrix),
         )
 
     @staticmethod
-    def _place_start(placed: Placed, W: Any, H: Array, count: int) -> Shards:
-        W, row_shape = read_companion(W, "W")
-        if row_shape != (count,) or H.shape != (count, placed.width):
+    def _distribute_initial_w(matrix: DistributedMatrix, W: Any, H: Array, count: int) -> Shards:
+        W, row_shape = read_aligned(W, "W")
+        if row_shape != (count,) or H.shape != (count, matrix.width):
             raise ValueError(
-                f"W should have {count} columns and H the shape {(count, placed.width)}, "
+                f"W should have {count} columns and H the shape {(count, matrix.width)}, "
                 f"but W's rows have the shape {row_shape} and H has {H.shape}"
             )
         if not H.any():
             raise ValueError("H is all zeros, which no update can leave")
-        return placed.align(W, "W")
+        return matrix.align(W, "W")
 
     def transform(self, X: Any) -> Any:
         """W for the fitted components, by coordinate descent."""
-        given = self._fitted_input(X)
+        checked = self._fitted_input(X)
         penalty = self._penalty(self.alpha_W, self.n_features_in_)
         limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter}
-        fn = partial(encode, components=self.components_, penalty=penalty, **limits)
-        return self._apply(given, fn, self.get_feature_names_out())
+        fn = partial(solve_w, components=self.components_, penalty=penalty, **limits)
+        return self._apply(checked, fn, self.get_feature_names_out())

@@ -14,15 +14,15 @@ import numpy as np
 from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml import _grid
-from ccl_session.ml._nmf import starts, updates
+from ccl_session.ml._local import LocalMatrix, MatrixSpec, checked_rows, errors_on_all_ranks
+from ccl_session.ml._nmf import initialization, updates
 from ccl_session.ml._rows import Rows
-from ccl_session.ml._share import Expected, Share, agreed, checked_rows
 
 # The multiplicative solver measures its error this often, as scikit-learn's does.
 ERROR_INTERVAL = 10
 
 
-class Settings(NamedTuple):
+class NMFParams(NamedTuple):
     components: int
     init: str
     solver: str
@@ -35,15 +35,15 @@ class Settings(NamedTuple):
     """Where in ``handle.state`` the block is kept for later fits."""
 
 
-class Factorisation(NamedTuple):
+class NMFResult(NamedTuple):
     components: Array
     error: float
     steps: int
     converged: bool
 
 
-def _block(share: Share, columns: list[slice], settings: Settings) -> Rows:
-    handle, rows, key = share.handle, share.rows, settings.block_key
+def _block(local: LocalMatrix, columns: list[slice], params: NMFParams) -> Rows:
+    handle, rows, key = local.handle, local.rows, params.block_key
     if key is not None and handle.world.allreduce(int(key in handle.state), "min"):
         return Rows(handle.state[key], rows.xp, rows.dtype)
     if rows.is_sparse:
@@ -54,14 +54,19 @@ def _block(share: Share, columns: list[slice], settings: Settings) -> Rows:
 
 
 class _Factors:
-    def __init__(self, share: Share, w: Array, h: Array, settings: Settings) -> None:
-        self.handle, self.xp, self.settings = share.handle, share.rows.xp, settings
-        columns = _grid.bands(share.rows.width, self.handle.row.size)
-        self.block = _block(share, columns, settings)
-        pieces = _grid.bands(self.block.width, self.handle.col.size)
-        self.w_counts, self.h_counts = _grid.heights(self.handle.row, len(w)), _grid.lengths(pieces)
+    """A rank's 2D block of X, and the parts of W and ``H.T`` that it updates."""
+
+    def __init__(self, local: LocalMatrix, w: Array, h: Array, params: NMFParams) -> None:
+        self.handle, self.xp, self.params = local.handle, local.rows.xp, params
+        columns = _grid.split_evenly(local.rows.width, self.handle.row.size)
+        self.block = _block(local, columns, params)
+        pieces = _grid.split_evenly(self.block.width, self.handle.col.size)
+        self.w_counts, self.h_counts = (
+            _grid.row_counts(self.handle.row, len(w)),
+            _grid.lengths(pieces),
+        )
         own = h.T[columns[self.handle.row.rank]][pieces[self.handle.col.rank]]
-        self.w, self.h = (self.xp.array(each, share.rows.dtype, order="C") for each in (w, own))
+        self.w, self.h = (self.xp.array(each, local.rows.dtype, order="C") for each in (w, own))
 
     def _w_band(self) -> Array:
         return self.handle.row.allgatherv(self.w, self.w_counts)
@@ -70,78 +75,80 @@ class _Factors:
         return self.handle.col.allgatherv(self.h, self.h_counts)
 
     def step(self, update: Any) -> tuple[Any, Any]:
-        """Updates W and then H, and gives the two results of ``update``."""
-        handle, settings = self.handle, self.settings
+        """Update W and then H, and return the two results of ``update``."""
+        handle, params = self.handle, self.params
         gram = handle.world.allreduce(self.h.T @ self.h)
-        cross = handle.row.reduce_scatterv(self.block.times(self._h_band()), self.w_counts)
-        of_w = update(self.xp, self.w, cross, gram, settings.w_penalty)
+        cross = handle.row.reduce_scatterv(self.block.matmul(self._h_band()), self.w_counts)
+        of_w = update(self.xp, self.w, cross, gram, params.w_penalty)
         gram = handle.world.allreduce(self.w.T @ self.w)
         cross = handle.col.reduce_scatterv(
-            self.block.transposed_times(self._w_band()), self.h_counts
+            self.block.transposed_matmul(self._w_band()), self.h_counts
         )
-        return of_w, update(self.xp, self.h, cross, gram, settings.h_penalty)
+        return of_w, update(self.xp, self.h, cross, gram, params.h_penalty)
 
     def error(self) -> float:
-        """The Frobenius norm of ``X - W H``."""
+        """Return the Frobenius norm of ``X - W H``."""
         block = self.block
         w, h = self._w_band().astype(np.float64), self._h_band().astype(np.float64)
         if block.is_sparse:
             total = np.square(block.data.data, dtype=np.float64).sum()
-            total += float(((w.T @ w) * (h.T @ h)).sum() - 2 * (block.times(h) * w).sum())
+            total += float(((w.T @ w) * (h.T @ h)).sum() - 2 * (block.matmul(h) * w).sum())
         else:
-            total = sum(self.xp.square(block.block(s) - w[s] @ h.T).sum() for s in block.spans())
+            total = sum(self.xp.square(block.block(s) - w[s] @ h.T).sum() for s in block.batches())
         return float(np.sqrt(max(self.handle.world.allreduce(float(total)), 0)))
 
     def components(self) -> Array:
         return np.ascontiguousarray(to_host(self.handle.row.allgatherv(self._h_band())).T)
 
 
-def _descend(factors: _Factors, settings: Settings) -> tuple[int, bool]:
+def _fit_coordinate_descent(factors: _Factors, params: NMFParams) -> tuple[int, bool]:
     first = None
-    for step in range(1, settings.max_iter + 1):
-        of_w, of_h = factors.step(updates.descend)
+    for step in range(1, params.max_iter + 1):
+        of_w, of_h = factors.step(updates.coordinate_descent)
         violation = factors.handle.world.allreduce(float(of_w.sum() + of_h.sum()))
         first = violation if first is None else first
-        progress(factors.handle, step, settings.max_iter)
-        if violation <= settings.tol * first:
+        progress(factors.handle, step, params.max_iter)
+        if violation <= params.tol * first:
             return step, True
-    return settings.max_iter, False
+    return params.max_iter, False
 
 
-def _multiply(factors: _Factors, settings: Settings) -> tuple[int, bool]:
+def _fit_multiplicative(factors: _Factors, params: NMFParams) -> tuple[int, bool]:
     first = latest = factors.error()
-    for step in range(1, settings.max_iter + 1):
-        factors.step(updates.multiply)
-        progress(factors.handle, step, settings.max_iter)
-        if settings.tol and step % ERROR_INTERVAL == 0:
+    for step in range(1, params.max_iter + 1):
+        factors.step(updates.multiplicative_update)
+        progress(factors.handle, step, params.max_iter)
+        if params.tol and step % ERROR_INTERVAL == 0:
             previous, latest = latest, factors.error()
-            if previous - latest <= settings.tol * first:
+            if previous - latest <= params.tol * first:
                 return step, True
-    return settings.max_iter, False
+    return params.max_iter, False
 
 
-def _given_w(share: Share, part: Any, settings: Settings) -> Array:
-    expected = Expected(settings.components, share.rows.dtype, "W", non_negative=True)
-    with agreed(share.handle):
-        w = checked_rows(share.rows.xp, part, expected).data
-    if not share.handle.world.allreduce(int(w.any()), "max"):
+def _given_w(local: LocalMatrix, part: Any, params: NMFParams) -> Array:
+    spec = MatrixSpec(params.components, local.rows.dtype, "W", non_negative=True)
+    with errors_on_all_ranks(local.handle):
+        w = checked_rows(local.rows.xp, part, spec).data
+    if not local.handle.world.allreduce(int(w.any()), "max"):
         raise ValueError("W is all zeros, which no update can leave")
     return w
 
 
-def fit(share: Share, w: Any, h: Array | None, settings: Settings) -> tuple[Factorisation, Array]:
+def fit(local: LocalMatrix, w: Any, h: Array | None, params: NMFParams) -> tuple[NMFResult, Array]:
     if h is None:
-        w, h = starts.start(share, settings.init, settings.components, settings.seed)
+        w, h = initialization.initialize(local, params.init, params.components, params.seed)
     else:
-        w = _given_w(share, w, settings)
-    factors = _Factors(share, w, h, settings)
-    steps, converged = (_descend if settings.solver == "cd" else _multiply)(factors, settings)
-    result = Factorisation(factors.components(), factors.error(), steps, converged)
-    # Only now is the block known to be whole: a GPU may still have been receiving it at an abort.
-    if settings.block_key is not None and share.handle.row.size > 1:
-        share.handle.state[settings.block_key] = factors.block.data
+        w = _given_w(local, w, params)
+    factors = _Factors(local, w, h, params)
+    steps, converged = (_fit_coordinate_descent if params.solver == "cd" else _fit_multiplicative)(
+        factors, params
+    )
+    result = NMFResult(factors.components(), factors.error(), steps, converged)
+    # Cache the block only now. After an earlier abort, a GPU might have received only part of it.
+    if params.block_key is not None and local.handle.row.size > 1:
+        local.handle.state[params.block_key] = factors.block.data
     return result, factors.w
 
 
-def fit_components(share: Share, w: Any, h: Array | None, settings: Settings) -> Factorisation:
-    return fit(share, w, h, settings)[0]
+def fit_components(local: LocalMatrix, w: Any, h: Array | None, params: NMFParams) -> NMFResult:
+    return fit(local, w, h, params)[0]

@@ -11,8 +11,8 @@ import pandas as pd
 from ccl_session import Handle
 from ccl_session._common.validation import check_integer, check_real
 from ccl_session.graph._algorithms.louvain.level import Level
-from ccl_session.graph._algorithms.louvain.search import search
-from ccl_session.graph._graph import Graph, ready
+from ccl_session.graph._algorithms.louvain.multilevel import search
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -27,18 +27,18 @@ def louvain(
     """
     options = check_real("resolution", resolution, 0), check_real("threshold", threshold, 0)
     seed = check_integer("seed", seed, 0)
-    resident = ready(g)
-    resident.refuse_negative_weights("louvain")
-    # A job's result is the frame, so the modularity waits in the ranks' state.
+    proxy = get_proxy(g)
+    proxy.check_non_negative_weights("louvain")
+    # The job returns the frame, so it leaves the modularity in handle.state for a second job.
     key = f"modularity-{uuid.uuid4().hex}"
     try:
-        communities = resident.compute("louvain", _job, *options, seed, key)
-        return communities, resident.comms.run(_stored, key)[0]
+        communities = proxy.compute("louvain", _job, *options, seed, key)
+        return communities, proxy.comms.run(_read_modularity, key)[0]
     finally:
-        resident.comms.release(key)
+        proxy.comms.release(key)
 
 
-def _stored(handle: Handle, key: str) -> float:
+def _read_modularity(handle: Handle, key: str) -> float:
     return float(handle.state[key])
 
 
@@ -47,8 +47,8 @@ def _job(
 ) -> pd.DataFrame:
     grid = graph.grid
     random = np.random.default_rng([seed, grid.world.rank])
-    finest = Level.of_graph(graph, resolution)
+    finest = Level.from_graph(graph, resolution)
     labels = search(finest, random, threshold)
-    grid.handle.state[key] = finest.assess(labels).modularity
-    used = finest.used(labels[: len(graph.part.ids)])
-    return graph.result(community=grid.fetch(labels, grid.count_off(used))[0])
+    grid.handle.state[key] = finest.evaluate(labels).modularity
+    used = finest.used(labels[: len(graph.partition.ids)])
+    return graph.result(community=grid.fetch(labels, grid.enumerate_selected(used))[0])

@@ -1,6 +1,6 @@
 """One level of the hierarchy: a graph whose vertices are the communities of the level below.
 
-A community is named by a vertex number, and its totals are kept by that number's owner.
+A community's label is a vertex number, and that number's owner keeps the community's weights.
 """
 
 from __future__ import annotations
@@ -10,19 +10,22 @@ from dataclasses import dataclass
 
 from ccl_session._common.arrays import Array
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import distinct, totals
+from ccl_session.graph._partition.arrays import scatter_sum, sorted_unique
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._partition.shuffle import shuffle
 
-# Weights are rounded to whole numbers with about this sum. Sums of them are then exact in any
+# Weights are scaled and rounded to integers that sum to about 2**50. Their sums are exact in any
 # order, so a GPU's atomic additions can't change the communities from run to run.
 _TOTAL_BITS = 50
 
 
 @dataclass(frozen=True)
-class Assessment:
-    """``labels``, with what follows from them. The weights are those of communities, by slot."""
+class Communities:
+    """An assignment of vertices to communities, and its modularity.
+
+    ``out_weights`` and ``in_weights`` are the communities' totals, indexed by slot.
+    """
 
     labels: Array
     minor_labels: Array
@@ -33,10 +36,13 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Level:
-    """``links`` weighs the edges in both directions between two vertices, and has no loops."""
+    """A rank's part of one level.
+
+    ``adjacency`` has no loops, and its weight for two vertices is the sum over both directions.
+    """
 
     grid: Grid
-    links: Adjacency
+    adjacency: Adjacency
     out_weights: Array
     in_weights: Array
     total: float
@@ -44,68 +50,76 @@ class Level:
     resolution: float
 
     @classmethod
-    def of_graph(cls, graph: LocalGraph, resolution: float) -> Level:
+    def from_graph(cls, graph: LocalGraph, resolution: float) -> Level:
         xp, grid, edges = graph.xp, graph.grid, graph.incoming
-        targets, sources = edges.ends()
+        targets, sources = edges.endpoints()
         weights = xp.ones(len(targets)) if edges.block.weights is None else edges.block.weights
         _, bits = math.frexp(float(grid.sum(weights)[0]))
         weights = xp.rint(xp.ldexp(weights, _TOTAL_BITS - bits))
-        if not graph.part.directed:
+        if not graph.partition.directed:
             weights *= 1 + (sources == targets)
-        in_weights = edges.major.reduce(totals(edges.block.majors(), weights, edges.block.height))
-        out_weights = edges.minor_totals(weights)
+        in_weights = edges.major.reduce_scatter(
+            scatter_sum(edges.block.majors(), weights, edges.block.height)
+        )
+        out_weights = edges.minor_sums(weights)
         total, loops = grid.sum(weights, weights[sources == targets]).tolist()
-        if graph.part.directed:
+        if graph.partition.directed:
             sources, targets = (xp.concatenate(e) for e in ([sources, targets], [targets, sources]))
             weights = xp.concatenate([weights, weights])
         else:
             weights = 2 * weights
-        links = link(grid, sources, targets, weights)
-        return cls(grid, links, out_weights, in_weights, total, loops, resolution)
+        adjacency = build_adjacency(grid, sources, targets, weights)
+        return cls(grid, adjacency, out_weights, in_weights, total, loops, resolution)
 
-    def assess(self, labels: Array) -> Assessment:
-        """On a merged level, the modularity is off by a constant."""
-        grid, block = self.grid, self.links.block
+    def evaluate(self, labels: Array) -> Communities:
+        """Compute the communities' weights and the modularity.
+
+        On a coarsened level the modularity is off by a constant, so use it only for comparison.
+        """
+        grid, block = self.grid, self.adjacency.block
         out_weights, in_weights = self._community_weights(grid, labels)
-        minor_labels = self.links.minor.gather(labels)
-        major_labels = self.links.along_majors(self.links.major.gather(labels))
-        within = self.weights[major_labels == minor_labels[block.minors]]
+        minor_labels = self.adjacency.minor.allgather(labels)
+        major_labels = self.adjacency.repeat_per_edge(self.adjacency.major.allgather(labels))
+        within = self.weights[major_labels == minor_labels[block.indices]]
         inside, expected = grid.sum(within, out_weights * in_weights).tolist()
         total = self.total or math.inf
         modularity = (inside / 2 + self.loops - self.resolution * expected / total) / total
-        return Assessment(labels, minor_labels, out_weights, in_weights, modularity)
+        return Communities(labels, minor_labels, out_weights, in_weights, modularity)
 
-    def merge(self, labels: Array) -> tuple[Level, Array]:
-        """The next level, and the number there of each vertex's community."""
-        grid, links = self.grid, self.links
+    def coarsen(self, labels: Array) -> tuple[Level, Array]:
+        """Return the next level, and the vertex number that each vertex's community has there."""
+        grid, adjacency = self.grid, self.adjacency
         used = self.used(labels)
         coarse = Grid(grid.handle, grid.world.allreduce(int(used.sum()), "max"))
         numbers = (grid.xp.cumsum(used) - 1) * grid.world.size + grid.world.rank
         (merged_into,) = grid.fetch(labels, numbers.astype("int32"))
-        majors = links.along_majors(links.major.gather(merged_into))
-        minors = links.minor.gather(merged_into)[links.block.minors]
+        majors = adjacency.repeat_per_edge(adjacency.major.allgather(merged_into))
+        minors = adjacency.minor.allgather(merged_into)[adjacency.block.indices]
         out_weights, in_weights = self._community_weights(coarse, merged_into)
-        links = link(coarse, majors, minors, self.weights)
-        level = Level(coarse, links, out_weights, in_weights, self.total, 0, self.resolution)
+        adjacency = build_adjacency(coarse, majors, minors, self.weights)
+        level = Level(coarse, adjacency, out_weights, in_weights, self.total, 0, self.resolution)
         return level, merged_into
 
     def used(self, labels: Array) -> Array:
-        """For each slot, whether its number is among any rank's ``labels``."""
+        """Return, for each slot, whether its number is among any rank's ``labels``."""
         used = self.grid.xp.zeros(self.grid.slots, bool)
-        used[self.grid.send(distinct(labels))[0]] = True
+        used[self.grid.send_to_owners(sorted_unique(labels))[0]] = True
         return used
 
     @property
     def weights(self) -> Array:
-        return self.links.block.weights
+        return self.adjacency.block.weights
 
     def _community_weights(self, grid: Grid, labels: Array) -> list[Array]:
         communities, codes = grid.xp.unique(labels, return_inverse=True)
-        parts = (totals(codes, w, len(communities)) for w in (self.out_weights, self.in_weights))
-        slots, *arrived = grid.send(communities, *parts)
-        return [totals(slots, weights, grid.slots) for weights in arrived]
+        parts = (
+            scatter_sum(codes, w, len(communities)) for w in (self.out_weights, self.in_weights)
+        )
+        slots, *arrived = grid.send_to_owners(communities, *parts)
+        return [scatter_sum(slots, weights, grid.slots) for weights in arrived]
 
 
-def link(grid: Grid, majors: Array, minors: Array, weights: Array) -> Adjacency:
-    proper = majors != minors
-    return Adjacency(grid, shuffle(grid, majors[proper], minors[proper], weights[proper]))
+def build_adjacency(grid: Grid, majors: Array, minors: Array, weights: Array) -> Adjacency:
+    """Distribute the edges between the given vertex numbers, without the loops."""
+    not_loop = majors != minors
+    return Adjacency(grid, shuffle(grid, majors[not_loop], minors[not_loop], weights[not_loop]))

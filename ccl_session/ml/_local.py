@@ -1,4 +1,4 @@
-"""A rank's share of the data, and the checks that all ranks must pass together."""
+"""A rank's part of a matrix, and the checks of its values that all ranks must pass together."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from ccl_session.ml._rows import Rows
 
 
 @dataclasses.dataclass(frozen=True)
-class Expected:
-    """What every part of a matrix has to be."""
+class MatrixSpec:
+    """The requirements that every partition of a matrix must meet."""
 
     width: int
     dtype: np.dtype[Any]
@@ -30,8 +30,8 @@ class Expected:
 
 
 @dataclasses.dataclass(frozen=True)
-class Share:
-    """What a job knows of a matrix on one rank."""
+class LocalMatrix:
+    """One rank's rows of a ``DistributedMatrix``. It is the first argument of a job function."""
 
     handle: Handle
     rows: Rows
@@ -41,16 +41,19 @@ class Share:
     """The number of rows on all ranks."""
     weights: Array | None = None
 
-    def weighted_sum(self, values: Array, span: slice = slice(None)) -> Array:
-        """The local sum over axis 0 of values that belong to the rows in ``span``."""
+    def weighted_sum(self, values: Array, batch: slice = slice(None)) -> Array:
+        """Return the local weighted sum over axis 0 of values for the rows in ``batch``."""
         if self.weights is None:
             return values.sum(axis=0, dtype=np.float64)
-        return self.weights[span] @ values.astype(np.float64, copy=False)
+        return self.weights[batch] @ values.astype(np.float64, copy=False)
 
 
 @contextlib.contextmanager
-def agreed(handle: Handle) -> Iterator[None]:
-    """Raises on every rank what the local checks inside raise on any, so nothing is rebuilt."""
+def errors_on_all_ranks(handle: Handle) -> Iterator[None]:
+    """If the checks inside fail on any rank, raise a ``ValueError`` on every rank.
+
+    The session then needs no rebuild. The body must not communicate.
+    """
     problem = None
     try:
         yield
@@ -76,59 +79,59 @@ def _as_numbers(xp: Any, part: Any, dtype: np.dtype[Any], name: str) -> Array:
     return xp.asarray(to_host(part) if xp is np else part)
 
 
-def _check_values(rows: Rows, expected: Expected) -> None:
+def _check_values(rows: Rows, spec: MatrixSpec) -> None:
     values = Rows(rows.data.data[:, None], np, rows.dtype) if rows.is_sparse else rows
-    # The extremes carry any NaN or infinity, and need no array of flags.
-    blocks = (values.data[span] for span in values.spans())
+    # Any NaN or infinity shows in the minimum or maximum, which need no temporary array.
+    blocks = (values.data[batch] for batch in values.batches())
     extremes = [extreme for block in blocks for extreme in (block.min(), block.max())]
     found = to_host(values.xp.stack(extremes)).astype(np.float64) if extremes else np.zeros(1)
     if np.isnan(found).any():
-        raise ValueError(f"Input {expected.name} contains NaN")
+        raise ValueError(f"Input {spec.name} contains NaN")
     if np.isinf(found).any():
-        raise ValueError(f"Input {expected.name} contains infinity")
-    if expected.non_negative and found.min() < 0:
-        raise ValueError(f"Negative values in data passed as {expected.name}")
+        raise ValueError(f"Input {spec.name} contains infinity")
+    if spec.non_negative and found.min() < 0:
+        raise ValueError(f"Negative values in data passed as {spec.name}")
 
 
-def checked_rows(xp: Any, part: Any, expected: Expected) -> Rows:
-    """Reads an array, frame or sparse matrix. It raises on this rank alone: see ``agreed``."""
+def checked_rows(xp: Any, part: Any, spec: MatrixSpec) -> Rows:
+    """Check an array, frame or sparse matrix. In a job, call it in ``errors_on_all_ranks``."""
     if part.shape[0] == 0 and not scipy.sparse.issparse(part):
-        return Rows(xp.empty((0, expected.width), expected.dtype), xp, expected.dtype)
-    if part.shape[1:] != (expected.width,):
+        return Rows(xp.empty((0, spec.width), spec.dtype), xp, spec.dtype)
+    if part.shape[1:] != (spec.width,):
         raise ValueError(
-            f"{expected.name} should have {expected.width} columns in every partition, "
+            f"{spec.name} should have {spec.width} columns in every partition, "
             f"but one has the shape {part.shape}"
         )
     if scipy.sparse.issparse(part):
-        # The client can't tell where a Dask array's meta claims dense chunks.
-        if not expected.may_be_sparse:
-            raise TypeError(f"{expected.name} has sparse partitions, but has to be dense")
-        data = scipy.sparse.csr_array(part, dtype=expected.dtype)
+        # The client misses this if a Dask array's meta wrongly claims dense chunks.
+        if not spec.may_be_sparse:
+            raise TypeError(f"{spec.name} has sparse partitions, but has to be dense")
+        data = scipy.sparse.csr_array(part, dtype=spec.dtype)
         if not data.has_canonical_format:
             data = data.copy()
             data.sum_duplicates()
     else:
-        data = _as_numbers(xp, part, expected.dtype, expected.name)
-    rows = Rows(data, xp, expected.dtype)
-    if expected.finite:
-        _check_values(rows, expected)
+        data = _as_numbers(xp, part, spec.dtype, spec.name)
+    rows = Rows(data, xp, spec.dtype)
+    if spec.finite:
+        _check_values(rows, spec)
     return rows
 
 
-def checked_columns(xp: Any, part: Any, expected: Expected) -> Rows:
-    """Like ``checked_rows``, but takes a vector as one column."""
+def checked_columns(xp: Any, part: Any, spec: MatrixSpec) -> Rows:
+    """Like ``checked_rows``, but accept a vector as one column."""
     if part.ndim == 1:
         part = part.to_frame() if isinstance(part, pd.Series) else part[:, None]
-    return checked_rows(xp, part, expected)
+    return checked_rows(xp, part, spec)
 
 
-def with_weights(share: Share, part: Any) -> Share:
-    """Adds the rank's sample weights, if there are any. All ranks call it together."""
+def with_weights(local: LocalMatrix, part: Any) -> LocalMatrix:
+    """Attach this rank's sample weights, if there are any. All ranks must call it together."""
     if part is None:
-        return share
-    expected = Expected(1, np.dtype(np.float64), "sample_weight", non_negative=True)
-    with agreed(share.handle):
-        weights = checked_columns(share.rows.xp, part, expected).block(slice(None))[:, 0]
-    if share.handle.world.allreduce(float(weights.sum())) == 0:
+        return local
+    spec = MatrixSpec(1, np.dtype(np.float64), "sample_weight", non_negative=True)
+    with errors_on_all_ranks(local.handle):
+        weights = checked_columns(local.rows.xp, part, spec).block(slice(None))[:, 0]
+    if local.handle.world.allreduce(float(weights.sum())) == 0:
         raise ValueError("sample_weight is zero for all rows: at least one must be non-zero")
-    return dataclasses.replace(share, weights=weights)
+    return dataclasses.replace(local, weights=weights)

@@ -9,47 +9,50 @@ import numpy as np
 from ccl_session import progress
 from ccl_session._common.arrays import Array
 from ccl_session.ml._distances import METRICS, Metric
-from ccl_session.ml._placed import Operand
-from ccl_session.ml._rows import Rows, block_elements, spans
-from ccl_session.ml._share import Share, agreed
+from ccl_session.ml._distributed import MatrixArgument
+from ccl_session.ml._local import LocalMatrix, errors_on_all_ranks
+from ccl_session.ml._rows import Rows, batches, block_elements
 
-# Queries and points that meet in one table of distances.
+# The numbers of queries and of points in one table of distances.
 HOST_TILE, DEVICE_TILE = (128, 2048), (1024, 16384)
 # Elements of the queries, or of their results, that all ranks exchange in one round.
 ROUND_ELEMENTS = 1 << 21
 
 
-class Query(NamedTuple):
+class QueryParams(NamedTuple):
     neighbours: int
     metric: str
-    of_self: bool
+    exclude_self: bool
     """Whether the queries are the indexed rows, none of which is its own neighbour."""
 
 
-def _least(xp: Any, owners: Array, distances: Array, numbers: Array, shape: Any) -> Array:
-    """Each owner's first entries, as an array of distances above one of row numbers."""
-    entries = xp.stack([numbers, distances, owners.astype(np.float64)])
+def _top_k(xp: Any, query_ids: Array, distances: Array, numbers: Array, shape: Any) -> Array:
+    """Keep each query's nearest entries. Return their distances and row numbers, stacked.
+
+    ``shape`` is the number of queries and the number of entries to keep for each.
+    """
+    entries = xp.stack([numbers, distances, query_ids.astype(np.float64)])
     entries = entries[:, xp.lexsort(entries)]
     starts = xp.searchsorted(entries[2], xp.arange(shape[0], dtype=np.float64))
     chosen = starts[:, None] + xp.arange(shape[1])
     return xp.stack([entries[1][chosen], entries[0][chosen]])
 
 
-def _improve(metric: Metric, numbers: Array, queries: Array, best: Array) -> None:
-    """Measures exactly each point that may beat a query's ``best`` so far, and updates that."""
+def _update_best(metric: Metric, numbers: Array, queries: Array, best: Array) -> None:
+    """Update ``best``, computing exact distances only for points that might enter it."""
     xp, count = metric.xp, best.shape[2]
-    table, error = metric.rough(queries)
+    table, error = metric.approximate(queries)
     close = table <= (best[0, :, -1] + error)[:, None]
     if table.shape[1] > count and int(xp.count_nonzero(close)) > 4 * best[0].size:
         close &= table <= (xp.sort(table, axis=1)[:, count - 1] + 2 * error)[:, None]
     pairs = xp.flatnonzero(close)
     earlier = xp.arange(best[0].size) // count
-    for span in spans(len(pairs), max(block_elements(xp) // queries.shape[1], len(earlier))):
-        owners, points = pairs[span] // table.shape[1], pairs[span] % table.shape[1]
-        distances = metric.exact(queries[owners] - metric.points[points])
-        best[...] = _least(
+    for batch in batches(len(pairs), max(block_elements(xp) // queries.shape[1], len(earlier))):
+        query_ids, points = pairs[batch] // table.shape[1], pairs[batch] % table.shape[1]
+        distances = metric.exact(queries[query_ids] - metric.points[points])
+        best[...] = _top_k(
             xp,
-            xp.concatenate([earlier, owners]),
+            xp.concatenate([earlier, query_ids]),
             xp.concatenate([best[0].ravel(), distances]),
             xp.concatenate([best[1].ravel(), numbers[points]]),
             best.shape[1:],
@@ -57,41 +60,43 @@ def _improve(metric: Metric, numbers: Array, queries: Array, best: Array) -> Non
 
 
 def _search(index: Rows, positions: Array, queries: Array, count: int, metric: str) -> Array:
-    """The best of this index for float64 queries, padded with infinity."""
+    """Return the nearest local rows to float64 queries, as ``_top_k`` does, padded with inf."""
     xp, kind = index.xp, METRICS[metric]
     query_tile, point_tile = HOST_TILE if xp is np else DEVICE_TILE
     queries, best = kind.prepare(xp, queries), xp.full((2, len(queries), count), np.inf)
-    for points in spans(len(index), point_tile):
+    for points in batches(len(index), point_tile):
         block, numbers = kind(xp, index.block(points)), xp.asarray(positions[points], np.float64)
-        for span in spans(len(queries), query_tile):
-            _improve(block, numbers, queries[span], best[:, span])
+        for batch in batches(len(queries), query_tile):
+            _update_best(block, numbers, queries[batch], best[:, batch])
     return best
 
 
-def _finish(rows: Rows, positions: Array, best: Array, query: Query) -> tuple[Array, Array]:
+def _finish(rows: Rows, positions: Array, best: Array, query: QueryParams) -> tuple[Array, Array]:
     xp, (distances, numbers) = rows.xp, best
     if not xp.isfinite(distances).all():
         raise ValueError("the values are too large: their distances overflow float64")
-    if query.of_self:
+    if query.exclude_self:
         own = numbers == xp.asarray(positions)[:, None]
-        own[:, -1] |= ~own.any(axis=1)  # earlier duplicates have pushed the row itself out
+        own[:, -1] |= ~own.any(axis=1)  # Earlier duplicates may displace the row itself.
         distances, numbers = (each[~own].reshape(len(own), query.neighbours) for each in best)
     return METRICS[query.metric].finish(xp, distances).astype(rows.dtype), numbers.astype(np.int64)
 
 
-def search_on_host(rows: Rows, index: Rows, query: Query) -> tuple[Array, Array]:
-    count, positions = query.neighbours + query.of_self, np.arange(len(index))
+def search_on_host(rows: Rows, index: Rows, query: QueryParams) -> tuple[Array, Array]:
+    count, positions = query.neighbours + query.exclude_self, np.arange(len(index))
     best = np.empty((2, len(rows), count))
-    for span in spans(len(rows), max(ROUND_ELEMENTS // max(rows.width, count), 1)):
-        best[:, span] = _search(index, positions, rows.block(span), count, query.metric)
+    for batch in batches(len(rows), max(ROUND_ELEMENTS // max(rows.width, count), 1)):
+        best[:, batch] = _search(index, positions, rows.block(batch), count, query.metric)
     return _finish(rows, positions, best, query)
 
 
-def search(share: Share, operand: Operand, query: Query) -> tuple[None, Array, Array]:
-    """The job. The index stays where it is, and the queries visit it a round at a time."""
-    handle, rows, xp = share.handle, share.rows, share.rows.xp
-    index = share if query.of_self else operand.open(handle)
-    count = query.neighbours + query.of_self
+def search(
+    local: LocalMatrix, argument: MatrixArgument, query: QueryParams
+) -> tuple[None, Array, Array]:
+    """Run the search as a job. The index stays in place, and queries are gathered in batches."""
+    handle, rows, xp = local.handle, local.rows, local.rows.xp
+    index = local if query.exclude_self else argument.load(handle)
+    count = query.neighbours + query.exclude_self
     lengths = handle.world.allgather(np.array([len(rows)]))
     step = max(ROUND_ELEMENTS // (max(rows.width, count) * handle.size), 1)
     best = xp.empty((2, len(rows), count))
@@ -99,13 +104,13 @@ def search(share: Share, operand: Operand, query: Query) -> tuple[None, Array, A
         counts, own = np.clip(lengths - start, 0, step).tolist(), slice(start, start + step)
         queries = handle.world.allgatherv(rows.block(own), counts)
         found = _search(index.rows, index.positions, queries, count, query.metric)
-        offers, _ = handle.world.alltoallv(xp.ascontiguousarray(found.swapaxes(0, 1)), counts)
+        candidates, _ = handle.world.alltoallv(xp.ascontiguousarray(found.swapaxes(0, 1)), counts)
         if mine := counts[handle.rank]:
-            owners = xp.arange(len(offers) * count) // count % mine
-            best[:, own] = _least(
-                xp, owners, offers[:, 0].ravel(), offers[:, 1].ravel(), (mine, count)
+            query_ids = xp.arange(len(candidates) * count) // count % mine
+            best[:, own] = _top_k(
+                xp, query_ids, candidates[:, 0].ravel(), candidates[:, 1].ravel(), (mine, count)
             )
         progress(handle, min(start + step, int(lengths.max())), int(lengths.max()))
-    with agreed(handle):
-        distances, numbers = _finish(rows, share.positions, best, query)
+    with errors_on_all_ranks(handle):
+        distances, numbers = _finish(rows, local.positions, best, query)
     return None, distances, numbers

@@ -1,4 +1,4 @@
-"""Launches the CUDA kernels of a k-means step. None of them makes the host wait."""
+"""Launchers of the CUDA kernels of a k-means step. None of them synchronises with the host."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ BLOCKS_PER_MULTIPROCESSOR = 12
 MAX_WIDTH = 2**31 // ROW_TILE - 1
 
 
-def applies(rows: Rows) -> bool:
-    """The kernels assume warps of 32 threads, so ROCm takes the plain path."""
+def supports(rows: Rows) -> bool:
+    """Return whether the kernels can run on these rows. If not, callers use array operations."""
     return bool(
         cuda.kernels_available(rows.xp)
         and len(rows) > 0
@@ -51,11 +51,11 @@ def _launch(rows: Rows, name: str, blocks: tuple[int, ...], threads: int, *args:
 def assign(rows: Rows, centres: Array, labels: Array) -> None:
     xp, tiles = rows.xp, ceil_div(len(centres), CENTRE_TILE)
     width, depth = np.int32(rows.width), np.int32(ceil_div(rows.width, DEPTH_TILE) * DEPTH_TILE)
-    scorer = xp.empty((int(depth) + 1, tiles * CENTRE_TILE), rows.dtype)
+    factors = xp.empty((int(depth) + 1, tiles * CENTRE_TILE), rows.dtype)
     points, count = xp.ascontiguousarray(centres, np.float64), np.int32(len(centres))
-    _launch(rows, "make_scorer", (tiles,), CENTRE_TILE, points, scorer, count, width, depth)
-    arrays = rows.data, rows.origin, scorer, labels
-    sizes = np.int64(len(rows)), width, depth, np.int32(scorer.shape[1])
+    _launch(rows, "make_factors", (tiles,), CENTRE_TILE, points, factors, count, width, depth)
+    arrays = rows.data, rows.origin, factors, labels
+    sizes = np.int64(len(rows)), width, depth, np.int32(factors.shape[1])
     _launch(rows, "assign", (ceil_div(len(rows), ROW_TILE),), ROW_TILE, *arrays, *sizes)
 
 

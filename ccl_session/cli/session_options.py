@@ -20,7 +20,7 @@ from ccl_session.cli.local_cluster import local_cluster
 from ccl_session.cli.output import plain_messages
 from ccl_session.session.settings import Settings, parse_seconds
 
-#: The fewest that make a grid with both rows and columns.
+#: The fewest workers that make a grid with both rows and columns.
 _DEFAULT_WORKERS = 4
 
 COMMUNICATORS = ("world", "row", "col")
@@ -75,7 +75,7 @@ _OPTIONS = [
 
 
 @dataclass(frozen=True)
-class Target:
+class SessionOptions:
     scheduler: str | None
     scheduler_file: Path | None
     #: Arguments of ``Comms``. What is None comes from ``dask.config``.
@@ -83,7 +83,7 @@ class Target:
 
     @contextmanager
     def session(self) -> Iterator[tuple[Comms, float]]:
-        """A live session, and the seconds that its ``init`` took."""
+        """Yield a live session, and the seconds that its ``init`` took."""
         settings = Settings.resolve(**self.arguments)
         with ExitStack() as stack:
             if self.scheduler is None and self.scheduler_file is None:
@@ -118,7 +118,10 @@ def _start_cluster(settings: Settings) -> SpecCluster:
 
 
 def _await_file(path: Path, seconds: float) -> None:
-    """A batch job may start its scheduler and this command together. Dask would wait for ever."""
+    """Wait for the scheduler file, with a deadline; Dask would wait for ever.
+
+    A batch job may start its scheduler and this command at the same time.
+    """
     deadline = time.monotonic() + seconds
     while not path.exists():
         if time.monotonic() > deadline:
@@ -126,8 +129,8 @@ def _await_file(path: Path, seconds: float) -> None:
         time.sleep(0.1)
 
 
-def with_target(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the shared options to a command, which gets them as its first argument."""
+def with_session_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the shared options to a command, which gets them as its first argument."""
 
     @functools.wraps(command)
     def wrapper(scheduler: str | None, scheduler_file: Path | None, **options: Any) -> None:
@@ -136,6 +139,6 @@ def with_target(command: Callable[..., None]) -> Callable[..., None]:
         names = options.keys() & {field.name for field in fields(Settings)}
         arguments = {name: options.pop(name) for name in names}
         with plain_messages(bool(arguments["verbose"]), options.get("as_json", False)):
-            command(Target(scheduler, scheduler_file, arguments), **options)
+            command(SessionOptions(scheduler, scheduler_file, arguments), **options)
 
     return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS), wrapper)

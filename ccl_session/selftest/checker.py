@@ -1,4 +1,4 @@
-"""One rank's run of the suite on one communicator: its inputs, comparisons and findings."""
+"""One rank's run of the suite on one communicator: its inputs, comparisons and failures."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ import numpy as np
 
 from ccl_session import Communicator, Handle
 from ccl_session.collectives.dtypes import LONG_DOUBLES, DType
-from ccl_session.selftest.carriers import Carrier
+from ccl_session.selftest.buffer_kinds import BufferKind
 
 
 class NonBlocking:
-    """Makes each collective of a communicator through its non-blocking twin."""
+    """Wraps a communicator, so that each collective runs in its non-blocking form."""
 
     def __init__(self, comm: Communicator) -> None:
         self._comm = comm
@@ -32,16 +32,23 @@ class NonBlocking:
         return call
 
 
-class Trial:
+class Checker:
+    """Makes one rank's test inputs, compares the results, and records the failures."""
+
     def __init__(
-        self, handle: Handle, comm: Communicator, carrier: Carrier, width: int, all_roots: bool
+        self,
+        handle: Handle,
+        comm: Communicator,
+        buffer_kind: BufferKind,
+        width: int,
+        all_roots: bool,
     ) -> None:
-        self.handle, self.comm, self.carrier, self.width = handle, comm, carrier, width
+        self.handle, self.comm, self.buffer_kind, self.width = handle, comm, buffer_kind, width
         self.on_gpu = handle.xp is not np
         self.verified = self.refused = 0
         self.failures: list[str] = []
         self.digests: dict[str, bytes] = {}
-        #: Uneven parts, of which some are empty.
+        #: Rows for each rank in the v-collectives. They are uneven, and some are zero.
         self.counts = [(2 * rank + 1) % 3 + rank % 2 * 3 * (rank > 1) for rank in range(comm.size)]
         self._roots = None if all_roots else itertools.cycle(range(comm.size))
 
@@ -49,19 +56,19 @@ class Trial:
         return range(self.comm.size) if self._roots is None else [next(self._roots)]
 
     def random(self, *case: object) -> np.random.Generator:
-        """The same on all ranks of this communicator, and different on its siblings."""
+        """Return a generator that is equal on all ranks of this communicator, and only on them."""
         return np.random.default_rng(zlib.crc32(repr((self.comm.ranks, case)).encode()))
 
     def wrap(self, values: Any) -> Any:
-        return self.carrier.wrap(self.handle, values)
+        return self.buffer_kind.wrap(self.handle, values)
 
     def keywords(self, dtype: DType) -> dict[str, Any]:
-        return self.carrier.keywords(self.handle, dtype)
+        return self.buffer_kind.keywords(self.handle, dtype)
 
     def fail(self, case: str, problem: str) -> None:
         self.failures.append(f"{case} among {self.comm.ranks}, rank {self.handle.rank}: {problem}")
 
-    def require(self, case: str, got: object, expected: object) -> None:
+    def check_equal(self, case: str, got: object, expected: object) -> None:
         self.verified += 1
         if got != expected:
             self.fail(case, f"got {got!r}, expected {expected!r}")
@@ -72,24 +79,27 @@ class Trial:
         result: Any,
         like: Any,
         expected: Any,
-        slack: Any = None,
+        tolerance: Any = None,
         shared: bool = False,
     ) -> None:
-        """Bit for bit, or with ``slack`` by value. A ``shared`` result is equal on all ranks."""
+        """Compare a result bit for bit, or by value within ``tolerance``.
+
+        A ``shared`` result must also have the same bits on all ranks, so its digest is recorded.
+        """
         if expected is None or result is None:
-            return self.require(case, result is None, expected is None)
-        got = self.carrier.unwrap(result, expected.dtype)
+            return self.check_equal(case, result is None, expected is None)
+        got = self.buffer_kind.unwrap(result, expected.dtype)
         form = type(result), got.dtype, got.shape
-        self.require(case, form, (type(like), expected.dtype, expected.shape))
+        self.check_equal(case, form, (type(like), expected.dtype, expected.shape))
         if form[1:] != (expected.dtype, expected.shape) or not got.size:
             return None
-        if slack is None:
+        if tolerance is None:
             mine, theirs = (np.frombuffer(a.tobytes(), f"V{a.itemsize}") for a in (got, expected))
             right = (mine == theirs).reshape(got.shape)
         else:
-            mine, theirs = exactly(got), exactly(expected)
+            mine, theirs = widen(got), widen(expected)
             both_nan = np.isnan(mine) & np.isnan(theirs)
-            right = (mine == theirs) | (abs(mine - theirs) <= slack) | both_nan
+            right = (mine == theirs) | (abs(mine - theirs) <= tolerance) | both_nan
         if not right.all():
             at = tuple(map(int, np.argwhere(~right)[0]))
             self.fail(case, f"{(~right).sum()} wrong; at {at} got {got[at]}, not {expected[at]}")
@@ -100,13 +110,13 @@ class Trial:
         return None
 
 
-def exactly(values: Any) -> Any:
-    """In a type that holds any float."""
+def widen(values: Any) -> Any:
+    """Convert floats to a type that holds any of them exactly."""
     if values.dtype.kind == "c":
         return values.astype(np.clongdouble)
     return (values if values.itemsize > 2 else values.astype(np.float32)).astype(np.longdouble)
 
 
-def part(values: Any, counts: Sequence[int], rank: int) -> Any:
+def rank_slice(values: Any, counts: Sequence[int], rank: int) -> Any:
     start = sum(counts[:rank])
     return values[start : start + counts[rank]]

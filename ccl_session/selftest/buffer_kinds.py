@@ -1,4 +1,4 @@
-"""The kind of buffer in which the suite's values travel."""
+"""The kind of buffer that the suite passes to the collectives."""
 
 from __future__ import annotations
 
@@ -10,14 +10,18 @@ from ccl_session import Handle
 from ccl_session.collectives.dtypes import LONG_DOUBLES, DType
 
 
-class Carrier:
-    """Arrays of ``handle.xp``. Types that CuPy may lack travel as integers, or as host arrays."""
+class BufferKind:
+    """Converts between NumPy values and buffers. Subclass it to test another kind of buffer.
+
+    This class uses arrays of ``handle.xp``. Types that CuPy may lack are passed as integers with
+    ``dtype=``, or as host arrays.
+    """
 
     def wrap(self, handle: Handle, values: Any) -> Any:
         if handle.xp is np or values.dtype in LONG_DOUBLES:
             return values.copy()
-        is_disguised = self.keywords(handle, values.dtype)
-        return handle.xp.asarray(values.view(f"u{values.itemsize}") if is_disguised else values)
+        as_integers = self.keywords(handle, values.dtype)
+        return handle.xp.asarray(values.view(f"u{values.itemsize}") if as_integers else values)
 
     def unwrap(self, buffer: Any, dtype: DType) -> Any:
         host = buffer if isinstance(buffer, np.ndarray) else buffer.get()
