@@ -26,7 +26,15 @@ _TIMEOUT_SECONDS = 30
 
 @pytest.fixture(scope="session")
 def ccl_client() -> Iterator[Client]:
-    """A client of four workers on loopback, for the whole run. Override it for your own."""
+    """Provide a Dask client of a local cluster, as a pytest fixture for the whole test run.
+
+    Override this fixture to run the tests on another cluster.
+
+    Yields
+    ------
+    distributed.Client
+        A client of four single-threaded worker processes on the loopback interface.
+    """
     cluster = LocalCluster(
         n_workers=_GRID[0] * _GRID[1],
         threads_per_worker=1,
@@ -41,10 +49,28 @@ def ccl_client() -> Iterator[Client]:
 
 @pytest.fixture
 def ccl_comms(request: pytest.FixtureRequest, ccl_client: Client) -> Iterator[Comms]:
-    """A new session for each test: a 2x2 grid on the tcp backend.
+    """Provide a new live session, as a pytest fixture for one test.
 
-    An indirect parameter gives ``(prows, pcols)``, or a dict of arguments of ``Comms``. A local
+    By default the session is a 2x2 grid on the tcp backend, with a timeout of 30 seconds. A local
     cluster grows to fit the grid.
+
+    Parameters
+    ----------
+    request : pytest.FixtureRequest
+        Supplied by pytest. An indirect parameter gives ``(prows, pcols)``, or a dict of arguments
+        of ``Comms``.
+    ccl_client : distributed.Client
+        Supplied by the ``ccl_client`` fixture.
+
+    Yields
+    ------
+    Comms
+        The session, which is destroyed after the test.
+
+    Raises
+    ------
+    TypeError
+        If the indirect parameter is neither a pair of integers nor a dict.
     """
     settings = _settings(getattr(request, "param", _GRID))
     comms = Comms(ccl_client, **settings)
@@ -57,7 +83,7 @@ def ccl_comms(request: pytest.FixtureRequest, ccl_client: Client) -> Iterator[Co
 
 @pytest.fixture(autouse=True)
 def _ccl_scope(request: pytest.FixtureRequest) -> Iterator[None]:
-    """For a test that uses the cluster, makes its client the current one."""
+    """For a test that uses the cluster, make its client the current one."""
     with ExitStack() as stack:
         if "ccl_client" in request.fixturenames:
             stack.enter_context(request.getfixturevalue("ccl_client").as_current())
@@ -67,7 +93,11 @@ def _ccl_scope(request: pytest.FixtureRequest) -> Iterator[None]:
 
 @contextmanager
 def _pickled_by_value(module: ModuleType | None) -> Iterator[None]:
-    """Workers may be unable to import a test module, and would not explain its asserts."""
+    """Send a test module's functions by value.
+
+    Workers may be unable to import the module, and would import it without pytest's rewriting of
+    assertions.
+    """
     with ExitStack() as stack:
         if (
             module is not None

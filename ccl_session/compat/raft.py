@@ -1,4 +1,4 @@
-"""``raft_dask.common``'s names, on a session of ccl_session."""
+"""The names of ``raft_dask.common``, implemented on a ``ccl_session.Comms``."""
 
 from __future__ import annotations
 
@@ -19,12 +19,42 @@ class Comms(ccl_session.Comms):
 
     Parameters
     ----------
-    raft_handle
-        Whether ``local_handle`` gives a pylibraft ``Handle`` instead of ours. By default it does
-        if the backend is NCCL and the workers have pylibraft and raft-dask. That takes a fourth,
-        blocking communicator, in whose calls nothing bounds a wait.
-    **settings
+    comms_p2p : bool, default False
+        Whether a GPU backend also connects the ranks by UCX, for tagged point-to-point messages.
+    client : distributed.Client, optional
+        A synchronous client of the cluster. By default, the current one.
+    verbose : bool, default False
+        Whether to log the session's events to standard error.
+    streams_per_handle : int, default 0
+        The number of extra streams in each rank's handle.
+    nccl_root_location : {"worker", "client", "scheduler"}, default "worker"
+        Where NCCL's unique ID is made. Unlike raft-dask's default, this one needs no NCCL on the
+        scheduler.
+    raft_handle : bool, optional
+        Whether ``local_handle`` returns a pylibraft ``Handle`` instead of a ``ccl_session.Handle``.
+        By default it does if the backend is NCCL and every worker has pylibraft and raft-dask. That
+        takes a fourth, blocking communicator, whose calls have no timeout.
+    **settings : dict
         Other arguments of ``ccl_session.Comms``.
+
+    Attributes
+    ----------
+    valid_nccl_placements : tuple of str
+        The values that ``nccl_root_location`` may have.
+
+    Raises
+    ------
+    TypeError
+        If the client is asynchronous, or ``raft_handle`` is not a bool or None.
+
+    Examples
+    --------
+    >>> from ccl_session.compat import raft
+    >>> def rank(handle, session_id):
+    ...     return raft.get_raft_comm_state(session_id)["wid"]
+    >>> with raft.Comms(client=client, backend="tcp") as session:
+    ...     session.run(rank, session.sessionId)
+    [0, 1, 2, 3]
     """
 
     valid_nccl_placements = ("client", "worker", "scheduler")
@@ -59,7 +89,34 @@ class Comms(ccl_session.Comms):
         self._wants_bridge = raft_handle
 
     def init(self, workers: Iterable[Hashable] | None = None) -> Self:
-        """Builds the communicators, and the pylibraft handles if they are due. All or nothing."""
+        """Build the communicators, and the pylibraft handles if ``raft_handle`` calls for them.
+
+        If either step fails, nothing is left behind.
+
+        Parameters
+        ----------
+        workers : iterable of str, optional
+            The addresses or names of the workers to use. A list gives the rank order. By default,
+            the session uses the cluster's workers.
+
+        Returns
+        -------
+        Comms
+            This session.
+
+        Raises
+        ------
+        BackendUnavailableError
+            If a worker cannot run the backend, or ``raft_handle`` is True and no pylibraft handle
+            can be made.
+        CommsError
+            If the session cannot be formed for another reason.
+
+        Warns
+        -----
+        RuntimeWarning
+            If ``raft_handle`` is None, and a worker has pylibraft but the handles cannot be made.
+        """
         before = self.generation, self.nccl_initialized
         super().init(workers)
         if before != (self.generation, True):
@@ -71,7 +128,31 @@ class Comms(ccl_session.Comms):
         return self
 
     def recover(self, workers: Iterable[Hashable] | None = None) -> Self:
-        """Forms the session again, with new pylibraft handles."""
+        """Form the session again, as after the loss of a worker, with new pylibraft handles.
+
+        Parameters
+        ----------
+        workers : iterable of str, optional
+            The workers to use, as for ``ccl_session.Comms.recover``.
+
+        Returns
+        -------
+        Comms
+            This session.
+
+        Raises
+        ------
+        BackendUnavailableError
+            If a worker cannot run the backend, or ``raft_handle`` is True and no pylibraft handle
+            can be made.
+        CommsError
+            If the session cannot be formed for another reason.
+
+        Warns
+        -----
+        RuntimeWarning
+            If ``raft_handle`` is None, and a worker has pylibraft but the handles cannot be made.
+        """
         super().recover(workers)
         self._open_bridge()
         return self
@@ -103,9 +184,29 @@ class Comms(ccl_session.Comms):
 def get_raft_comm_state(
     sessionId: bytes | str, state_object: Worker | None = None, dask_worker: Worker | None = None
 ) -> MutableMapping[str, Any]:
-    """This worker's "handle", its rank "wid" and "nworkers". Other keys are the caller's.
+    """Return this worker's state for a session, in the form that raft-dask uses.
 
-    In a task or a job, the worker may be left out. An unknown session is an error.
+    Parameters
+    ----------
+    sessionId : bytes or str
+        The session's ``sessionId``.
+    state_object : distributed.Worker, optional
+        The worker, under raft-dask's name for the argument. A task or a job may leave it out.
+    dask_worker : distributed.Worker, optional
+        The worker, as ``Client.run`` passes it. It is used if ``state_object`` is not given.
+
+    Returns
+    -------
+    MutableMapping
+        It has "handle" as ``local_handle`` returns it, the rank as "wid", and the number of ranks
+        as "nworkers". The caller may store other keys in it.
+
+    Raises
+    ------
+    TypeError
+        If ``sessionId`` is not bytes or a string, or the worker is not a ``Worker``.
+    SessionClosedError
+        If this worker is not a member of such a session.
     """
     if not isinstance(sessionId, bytes | str):
         raise TypeError(f"sessionId must be a session's sessionId, not {sessionId!r}")
@@ -116,5 +217,25 @@ def get_raft_comm_state(
 
 
 def local_handle(sessionId: bytes | str, dask_worker: Worker | None = None) -> Any:
-    """This worker's pylibraft ``Handle`` if the session has them, or else its own ``Handle``."""
+    """Return this worker's handle for a session.
+
+    Don't keep a pylibraft handle between jobs. After a failed job, all ranks must call this again.
+
+    Parameters
+    ----------
+    sessionId : bytes or str
+        The session's ``sessionId``.
+    dask_worker : distributed.Worker, optional
+        The worker, as ``Client.run`` passes it. A task or a job may leave it out.
+
+    Returns
+    -------
+    pylibraft.common.handle.Handle or ccl_session.Handle
+        A pylibraft handle if the session has those, and else the rank's own handle.
+
+    Raises
+    ------
+    SessionClosedError
+        If this worker is not a member of such a session.
+    """
     return get_raft_comm_state(sessionId, dask_worker)["handle"]

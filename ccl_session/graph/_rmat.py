@@ -25,11 +25,43 @@ def rmat_edges(
     c: float = 0.19,
     seed: int = 0,
 ) -> dd.DataFrame:
-    """A lazy Dask DataFrame of ``edge_factor * 2**scale`` random edges, ``src`` and ``dst``.
+    """Generate a random R-MAT edge list, whose degrees are skewed like those of real graphs.
 
-    IDs are below ``2**scale``, and scrambled so that they say nothing of degree. Loops and
-    repeats occur. ``a``, ``b`` and ``c`` are the chances of the adjacency matrix's top left, top
-    right and bottom left quadrants. The same arguments give the same edges on any cluster.
+    The same arguments give the same edges on any cluster. Loops and repeated edges occur.
+
+    Parameters
+    ----------
+    scale : int
+        The IDs are below ``2**scale``, and are scrambled so that they say nothing of a vertex's
+        degree. It is from 0 to 31.
+    edge_factor : int, default 16
+        The number of edges divided by ``2**scale``.
+    a : float, default 0.57
+        The probability of the adjacency matrix's top left quadrant.
+    b : float, default 0.19
+        The probability of the top right quadrant.
+    c : float, default 0.19
+        The probability of the bottom left quadrant. The bottom right one has the rest.
+    seed : int, default 0
+        The random seed, at least 0.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A lazy frame with the int64 columns ``src`` and ``dst``, for ``Graph.from_edges``.
+
+    Raises
+    ------
+    TypeError
+        If an argument is not a number of the right kind.
+    ValueError
+        If an argument is out of range, or ``a + b + c`` is above 1.
+
+    Examples
+    --------
+    >>> from ccl_session import graph
+    >>> graph.rmat_edges(6, edge_factor=4).compute().shape
+    (256, 2)
     """
     scale = check_integer("scale", scale, 0, 31)
     total = check_integer("edge_factor", edge_factor, 1) << scale

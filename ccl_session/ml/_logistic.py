@@ -31,24 +31,49 @@ _Model = tuple[Array, Array, Array]
 
 
 class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
-    """Binary or multinomial logistic regression with an L2 penalty.
+    """Classify rows by binary or multinomial logistic regression with an L2 penalty.
+
+    The solver is preconditioned L-BFGS, so the columns need no scaling.
 
     Parameters
     ----------
-    C : float
-        The inverse of the penalty's strength. ``math.inf`` means no penalty.
-    fit_intercept : bool
-    class_weight : dict, "balanced" or None
-    tol : float
-        Bounds the gradient, scaled by the curvature so that the columns' units don't matter.
-    max_iter : int
-    comms : Comms
-        The session to fit on.
+    C : float, default 1.0
+        The reciprocal of the penalty's strength, above 0. ``math.inf`` means no penalty.
+    fit_intercept : bool, default True
+        Whether the model has a constant term. That term is never penalised.
+    class_weight : dict or "balanced", optional
+        A factor for the rows of each class, by label; unlisted classes have 1. "balanced" gives all
+        classes the same total weight.
+    tol : float, default 1e-6
+        Stop when no entry of the gradient exceeds this. The gradient is scaled by the curvature, so
+        the columns' units don't matter.
+    max_iter : int, default 1000
+        The greatest number of L-BFGS steps.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    classes_, coef_, intercept_, n_iter_
-        As in scikit-learn, but the parameters are always float64.
+    classes_ : numpy.ndarray of shape (n_classes,)
+        The distinct labels, sorted.
+    coef_ : numpy.ndarray of shape (n_classes, n_features)
+        The coefficients, as float64. With two classes there is one row, for the second class.
+    intercept_ : numpy.ndarray of shape (n_classes,)
+        The intercept for each row of ``coef_``, as float64.
+    n_iter_ : numpy.ndarray of shape (1,)
+        The number of steps taken.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> X, y = [[0.0], [1.0], [4.0], [5.0]], ["low", "low", "high", "high"]
+    >>> model = ml.LogisticRegression(comms=comms).fit(X, y)
+    >>> model.predict([[0.5], [6.0]]).tolist()
+    ['low', 'high']
     """
 
     def __init__(
@@ -69,7 +94,36 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.comms = comms
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits to labels of any type that can be sorted."""
+        """Fit the coefficients to labelled rows.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : array-like, Dask collection or Shards of shape (n_samples,)
+            Each row's class, matched by position. Labels may be of any type that can be sorted.
+        sample_weight : float, array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if ``y`` is continuous, or fewer than two classes have any weight.
+
+        Warns
+        -----
+        sklearn.exceptions.ConvergenceWarning
+            If the solver stops before it reaches ``tol``.
+        sklearn.exceptions.DataConversionWarning
+            If ``y`` is a column instead of a vector.
+        """
         params = self._job_params()
         X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
         with self._fitting(X) as matrix:
@@ -101,23 +155,120 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
         )
 
     def decision_function(self, X: Any) -> Any:
-        """Each row's logit for each class; of two classes, only for the second."""
+        """Compute each row's logit for each class.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_classes) or (n_samples,)
+            The logits; with two classes, only those of the second. The container and row order are
+            those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._evaluate(X, _logits)
 
     def predict(self, X: Any) -> Any:
-        """Each row's likeliest class."""
+        """Find each row's most probable class.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples,)
+            A label from ``classes_`` for each row. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._evaluate(X, _classes)
 
     def predict_proba(self, X: Any) -> Any:
-        """Each row's probability of each class in ``classes_``."""
+        """Compute each row's probability of each class.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_classes)
+            The probabilities, in the order of ``classes_``. The container and row order are those
+            of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._evaluate(X, partial(_probabilities, log=False))
 
     def predict_log_proba(self, X: Any) -> Any:
-        """The logarithm of ``predict_proba``, without its underflow."""
+        """Compute the logarithm of ``predict_proba``, without underflow.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_classes)
+            The natural logarithms, in the order of ``classes_``. The container and row order are
+            those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._evaluate(X, partial(_probabilities, log=True))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy."""
+        """Compute the accuracy of the predictions for X.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+        y : array-like, Dask collection or Shards of shape (n_samples,)
+            Each row's class, matched by position. Labels may be of any type that can be sorted.
+        sample_weight : array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        float
+            The weighted fraction of the rows whose class is predicted correctly.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
         matrix = distribute_if_live(self.comms, self._fitted_input(X), "score")
         if matrix is None:

@@ -21,11 +21,38 @@ MIN_PANEL_WIDTH = 256
 
 
 def matmul(a: Any, b: Any, *, comms: Comms | None = None) -> Any:
-    """``a @ b`` by SUMMA, of the same kind and with the same rows and partitions as ``a``.
+    """Multiply two dense matrices on the session's grid, by the SUMMA algorithm.
 
-    ``a`` is a dense matrix, and ``b`` a dense matrix or vector. Each may be a NumPy or Dask array,
-    a frame or Shards. Frames are multiplied by position, not by label. No rank holds more than its
-    blocks of the three matrices and a pair of panels.
+    A rank holds only its 2D blocks of the three matrices, and one panel of each operand. Frames are
+    multiplied by position, not by label.
+
+    Parameters
+    ----------
+    a : array-like, Dask collection or Shards of shape (m, k)
+        The left operand.
+    b : array-like, Dask collection or Shards of shape (k, n) or (k,)
+        The right operand.
+    comms : Comms, optional
+        The session to multiply on. It may be left out if an operand is ``Shards``.
+
+    Returns
+    -------
+    array, frame or Shards of shape (m, n) or (m,)
+        ``a @ b``, in the type that NumPy would give. The container, row order and partitions are
+        those of ``a``.
+
+    Raises
+    ------
+    TypeError
+        If an operand is sparse, or the session's client is asynchronous.
+    ValueError
+        If there is no session, an operand is not numeric, or the shapes don't match.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> ml.matmul([[1, 2], [3, 4]], [[1, 0], [1, 1]], comms=comms).tolist()
+    [[3, 2], [7, 4]]
     """
     comms = session_for("matmul", comms, a, b)
     (a, a_meta), (b, b_meta) = _read(a, "a", (2,)), _read(b, "b", (1, 2))

@@ -79,21 +79,38 @@ class _Index:
 
 
 class NearestNeighbors(Estimator):
-    """Exact nearest neighbours. The fitted rows stay on the ranks, and queries go to them.
+    """Find exact nearest neighbours by brute force.
 
-    The rows are the model, so pickling it brings them all to the client.
+    The fitted rows stay on the ranks, and queries are sent to them. Those rows are the model, so
+    pickling it brings them all to the client.
 
     Parameters
     ----------
-    n_neighbors : int
-    metric : "euclidean", "manhattan" or "cosine"
-    comms : Comms
-        The session to fit and search on.
+    n_neighbors : int, default 5
+        The number of neighbours that ``kneighbors`` finds by default.
+    metric : {"euclidean", "manhattan", "cosine"}, default "euclidean"
+        The distance between two rows.
+    comms : Comms, optional
+        The session to fit and search on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    n_samples_fit_, effective_metric_
-        As in scikit-learn.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    effective_metric_ : str
+        The value that ``metric`` had in the fit, which searches use.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> model = ml.NearestNeighbors(2, comms=comms).fit([[0.0], [1.0], [5.0], [7.0]])
+    >>> distances, indices = model.kneighbors([[4.0]])
+    >>> distances.tolist(), indices.tolist()
+    ([[1.0, 3.0]], [[2, 1]])
     """
 
     def __init__(
@@ -104,7 +121,26 @@ class NearestNeighbors(Estimator):
         self.comms = comms
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Places and checks the rows."""
+        """Distribute and check the rows that later searches choose from.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+        """
         check_integer("n_neighbors", self.n_neighbors)
         check_choice("metric", self.metric, *METRICS)
         with self._fitting(X) as matrix:
@@ -118,9 +154,33 @@ class NearestNeighbors(Estimator):
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
-        """The distances and row numbers of each query's neighbours, nearest first.
+        """Find the fitted rows that are nearest to each query.
 
-        Without X, the queries are the fitted rows, and none is its own neighbour.
+        The search runs on the ranks while the session lives, and on the client after that.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_queries, n_features), optional
+            The queries. By default they are the fitted rows, and no row is its own neighbour.
+        n_neighbors : int, optional
+            The number of neighbours for each query. By default, the estimator's ``n_neighbors``.
+        return_distance : bool, default True
+            Whether to return the distances too. If not, the result is ``indices`` alone.
+
+        Returns
+        -------
+        distances : array, frame or Shards of shape (n_queries, n_neighbors)
+            The neighbours' distances, ascending, in the same kind of container as the queries.
+        indices : array, frame or Shards of shape (n_queries, n_neighbors)
+            The neighbours' positions among the fitted rows. In a tie, the earlier row comes first.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+            Also if there are fewer than ``n_neighbors`` rows to choose from.
         """
         check_is_fitted(self)
         count = self.n_neighbors if n_neighbors is None else n_neighbors

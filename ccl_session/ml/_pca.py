@@ -27,26 +27,57 @@ from ccl_session.ml._transformer import Decomposition
 
 
 class PCA(Decomposition):
-    """Principal component analysis.
+    """Find the orthogonal directions in which centred rows vary most.
 
     Parameters
     ----------
-    n_components : int, float or None
-        How many to keep: a number, a share of the variance between 0 and 1, or all.
-    whiten : bool
-        Whether ``transform`` gives each component a variance of one.
-    svd_solver : "auto", "full" or "randomized"
-        "full" is exact. "auto" is "randomized" for a few components of a large, wide matrix.
-    iterated_power, random_state
-        The steps and seed of "randomized".
-    comms : Comms
-        The session to fit on.
+    n_components : int or float, optional
+        The number of components. A float between 0 and 1 keeps the fewest that explain more than
+        that fraction of the variance. By default there are ``min(n_samples, n_features)``.
+    whiten : bool, default False
+        Whether ``transform`` scales each component to a variance of one.
+    svd_solver : {"auto", "full", "randomized"}, default "auto"
+        "full" is exact, by tall-skinny QR. "randomized" uses subspace iteration. "auto" chooses
+        "randomized" for a large matrix of over 1,000 columns, if under 80% of its components are
+        wanted.
+    iterated_power : int or "auto", default "auto"
+        The number of power iterations of the randomized solver. "auto" is 7.
+    random_state : int or numpy.random.RandomState, optional
+        The seed of the randomized solver.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    components_, explained_variance_, explained_variance_ratio_, singular_values_
-    mean_, noise_variance_, n_components_, n_samples_
-        As in scikit-learn, but ``mean_`` is always float64.
+    components_ : numpy.ndarray of shape (n_components, n_features)
+        Unit vectors, in order of falling singular value. The largest entry of each is positive.
+    explained_variance_ : numpy.ndarray of shape (n_components,)
+        The variance of the training rows along each component.
+    explained_variance_ratio_ : numpy.ndarray of shape (n_components,)
+        Those variances as fractions of the total over all columns.
+    singular_values_ : numpy.ndarray of shape (n_components,)
+        The singular value of each component.
+    mean_ : numpy.ndarray of shape (n_features,)
+        The mean of each column, as float64.
+    noise_variance_ : float
+        The mean variance along the components that were left out, or 0 if all were kept.
+    n_components_ : int
+        The number of components.
+    n_samples_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> model = ml.PCA(1, comms=comms).fit([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0]])
+    >>> model.components_.round(3).tolist()
+    [[0.6, 0.8]]
+    >>> model.transform([[6.0, 8.0]]).round(3).tolist()
+    [[5.0]]
     """
 
     def __init__(
@@ -67,7 +98,27 @@ class PCA(Decomposition):
         self.comms = comms
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Finds the components."""
+        """Find the principal components of X.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if ``X`` has only one row, or fewer rows or columns than ``n_components``.
+        """
         check_flags(whiten=self.whiten)
         check_choice("svd_solver", self.svd_solver, *METHODS)
         steps: Any = (
@@ -123,7 +174,25 @@ class PCA(Decomposition):
         return np.maximum(np.sqrt(self.explained_variance_, dtype=np.float64), least)[:, None]
 
     def transform(self, X: Any) -> Any:
-        """Projects onto the components."""
+        """Centre the rows and project them onto the components.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_components)
+            Each row's coordinates. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         checked = self._fitted_input(X)
         fn = partial(project, matrix=(self.components_ / self._deviations()).T, origin=self.mean_)
         return self._apply(checked, fn, self.get_feature_names_out())
@@ -132,11 +201,50 @@ class PCA(Decomposition):
         return partial(project, matrix=self.components_ * self._deviations(), offset=self.mean_)
 
     def score_samples(self, X: Any) -> Any:
-        """Each row's log-likelihood under the probabilistic PCA model."""
+        """Compute each row's log-likelihood under the probabilistic PCA model.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples,)
+            The log-likelihoods, which are ``-inf`` if the model's covariance is singular. The
+            container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._apply(self._fitted_input(X), self._likelihood())
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean of ``score_samples``."""
+        """Compute the mean log-likelihood of the rows under the probabilistic PCA model.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+
+        Returns
+        -------
+        float
+            The mean of ``score_samples(X)``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         total, count = weighted_total(self.comms, self._fitted_input(X), self._likelihood())
         return total / count
 

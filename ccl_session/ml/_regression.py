@@ -52,12 +52,53 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore
         return solution
 
     def predict(self, X: Any) -> Any:
-        """The predicted targets of each row."""
+        """Predict the targets of each row.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples,) or (n_samples, n_targets)
+            The predictions. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         checked = self._fitted_input(X)
         return self._apply(checked, partial(project, matrix=self.coef_.T, offset=self.intercept_))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R squared, averaged over the targets."""
+        """Compute the coefficient of determination, R squared, of the predictions for X.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+        y : array-like, Dask collection or Shards of shape (n_samples,) or (n_samples, n_targets)
+            Each row's target values, matched by position.
+        sample_weight : array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        float
+            One minus the ratio of the mean squared error to the variance of ``y``, averaged over
+            the targets.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
         matrix = distribute_if_live(self.comms, self._fitted_input(X), "score")
         if matrix is None:
@@ -83,20 +124,40 @@ def _r_squared(local: LocalMatrix, y: Any, weights: Any, matrix: Array, offset: 
 
 
 class LinearRegression(_LinearModel):
-    """Ordinary least squares. For collinear columns, it gives the solution of least norm.
+    """Fit a linear model by ordinary least squares, using a tall-skinny QR decomposition.
+
+    If columns are collinear, the solution is the one of minimum norm.
 
     Parameters
     ----------
-    fit_intercept : bool
-    positive : bool
-        Whether to keep the coefficients from being negative.
-    comms : Comms
-        The session to fit on.
+    fit_intercept : bool, default True
+        Whether the model has a constant term.
+    positive : bool, default False
+        Whether to constrain the coefficients to be at least zero.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    coef_, intercept_, rank_, singular_
-        As in scikit-learn, but always float64.
+    coef_ : numpy.ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients, as float64. They have a row for each target if ``y`` was 2D.
+    intercept_ : float or numpy.ndarray of shape (n_targets,)
+        The constant term, for each target if ``y`` was 2D. It is 0.0 without ``fit_intercept``.
+    rank_ : int
+        The numerical rank of the training data, after any centring and weighting.
+    singular_ : numpy.ndarray of shape (min(n_samples, n_features),)
+        The singular values of that data.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> model = ml.LinearRegression(comms=comms).fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0])
+    >>> model.coef_.round(3).tolist(), round(float(model.intercept_), 3)
+    ([2.0], 1.0)
     """
 
     def __init__(
@@ -107,25 +168,65 @@ class LinearRegression(_LinearModel):
         self.comms = comms
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits one target, or one for each column of y."""
+        """Fit the coefficients for one target, or for each column of y.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : array-like, Dask collection or Shards of shape (n_samples,) or (n_samples, n_targets)
+            Each row's target values, matched by position.
+        sample_weight : float, array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+        """
         solution = self._fit(X, y, sample_weight, np.zeros(1))
         self.rank_, self.singular_ = solution.rank, solution.singular_values
         return self
 
 
 class Ridge(_LinearModel):
-    """Least squares with a penalty of ``alpha`` times the coefficients' squared norm.
+    """Fit a linear model by least squares with an L2 penalty, using a tall-skinny QR.
 
     Parameters
     ----------
-    alpha : float or array of shape (n_targets,)
-    fit_intercept, positive, comms
-        As for ``LinearRegression``.
+    alpha : float or array-like of shape (n_targets,), default 1.0
+        The factor, at least 0, of the coefficients' squared norm, which is added to the sum of the
+        squared errors. An array has a factor for each target.
+    fit_intercept : bool, default True
+        Whether the model has a constant term. That term is never penalised.
+    positive : bool, default False
+        Whether to constrain the coefficients to be at least zero.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    coef_, intercept_
-        As in scikit-learn, but always float64.
+    coef_ : numpy.ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients, as float64. They have a row for each target if there are several.
+    intercept_ : float or numpy.ndarray of shape (n_targets,)
+        The constant term, for each target if ``y`` was 2D. It is 0.0 without ``fit_intercept``.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> model = ml.Ridge(alpha=2.0, comms=comms).fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0])
+    >>> model.coef_.round(3).tolist(), round(float(model.intercept_), 3)
+    ([1.0], 2.0)
     """
 
     def __init__(
@@ -142,7 +243,28 @@ class Ridge(_LinearModel):
         self.comms = comms
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits one target, or one for each column of y."""
+        """Fit the coefficients for one target, or for each column of y.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : array-like, Dask collection or Shards of shape (n_samples,) or (n_samples, n_targets)
+            Each row's target values, matched by position.
+        sample_weight : float, array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+        """
         penalties = np.atleast_1d(self.alpha)
         for penalty in penalties.tolist():
             check_non_negative("alpha", penalty)

@@ -21,19 +21,37 @@ from ccl_session.ml._transformer import Transformer
 
 
 class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
-    """Gives each column a mean of zero and a variance of one.
+    """Shift and scale each column to a mean of zero and a variance of one.
 
     Parameters
     ----------
-    with_mean, with_std : bool
-        Whether to centre, and whether to scale.
-    comms : Comms
-        The session to fit on.
+    with_mean : bool, default True
+        Whether to subtract each column's mean.
+    with_std : bool, default True
+        Whether to divide each column by its standard deviation.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    mean_, var_, scale_, n_samples_seen_
-        As in scikit-learn. A constant column has a scale of 1.
+    mean_ : numpy.ndarray of shape (n_features,) or None
+        The mean of each column, as float64. None if ``with_mean`` and ``with_std`` are both False.
+    var_ : numpy.ndarray of shape (n_features,) or None
+        The population variance of each column. None if ``with_std`` is False.
+    scale_ : numpy.ndarray of shape (n_features,) or None
+        The square root of ``var_``, but 1 for a constant column. None if ``with_std`` is False.
+    n_samples_seen_ : int or float
+        The number of training rows, or the sum of their weights if they had any.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> ml.StandardScaler(comms=comms).fit_transform([[1.0, 10.0], [3.0, 30.0]]).tolist()
+    [[-1.0, -1.0], [1.0, 1.0]]
     """
 
     def __init__(
@@ -44,7 +62,28 @@ class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
         self.comms = comms
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Finds the mean and variance of each column."""
+        """Compute the mean and variance of each column.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+        sample_weight : float, array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+        """
         check_flags(with_mean=self.with_mean, with_std=self.with_std)
         X, sample_weight = persist_together(self.comms, X, sample_weight)
         with self._fitting(X) as matrix:
@@ -58,11 +97,48 @@ class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
         return self
 
     def transform(self, X: Any) -> Any:
-        """Centres and scales."""
+        """Centre and scale the columns.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_features)
+            The scaled rows. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._apply_steps(self._fitted_input(X), _scale)
 
     def inverse_transform(self, X: Any) -> Any:
-        """Undoes ``transform``."""
+        """Undo the scaling and centring of ``transform``.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            Rows as ``transform`` returns them.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_features)
+            The rows in their original units. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN or infinity, or its columns differ in number or order from those that
+            ``transform`` returns.
+        """
         return self._apply_steps(self._transformed_input(X), _unscale)
 
     def _apply_steps(self, checked: MatrixInput, fn: Callable[..., Array]) -> Any:

@@ -39,7 +39,28 @@ class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # t
                 setattr(cls, name, _dispatch_on_input(method, getattr(cls, name)))
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
-        """``fit`` and then ``transform``, for which X is placed once."""
+        """Fit to X and then transform it, distributing it only once.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+        **fit_params : dict
+            Further arguments of ``fit``, such as ``sample_weight`` if it takes that.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_outputs)
+            The result of ``transform(X)``. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+        """
         with caching_shards():
             return self.fit(X, y, **fit_params).transform(X)
 
@@ -64,7 +85,26 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, Transformer):  # type: igno
     components_: Array
 
     def inverse_transform(self, X: Any) -> Any:
-        """Maps results of ``transform`` back to the space of the input."""
+        """Map results of ``transform`` back to the columns of the input.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_components)
+            Rows as ``transform`` returns them.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_features)
+            The reconstructed rows. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN or infinity, or its columns differ in number or order from those that
+            ``transform`` returns.
+        """
         checked = self._transformed_input(X)
         return self._apply(checked, self._inverse(), getattr(self, "feature_names_in_", None))
 

@@ -19,18 +19,48 @@ from ccl_session.ml._transformer import Decomposition
 
 
 class TruncatedSVD(Decomposition):
-    """The leading singular vectors of a dense or sparse matrix, which is not centred.
+    """Find the leading right singular vectors of a dense or sparse matrix.
+
+    Unlike ``PCA``, it doesn't centre the columns, so sparse data stays sparse.
 
     Parameters
     ----------
-    n_components : int
-    algorithm, n_iter, random_state, comms
-        As ``svd_solver``, ``iterated_power``, ``random_state`` and ``comms`` of ``PCA``.
+    n_components : int, default 2
+        The number of components, at most the number of columns.
+    algorithm : {"auto", "full", "randomized"}, default "auto"
+        "full" is exact, by tall-skinny QR. "randomized" uses subspace iteration. "auto" chooses
+        "randomized" for a large matrix of over 1,000 columns, if under 80% of its components are
+        wanted.
+    n_iter : int, default 5
+        The number of power iterations of the randomized solver.
+    random_state : int or numpy.random.RandomState, optional
+        The seed of the randomized solver.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    components_, explained_variance_, explained_variance_ratio_, singular_values_
-        As in scikit-learn.
+    components_ : numpy.ndarray of shape (n_components, n_features)
+        Unit vectors, in order of falling singular value. The largest entry of each is positive.
+    explained_variance_ : numpy.ndarray of shape (n_components,)
+        The variance of the training rows along each component.
+    explained_variance_ratio_ : numpy.ndarray of shape (n_components,)
+        Those variances as fractions of the total over all columns.
+    singular_values_ : numpy.ndarray of shape (n_components,)
+        The singular value of each component.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> model = ml.TruncatedSVD(1, comms=comms).fit([[3.0, 4.0], [6.0, 8.0]])
+    >>> model.components_.round(3).tolist()
+    [[0.6, 0.8]]
+    >>> model.transform([[3.0, 4.0]]).round(3).tolist()
+    [[5.0]]
     """
 
     _takes_sparse = True
@@ -51,7 +81,27 @@ class TruncatedSVD(Decomposition):
         self.comms = comms
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Finds the components."""
+        """Find the leading singular vectors of X.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training matrix. It may be sparse.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if ``X`` has fewer columns than ``n_components``.
+        """
         count = self.n_components
         check_integer("n_components", count)
         check_choice("algorithm", self.algorithm, *METHODS)
@@ -72,7 +122,25 @@ class TruncatedSVD(Decomposition):
         return self
 
     def transform(self, X: Any) -> Any:
-        """Projects onto the components."""
+        """Project the rows onto the components.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The matrix to apply the model to. It may be sparse.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_components)
+            Each row's coordinates. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         checked = self._fitted_input(X)
         fn = partial(project, matrix=self.components_.T)
         return self._apply(checked, fn, self.get_feature_names_out())

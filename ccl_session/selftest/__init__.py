@@ -27,7 +27,7 @@ __all__ = ["NUMBER_TYPES", "OPERATIONS", "Outcome", "run"]
 class Outcome:
     """The suite's result on one communicator.
 
-    Attributes
+    Parameters
     ----------
     communicator : str
         "world", "row" or "col".

@@ -17,9 +17,41 @@ _PULL_ADVANTAGE = 6
 
 
 def bfs(g: Graph, source: int | str) -> dd.DataFrame:
-    """Gives ``vertex``, its ``distance`` in edges from ``source``, and its ``predecessor``.
+    """Find the paths with the fewest edges from one vertex, by breadth-first search.
 
-    Both are null where no path leads, and so is the predecessor of ``source``.
+    Parameters
+    ----------
+    g : Graph
+        The graph. Its weights are ignored.
+    source : int or str
+        The ID of the vertex that the paths start at.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``distance`` in edges and its ``predecessor`` on a
+        shortest path. Both are null if no path leads there, and the source has no predecessor.
+
+    Raises
+    ------
+    ValueError
+        If ``source`` is not in the graph, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1, 2, 3], "dst": [1, 2, 0, 0]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> graph.bfs(g, 1).compute().set_index("vertex").sort_index()
+            distance  predecessor
+    vertex
+    0              2            2
+    1              0         <NA>
+    2              1            1
+    3           <NA>         <NA>
     """
     proxy = get_proxy(g)
     return proxy.compute("bfs", _job, proxy.locate_source(source))

@@ -16,7 +16,35 @@ from ccl_session.graph._partition.local import LocalGraph
 
 
 def connected_components(g: Graph) -> dd.DataFrame:
-    """Gives ``vertex`` and ``label``, which counts the weak components from 0."""
+    """Label the weakly connected components.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph. The directions of its edges are ignored.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its component's ``label``. Labels are consecutive from 0.
+
+    Raises
+    ------
+    ValueError
+        If the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1, 3], "dst": [1, 2, 4]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> labels = graph.connected_components(g).compute()
+    >>> sorted(sorted(vertices) for _, vertices in labels.groupby("label")["vertex"])
+    [[0, 1, 2], [3, 4]]
+    """
     return get_proxy(g).compute("connected-components", _job)
 
 

@@ -12,10 +12,35 @@ from ccl_session.graph._partition.local import LocalGraph
 
 
 def core_number(g: Graph) -> dd.DataFrame:
-    """Gives ``vertex`` and ``core_number``: the largest k for which the vertex is in a subgraph
-    whose degrees are all at least k.
+    """Compute each vertex's core number.
 
-    In a directed graph, in-edges and out-edges both count. Loops and weights are ignored.
+    That is the largest k for which the vertex is in a subgraph whose degrees are all at least k.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph. Both in-edges and out-edges count toward a degree. Loops and weights are ignored.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``core_number``.
+
+    Raises
+    ------
+    ValueError
+        If the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1, 2, 3], "dst": [1, 2, 0, 0]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> graph.core_number(g).compute().sort_values("vertex")["core_number"].tolist()
+    [2, 2, 2, 1]
     """
     return get_proxy(g).compute("core-number", _job)
 

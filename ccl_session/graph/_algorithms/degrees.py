@@ -10,9 +10,39 @@ from ccl_session.graph._partition.local import LocalGraph
 
 
 def degrees(g: Graph) -> dd.DataFrame:
-    """Gives ``vertex`` and ``degree``, and for a directed graph ``in_degree`` and ``out_degree``.
+    """Count the edges at each vertex.
 
-    They count edges, not weights. A loop adds 2 to ``degree``.
+    Parameters
+    ----------
+    g : Graph
+        The graph. Its weights are ignored.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``degree``, to which a loop adds 2. A directed graph
+        also gives ``in_degree`` and ``out_degree``.
+
+    Raises
+    ------
+    ValueError
+        If the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1, 2, 3], "dst": [1, 2, 0, 0]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> graph.degrees(g).compute().set_index("vertex").sort_index()
+            degree  in_degree  out_degree
+    vertex
+    0            3          2           1
+    1            2          1           1
+    2            2          1           1
+    3            1          0           1
     """
     return get_proxy(g).compute("degrees", _job)
 

@@ -17,10 +17,44 @@ _DAMPING = 0.25
 
 
 def eigenvector_centrality(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
-    """Gives ``vertex`` and ``eigenvector_centrality``, of Euclidean length 1.
+    """Compute eigenvector centralities by power iteration.
 
-    It is in proportion to the weighted sum over in-neighbours. ``tol`` bounds the L1 change in a
-    step of the vector, scaled to sum to 1.
+    A vertex's score is proportional to the weighted sum of its in-neighbours' scores.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph. If it has no weights, each edge weighs 1.
+    tol : float, default 1e-6
+        Stop when a step changes the scores, scaled to sum to 1, by at most this in the L1 norm.
+        With 0, exactly ``max_iter`` steps run.
+    max_iter : int, default 1000
+        The greatest number of steps.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``eigenvector_centrality``. That column has a Euclidean
+        norm of 1.
+
+    Raises
+    ------
+    ConvergenceError
+        If ``max_iter`` steps don't reach ``tol``.
+    ValueError
+        If an argument is out of range, a weight is negative, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 0], "dst": [1, 2]})
+    >>> g = graph.Graph.from_edges(comms, edges, directed=False)
+    >>> scores = graph.eigenvector_centrality(g).compute().sort_values("vertex")
+    >>> scores["eigenvector_centrality"].round(3).tolist()
+    [0.707, 0.5, 0.5]
     """
     stopping = StoppingCriterion.checked("eigenvector_centrality", tol, max_iter)
     proxy = get_proxy(g)

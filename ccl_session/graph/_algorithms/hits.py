@@ -14,9 +14,45 @@ from ccl_session.graph._partition.local import LocalGraph
 
 
 def hits(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
-    """Gives ``vertex``, ``hubs`` and ``authorities``. Each sums to 1, or is 0 without edges.
+    """Compute hub and authority scores by the HITS algorithm.
 
-    Weights are used if there are any. ``tol`` bounds the L1 change of ``hubs`` in a step.
+    Parameters
+    ----------
+    g : Graph
+        The graph. If it has no weights, each edge weighs 1.
+    tol : float, default 1e-6
+        Stop when a step changes the hub scores by at most this in the L1 norm. With 0, exactly
+        ``max_iter`` steps run.
+    max_iter : int, default 1000
+        The greatest number of steps.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its scores in ``hubs`` and ``authorities``. Each column sums
+        to 1, or is all 0 if the graph has no edges.
+
+    Raises
+    ------
+    ConvergenceError
+        If ``max_iter`` steps don't reach ``tol``.
+    ValueError
+        If an argument is out of range, a weight is negative, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 0], "dst": [1, 2]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> graph.hits(g).compute().set_index("vertex").sort_index().round(3)
+            hubs  authorities
+    vertex
+    0        1.0          0.0
+    1        0.0          0.5
+    2        0.0          0.5
     """
     stopping = StoppingCriterion.checked("hits", tol, max_iter)
     proxy = get_proxy(g)

@@ -23,7 +23,7 @@ _TINY = 2.0**-500
 
 
 class ConvergenceError(RuntimeError):
-    """An algorithm diverged, or did not reach ``tol`` in ``max_iter`` steps."""
+    """An iterative algorithm overflowed, or did not reach ``tol`` in ``max_iter`` steps."""
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,50 @@ def katz_centrality(
     max_iter: int = 1000,
     normalized: bool = True,
 ) -> dd.DataFrame:
-    """Gives ``vertex`` and ``katz_centrality``: ``beta`` plus ``alpha`` times the weighted sum
-    over in-neighbours, scaled to Euclidean length 1 if ``normalized``.
+    """Compute Katz centralities by power iteration.
 
-    It converges only for ``alpha`` below 1 / the adjacency matrix's largest eigenvalue. ``tol``
-    bounds the mean change of a vertex in a step, in units of ``beta``.
+    A vertex's score is ``beta`` plus ``alpha`` times the weighted sum of its in-neighbours' scores.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph. Its weights are used if it has any, and may be negative.
+    alpha : float, default 0.1
+        The factor for each edge of a walk, at least 0. The iteration converges only if it is below
+        the reciprocal of the adjacency matrix's largest eigenvalue.
+    beta : float, default 1.0
+        The score that every vertex has by itself.
+    tol : float, default 1e-6
+        Stop when a step changes the scores by at most this on average, in units of ``beta``. With
+        0, exactly ``max_iter`` steps run.
+    max_iter : int, default 1000
+        The greatest number of steps.
+    normalized : bool, default True
+        Whether to scale the scores to a Euclidean norm of 1.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``katz_centrality``.
+
+    Raises
+    ------
+    ConvergenceError
+        If the scores overflow, or ``max_iter`` steps don't reach ``tol``.
+    ValueError
+        If an argument is out of range, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1], "dst": [1, 2]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> scores = graph.katz_centrality(g, alpha=0.5, normalized=False).compute()
+    >>> scores.sort_values("vertex")["katz_centrality"].round(3).tolist()
+    [1.0, 1.5, 1.75]
     """
     alpha, beta = check_real("alpha", alpha, 0), check_real("beta", beta)
     normalized = check_bool("normalized", normalized)

@@ -30,12 +30,51 @@ def pagerank(
     *,
     dtype: DTypeLike = "float64",
 ) -> dd.DataFrame:
-    """Gives ``vertex`` and ``pagerank``, which sums to 1. Weights are used if there are any.
+    """Compute PageRank: the fraction of its time that a random walk spends at each vertex.
 
-    The walk restarts with chance ``1 - alpha``, and at vertices without out-edges: anywhere, or
-    in proportion to ``personalization``, a dict or pandas Series from vertices to numbers.
-    ``tol`` bounds the L1 change of the whole vector in a step; ``tol=0`` runs exactly
-    ``max_iter`` steps. ``dtype`` is float64 or float32.
+    The walk follows out-edges in proportion to their weights. It restarts with probability
+    ``1 - alpha`` in each step, and always at a vertex without out-edges.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph. If it has no weights, each edge weighs 1.
+    alpha : float, default 0.85
+        The damping factor, from 0 to 1.
+    personalization : dict or pandas.Series, optional
+        Non-negative numbers by vertex ID. The walk restarts at vertices in proportion to them, and
+        never at an unlisted one. By default it restarts at all vertices equally.
+    tol : float, default 1e-6
+        Stop when a step changes the scores by at most this in the L1 norm. Unlike NetworkX's, it is
+        not multiplied by the number of vertices. With 0, exactly ``max_iter`` steps run.
+    max_iter : int, default 100
+        The greatest number of steps.
+    dtype : {"float64", "float32"}, default "float64"
+        The type of the scores, during the iteration and in the result.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``pagerank``. That column sums to 1.
+
+    Raises
+    ------
+    ConvergenceError
+        If ``max_iter`` steps don't reach ``tol``.
+    ValueError
+        If an argument is out of range, a weight is negative, ``personalization`` is all zero or
+        names a vertex that is not in the graph, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1, 2, 3], "dst": [1, 2, 0, 0]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> graph.pagerank(g).compute().sort_values("vertex")["pagerank"].round(2).tolist()
+    [0.33, 0.32, 0.31, 0.04]
     """
     alpha = check_real("alpha", alpha, 0, 1)
     stopping = StoppingCriterion.checked("pagerank", tol, max_iter)

@@ -15,9 +15,40 @@ from ccl_session.graph._partition.local import LocalGraph
 
 
 def sssp(g: Graph, source: int | str) -> dd.DataFrame:
-    """Gives ``vertex``, its ``distance`` by weight from ``source``, and its ``predecessor``.
+    """Find the paths of least total weight from one vertex.
 
-    Where no path leads they are ``inf`` and null. Without weights, each edge weighs 1.
+    Parameters
+    ----------
+    g : Graph
+        The graph. If it has no weights, each edge weighs 1.
+    source : int or str
+        The ID of the vertex that the paths start at.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``distance`` and its ``predecessor`` on a shortest path.
+        They are ``inf`` and null if no path leads there, and the source has no predecessor.
+
+    Raises
+    ------
+    ValueError
+        If ``source`` is not in the graph, a weight is negative, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1, 0], "dst": [1, 2, 2], "km": [1.0, 2.0, 5.0]})
+    >>> g = graph.Graph.from_edges(comms, edges, weight="km")
+    >>> graph.sssp(g, 0).compute().set_index("vertex").sort_index()
+            distance  predecessor
+    vertex
+    0            0.0         <NA>
+    1            1.0            0
+    2            3.0            1
     """
     proxy = get_proxy(g)
     proxy.check_non_negative_weights("sssp")

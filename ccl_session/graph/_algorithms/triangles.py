@@ -35,9 +35,34 @@ _DEVICE_WEDGES = 2**25
 
 
 def triangle_count(g: Graph) -> dd.DataFrame:
-    """Gives ``vertex`` and ``triangle_count``, the triangles that it is in.
+    """Count the triangles that each vertex is in.
 
-    Directions, loops and weights are ignored. The graph has a third of the column's sum.
+    Parameters
+    ----------
+    g : Graph
+        The graph. Directions, loops and weights are ignored.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``triangle_count``. The number of triangles in the graph
+        is a third of that column's sum.
+
+    Raises
+    ------
+    ValueError
+        If the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1, 2, 3], "dst": [1, 2, 0, 0]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> graph.triangle_count(g).compute().sort_values("vertex")["triangle_count"].tolist()
+    [1, 1, 1, 0]
     """
     return get_proxy(g).compute("triangle-count", _job)
 

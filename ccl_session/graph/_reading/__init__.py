@@ -31,21 +31,71 @@ def read_edges(
     encoding: str | None = None,
     id_type: type[int] | type[str] | None = None,
 ) -> Graph:
-    """Builds a graph from edge lists, CSV, Matrix Market or Parquet files, compressed or not.
+    """Build a graph from edge lists, CSV, Matrix Market or Parquet files.
 
-    ``path`` is a file, a folder, a glob, an fsspec URL or a list of them. The workers read it, so
-    they must all see it, and the client need not. The format is told from the content.
+    The format and any compression are detected from the content, never from the name. The workers
+    read the files, so they must all be able to open them; the client need not.
 
-    ``source``, ``target`` and ``weight`` name columns, or number them from 0. By default the ends
-    are the columns whose header says so, or else the first two. Weights are read if ``weight``
-    asks for them (``True`` finds the column) or Matrix Market declares them (``False`` leaves
-    them out). The graph is directed unless the file or ``directed`` says otherwise.
-    ``duplicates`` is as in ``Graph.from_edges``.
+    Parameters
+    ----------
+    comms : Comms
+        A live session, whose ranks will hold the graph.
+    path : str, path-like or sequence of these
+        Files, folders, glob patterns or fsspec URLs.
+    directed : bool, optional
+        Whether edges have a direction. By default they do, unless the file says that they don't.
+    source : str or int, optional
+        The name of the column of sources, or its number from 0. By default it is the column with a
+        usual name such as "src", or else the first.
+    target : str or int, optional
+        The same for the targets. By default a column with a name such as "dst", or else the second.
+    weight : str, int or bool, optional
+        The name or number of the column of weights. True takes the column called "weight", or the
+        only one left. By default only Matrix Market values are weights; False ignores them too.
+    duplicates : {"sum", "min", "max"}, optional
+        How to combine the weights of a repeated edge. By default they must be equal.
+    header : bool, optional
+        Whether the table's first row is a header. By default this is detected.
+    sep : str, optional
+        The separator, one character; " " means any run of spaces and tabs. By default it is
+        detected.
+    comment : str, optional
+        The characters that can begin a comment line, or "" for none. By default "#" and "%".
+    decimal : {".", ","}, optional
+        The weights' decimal mark. Giving it allows thousands separators. By default it is detected.
+    encoding : str, optional
+        The name of a Python codec. By default UTF-8, UTF-16, UTF-32 and Windows-1252 are detected.
+    id_type : {int, str}, optional
+        ``str`` keeps all IDs as text. ``int`` reads ``007`` as 7 and refuses words. By default the
+        IDs are integers if all of them are written as integers.
 
-    A broken or ambiguous file is a ``ValueError`` with the file, the line and the cause. The other
-    arguments settle what a file leaves open: whether it has a ``header``, its separator ``sep``,
-    the marks that begin a ``comment``, the weights' ``decimal`` mark, the ``encoding``, and
-    whether the ``id_type`` is ``int`` or ``str``.
+    Returns
+    -------
+    Graph
+        The graph, partitioned over the session's ranks.
+
+    Raises
+    ------
+    FileNotFoundError
+        If ``path`` matches no file, or a worker cannot find one.
+    TypeError
+        If ``comms``, ``path`` or a column has the wrong type.
+    ValueError
+        If an argument is invalid, or a file is broken or ambiguous. The message then gives the
+        file, the line and the cause.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from ccl_session import graph
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "roads.csv")
+    ...     with path.open("w") as file:
+    ...         for line in ["from,to,km", "Oslo,Bergen,463", "Oslo,Hamar,130"]:
+    ...             print(line, file=file)
+    ...     g = graph.read_edges(comms, path, weight="km", directed=False)
+    >>> g.num_vertices, g.num_edges, g.weighted
+    (3, 2, True)
     """
     _inputs.check_session(comms)
     _inputs.check_duplicates(duplicates)

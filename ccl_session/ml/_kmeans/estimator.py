@@ -31,26 +31,54 @@ from ccl_session.ml._transformer import Transformer
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # type: ignore[misc]
-    """k-means by Lloyd's iteration, with one allreduce for each step.
+    """Cluster rows by k-means, using Lloyd's iteration with one allreduce for each step.
 
     Parameters
     ----------
-    n_clusters : int
-    init : "k-means||", "random" or array of shape (n_clusters, n_features)
-        "k-means++" is taken to mean "k-means||", its scalable form.
-    n_init : int or "auto"
-        Runs, of which the one of least inertia is kept. "auto" is 10 for "random", else 1.
-    max_iter : int
-    tol : float
-        A run ends when the centres' squared shift is at most this times the mean variance.
-    random_state : int, RandomState or None
-    comms : Comms
-        The session to fit on.
+    n_clusters : int, default 8
+        The number of clusters.
+    init : {"k-means||", "k-means++", "random"} or array-like, default "k-means||"
+        How to choose the initial centres. "k-means||" is the scalable form of "k-means++", and both
+        names select it. "random" samples rows. An array of shape (n_clusters, n_features) gives the
+        centres themselves.
+    n_init : int or "auto", default "auto"
+        The number of runs, of which the one with the least inertia is kept. "auto" is 10 for
+        ``init="random"``, and else 1. Given centres are run once.
+    max_iter : int, default 300
+        The greatest number of steps in a run.
+    tol : float, default 1e-4
+        A run stops when the centres' total squared shift in a step is at most this times the mean
+        variance of the columns, or when no label changes.
+    random_state : int or numpy.random.RandomState, optional
+        The seed for the initial centres. It gives the same ones for any number of ranks.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, n_iter_
-        As in scikit-learn. ``labels_`` is of the input's kind.
+    cluster_centers_ : numpy.ndarray of shape (n_clusters, n_features)
+        The centres.
+    labels_ : array, Series or Shards of shape (n_samples,)
+        Each training row's cluster, in the same kind of container as ``X``. A pickle leaves out
+        distributed labels.
+    inertia_ : float
+        The weighted sum of the squared distances from the training rows to their centres.
+    n_iter_ : int
+        The number of steps in the run that was kept.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> X = [[0.0, 0.0], [0.0, 2.0], [9.0, 0.0], [9.0, 2.0]]
+    >>> model = ml.KMeans(2, random_state=0, comms=comms).fit(X)
+    >>> sorted(model.cluster_centers_.round(3).tolist())
+    [[0.0, 1.0], [9.0, 1.0]]
+    >>> round(model.inertia_, 3)
+    4.0
     """
 
     def __init__(
@@ -73,7 +101,34 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
         self.comms = comms
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Clusters the rows of X."""
+        """Cluster the rows of X.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+        sample_weight : float, array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if there are fewer rows than clusters.
+
+        Warns
+        -----
+        sklearn.exceptions.ConvergenceWarning
+            If some clusters end up without rows.
+        """
         check_integer("n_clusters", self.n_clusters)
         check_integer("max_iter", self.max_iter)
         check_non_negative("tol", self.tol)
@@ -117,18 +172,76 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
         return lloyd.LloydParams(self.n_clusters, init, runs, self.max_iter, self.tol, seed)
 
     def predict(self, X: Any) -> Any:
-        """The nearest centre of each row."""
+        """Find each row's nearest centre.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples,)
+            The index of each row's centre. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         checked = self._fitted_input(X)
         return self._apply(checked, partial(assign.nearest, centres=self.cluster_centers_))
 
     def transform(self, X: Any) -> Any:
-        """The distance from each row to each centre."""
+        """Compute the distance from each row to each centre.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_clusters)
+            The Euclidean distances. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         checked = self._fitted_input(X)
         distances = partial(assign.distances, centres=self.cluster_centers_)
         return self._apply(checked, distances, self.get_feature_names_out())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The inertia of X, negated."""
+        """Compute the negated inertia of X, so that a higher score is better.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+        sample_weight : float, array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        float
+            Minus the weighted sum of the squared distances from the rows to their nearest centres.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         X, sample_weight = persist_together(self.comms, X, sample_weight)
         checked = self._fitted_input(X)
         costs = partial(_costs, centres=self.cluster_centers_)

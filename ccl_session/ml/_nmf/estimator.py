@@ -44,25 +44,63 @@ def _block_key(matrix: DistributedMatrix) -> str | None:
 
 
 class NMF(Decomposition):
-    """Non-negative W and H whose product is near a dense or sparse X, in the Frobenius norm.
+    """Factorise a non-negative matrix X into non-negative W and H, so that ``W @ H`` is near X.
+
+    The loss is half the squared Frobenius norm of the difference, plus any penalties. X may be
+    dense or sparse.
 
     Parameters
     ----------
-    n_components : int, "auto" or None
-        "auto" and None take it from a given H, or else from the number of columns.
-    init : "nndsvda", "nndsvd", "nndsvdar", "random", "custom" or None
-        None is "nndsvda" where the shape of X allows it, and else "random".
-    solver : "cd" or "mu"
+    n_components : int, "auto" or None, default "auto"
+        The number of columns of W and rows of H. "auto" and None take it from a given H, or else
+        use the number of columns of X.
+    init : {"nndsvda", "nndsvd", "nndsvdar", "random", "custom"}, optional
+        The initial factors. "nndsvd" derives them from an SVD of X; "nndsvda" then replaces zeros
+        by the mean of X, and "nndsvdar" by small random numbers. "custom" takes them from the
+        arguments of ``fit``. The default is "nndsvda" if ``n_components`` exceeds neither dimension
+        of X, and else "random".
+    solver : {"cd", "mu"}, default "cd"
         Coordinate descent, or multiplicative updates.
-    tol, max_iter, random_state, alpha_W, alpha_H, l1_ratio
-        As in scikit-learn.
-    comms : Comms
-        The session to fit on.
+    tol : float, default 1e-4
+        "cd" stops when the projected gradient has fallen to this fraction of its first value. "mu"
+        stops when ten steps lower the error by at most this fraction of the initial error.
+    max_iter : int, default 200
+        The greatest number of steps.
+    random_state : int or numpy.random.RandomState, optional
+        The seed for the initial factors.
+    alpha_W : float, default 0.0
+        The strength of the penalty on W. It is multiplied by the number of columns of X.
+    alpha_H : float or "same", default "same"
+        The strength of the penalty on H. It is multiplied by the number of rows of X. "same" uses
+        ``alpha_W``.
+    l1_ratio : float, default 0.0
+        The fraction of each penalty, from 0 to 1, that is on the L1 norm. The rest is on half the
+        squared Frobenius norm.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    components_, n_components_, reconstruction_err_, n_iter_
-        As in scikit-learn.
+    components_ : numpy.ndarray of shape (n_components, n_features)
+        The factor H.
+    n_components_ : int
+        The number of components.
+    reconstruction_err_ : float
+        The Frobenius norm of ``X - W @ H`` for the training data.
+    n_iter_ : int
+        The number of steps taken.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> model = ml.NMF(1, init="random", random_state=0, comms=comms)
+    >>> W = model.fit_transform([[1.0, 2.0], [2.0, 4.0], [3.0, 6.0]])
+    >>> (W @ model.components_).round(2).tolist()
+    [[1.0, 2.0], [2.0, 4.0], [3.0, 6.0]]
     """
 
     _takes_sparse = True
@@ -94,12 +132,70 @@ class NMF(Decomposition):
         self.comms = comms
 
     def fit(self, X: Any, y: Any = None, W: Any = None, H: Any = None) -> Self:
-        """Finds the components. W and H are the start for ``init="custom"``."""
+        """Factorise X, and keep H as ``components_``.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            A matrix without negative values. It may be sparse.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+        W : array-like, Dask collection or Shards of shape (n_samples, n_components), optional
+            The initial W. Give it with ``init="custom"``, and only then.
+        H : array-like of shape (n_components, n_features), optional
+            The initial H. Give it with ``init="custom"``, and only then.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if a value is negative, or an initial factor is all zeros.
+
+        Warns
+        -----
+        sklearn.exceptions.ConvergenceWarning
+            If ``tol`` is above 0, and ``max_iter`` steps don't reach it.
+        """
         self._fit(X, W, H, keep_w=False)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, W: Any = None, H: Any = None) -> Any:  # type: ignore[override]
-        """Like ``fit``, but gives the fitted W."""
+        """Factorise X, keep H as ``components_``, and return W.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            A matrix without negative values. It may be sparse.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+        W : array-like, Dask collection or Shards of shape (n_samples, n_components), optional
+            The initial W. Give it with ``init="custom"``, and only then.
+        H : array-like of shape (n_components, n_features), optional
+            The initial H. Give it with ``init="custom"``, and only then.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_components)
+            The factor W. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if a value is negative, or an initial factor is all zeros.
+
+        Warns
+        -----
+        sklearn.exceptions.ConvergenceWarning
+            If ``tol`` is above 0, and ``max_iter`` steps don't reach it.
+        """
         return self._fit(X, W, H, keep_w=True)
 
     def _fit(self, X: Any, W: Any, H: Any, keep_w: bool) -> Any:
@@ -178,7 +274,28 @@ class NMF(Decomposition):
         return matrix.align(W, "W")
 
     def transform(self, X: Any) -> Any:
-        """W for the fitted components, by coordinate descent."""
+        """Find W for new rows, with H fixed.
+
+        This uses coordinate descent whatever the ``solver``, and each row converges by itself.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            A matrix without negative values. It may be sparse.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_components)
+            The factor W. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+            Also if it has a negative value.
+        """
         checked = self._fitted_input(X)
         penalty = self._penalty(self.alpha_W, self.n_features_in_)
         limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter}

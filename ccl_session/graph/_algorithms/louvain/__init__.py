@@ -19,11 +19,44 @@ from ccl_session.graph._partition.local import LocalGraph
 def louvain(
     g: Graph, *, resolution: float = 1.0, threshold: float = 1e-7, seed: int = 0
 ) -> tuple[dd.DataFrame, float]:
-    """Gives a frame of ``vertex`` and ``community``, which counts from 0, and the modularity.
+    """Find communities of high modularity by the Louvain method.
 
-    Weights and directions are used. A ``resolution`` above 1 favours smaller communities. Vertices
-    stop moving when the modularity has less than ``threshold`` to gain. The same ``seed`` on the
-    same grid gives the same communities.
+    Parameters
+    ----------
+    g : Graph
+        The graph. Its weights and directions are used.
+    resolution : float, default 1.0
+        The factor of the expected edge weight in the modularity, at least 0. Higher values give
+        smaller communities.
+    threshold : float, default 1e-7
+        Vertices stop moving on a level when the modularity has no more than this left to gain.
+    seed : int, default 0
+        The random seed, at least 0. The same seed on the same grid gives the same communities.
+
+    Returns
+    -------
+    communities : dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``community``. Communities are numbered from 0.
+    modularity : float
+        The modularity of those communities, in its directed form for a directed graph.
+
+    Raises
+    ------
+    ValueError
+        If an argument is out of range, a weight is negative, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> from ccl_session import graph
+    >>> g = graph.Graph.from_networkx(comms, nx.barbell_graph(3, 0))
+    >>> communities, modularity = graph.louvain(g)
+    >>> sorted(sorted(group) for _, group in communities.compute().groupby("community")["vertex"])
+    [[0, 1, 2], [3, 4, 5]]
+    >>> round(modularity, 3)
+    0.357
     """
     options = check_real("resolution", resolution, 0), check_real("threshold", threshold, 0)
     seed = check_integer("seed", seed, 0)
