@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.metadata
 import platform
 import socket
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import click
 
 from ccl_session import Comms, Handle, __version__, selftest
+from ccl_session._warnings import warn
 from ccl_session.cli.output import echo_json, echo_table, headline, json_option, session_summary
 from ccl_session.cli.session_options import COMMUNICATORS, SessionOptions, with_session_options
 
@@ -81,7 +81,7 @@ def _worker_info(comms: Comms) -> list[dict[str, Any]]:
         versions = {worker["packages"].get(package, "none") for worker in workers}
         if len(versions) > 1:
             text = f"the workers' versions of {package} differ: {', '.join(sorted(versions))}"
-            warnings.warn(text, RuntimeWarning, stacklevel=1)
+            warn(text, RuntimeWarning)
     return workers
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Iterable, MutableMapping
 from typing import Any, Self
 
 from distributed import Client, Worker
 
 import ccl_session
+from ccl_session._warnings import warn
 from ccl_session.compat import _bridge
 
 __all__ = ["Comms", "get_raft_comm_state", "local_handle"]
@@ -178,7 +178,7 @@ class Comms(ccl_session.Comms):
         if required:
             raise ccl_session.BackendUnavailableError(message)
         if any(installed):
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warn(message, RuntimeWarning)
 
 
 def get_raft_comm_state(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
@@ -15,6 +14,7 @@ from sklearn.metrics import accuracy_score
 
 from ccl_session import Comms
 from ccl_session._common.arrays import Array, to_host
+from ccl_session._warnings import warn
 from ccl_session.ml import _logistic_solver as solver
 from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._base import Estimator
@@ -135,7 +135,7 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
             message = (
                 f"LogisticRegression has not converged at step {steps} (max_iter={self.max_iter})"
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         return self
 
     def _job_params(self) -> solver.LogisticParams:
@@ -301,7 +301,7 @@ def _read_labels(y: Any) -> Any:
     y, row_shape = read_target(y, "LogisticRegression")
     if row_shape == (1,):
         message = "A column-vector y was passed when a 1d array was expected"
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        warn(message, DataConversionWarning)
     elif row_shape:
         raise ValueError(f"y should be a 1d array, but has {row_shape[0]} columns")
     return y

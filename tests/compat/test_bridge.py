@@ -120,3 +120,11 @@ def test_all_ranks_have_it_or_none(start, rig):
     with pytest.raises(BackendUnavailableError, match="install pylibraft"):
         start(raft_handle=True)
     assert not rig.sessions[-1].nccl_initialized
+
+
+def test_the_warning_points_at_the_callers_line(start, rig):
+    rig.on(1, install, False)
+    rig.sessions.append(comms := Comms(client=rig.client, timeout=20))
+    with pytest.warns(RuntimeWarning, match="install pylibraft") as caught, comms:
+        comms.recover()
+    assert [warning.filename for warning in caught] == [__file__] * 2

@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition, linear_model, preprocessing
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
@@ -148,3 +149,28 @@ def test_neighbours_are_placed_again_after_recover_and_in_another_session(own, c
         before = comms.stats()[0]["jobs"]
         assert np.array_equal(model.set_params(comms=comms).kneighbors(X), expected)
         assert comms.stats()[0]["jobs"] == before + 1
+
+
+@pytest.mark.parametrize("route", ["fit", "fit_transform", "pipeline", "search"])
+@pytest.mark.parametrize("name", ["KMeans", "NMF", "LogisticRegression"])
+def test_a_warning_points_at_the_callers_line(comms, name, route):
+    rows, labels = np.tile([[1.0, 2.0], [4.0, 3.0]], (6, 1)), np.tile([0, 1], 6)
+    model = make(name, comms).set_params(max_iter=1, tol=1e-12)
+    steps = [model, "passthrough"] if hasattr(model, "transform") else [model]
+    calls = {
+        "fit": model.fit,
+        "fit_transform": getattr(model, "fit_transform", model.fit),
+        "pipeline": make_pipeline(*steps).fit,
+        "search": GridSearchCV(model, {}, cv=2, scoring=lambda *_: 0).fit,
+    }
+    with pytest.warns(ConvergenceWarning) as caught:
+        calls[route](rows, labels)
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_a_warning_about_labels_points_at_the_callers_line(comms):
+    rows, labels = dataset("iris")
+    pipeline = make_pipeline(make("LogisticRegression", comms))
+    with pytest.warns(DataConversionWarning) as caught:
+        pipeline.fit(rows, labels[:, None])
+    assert [warning.filename for warning in caught] == [__file__]

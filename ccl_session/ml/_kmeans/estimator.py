@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from sklearn.utils import check_array
 
 from ccl_session import Comms
 from ccl_session._common.arrays import Array
+from ccl_session._warnings import warn
 from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._distributed import DistributedMatrix
 from ccl_session.ml._input import is_distributed, materialize, wrap_output
@@ -146,11 +146,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
             )
             self.cluster_centers_, self.inertia_, self.n_iter_, used = result
         if used < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"Only {used} of n_clusters={self.n_clusters} clusters have rows. "
                 "X may have too few distinct rows.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         return self
 

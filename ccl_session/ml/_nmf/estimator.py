@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import uuid
-import warnings
 import weakref
 from functools import partial
 from typing import Any, Self
@@ -13,6 +12,7 @@ from sklearn.utils import check_array
 
 from ccl_session import Comms, Shards
 from ccl_session._common.arrays import Array
+from ccl_session._warnings import warn
 from ccl_session.ml._distributed import DistributedMatrix
 from ccl_session.ml._input import read_aligned
 from ccl_session.ml._nmf import job
@@ -218,7 +218,7 @@ class NMF(Decomposition):
             self.n_components_ = params.components
         if self.tol and not converged:
             message = f"NMF did not converge in max_iter={self.max_iter} steps"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return W
 
     def _check_params(self) -> None:
