@@ -10,6 +10,7 @@ from ccl_session.graph import ConvergenceError, Graph
 from tests.graph import oracle, samples
 from tests.graph.oracle import close_to, column
 from tests.graph.samples import build
+from tests.progress import progress_reports
 
 
 @pytest.fixture(scope="module")
@@ -142,3 +143,32 @@ def test_louvain_is_seeded(comms):
 
 def test_results_have_one_row_label_for_each_vertex(web):
     assert graph.degrees(web).compute().index.tolist() == list(range(web.num_vertices))
+
+
+@pytest.mark.parametrize("reference", [nx.karate_club_graph(), samples.towns(directed=True)])
+def test_louvain_reports_every_step_from_the_first_level_on(comms, reference):
+    ours = Graph.from_networkx(comms, reference)
+    reports = progress_reports(comms, graph.louvain.__module__, lambda: graph.louvain(ours))
+    assert len(reports) > 5
+    assert reports == [(step + 1, None) for step in range(len(reports))]
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "args"),
+    [
+        ("bfs", "bfs", [0]),
+        ("sssp", "sssp", [0]),
+        ("connected_components", "components", []),
+        ("core_number", "cores", []),
+        ("triangle_count", "triangles", []),
+        ("pagerank", "iteration", []),
+    ],
+)
+def test_progress_starts_above_zero_and_rises(comms, name, module, args):
+    ours = Graph.from_networkx(comms, nx.lollipop_graph(4, 30))
+    reports = progress_reports(
+        comms, f"ccl_session.graph._algorithms.{module}", lambda: getattr(graph, name)(ours, *args)
+    )
+    done = [0, *(done for done, _ in reports)]
+    assert len(reports) > 1
+    assert done == sorted(set(done))

@@ -15,6 +15,7 @@ from ccl_session.ml._kmeans.assign import assign
 from ccl_session.ml._kmeans.sums import sum_by_label
 from ccl_session.ml._rows import Rows
 from tests.ml.support import dataset, host, lopsided
+from tests.progress import progress_reports
 
 
 def assert_same_clustering(ours, theirs):
@@ -142,3 +143,10 @@ def test_memory_stays_far_below_rows_times_clusters(session):
     finally:
         comms.run(lambda handle: tracemalloc.stop())
     assert peak < X.nbytes
+
+
+def test_progress_goes_on_from_run_to_run(comms):
+    X, _ = dataset("digits")
+    model = ml.KMeans(10, n_init=3, max_iter=2, random_state=0, comms=comms)
+    reports = progress_reports(comms, "ccl_session.ml._kmeans.lloyd", lambda: model.fit(X))
+    assert reports == [(done, 6) for done in range(1, 7)]

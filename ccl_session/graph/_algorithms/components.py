@@ -5,9 +5,12 @@ Every two rounds at least halve the number of trees in a component, whatever its
 
 from __future__ import annotations
 
+import itertools
+
 import dask.dataframe as dd
 import pandas as pd
 
+from ccl_session import progress
 from ccl_session._common.arrays import Array
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.arrays import reduce_by_key
@@ -62,7 +65,8 @@ def _job(graph: LocalGraph) -> pd.DataFrame:
 
     left = edges.repeat_per_edge(edges.major.allgather(parent))
     right = edges.minor.allgather(parent)[block.indices]
-    while True:
+    for step in itertools.count(1):
+        progress(grid.handle, step)
         crossing = xp.flatnonzero(left != right)
         if not graph.world.allreduce(len(crossing)):
             break

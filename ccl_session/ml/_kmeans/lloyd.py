@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,16 +44,19 @@ def fit(local: LocalMatrix, weights: Any, params: LloydParams) -> tuple[KMeansRe
     # Runs that find the same clustering differ by rounding, so a later run must win by a margin.
     margin = 1 - 8 * float(np.finfo(rows.dtype).eps) - 1e-12
 
-    def run() -> tuple[float, Array, int, Array]:
+    def run(number: int) -> tuple[float, Array, int, Array]:
+        def on_step(step: int) -> None:
+            progress(local.handle, number * params.max_iter + step, params.runs * params.max_iter)
+
         start = _initial_centres(local, params, rng)
-        centres, steps = _iterate(local, centred, start, params.max_iter, tolerance)
+        centres, steps = _iterate(local, centred, start, params.max_iter, tolerance, on_step)
         labels = nearest(rows, centres)
         inertia = seeding.checked_cost(local, squared_distances(rows, centres, labels))
         return inertia, centres, steps, labels
 
-    best = run()
-    for _ in range(params.runs - 1):
-        other = run()
+    best = run(0)
+    for number in range(1, params.runs):
+        other = run(number)
         best = other if other[0] < best[0] * margin else best
     inertia, centres, steps, labels = best
     used = rows.xp.zeros(params.clusters, np.int32)
@@ -69,7 +73,12 @@ def _initial_centres(local: LocalMatrix, params: LloydParams, rng: np.random.Gen
 
 
 def _iterate(
-    local: LocalMatrix, rows: Rows, start: Array, max_iter: int, tolerance: float
+    local: LocalMatrix,
+    rows: Rows,
+    start: Array,
+    max_iter: int,
+    tolerance: float,
+    on_step: Callable[[int], None],
 ) -> tuple[Array, int]:
     """Run Lloyd's iteration. A step has one allreduce, and copies three numbers to the host."""
     xp, origin = rows.xp, to_host(rows.origin)
@@ -91,7 +100,7 @@ def _iterate(
             )
             shift = float(xp.square(moved - centres).sum())
         centres = moved
-        progress(local.handle, step, max_iter)
+        on_step(step)
         if not changed or shift <= tolerance:
             break
     return (to_host(centres) + origin).astype(rows.dtype), step

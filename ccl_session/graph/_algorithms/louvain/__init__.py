@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import uuid
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from ccl_session import Handle
+from ccl_session import Handle, progress
 from ccl_session._common.validation import check_integer, check_real
 from ccl_session.graph._algorithms.louvain.level import Level
 from ccl_session.graph._algorithms.louvain.multilevel import search
@@ -81,7 +82,9 @@ def _job(
     grid = graph.grid
     random = np.random.default_rng([seed, grid.world.rank])
     finest = Level.from_graph(graph, resolution)
-    labels = search(finest, random, threshold)
+    # The bar counts steps on all levels. It has no total, as their number isn't known in advance.
+    steps = itertools.count(1)
+    labels = search(finest, random, threshold, lambda: progress(grid.handle, next(steps)))
     grid.handle.state[key] = finest.evaluate(labels).modularity
     used = finest.used(labels[: len(graph.partition.ids)])
     return graph.result(community=grid.fetch(labels, grid.enumerate_selected(used))[0])

@@ -6,6 +6,8 @@ fraction of the candidates move, and a step that lowers the modularity is retrie
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ccl_session._common.arrays import Array
@@ -26,14 +28,22 @@ _RELATIVE_TOL = 0.01
 
 
 def move_vertices(
-    level: Level, labels: Array, random: np.random.Generator, threshold: float
+    level: Level,
+    labels: Array,
+    random: np.random.Generator,
+    threshold: float,
+    on_step: Callable[[], None],
 ) -> Array:
-    """Return labels of a higher modularity, or the same ``labels`` object if none are found."""
+    """Return labels of a higher modularity, or the same ``labels`` object if none are found.
+
+    ``on_step`` is called after each search for the best moves.
+    """
     xp, world = level.grid.xp, level.grid.world
     current = start = level.evaluate(labels)
     active = xp.ones(level.grid.slots, bool)
     while True:
         movers, destinations, gains = _best_moves(level, current, xp.flatnonzero(active))
+        on_step()
         min_gain = max(threshold, _RELATIVE_TOL * (current.modularity - start.modularity))
         if float(level.grid.sum(gains)[0]) <= min_gain * level.total:
             return current.labels

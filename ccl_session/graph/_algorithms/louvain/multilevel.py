@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import cast
 
 import numpy as np
 
-from ccl_session import Handle, progress
+from ccl_session import Handle
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.graph._algorithms.louvain.level import Level, build_adjacency
 from ccl_session.graph._algorithms.louvain.local_moving import move_vertices
@@ -26,28 +27,31 @@ _SINGLE_RANK = cast(
 )
 
 
-def search(level: Level, random: np.random.Generator, threshold: float, depth: int = 0) -> Array:
+def search(
+    level: Level, random: np.random.Generator, threshold: float, on_step: Callable[[], None]
+) -> Array:
     """Return the community of each slot."""
     grid = level.grid
-    if grid.handle is not _SINGLE_RANK:
-        progress(grid.handle, depth)
-        if 0 < grid.world.allreduce(len(level.weights)) <= _MAX_REPLICATED_EDGES:
-            return _search_replicated(level, random, threshold)
+    is_replica = grid.handle is _SINGLE_RANK
+    if not is_replica and 0 < grid.world.allreduce(len(level.weights)) <= _MAX_REPLICATED_EDGES:
+        return _search_replicated(level, random, threshold, on_step)
     singletons = grid.own_numbers()
-    labels = move_vertices(level, singletons, random, threshold)
+    labels = move_vertices(level, singletons, random, threshold, on_step)
     if labels is singletons:
         return labels
     coarse, merged_into = level.coarsen(labels)
-    (labels,) = coarse.grid.fetch(merged_into, search(coarse, random, threshold, depth + 1))
-    return move_vertices(level, labels, random, threshold)
+    (labels,) = coarse.grid.fetch(merged_into, search(coarse, random, threshold, on_step))
+    return move_vertices(level, labels, random, threshold, on_step)
 
 
-def _search_replicated(level: Level, random: np.random.Generator, threshold: float) -> Array:
+def _search_replicated(
+    level: Level, random: np.random.Generator, threshold: float, on_step: Callable[[], None]
+) -> Array:
     xp, world = level.grid.xp, level.grid.world
     connected, copy = _replicate(level)
     modularity, found = -np.inf, np.zeros(len(connected), "int32")
     for _ in range(world.rank, _ATTEMPTS, world.size):
-        attempt = copy.evaluate(search(copy, random, threshold))
+        attempt = copy.evaluate(search(copy, random, threshold, on_step))
         if attempt.modularity > modularity:
             modularity, found = attempt.modularity, attempt.labels
     winner = int(world.allgather(np.array([modularity])).argmax())
