@@ -11,6 +11,7 @@ import click
 import numpy as np
 
 from ccl_session import Comms
+from ccl_session.cli.advice import advised_arguments
 from ccl_session.cli.output import echo_table, headline
 from ccl_session.cli.session_options import SessionOptions, with_session_options
 
@@ -88,6 +89,21 @@ def _neighbor_edges(points: Any) -> Any:
     return pd.DataFrame({"src": np.arange(len(points)).repeat(_NEIGHBORS), "dst": nearest.ravel()})
 
 
+def _read_edges(comms: Comms, edge_file: str) -> Any:
+    from ccl_session import graph
+
+    try:
+        return graph.read_edges(comms, edge_file)
+    except ValueError as error:
+        # The command has no flags for these arguments, so their advice is not shown.
+        if arguments := advised_arguments(error):
+            listed = " and ".join(f"{name}=" for name in arguments)
+            error.add_note(
+                f"In Python, ccl_session.graph.read_edges takes {listed} for such a file."
+            )
+        raise
+
+
 def _rank_vertices(
     comms: Comms, digits: Any, edge_file: str | None, times: dict[str, float]
 ) -> None:
@@ -98,7 +114,7 @@ def _rank_vertices(
         g = _timed(times, "load graph", lambda: graph.Graph.from_edges(comms, edges))
     else:
         title = click.format_filename(edge_file)
-        g = _timed(times, "load graph", lambda: graph.read_edges(comms, edge_file))
+        g = _timed(times, "load graph", lambda: _read_edges(comms, edge_file))
     with g:
         scores = _timed(times, "PageRank", lambda: graph.pagerank(g, tol=_TOLERANCE, max_iter=500))
         kind = f"{'weighted ' * g.weighted}{'directed' if g.directed else 'undirected'}"

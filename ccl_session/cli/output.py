@@ -5,30 +5,31 @@ from __future__ import annotations
 import json
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from ccl_session import Comms, CommsError
+from ccl_session.cli.advice import flags_of, render
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 #: Their messages stand alone. Any other error is shown with its type.
 _SHOWN_WITHOUT_TYPE = (CommsError, OSError, ValueError, TypeError)
-#: The library advises in Python's words.
-_ADVICE = {
-    "pass share_gpu=True": "pass --share-gpu",
-    "list them in workers=, or pass n_workers=": "or pass --workers N",
-}
 
 
 @contextmanager
 def plain_messages(verbose: bool, as_json: bool) -> Iterator[None]:
     """Show a warning as one line, and an exception as a message with exit status 1."""
+    flags = flags_of(click.get_current_context().command)
+
+    def show_warning(message: Warning | str, *origin: object, **where: object) -> None:
+        click.echo(f"Warning: {render(message, flags)}", err=True)
+
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = show_warning
         try:
             yield
         except (click.ClickException, BrokenPipeError):
@@ -36,27 +37,18 @@ def plain_messages(verbose: bool, as_json: bool) -> Iterator[None]:
         except Exception as error:
             if verbose:
                 traceback.print_exc()
-            message = _explain(error)
+            message = _explain(error, flags)
             if as_json:
                 echo_json({"ok": False, "error": message})
             raise click.ClickException(message) from None
 
 
-def _show_warning(message: Warning | str, *origin: object, **where: object) -> None:
-    click.echo(f"Warning: {_with_flags(str(message))}", err=True)
-
-
-def _explain(error: Exception) -> str:
-    text = str(error)
+def _explain(error: Exception, flags: Mapping[str, str]) -> str:
+    text = render(error, flags)
     if not (text and isinstance(error, _SHOWN_WITHOUT_TYPE)):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
-    return _with_flags("\n".join([text, *getattr(error, "__notes__", ())]))
-
-
-def _with_flags(message: str) -> str:
-    for advice, with_flag in _ADVICE.items():
-        message = message.replace(advice, with_flag)
-    return message
+    notes = (render(note, flags) for note in getattr(error, "__notes__", ()))
+    return "\n".join([text, *notes])
 
 
 def echo_json(document: dict[str, Any]) -> None:

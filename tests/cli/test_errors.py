@@ -1,9 +1,12 @@
 import json
 import socket
+import warnings
 
 import pytest
 from click.testing import CliRunner
 
+from ccl_session import Comms, CommsTimeoutError
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.cli import main
 from tests.conftest import gpu_backend, local_cluster
 
@@ -76,3 +79,46 @@ def test_a_scheduler_that_is_not_there(tmp_path):
         unserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unserved.getsockname()[1]}"
         assert_refused(check("--scheduler", address), f"cannot join the cluster at {address}")
+
+
+@pytest.mark.filterwarnings("always")
+@pytest.mark.parametrize(
+    ("advice", "shown"),
+    [
+        (Advice("; pass {}", "share_gpu", True), "; pass --share-gpu"),
+        (Advice("; pass {}", "n_workers"), "; pass --workers N"),
+        (Advice("; pass {}", "backend", "tcp"), "; pass --backend tcp"),
+        (Advice("; raise {}", "init_timeout"), "; raise --init-timeout TIME"),
+        (Advice("; list them in {}", "workers"), ""),
+        ("; 'pass share_gpu=True' is a file's name", "; 'pass share_gpu=True' is a file's name"),
+    ],
+)
+def test_advice_comes_from_data_in_errors_notes_and_warnings(command, monkeypatch, advice, shown):
+    def init(self):
+        warnings.warn(AdviceText("odd", advice), stacklevel=1)
+        error = CommsTimeoutError(AdviceText("late", advice))
+        error.add_note(AdviceText("note", advice))
+        raise error
+
+    monkeypatch.setattr(Comms, "init", init)
+    assert command("check").stderr == f"Warning: odd{shown}\nError: late{shown}\nnote{shown}\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause", "argument"),
+    [
+        (b"Graph 1\n1 2\n1 3\n1 4\n", "or an edge; put # before it if it is a title", "header"),
+        (b"1 2\n3 4\n5 1.5\n", "; mend it", "id_type"),
+        ("1 2\n2 \u0436\u0443\u043a\u0438\n".encode("cp1251"), "Windows-1252", "encoding"),
+        (
+            b"%%MatrixMarket matrix coordinate real general\n2 2 2\n1 2 1\n1 2 5\n",
+            "is repeated with another",
+            "duplicates",
+        ),
+    ],
+)
+def test_advice_on_a_file_names_no_missing_flag(command, tmp_path, content, cause, argument):
+    (path := tmp_path / "edges").write_bytes(content)
+    result = command("demo", path, workers=2)
+    assert_refused(result, f"{cause}\n")
+    assert result.stderr.endswith(f"graph.read_edges takes {argument}= for such a file.\n")

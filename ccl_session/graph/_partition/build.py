@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Handle, progress
+from ccl_session._advice import Advice, AdviceText
 from ccl_session._common.arrays import Array
 from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._partition.arrays import isin_sorted, run_starts
@@ -95,10 +96,8 @@ def build(
     if weights is not None:
         graph = LocalGraph(handle, partition)
         if repeated := _describe_first(graph, keys, ~run_starts(keys)):
-            raise ValueError(
-                f"{repeated} and is repeated with another; "
-                "choose with duplicates='sum', 'min' or 'max'"
-            )
+            advice = Advice("; choose with {}, 'min' or 'max'", "duplicates", "sum")
+            raise ValueError(AdviceText(f"{repeated} and is repeated with another", advice))
         with np.errstate(over="ignore"):
             if not xp.isfinite(grid.sum(abs(weights))[0]):
                 raise ValueError(f"the weights in column {spec.weight!r} add up to beyond float64")

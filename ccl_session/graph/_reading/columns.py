@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.graph._reading.flaws import Flaw, shown
 from ccl_session.graph._reading.options import Column, Options
 
@@ -124,8 +125,11 @@ def _position(role: str, column: Column, names: Sequence[str] | None, width: int
 def _default_ends(names: Sequence[str] | None, width: int, given: dict[str, int]) -> dict[str, int]:
     roles = [role for role in ("source", "target") if role not in given]
     unclear = Flaw(
-        f"it is not clear which columns are the ends: {_listing(names, width)}; "
-        "choose with source= and target="
+        AdviceText(
+            f"it is not clear which columns are the ends: {_listing(names, width)}",
+            Advice("; choose with {}", "source"),
+            Advice(" and {}", "target"),
+        )
     )
     free = [i for i in range(width) if i not in given.values()]
     if pairs := named_ends(names or ()):

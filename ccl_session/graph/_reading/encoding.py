@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.graph._reading.flaws import Flaw, shown
 
 MAX_LINE_BYTES = 1 << 20
@@ -105,9 +106,11 @@ def checked_utf8(data: bytes, encoding: str | None, comment_marks: str) -> bytes
                 lines[number] = line.decode("cp1252", "replace").encode()
                 if (encoding or _NOT_WESTERN.search(line)) and not line.startswith(marks):
                     raise Flaw(
-                        f"{shown(line.decode(errors='replace'))} is not UTF-8"
-                        f"{'' if encoding else ' and does not look like Windows-1252'}; "
-                        "name the file's encoding, as in encoding='cp1251'",
+                        AdviceText(
+                            f"{shown(line.decode(errors='replace'))} is not UTF-8"
+                            f"{'' if encoding else ' and does not look like Windows-1252'}",
+                            Advice("; name the file's encoding, as in {}", "encoding", "cp1251"),
+                        ),
                         number,
                     ) from None
         return b"\n".join(lines)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ccl_session._advice import AdviceText
+
 
 class Flaw(Exception):
     """A cause and its line, counted from 0 within whatever was being read.
@@ -32,7 +34,7 @@ class Place:
         return self.path if self.line is None else f"{self.path}, {self.unit} {self.line + 1}"
 
     def error(self, cause: str) -> ValueError:
-        return ValueError(f"{self}: {cause}")
+        return ValueError(AdviceText(f"{self}: ", cause))
 
 
 def shown(text: object) -> str:

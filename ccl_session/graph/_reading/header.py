@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.graph._reading.columns import matches, named_ends, names_a_vertex
 from ccl_session.graph._reading.flaws import Flaw, shown
 from ccl_session.graph._reading.head import Record, are_numbers, is_number, usual_width
@@ -38,8 +39,10 @@ def find_table(records: Sequence[Record], options: Options) -> Table:
     start = next((i for i, row in enumerate(records) if row.fits(width) and row.filled > 1), None)
     if start is None:
         raise Flaw(
-            f"{_shown(records[0])} has no source and target; "
-            "if the fields have an unusual separator, give it with sep=",
+            AdviceText(
+                f"{_shown(records[0])} has no source and target",
+                Advice("; if the fields have an unusual separator, give it with {}", "sep"),
+            ),
             records[0].line,
         )
     titles, first, below = records[:start], records[start], records[start + 1 :]
@@ -53,8 +56,11 @@ def find_table(records: Sequence[Record], options: Options) -> Table:
         is_header = _is_header(first, [record for record in below if record.fits(width)])
     if is_header is None:
         raise Flaw(
-            f"{_shown(first)} could be a header or an edge; say which with header=True or False, "
-            "or put # before it if it is a title",
+            AdviceText(
+                f"{_shown(first)} could be a header or an edge; ",
+                Advice("say which with {} or False, or ", "header", True),
+                "put # before it if it is a title",
+            ),
             first.line,
         )
     if is_header:
@@ -112,8 +118,11 @@ def _refuse_second_header(first: Record, below: Sequence[Record], *, is_sure: bo
         is_suspect = is_suspect and _is_header(first, below) is True
     if is_suspect and all(map(_could_be_name, first.ends)):
         raise Flaw(
-            f"{_shown(first)} looks like a second header or a row of units; put # before "
-            "whichever row is not the header, or pass id_type=str if this one is an edge",
+            AdviceText(
+                f"{_shown(first)} looks like a second header or a row of units; put # before "
+                "whichever row is not the header",
+                Advice(", or pass {}str if this one is an edge", "id_type"),
+            ),
             first.line,
         )
 
@@ -155,9 +164,11 @@ def _has_only_words(title: Record) -> bool:
 def _refuse_short_header(record: Record, width: int) -> None:
     if named_ends(record.cells) or 1 < record.filled == len(record.cells) == width - 1:
         raise Flaw(
-            f"{_shown(record)} looks like a header, but has {len(record.cells)} names for {width} "
-            "columns; quote any fields that hold the separator, or mend the header, "
-            "or pass header=False to skip it",
+            AdviceText(
+                f"{_shown(record)} looks like a header, but has {len(record.cells)} names for "
+                f"{width} columns; quote any fields that hold the separator, or mend the header",
+                Advice(", or pass {} to skip it", "header", False),
+            ),
             record.line,
         )
 

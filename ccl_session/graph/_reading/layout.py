@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.graph._reading import columns, matrix_market
 from ccl_session.graph._reading.dialect import PADDING, SPACES, Dialect
 from ccl_session.graph._reading.encoding import detect
@@ -65,8 +66,10 @@ def _describe_edge_list(head: Head, options: Options) -> tuple[Layout, Declared,
     records = head.records(dialect, start)
     if not records:
         raise Flaw(
-            "the file has no rows, only comments and empty lines; "
-            "if its IDs begin with a comment's mark, pass comment=''"
+            AdviceText(
+                "the file has no rows, only comments and empty lines",
+                Advice("; if its IDs begin with a comment's mark, pass {}", "comment", ""),
+            )
         )
     declared = _declared_in_comments(head.lines[: records[0].line])
     if all(dialect.has_attributes(head.lines[record.line]) for record in records):
@@ -159,8 +162,10 @@ def _refuse_matrices(table: Table, options: Options, *, is_whole: bool) -> None:
     is_square = table.width == len(rows) if is_whole else table.width >= len(rows)
     if is_square and table.width > 3 and all({*row.ends} <= {"0", "1"} for row in rows):
         raise Flaw(
-            "this looks like an adjacency matrix; use Graph.from_scipy, "
-            "or pass header=False if each row is an edge",
+            AdviceText(
+                "this looks like an adjacency matrix; use Graph.from_scipy",
+                Advice(", or pass {} if each row is an edge", "header", False),
+            ),
             first.line,
         )
     if len(first.cells) != 3 or not all(re.fullmatch("[0-9]{1,18}", c) for c in first.cells):
@@ -173,8 +178,12 @@ def _refuse_matrices(table: Table, options: Options, *, is_whole: bool) -> None:
     are_indices = all(re.fullmatch("[0-9]{1,18}", i) and int(i) <= height for i in ids)
     if height == width and counts_rows and ids and are_indices:
         raise Flaw(
-            f"{shown(' '.join(first.cells))} looks like a matrix's size; add the %%MatrixMarket "
-            "banner above it, or pass header=True to skip it, or header=False if it is an edge",
+            AdviceText(
+                f"{shown(' '.join(first.cells))} looks like a matrix's size; "
+                "add the %%MatrixMarket banner above it",
+                Advice(", or pass {} to skip it", "header", True),
+                Advice(", or {} if it is an edge", "header", False),
+            ),
             first.line,
         )
 

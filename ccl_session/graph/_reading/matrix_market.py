@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.graph._reading.columns import Columns
 from ccl_session.graph._reading.dialect import SPACES, Dialect
 from ccl_session.graph._reading.fields import Layout
@@ -98,7 +99,8 @@ def _columns(values: int, options: Options, banner: int) -> Columns:
     if weight is False or (weight is None and not values):
         return Columns(tuple(positions), named=False)
     if values == 2:
-        raise Flaw("complex values are no weights; pass weight=False for the edges alone", banner)
+        advice = Advice("; pass {} for the edges alone", "weight", False)
+        raise Flaw(AdviceText("complex values are no weights", advice), banner)
     if not values or not (weight is True or weight in (None, 2, "weight")):
         has = "its values in column 2" if values else "a pattern and no values"
         raise Flaw(f"there is no column for {weight=}: the matrix has {has}", banner)

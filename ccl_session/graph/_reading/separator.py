@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.graph._reading.columns import named_ends
 from ccl_session.graph._reading.dialect import SPACES, Dialect
 from ccl_session.graph._reading.flaws import Flaw, shown
@@ -70,8 +71,11 @@ def find_separator(head: Head, comment_marks: str, start: int) -> str:
     if tied and most and best.dialect.sep != "\t":
         line = best.table[0].line
         raise Flaw(
-            f"both {best.dialect} and {tied[0].dialect} could separate the fields of "
-            f"{shown(head.lines[line])}; choose with sep=",
+            AdviceText(
+                f"both {best.dialect} and {tied[0].dialect} could separate the fields of "
+                f"{shown(head.lines[line])}",
+                Advice("; choose with {}", "sep"),
+            ),
             line,
         )
     if best.dialect.sep == "\t" and best.table and spaces.width >= best.width:

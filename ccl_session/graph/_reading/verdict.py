@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.graph._reading.flaws import Place, shown
 from ccl_session.graph._reading.ids import why_no_integer
 from ccl_session.graph._reading.options import Options
@@ -67,15 +68,24 @@ def check_alike(sources: Sequence[Source]) -> None:
     for source in sources:
         place, other = Place(source.file.path), first.file.path
         if source.columns.has("weight") != first.columns.has("weight"):
-            raise place.error(f"only one of this file and {other} has weights; pass weight=False")
+            raise place.error(
+                AdviceText(
+                    f"only one of this file and {other} has weights",
+                    Advice("; pass {}", "weight", False),
+                )
+            )
         if (source.declared.vertices is None) != (first.declared.vertices is None):
             raise place.error(f"only one of this file and {other} is in Matrix Market form")
         if headed and not source.columns.named:
             positions = dict(headed.columns.positions)
             if any(positions.get(role) != at for role, at in source.columns.positions):
                 raise place.error(
-                    f"it has no header, and that of {headed.file.path} puts the columns in "
-                    "another order; give source= and target= by number"
+                    AdviceText(
+                        f"it has no header, and that of {headed.file.path} puts the columns in "
+                        "another order",
+                        Advice("; give {}", "source"),
+                        Advice(" and {} by number", "target"),
+                    )
                 )
 
 
@@ -103,7 +113,8 @@ def id_type(files: Sequence[Findings], options: Options) -> pa.DataType:
             cause = why_no_integer(example.text)
         else:
             return pa.large_string()
-        raise example.place.error(f"{cause}; mend it, or pass id_type=str to read all IDs as text")
+        advice = Advice(", or pass {}str to read all IDs as text", "id_type")
+        raise example.place.error(AdviceText(f"{cause}; mend it", advice))
     return pa.uint64() if Sign.UNSIGNED in seen else pa.int64()
 
 
@@ -113,8 +124,12 @@ def check_comments(files: Sequence[Findings], options: Options) -> None:
     if comment and options.comment is None and (marked or not any(file.rows for file in files)):
         like = f", like the ID {marked}" if marked else ""
         raise comment.place.error(
-            f"{shown(comment.text)} could be a comment, or an edge whose ID begins with "
-            f"{comment.text[0]!r}{like}; pass comment='' or comment={comment.text[0]!r}"
+            AdviceText(
+                f"{shown(comment.text)} could be a comment, or an edge whose ID begins with "
+                f"{comment.text[0]!r}{like}",
+                Advice("; pass {}", "comment", ""),
+                Advice(" or {}", "comment", comment.text[0]),
+            )
         )
 
 
@@ -126,8 +141,12 @@ def check_decimal_marks(files: Sequence[Findings]) -> None:
         comma = seen.get(Sign.COMMA) or seen.get(Sign.COMMA_OR_THOUSANDS)
         if point and comma:
             raise comma.place.error(
-                f"the weight {shown(comma.text)} has a comma, but {point} has a point; "
-                "if one of them separates thousands, name the other with decimal="
+                AdviceText(
+                    f"the weight {shown(comma.text)} has a comma, but {point} has a point",
+                    Advice(
+                        "; if one of them separates thousands, name the other with {}", "decimal"
+                    ),
+                )
             )
         unsure = comma if Sign.COMMA not in anywhere else None
         # Semicolons are the separator of the countries that write 1.234 for 1234.
@@ -135,8 +154,12 @@ def check_decimal_marks(files: Sequence[Findings]) -> None:
             unsure = unsure or point
         if unsure:
             raise unsure.place.error(
-                f"the weight {shown(unsure.text)} could have a decimal mark or a thousands "
-                "separator; say which with decimal=',' or decimal='.'"
+                AdviceText(
+                    f"the weight {shown(unsure.text)} could have a decimal mark or a thousands "
+                    "separator",
+                    Advice("; say which with {}", "decimal", ","),
+                    Advice(" or {}", "decimal", "."),
+                )
             )
 
 
@@ -152,6 +175,9 @@ def is_directed(files: Sequence[Findings], options: Options) -> bool:
                 claims.setdefault(directed, file.examples[sign].place)
     if len(claims) > 1:
         raise claims[False].error(
-            f"this says undirected, but {claims[True]} says directed; choose with directed="
+            AdviceText(
+                f"this says undirected, but {claims[True]} says directed",
+                Advice("; choose with {}", "directed"),
+            )
         )
     return next(iter(claims), True)

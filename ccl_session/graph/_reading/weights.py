@@ -5,6 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ccl_session._advice import Advice, AdviceText
 from ccl_session.graph._reading.arrays import first_true, is_text, matching
 from ccl_session.graph._reading.flaws import Flaw, shown
 from ccl_session.graph._reading.source import Rows, Sign
@@ -55,7 +56,8 @@ def _parse(rows: Rows, decimal: str | None) -> pa.Array:
     else:
         for mark in _MARKS:
             if matching(given[row : row + 1], _grouped(mark))[0].as_py():
-                cause += f"; to allow its thousands separators, pass decimal={mark!r}"
+                advice = Advice("; to allow its thousands separators, pass {}", "decimal", mark)
+                cause = AdviceText(cause, advice)
                 break
     raise Flaw(cause, rows.line(row))
 
