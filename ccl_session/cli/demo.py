@@ -11,8 +11,9 @@ import click
 import numpy as np
 
 from ccl_session import Comms
+from ccl_session.cli.advice import advised_arguments
 from ccl_session.cli.output import echo_table, headline
-from ccl_session.cli.target import Target, with_target
+from ccl_session.cli.session_options import SessionOptions, with_session_options
 
 _NEIGHBORS = 10
 _TOP = 5
@@ -27,14 +28,14 @@ T = TypeVar("T")
 
 @click.command(short_help="Run PageRank and k-means on one session.")
 @click.argument("edge_file", required=False)
-@with_target
-def demo(target: Target, edge_file: str | None) -> None:
+@with_session_options
+def demo(options: SessionOptions, edge_file: str | None) -> None:
     """Builds the communicators once, then runs PageRank and k-means on them.
 
     k-means clusters scikit-learn's handwritten digits. PageRank ranks the vertices of EDGE_FILE,
     or without one the digits, each linked to those most like it.
     """
-    with target.session() as (comms, init_seconds):
+    with options.session() as (comms, init_seconds):
         times = {"init": init_seconds}
         _show_grid(comms)
         digits = _timed(times, "imports", lambda: _prepare(comms))
@@ -54,16 +55,16 @@ def _timed(times: dict[str, float], step: str, work: Callable[[], T]) -> T:
 
 def _show_grid(comms: Comms) -> None:
     click.echo(headline(comms))
-    seats = comms.run(lambda handle: (handle.rank, handle.coords, handle.xp.__name__))
+    positions = comms.run(lambda handle: (handle.rank, handle.coords, handle.xp.__name__))
     rows = [
         (rank, *coords, member["worker"], module, member["device"] or "CPU")
-        for member, (rank, coords, module) in zip(comms.members, seats, strict=True)
+        for member, (rank, coords, module) in zip(comms.members, positions, strict=True)
     ]
     echo_table([("rank", "row", "col", "worker", "arrays", "device"), *rows])
 
 
 def _prepare(comms: Comms) -> Any:
-    """Loads the libraries here and on the ranks, so that no job's time is that of an import."""
+    """Import the libraries here and on the ranks, so that no job's time includes an import."""
     futures = comms.submit(_import_algorithms)
     _import_algorithms()
     from sklearn.datasets import load_digits
@@ -88,6 +89,21 @@ def _neighbor_edges(points: Any) -> Any:
     return pd.DataFrame({"src": np.arange(len(points)).repeat(_NEIGHBORS), "dst": nearest.ravel()})
 
 
+def _read_edges(comms: Comms, edge_file: str) -> Any:
+    from ccl_session import graph
+
+    try:
+        return graph.read_edges(comms, edge_file)
+    except ValueError as error:
+        # The command has no flags for these arguments, so their advice is not shown.
+        if arguments := advised_arguments(error):
+            listed = " and ".join(f"{name}=" for name in arguments)
+            error.add_note(
+                f"In Python, ccl_session.graph.read_edges takes {listed} for such a file."
+            )
+        raise
+
+
 def _rank_vertices(
     comms: Comms, digits: Any, edge_file: str | None, times: dict[str, float]
 ) -> None:
@@ -98,7 +114,7 @@ def _rank_vertices(
         g = _timed(times, "load graph", lambda: graph.Graph.from_edges(comms, edges))
     else:
         title = click.format_filename(edge_file)
-        g = _timed(times, "load graph", lambda: graph.read_edges(comms, edge_file))
+        g = _timed(times, "load graph", lambda: _read_edges(comms, edge_file))
     with g:
         scores = _timed(times, "PageRank", lambda: graph.pagerank(g, tol=_TOLERANCE, max_iter=500))
         kind = f"{'weighted ' * g.weighted}{'directed' if g.directed else 'undirected'}"

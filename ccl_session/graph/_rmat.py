@@ -8,8 +8,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from ccl_session.graph._inputs import real, whole
-from ccl_session.graph._partition.arrays import Array
+from ccl_session._common.arrays import Array
+from ccl_session._common.validation import check_integer, check_real
 
 _MIN_PARTITIONS = 64
 _PARTITION_EDGES = range(2**10, 2**20)
@@ -25,30 +25,66 @@ def rmat_edges(
     c: float = 0.19,
     seed: int = 0,
 ) -> dd.DataFrame:
-    """A lazy Dask DataFrame of ``edge_factor * 2**scale`` random edges, ``src`` and ``dst``.
+    """Generate a random R-MAT edge list, whose degrees are skewed like those of real graphs.
 
-    IDs are below ``2**scale``, and scrambled so that they say nothing of degree. Loops and
-    repeats occur. ``a``, ``b`` and ``c`` are the chances of the adjacency matrix's top left, top
-    right and bottom left quadrants. The same arguments give the same edges on any cluster.
+    The same arguments give the same edges on any cluster. Loops and repeated edges occur.
+
+    Parameters
+    ----------
+    scale : int
+        The IDs are below ``2**scale``, and are scrambled so that they say nothing of a vertex's
+        degree. It is from 0 to 31.
+    edge_factor : int, default 16
+        The number of edges divided by ``2**scale``.
+    a : float, default 0.57
+        The probability of the adjacency matrix's top left quadrant.
+    b : float, default 0.19
+        The probability of the top right quadrant.
+    c : float, default 0.19
+        The probability of the bottom left quadrant. The bottom right one has the rest.
+    seed : int, default 0
+        The random seed, at least 0.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A lazy frame with the int64 columns ``src`` and ``dst``, for ``Graph.from_edges``.
+
+    Raises
+    ------
+    TypeError
+        If an argument is not a number of the right kind.
+    ValueError
+        If an argument is out of range, or ``a + b + c`` is above 1.
+
+    Examples
+    --------
+    >>> from ccl_session import graph
+    >>> graph.rmat_edges(6, edge_factor=4).compute().shape
+    (256, 2)
     """
-    scale = whole("scale", scale, 0, 31)
-    total = whole("edge_factor", edge_factor, 1) << scale
-    chances = np.cumsum([real("a", a, 0, 1), real("b", b, 0, 1), real("c", c, 0, 1)])
-    if chances[-1] > 1 + 1e-9:
-        raise ValueError(f"a + b + c must be at most 1, not {chances[-1]:g}")
+    scale = check_integer("scale", scale, 0, 31)
+    total = check_integer("edge_factor", edge_factor, 1) << scale
+    thresholds = np.cumsum(
+        [check_real("a", a, 0, 1), check_real("b", b, 0, 1), check_real("c", c, 0, 1)]
+    )
+    if thresholds[-1] > 1 + 1e-9:
+        raise ValueError(f"a + b + c must be at most 1, not {thresholds[-1]:g}")
     rows = min(max(total // _MIN_PARTITIONS, _PARTITION_EDGES.start), _PARTITION_EDGES.stop)
-    make = functools.partial(_partition, scale, tuple(chances.tolist()), whole("seed", seed, 0))
+    make = functools.partial(
+        _partition, scale, tuple(thresholds.tolist()), check_integer("seed", seed, 0)
+    )
     spans = [range(first, min(first + rows, total)) for first in range(0, total, rows)]
     edges: dd.DataFrame = dd.from_map(make, spans, meta=make(range(0)), label="rmat")
     return edges
 
 
-def _partition(scale: int, chances: tuple[float, ...], seed: int, rows: range) -> pd.DataFrame:
+def _partition(scale: int, thresholds: tuple[float, ...], seed: int, rows: range) -> pd.DataFrame:
     random = np.random.default_rng([seed, rows.start])
     sources, targets = np.zeros((2, len(rows)), "uint32")
     for _ in range(scale):
         draws = random.random(len(rows), "float32")
-        past_a, past_b, past_c = (draws >= chance for chance in chances)
+        past_a, past_b, past_c = (draws >= threshold for threshold in thresholds)
         sources <<= 1
         sources |= past_b
         targets <<= 1

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
@@ -15,40 +13,67 @@ from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
 from sklearn.metrics import accuracy_score
 
 from ccl_session import Comms
+from ccl_session._common.arrays import Array, to_host
+from ccl_session._warnings import warn
 from ccl_session.ml import _logistic_solver as solver
+from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._input import read_target
-from ccl_session.ml._labels import encode
-from ccl_session.ml._pairing import started_together
-from ccl_session.ml._params import check_choice, check_count, check_flags, check_real
-from ccl_session.ml._rows import Array, Rows, to_host
-from ccl_session.ml._rowwise import place_if_live, project
-from ccl_session.ml._scores import score_here
-from ccl_session.ml._share import Share, with_weights
+from ccl_session.ml._labels import encode_labels
+from ccl_session.ml._local import LocalMatrix, with_weights
+from ccl_session.ml._params import check_choice, check_flags, check_integer, check_non_negative
+from ccl_session.ml._rows import Rows
+from ccl_session.ml._rowwise import distribute_if_live, project
+from ccl_session.ml._scores import score_on_client
 
 _Model = tuple[Array, Array, Array]
 """Coefficients, intercepts and classes."""
 
 
 class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
-    """Binary or multinomial logistic regression with an L2 penalty.
+    """Classify rows by binary or multinomial logistic regression with an L2 penalty.
+
+    The solver is preconditioned L-BFGS, so the columns need no scaling.
 
     Parameters
     ----------
-    C : float
-        The inverse of the penalty's strength. ``math.inf`` means no penalty.
-    fit_intercept : bool
-    class_weight : dict, "balanced" or None
-    tol : float
-        Bounds the gradient, scaled by the curvature so that the columns' units don't matter.
-    max_iter : int
-    comms : Comms
-        The session to fit on.
+    C : float, default 1.0
+        The reciprocal of the penalty's strength, above 0. ``math.inf`` means no penalty.
+    fit_intercept : bool, default True
+        Whether the model has a constant term. That term is never penalised.
+    class_weight : dict or "balanced", optional
+        A factor for the rows of each class, by label; unlisted classes have 1. "balanced" gives all
+        classes the same total weight.
+    tol : float, default 1e-6
+        Stop when no entry of the gradient exceeds this. The gradient is scaled by the curvature, so
+        the columns' units don't matter.
+    max_iter : int, default 1000
+        The greatest number of L-BFGS steps.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    classes_, coef_, intercept_, n_iter_
-        As in scikit-learn, but the parameters are always float64.
+    classes_ : numpy.ndarray of shape (n_classes,)
+        The distinct labels, sorted.
+    coef_ : numpy.ndarray of shape (n_classes, n_features)
+        The coefficients, as float64. With two classes there is one row, for the second class.
+    intercept_ : numpy.ndarray of shape (n_classes,)
+        The intercept for each row of ``coef_``, as float64.
+    n_iter_ : numpy.ndarray of shape (1,)
+        The number of steps taken.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> X, y = [[0.0], [1.0], [4.0], [5.0]], ["low", "low", "high", "high"]
+    >>> model = ml.LogisticRegression(comms=comms).fit(X, y)
+    >>> model.predict([[0.5], [6.0]]).tolist()
+    ['low', 'high']
     """
 
     def __init__(
@@ -69,69 +94,195 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.comms = comms
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits to labels of any type that can be sorted."""
-        settings = self._settings()
-        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
-        with self._fitting(X) as placed:
-            labels, weights = placed.align(_read_labels(y), "y"), placed.weights(sample_weight)
-            solution = placed.summarise(solver.fit, labels, weights, settings)
+        """Fit the coefficients to labelled rows.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : array-like, Dask collection or Shards of shape (n_samples,)
+            Each row's class, matched by position. Labels may be of any type that can be sorted.
+        sample_weight : float, array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if ``y`` is continuous, or fewer than two classes have any weight.
+
+        Warns
+        -----
+        sklearn.exceptions.ConvergenceWarning
+            If the solver stops before it reaches ``tol``.
+        sklearn.exceptions.DataConversionWarning
+            If ``y`` is a column instead of a vector.
+        """
+        params = self._job_params()
+        X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
+        with self._fitting(X) as matrix:
+            labels, weights = matrix.align(_read_labels(y), "y"), matrix.weights(sample_weight)
+            solution = matrix.run(solver.fit, labels, weights, params)
             self.classes_, self.coef_, self.intercept_, steps, converged = solution
             self.n_iter_ = np.array([steps], np.int32)
         if not converged:
             message = (
                 f"LogisticRegression has not converged at step {steps} (max_iter={self.max_iter})"
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         return self
 
-    def _settings(self) -> solver.Settings:
-        check_real("C", self.C, most=math.inf)
+    def _job_params(self) -> solver.LogisticParams:
+        check_non_negative("C", self.C, finite=False)
         if self.C == 0:
             raise ValueError("C must be above 0, got 0")
         check_flags(fit_intercept=self.fit_intercept)
-        check_real("tol", self.tol)
-        check_count("max_iter", self.max_iter)
+        check_non_negative("tol", self.tol)
+        check_integer("max_iter", self.max_iter)
         if isinstance(self.class_weight, Mapping):
             for label, weight in self.class_weight.items():
-                check_real(f"class_weight[{label!r}]", weight)
+                check_non_negative(f"class_weight[{label!r}]", weight)
         else:
             check_choice("class_weight, unless a dict,", self.class_weight, "balanced", None)
-        return solver.Settings(
+        return solver.LogisticParams(
             1 / self.C, self.fit_intercept, self.class_weight, self.tol, self.max_iter
         )
 
     def decision_function(self, X: Any) -> Any:
-        """Each row's logit for each class; of two classes, only for the second."""
+        """Compute each row's logit for each class.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_classes) or (n_samples,)
+            The logits; with two classes, only those of the second. The container and row order are
+            those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._evaluate(X, _logits)
 
     def predict(self, X: Any) -> Any:
-        """Each row's likeliest class."""
+        """Find each row's most probable class.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples,)
+            A label from ``classes_`` for each row. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._evaluate(X, _classes)
 
     def predict_proba(self, X: Any) -> Any:
-        """Each row's probability of each class in ``classes_``."""
+        """Compute each row's probability of each class.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_classes)
+            The probabilities, in the order of ``classes_``. The container and row order are those
+            of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._evaluate(X, partial(_probabilities, log=False))
 
     def predict_log_proba(self, X: Any) -> Any:
-        """The logarithm of ``predict_proba``, without its underflow."""
+        """Compute the logarithm of ``predict_proba``, without underflow.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_classes)
+            The natural logarithms, in the order of ``classes_``. The container and row order are
+            those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._evaluate(X, partial(_probabilities, log=True))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy."""
-        X, y, sample_weight = started_together(self.comms, X, y, sample_weight)
-        placed = place_if_live(self.comms, self._fitted_input(X), "score")
-        if placed is None:
-            return score_here(accuracy_score, y, self.predict(X), sample_weight)
-        placed.require_rows(1, "a score")
-        labels, weights = placed.align(_read_labels(y), "y"), placed.weights(sample_weight)
-        return float(placed.summarise(_accuracy, labels, weights, self._model()))
+        """Compute the accuracy of the predictions for X.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+        y : array-like, Dask collection or Shards of shape (n_samples,)
+            Each row's class, matched by position. Labels may be of any type that can be sorted.
+        sample_weight : array-like, Dask collection or Shards, optional
+            A non-negative weight for each row, matched by position. By default each row weighs 1.
+
+        Returns
+        -------
+        float
+            The weighted fraction of the rows whose class is predicted correctly.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
+        X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
+        matrix = distribute_if_live(self.comms, self._fitted_input(X), "score")
+        if matrix is None:
+            return score_on_client(accuracy_score, y, self.predict(X), sample_weight)
+        matrix.require_rows(1, "a score")
+        labels, weights = matrix.align(_read_labels(y), "y"), matrix.weights(sample_weight)
+        return float(matrix.run(_accuracy, labels, weights, self._model()))
 
     def _model(self) -> _Model:
         return self.coef_, self.intercept_, self.classes_
 
     def _evaluate(self, X: Any, fn: Callable[..., Array]) -> Any:
-        given = self._fitted_input(X)
-        result = self._apply(given, partial(fn, model=self._model()), self.classes_)
+        checked = self._fitted_input(X)
+        result = self._apply(checked, partial(fn, model=self._model()), self.classes_)
         return _ClassColumns(result) if isinstance(result, pd.DataFrame) else result
 
 
@@ -150,7 +301,7 @@ def _read_labels(y: Any) -> Any:
     y, row_shape = read_target(y, "LogisticRegression")
     if row_shape == (1,):
         message = "A column-vector y was passed when a 1d array was expected"
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        warn(message, DataConversionWarning)
     elif row_shape:
         raise ValueError(f"y should be a 1d array, but has {row_shape[0]} columns")
     return y
@@ -163,7 +314,7 @@ def _logits(rows: Rows, model: _Model) -> Array:
 
 
 def _map_logits(rows: Rows, model: _Model, fn: Callable[[Array], Array], dtype: Any) -> Array:
-    """``fn`` gets a block's logits with a row for each class."""
+    """Apply ``fn`` to the logits of each block, which have a row for each class."""
     matrix, offset = rows.xp.asarray(model[0]), rows.xp.asarray(model[1])[:, None]
     return rows.map(lambda block: fn(matrix @ block.T + offset), len(model[2]), dtype)
 
@@ -176,7 +327,7 @@ def _probabilities(rows: Rows, model: _Model, log: bool) -> Array:
     return _map_logits(rows, model, of_logits, rows.dtype)
 
 
-def _choices(rows: Rows, model: _Model) -> Array:
+def _class_indices(rows: Rows, model: _Model) -> Array:
     def of_logits(logits: Array) -> Array:
         return logits[0] > 0 if len(logits) == 1 else logits.argmax(axis=0)
 
@@ -184,17 +335,17 @@ def _choices(rows: Rows, model: _Model) -> Array:
 
 
 def _classes(rows: Rows, model: _Model) -> Array:
-    return model[2][_choices(rows, model)]
+    return model[2][_class_indices(rows, model)]
 
 
-def _accuracy(share: Share, y: Any, weights: Any, model: _Model) -> float:
-    share, xp = with_weights(share, weights), share.rows.xp
-    classes, codes = encode(share, y)
+def _accuracy(local: LocalMatrix, y: Any, weights: Any, model: _Model) -> float:
+    local, xp = with_weights(local, weights), local.rows.xp
+    classes, codes = encode_labels(local, y)
     known = {label: number for number, label in enumerate(model[2].tolist())}
     if isinstance(classes[0], str) != isinstance(model[2][0], str):
         raise ValueError(f"y has labels like {classes[0]!r}, but the classes are {list(known)}")
     truth = np.array([known.get(label, -1) for label in classes.tolist()])[codes]
-    hits = xp.asarray(truth == _choices(share.rows, model))
-    sums = [float(share.weighted_sum(each)) for each in (hits, xp.ones(len(hits)))]
-    right, total = share.handle.world.allreduce(np.array(sums))
+    hits = xp.asarray(truth == _class_indices(local.rows, model))
+    sums = [float(local.weighted_sum(each)) for each in (hits, xp.ones(len(hits)))]
+    right, total = local.handle.world.allreduce(np.array(sums))
     return float(right / total)

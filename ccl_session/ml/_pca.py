@@ -9,37 +9,75 @@ from typing import Any, Self
 import numpy as np
 
 from ccl_session import Comms
+from ccl_session._common.arrays import Array
+from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._moments import moments
-from ccl_session.ml._params import check_choice, check_count, check_flags, is_word
-from ccl_session.ml._rows import Array, Rows, squared_norms
+from ccl_session.ml._params import check_choice, check_flags, check_integer, is_option
+from ccl_session.ml._rows import Rows, squared_norms
 from ccl_session.ml._rowwise import RowFunction, project
 from ccl_session.ml._scores import weighted_total
-from ccl_session.ml._share import Share
-from ccl_session.ml._svd import METHODS, SAMPLING_STEPS, Sampling, choose_sampling, decompose
+from ccl_session.ml._svd import (
+    METHODS,
+    POWER_ITERATIONS,
+    RandomizedParams,
+    choose_solver,
+    decompose,
+)
 from ccl_session.ml._transformer import Decomposition
 
 
 class PCA(Decomposition):
-    """Principal component analysis.
+    """Find the orthogonal directions in which centred rows vary most.
 
     Parameters
     ----------
-    n_components : int, float or None
-        How many to keep: a number, a share of the variance between 0 and 1, or all.
-    whiten : bool
-        Whether ``transform`` gives each component a variance of one.
-    svd_solver : "auto", "full" or "randomized"
-        "full" is exact. "auto" is "randomized" for a few components of a large, wide matrix.
-    iterated_power, random_state
-        The steps and seed of "randomized".
-    comms : Comms
-        The session to fit on.
+    n_components : int or float, optional
+        The number of components. A float between 0 and 1 keeps the fewest that explain more than
+        that fraction of the variance. By default there are ``min(n_samples, n_features)``.
+    whiten : bool, default False
+        Whether ``transform`` scales each component to a variance of one.
+    svd_solver : {"auto", "full", "randomized"}, default "auto"
+        "full" is exact, by tall-skinny QR. "randomized" uses subspace iteration. "auto" chooses
+        "randomized" for a large matrix of over 1,000 columns, if under 80% of its components are
+        wanted.
+    iterated_power : int or "auto", default "auto"
+        The number of power iterations of the randomized solver. "auto" is 7.
+    random_state : int or numpy.random.RandomState, optional
+        The seed of the randomized solver.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    components_, explained_variance_, explained_variance_ratio_, singular_values_
-    mean_, noise_variance_, n_components_, n_samples_
-        As in scikit-learn, but ``mean_`` is always float64.
+    components_ : numpy.ndarray of shape (n_components, n_features)
+        Unit vectors, in order of falling singular value. The largest entry of each is positive.
+    explained_variance_ : numpy.ndarray of shape (n_components,)
+        The variance of the training rows along each component.
+    explained_variance_ratio_ : numpy.ndarray of shape (n_components,)
+        Those variances as fractions of the total over all columns.
+    singular_values_ : numpy.ndarray of shape (n_components,)
+        The singular value of each component.
+    mean_ : numpy.ndarray of shape (n_features,)
+        The mean of each column, as float64.
+    noise_variance_ : float
+        The mean variance along the components that were left out, or 0 if all were kept.
+    n_components_ : int
+        The number of components.
+    n_samples_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> model = ml.PCA(1, comms=comms).fit([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0]])
+    >>> model.components_.round(3).tolist()
+    [[0.6, 0.8]]
+    >>> model.transform([[6.0, 8.0]]).round(3).tolist()
+    [[5.0]]
     """
 
     def __init__(
@@ -60,74 +98,153 @@ class PCA(Decomposition):
         self.comms = comms
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Finds the components."""
+        """Find the principal components of X.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The training rows.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if ``X`` has only one row, or fewer rows or columns than ``n_components``.
+        """
         check_flags(whiten=self.whiten)
         check_choice("svd_solver", self.svd_solver, *METHODS)
-        steps: Any = SAMPLING_STEPS if is_word(self.iterated_power, "auto") else self.iterated_power
-        check_count("iterated_power", steps, least=0)
+        steps: Any = (
+            POWER_ITERATIONS if is_option(self.iterated_power, "auto") else self.iterated_power
+        )
+        check_integer("iterated_power", steps, low=0)
         fraction = self._fraction()
 
-        with self._fitting(X) as placed:
-            placed.require_rows(2, "PCA")
-            most = count = min(placed.shape)
+        with self._fitting(X) as matrix:
+            matrix.require_rows(2, "PCA")
+            most = count = min(matrix.shape)
             if fraction is None and self.n_components is not None:
                 count = int(self.n_components)
             if count > most:
                 raise ValueError(
                     f"n_components={count} must be at most the lesser of "
-                    f"n_samples={placed.total} and n_features={placed.width}"
+                    f"n_samples={matrix.total} and n_features={matrix.width}"
                 )
-            sampling = choose_sampling(
-                self.svd_solver, placed.shape, count, steps, self.random_state
+            randomized = choose_solver(
+                self.svd_solver, matrix.shape, count, steps, self.random_state
             )
-            self.mean_, total, values, vectors = placed.summarise(_fit, count, sampling)
+            self.mean_, total, values, vectors = matrix.run(_fit, count, randomized)
 
-            variances = values[:most] ** 2 / (placed.total - 1)
+            variances = values[:most] ** 2 / (matrix.total - 1)
             ratios = variances / (total or 1)
             if fraction is not None:
                 count = min(int(np.searchsorted(ratios.cumsum(), fraction, "right")) + 1, most)
-            rest = variances[count:].sum() if sampling is None else total - variances.sum()
+            rest = variances[count:].sum() if randomized is None else total - variances.sum()
             self.noise_variance_ = max(float(rest), 0) / (most - count) if count < most else 0.0
-            self.n_components_, self.n_samples_ = count, placed.total
-            self.components_ = vectors[:count].astype(placed.dtype)
-            self.singular_values_ = values[:count].astype(placed.dtype)
-            self.explained_variance_ = variances[:count].astype(placed.dtype)
-            self.explained_variance_ratio_ = ratios[:count].astype(placed.dtype)
+            self.n_components_, self.n_samples_ = count, matrix.total
+            self.components_ = vectors[:count].astype(matrix.dtype)
+            self.singular_values_ = values[:count].astype(matrix.dtype)
+            self.explained_variance_ = variances[:count].astype(matrix.dtype)
+            self.explained_variance_ratio_ = ratios[:count].astype(matrix.dtype)
         return self
 
     def _fraction(self) -> float | None:
-        """The share of the variance to keep, if ``n_components`` is one."""
+        """Return the fraction of the variance to keep, if ``n_components`` gives one."""
         wanted = self.n_components
         if isinstance(wanted, numbers.Real) and 0 < wanted < 1:
             if self.svd_solver == "randomized":
                 raise ValueError(f"n_components={wanted} needs svd_solver='full' or 'auto'")
             return float(wanted)
         if wanted is not None:
-            check_count("n_components (unless between 0 and 1)", wanted)
+            check_integer("n_components (unless between 0 and 1)", wanted)
         return None
 
     def _deviations(self) -> Array:
-        """What ``transform`` divides each component by."""
+        """Return the divisor of each component in ``transform``."""
         if not self.whiten:
             return np.ones((self.n_components_, 1))
         least = np.finfo(self.explained_variance_.dtype).eps
         return np.maximum(np.sqrt(self.explained_variance_, dtype=np.float64), least)[:, None]
 
     def transform(self, X: Any) -> Any:
-        """Projects onto the components."""
-        given = self._fitted_input(X)
+        """Centre the rows and project them onto the components.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_components)
+            Each row's coordinates. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
+        checked = self._fitted_input(X)
         fn = partial(project, matrix=(self.components_ / self._deviations()).T, origin=self.mean_)
-        return self._apply(given, fn, self.get_feature_names_out())
+        return self._apply(checked, fn, self.get_feature_names_out())
 
     def _inverse(self) -> RowFunction:
         return partial(project, matrix=self.components_ * self._deviations(), offset=self.mean_)
 
     def score_samples(self, X: Any) -> Any:
-        """Each row's log-likelihood under the probabilistic PCA model."""
+        """Compute each row's log-likelihood under the probabilistic PCA model.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples,)
+            The log-likelihoods, which are ``-inf`` if the model's covariance is singular. The
+            container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         return self._apply(self._fitted_input(X), self._likelihood())
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean of ``score_samples``."""
+        """Compute the mean log-likelihood of the rows under the probabilistic PCA model.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            The rows to apply the model to.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+
+        Returns
+        -------
+        float
+            The mean of ``score_samples(X)``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+        """
         total, count = weighted_total(self.comms, self._fitted_input(X), self._likelihood())
         return total / count
 
@@ -137,10 +254,12 @@ class PCA(Decomposition):
         return partial(_log_likelihood, model=model)
 
 
-def _fit(share: Share, count: int, sampling: Sampling | None) -> tuple[Array, float, Array, Array]:
-    _, mean, variance = moments(share)
-    values, vectors = decompose(share.handle, share.rows.about(mean), count, sampling)
-    return mean, variance.sum() * share.total / (share.total - 1), values, vectors
+def _fit(
+    local: LocalMatrix, count: int, randomized: RandomizedParams | None
+) -> tuple[Array, float, Array, Array]:
+    _, mean, variance = moments(local)
+    values, vectors = decompose(local.handle, local.rows.centred_at(mean), count, randomized)
+    return mean, variance.sum() * local.total / (local.total - 1), values, vectors
 
 
 def _log_likelihood(rows: Rows, model: tuple[Array, Array, Array, float]) -> Array:
@@ -159,4 +278,4 @@ def _log_likelihood(rows: Rows, model: tuple[Array, Array, Array, float]) -> Arr
             squares += squared_norms(xp, block - scores @ components) / noise
         return -0.5 * (squares + constant)
 
-    return rows.about(mean).map(of_block)
+    return rows.centred_at(mean).map(of_block)

@@ -10,10 +10,12 @@ from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 from ccl_session import ml
+from ccl_session._common.arrays import to_host
 from ccl_session.ml._kmeans.assign import assign
 from ccl_session.ml._kmeans.sums import sum_by_label
-from ccl_session.ml._rows import Rows, to_host
+from ccl_session.ml._rows import Rows
 from tests.ml.support import dataset, host, lopsided
+from tests.progress import progress_reports
 
 
 def assert_same_clustering(ours, theirs):
@@ -108,7 +110,7 @@ def test_float32_far_from_the_origin(grid):
 
 def step(handle, X, centres, weights, order):
     xp = handle.xp
-    rows = Rows(xp.asarray(X, order=order), xp, X.dtype).about(np.full(X.shape[1], 2, X.dtype))
+    rows = Rows(xp.asarray(X, order=order), xp, X.dtype).centred_at(np.full(X.shape[1], 2, X.dtype))
     weights = None if weights is None else xp.asarray(weights)
     labels = assign(rows, xp.asarray(centres - 2.0))
     return to_host(labels), to_host(sum_by_label(rows, labels, weights, len(centres)))
@@ -141,3 +143,10 @@ def test_memory_stays_far_below_rows_times_clusters(session):
     finally:
         comms.run(lambda handle: tracemalloc.stop())
     assert peak < X.nbytes
+
+
+def test_progress_goes_on_from_run_to_run(comms):
+    X, _ = dataset("digits")
+    model = ml.KMeans(10, n_init=3, max_iter=2, random_state=0, comms=comms)
+    reports = progress_reports(comms, "ccl_session.ml._kmeans.lloyd", lambda: model.fit(X))
+    assert reports == [(done, 6) for done in range(1, 7)]

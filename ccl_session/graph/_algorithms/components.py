@@ -1,56 +1,90 @@
-"""Weakly connected components, by hooking trees together and flattening them.
+"""Weakly connected components, by hooking trees together and compressing their paths.
 
-Every two rounds at least halve the trees of a component, whatever its diameter.
+Every two rounds at least halve the number of trees in a component, whatever its diameter.
 """
 
 from __future__ import annotations
 
+import itertools
+
 import dask.dataframe as dd
 import pandas as pd
 
-from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._partition.arrays import Array, reduce_by_key
+from ccl_session import progress
+from ccl_session._common.arrays import Array
+from ccl_session.graph._graph import Graph, get_proxy
+from ccl_session.graph._partition.arrays import reduce_by_key
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.local import LocalGraph
 
 
 def connected_components(g: Graph) -> dd.DataFrame:
-    """Gives ``vertex`` and ``label``, which counts the weak components from 0."""
-    return ready(g).compute("connected-components", _job)
+    """Label the weakly connected components.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph. The directions of its edges are ignored.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its component's ``label``. Labels are consecutive from 0.
+
+    Raises
+    ------
+    ValueError
+        If the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1, 3], "dst": [1, 2, 4]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> labels = graph.connected_components(g).compute()
+    >>> sorted(sorted(vertices) for _, vertices in labels.groupby("label")["vertex"])
+    [[0, 1, 2], [3, 4]]
+    """
+    return get_proxy(g).compute("connected-components", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:
     xp, grid, edges = graph.xp, graph.grid, graph.incoming
     block = edges.block
 
-    # One edge of each vertex joins most of a skewed graph, and leaves few edges to look at twice.
+    # First hook each vertex to one neighbour. That connects most of a graph with skewed degrees,
+    # so few edges are left for the loop below.
     parent = grid.own_numbers()
-    listed = xp.flatnonzero(block.lengths())
-    first_neighbours = edges.minor.numbers(block.minors[block.offsets[listed]])
-    xp.minimum.at(parent, *edges.major.deliver(listed, first_neighbours))
-    _flatten(grid, parent)
+    listed = xp.flatnonzero(block.row_lengths())
+    first_neighbours = edges.minor.numbers(block.indices[block.indptr[listed]])
+    xp.minimum.at(parent, *edges.major.send_to_owners(listed, first_neighbours))
+    _compress_paths(grid, parent)
 
-    left = edges.along_majors(edges.major.gather(parent))
-    right = edges.minor.gather(parent)[block.minors]
-    while True:
-        apart = xp.flatnonzero(left != right)
-        if not graph.world.allreduce(len(apart)):
+    left = edges.repeat_per_edge(edges.major.allgather(parent))
+    right = edges.minor.allgather(parent)[block.indices]
+    for step in itertools.count(1):
+        progress(grid.handle, step)
+        crossing = xp.flatnonzero(left != right)
+        if not graph.world.allreduce(len(crossing)):
             break
-        left, right = left[apart], right[apart]
+        left, right = left[crossing], right[crossing]
         hooks = reduce_by_key(xp.maximum(left, right), xp.minimum(left, right), "min")
-        xp.minimum.at(parent, *grid.send(*hooks))
-        _flatten(grid, parent)
+        xp.minimum.at(parent, *grid.send_to_owners(*hooks))
+        _compress_paths(grid, parent)
         (roots,) = grid.fetch(xp.concatenate([left, right]), parent)
-        left, right = roots[: len(apart)], roots[len(apart) :]
+        left, right = roots[: len(crossing)], roots[len(crossing) :]
 
     is_root = (parent == grid.own_numbers()) & graph.full(True, "bool")
-    return graph.result(label=grid.fetch(parent, grid.count_off(is_root))[0])
+    return graph.result(label=grid.fetch(parent, grid.enumerate_selected(is_root))[0])
 
 
-def _flatten(grid: Grid, parent: Array) -> None:
-    """Points every vertex at its root, halving the depth of the trees in each round."""
-    climbing = grid.xp.flatnonzero(parent != grid.own_numbers())
-    while grid.world.allreduce(len(climbing)):
-        above = parent[climbing]
-        (parent[climbing],) = grid.fetch(above, parent)
-        climbing = climbing[parent[climbing] != above]
+def _compress_paths(grid: Grid, parent: Array) -> None:
+    """Point every vertex at its root. Each round halves the depth of the trees."""
+    active = grid.xp.flatnonzero(parent != grid.own_numbers())
+    while grid.world.allreduce(len(active)):
+        above = parent[active]
+        (parent[active],) = grid.fetch(above, parent)
+        active = active[parent[active] != above]

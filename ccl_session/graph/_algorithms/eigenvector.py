@@ -7,39 +7,73 @@ from collections.abc import Iterator
 import dask.dataframe as dd
 import pandas as pd
 
-from ccl_session.graph._algorithms.iteration import Stopping, divide, proportional_product
-from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._partition.arrays import Array
+from ccl_session._common.arrays import Array
+from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide, scaled_product
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
-# The part of the old vector in the new. Without it, a bipartite graph would oscillate for ever.
-_INERTIA = 0.25
+# The weight of the old vector in the new one. Undamped, the scores of a bipartite graph oscillate.
+_DAMPING = 0.25
 
 
 def eigenvector_centrality(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
-    """Gives ``vertex`` and ``eigenvector_centrality``, of Euclidean length 1.
+    """Compute eigenvector centralities by power iteration.
 
-    It is in proportion to the weighted sum over in-neighbours. ``tol`` bounds the L1 change in a
-    step of the vector, scaled to sum to 1.
+    A vertex's score is proportional to the weighted sum of its in-neighbours' scores.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph. If it has no weights, each edge weighs 1.
+    tol : float, default 1e-6
+        Stop when a step changes the scores, scaled to sum to 1, by at most this in the L1 norm.
+        With 0, exactly ``max_iter`` steps run.
+    max_iter : int, default 1000
+        The greatest number of steps.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``eigenvector_centrality``. That column has a Euclidean
+        norm of 1.
+
+    Raises
+    ------
+    ConvergenceError
+        If ``max_iter`` steps don't reach ``tol``.
+    ValueError
+        If an argument is out of range, a weight is negative, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 0], "dst": [1, 2]})
+    >>> g = graph.Graph.from_edges(comms, edges, directed=False)
+    >>> scores = graph.eigenvector_centrality(g).compute().sort_values("vertex")
+    >>> scores["eigenvector_centrality"].round(3).tolist()
+    [0.707, 0.5, 0.5]
     """
-    stopping = Stopping.checked("eigenvector_centrality", tol, max_iter)
-    resident = ready(g)
-    resident.refuse_negative_weights("eigenvector_centrality")
-    return resident.compute("eigenvector", _job, stopping)
+    stopping = StoppingCriterion.checked("eigenvector_centrality", tol, max_iter)
+    proxy = get_proxy(g)
+    proxy.check_non_negative_weights("eigenvector_centrality")
+    return proxy.compute("eigenvector", _job, stopping)
 
 
-def _job(graph: LocalGraph, stopping: Stopping) -> pd.DataFrame:
+def _job(graph: LocalGraph, stopping: StoppingCriterion) -> pd.DataFrame:
     scores = stopping.run(graph, _steps(graph))
     length = graph.grid.sum(scores * scores)[0] ** 0.5
-    return graph.result(eigenvector_centrality=divide(scores, length))
+    return graph.result(eigenvector_centrality=safe_divide(scores, length))
 
 
 def _steps(graph: LocalGraph) -> Iterator[tuple[Array, Array]]:
-    multiply = proportional_product(graph, graph.incoming)
-    scores = graph.full(1 / max(graph.part.num_vertices, 1))
+    multiply = scaled_product(graph, graph.incoming)
+    scores = graph.full(1 / max(graph.partition.num_vertices, 1))
     while True:
         received = multiply(scores)
         total = graph.grid.sum(received)[0]
-        move = (divide(received, total) - scores) * ((1 - _INERTIA) * (total != 0))
+        move = (safe_divide(received, total) - scores) * ((1 - _DAMPING) * (total != 0))
         scores = scores + move
         yield graph.grid.sum(abs(move))[0], scores

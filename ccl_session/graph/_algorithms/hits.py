@@ -7,34 +7,70 @@ from collections.abc import Iterator
 import dask.dataframe as dd
 import pandas as pd
 
-from ccl_session.graph._algorithms.iteration import Stopping, divide, proportional_product
-from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._partition.arrays import Array
+from ccl_session._common.arrays import Array
+from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide, scaled_product
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
 
 def hits(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
-    """Gives ``vertex``, ``hubs`` and ``authorities``. Each sums to 1, or is 0 without edges.
+    """Compute hub and authority scores by the HITS algorithm.
 
-    Weights are used if there are any. ``tol`` bounds the L1 change of ``hubs`` in a step.
+    Parameters
+    ----------
+    g : Graph
+        The graph. If it has no weights, each edge weighs 1.
+    tol : float, default 1e-6
+        Stop when a step changes the hub scores by at most this in the L1 norm. With 0, exactly
+        ``max_iter`` steps run.
+    max_iter : int, default 1000
+        The greatest number of steps.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its scores in ``hubs`` and ``authorities``. Each column sums
+        to 1, or is all 0 if the graph has no edges.
+
+    Raises
+    ------
+    ConvergenceError
+        If ``max_iter`` steps don't reach ``tol``.
+    ValueError
+        If an argument is out of range, a weight is negative, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 0], "dst": [1, 2]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> graph.hits(g).compute().set_index("vertex").sort_index().round(3)
+            hubs  authorities
+    vertex
+    0        1.0          0.0
+    1        0.0          0.5
+    2        0.0          0.5
     """
-    stopping = Stopping.checked("hits", tol, max_iter)
-    resident = ready(g)
-    resident.refuse_negative_weights("hits")
-    return resident.compute("hits", _job, stopping)
+    stopping = StoppingCriterion.checked("hits", tol, max_iter)
+    proxy = get_proxy(g)
+    proxy.check_non_negative_weights("hits")
+    return proxy.compute("hits", _job, stopping)
 
 
-def _job(graph: LocalGraph, stopping: Stopping) -> pd.DataFrame:
+def _job(graph: LocalGraph, stopping: StoppingCriterion) -> pd.DataFrame:
     hubs, authorities = stopping.run(graph, _steps(graph))
     return graph.result(hubs=hubs, authorities=authorities)
 
 
 def _steps(graph: LocalGraph) -> Iterator[tuple[Array, tuple[Array, Array]]]:
     def scaled(scores: Array) -> Array:
-        return divide(scores, graph.grid.sum(scores)[0])
+        return safe_divide(scores, graph.grid.sum(scores)[0])
 
-    from_sources = proportional_product(graph, graph.incoming)
-    from_targets = proportional_product(graph, graph.outgoing)
+    from_sources = scaled_product(graph, graph.incoming)
+    from_targets = scaled_product(graph, graph.outgoing)
     hubs = scaled(graph.full(1))
     while True:
         authorities = scaled(from_sources(hubs))

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import dask.dataframe as dd
 import pandas as pd
 
-from ccl_session.graph._algorithms.iteration import Stopping, divide
-from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._inputs import flag, real
-from ccl_session.graph._partition.arrays import Array
+from ccl_session._common.arrays import Array
+from ccl_session._common.validation import check_bool, check_real
+from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -23,27 +23,66 @@ def katz_centrality(
     max_iter: int = 1000,
     normalized: bool = True,
 ) -> dd.DataFrame:
-    """Gives ``vertex`` and ``katz_centrality``: ``beta`` plus ``alpha`` times the weighted sum
-    over in-neighbours, scaled to Euclidean length 1 if ``normalized``.
+    """Compute Katz centralities by power iteration.
 
-    It converges only for ``alpha`` below 1 / the adjacency matrix's largest eigenvalue. ``tol``
-    bounds the mean change of a vertex in a step, in units of ``beta``.
+    A vertex's score is ``beta`` plus ``alpha`` times the weighted sum of its in-neighbours' scores.
+
+    Parameters
+    ----------
+    g : Graph
+        The graph. Its weights are used if it has any, and may be negative.
+    alpha : float, default 0.1
+        The factor for each edge of a walk, at least 0. The iteration converges only if it is below
+        the reciprocal of the adjacency matrix's largest eigenvalue.
+    beta : float, default 1.0
+        The score that every vertex has by itself.
+    tol : float, default 1e-6
+        Stop when a step changes the scores by at most this on average, in units of ``beta``. With
+        0, exactly ``max_iter`` steps run.
+    max_iter : int, default 1000
+        The greatest number of steps.
+    normalized : bool, default True
+        Whether to scale the scores to a Euclidean norm of 1.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``katz_centrality``.
+
+    Raises
+    ------
+    ConvergenceError
+        If the scores overflow, or ``max_iter`` steps don't reach ``tol``.
+    ValueError
+        If an argument is out of range, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ccl_session import graph
+    >>> edges = pd.DataFrame({"src": [0, 1], "dst": [1, 2]})
+    >>> g = graph.Graph.from_edges(comms, edges)
+    >>> scores = graph.katz_centrality(g, alpha=0.5, normalized=False).compute()
+    >>> scores.sort_values("vertex")["katz_centrality"].round(3).tolist()
+    [1.0, 1.5, 1.75]
     """
-    alpha, beta = real("alpha", alpha, 0), real("beta", beta)
-    normalized = flag("normalized", normalized)
+    alpha, beta = check_real("alpha", alpha, 0), check_real("beta", beta)
+    normalized = check_bool("normalized", normalized)
     hint = "alpha must be below 1 / the largest eigenvalue of the adjacency matrix"
-    stopping = Stopping.checked("katz_centrality", tol, max_iter, hint)
-    return ready(g).compute("katz", _job, alpha, beta, normalized, stopping)
+    stopping = StoppingCriterion.checked("katz_centrality", tol, max_iter, hint)
+    return get_proxy(g).compute("katz", _job, alpha, beta, normalized, stopping)
 
 
 def _job(
-    graph: LocalGraph, alpha: float, beta: float, normalized: bool, stopping: Stopping
+    graph: LocalGraph, alpha: float, beta: float, normalized: bool, stopping: StoppingCriterion
 ) -> pd.DataFrame:
     scores = beta * stopping.run(graph, _steps(graph, alpha))
     if normalized:
-        # Brought near 1 first, or the squares could overflow.
-        scores = divide(scores, graph.grid.sum(abs(scores))[0])
-        scores = divide(scores, graph.grid.sum(scores * scores)[0] ** 0.5)
+        # Scale by the L1 norm first, or the squares could overflow.
+        scores = safe_divide(scores, graph.grid.sum(abs(scores))[0])
+        scores = safe_divide(scores, graph.grid.sum(scores * scores)[0] ** 0.5)
     return graph.result(katz_centrality=scores)
 
 
@@ -52,4 +91,4 @@ def _steps(graph: LocalGraph, alpha: float) -> Iterator[tuple[Array, Array]]:
     scores = ones = graph.full(1)
     while True:
         last, scores = scores, alpha * multiply(scores) + ones
-        yield graph.grid.sum(abs(scores - last))[0] / max(graph.part.num_vertices, 1), scores
+        yield graph.grid.sum(abs(scores - last))[0] / max(graph.partition.num_vertices, 1), scores

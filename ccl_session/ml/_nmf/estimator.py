@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import uuid
-import warnings
 import weakref
 from functools import partial
 from typing import Any, Self
@@ -12,21 +11,31 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
 from ccl_session import Comms, Shards
-from ccl_session.ml._input import read_companion
+from ccl_session._common.arrays import Array
+from ccl_session._warnings import warn
+from ccl_session.ml._distributed import DistributedMatrix
+from ccl_session.ml._input import read_aligned
 from ccl_session.ml._nmf import job
-from ccl_session.ml._nmf.updates import Penalty, encode
-from ccl_session.ml._params import check_choice, check_count, check_real, draw_seed, is_word
-from ccl_session.ml._placed import Placed
-from ccl_session.ml._rows import Array
+from ccl_session.ml._nmf.updates import Penalty, solve_w
+from ccl_session.ml._params import (
+    check_choice,
+    check_integer,
+    check_non_negative,
+    draw_seed,
+    is_option,
+)
 from ccl_session.ml._transformer import Decomposition
 
 _block_keys: weakref.WeakKeyDictionary[Shards, str] = weakref.WeakKeyDictionary()
 
 
-def _block_key(placed: Placed) -> str | None:
-    """The ranks keep the 2D blocks of Shards for as long as the caller keeps the Shards."""
-    data = placed.shards
-    if data is not placed.given.data:  # they were made, or moved here, for this fit
+def _block_key(matrix: DistributedMatrix) -> str | None:
+    """Return the key under which the ranks cache X's 2D blocks, if X is the user's Shards.
+
+    The blocks are released when those Shards are collected.
+    """
+    data = matrix.shards
+    if data is not matrix.input.data:  # These Shards exist only for this fit.
         return None
     if data not in _block_keys:
         _block_keys[data] = key = f"nmf-block-{uuid.uuid4().hex}"
@@ -35,25 +44,63 @@ def _block_key(placed: Placed) -> str | None:
 
 
 class NMF(Decomposition):
-    """Non-negative W and H whose product is near a dense or sparse X, in the Frobenius norm.
+    """Factorise a non-negative matrix X into non-negative W and H, so that ``W @ H`` is near X.
+
+    The loss is half the squared Frobenius norm of the difference, plus any penalties. X may be
+    dense or sparse.
 
     Parameters
     ----------
-    n_components : int, "auto" or None
-        "auto" and None take it from a given H, or else from the number of columns.
-    init : "nndsvda", "nndsvd", "nndsvdar", "random", "custom" or None
-        None is "nndsvda" where the shape of X allows it, and else "random".
-    solver : "cd" or "mu"
+    n_components : int, "auto" or None, default "auto"
+        The number of columns of W and rows of H. "auto" and None take it from a given H, or else
+        use the number of columns of X.
+    init : {"nndsvda", "nndsvd", "nndsvdar", "random", "custom"}, optional
+        The initial factors. "nndsvd" derives them from an SVD of X; "nndsvda" then replaces zeros
+        by the mean of X, and "nndsvdar" by small random numbers. "custom" takes them from the
+        arguments of ``fit``. The default is "nndsvda" if ``n_components`` exceeds neither dimension
+        of X, and else "random".
+    solver : {"cd", "mu"}, default "cd"
         Coordinate descent, or multiplicative updates.
-    tol, max_iter, random_state, alpha_W, alpha_H, l1_ratio
-        As in scikit-learn.
-    comms : Comms
-        The session to fit on.
+    tol : float, default 1e-4
+        "cd" stops when the projected gradient has fallen to this fraction of its first value. "mu"
+        stops when ten steps lower the error by at most this fraction of the initial error.
+    max_iter : int, default 200
+        The greatest number of steps.
+    random_state : int or numpy.random.RandomState, optional
+        The seed for the initial factors.
+    alpha_W : float, default 0.0
+        The strength of the penalty on W. It is multiplied by the number of columns of X.
+    alpha_H : float or "same", default "same"
+        The strength of the penalty on H. It is multiplied by the number of rows of X. "same" uses
+        ``alpha_W``.
+    l1_ratio : float, default 0.0
+        The fraction of each penalty, from 0 to 1, that is on the L1 norm. The rest is on half the
+        squared Frobenius norm.
+    comms : Comms, optional
+        The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
     Attributes
     ----------
-    components_, n_components_, reconstruction_err_, n_iter_
-        As in scikit-learn.
+    components_ : numpy.ndarray of shape (n_components, n_features)
+        The factor H.
+    n_components_ : int
+        The number of components.
+    reconstruction_err_ : float
+        The Frobenius norm of ``X - W @ H`` for the training data.
+    n_iter_ : int
+        The number of steps taken.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : numpy.ndarray of shape (n_features,)
+        Their names, if the training data was a frame whose column names are all strings.
+
+    Examples
+    --------
+    >>> from ccl_session import ml
+    >>> model = ml.NMF(1, init="random", random_state=0, comms=comms)
+    >>> W = model.fit_transform([[1.0, 2.0], [2.0, 4.0], [3.0, 6.0]])
+    >>> (W @ model.components_).round(2).tolist()
+    [[1.0, 2.0], [2.0, 4.0], [3.0, 6.0]]
     """
 
     _takes_sparse = True
@@ -85,12 +132,70 @@ class NMF(Decomposition):
         self.comms = comms
 
     def fit(self, X: Any, y: Any = None, W: Any = None, H: Any = None) -> Self:
-        """Finds the components. W and H are the start for ``init="custom"``."""
+        """Factorise X, and keep H as ``components_``.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            A matrix without negative values. It may be sparse.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+        W : array-like, Dask collection or Shards of shape (n_samples, n_components), optional
+            The initial W. Give it with ``init="custom"``, and only then.
+        H : array-like of shape (n_components, n_features), optional
+            The initial H. Give it with ``init="custom"``, and only then.
+
+        Returns
+        -------
+        self
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if a value is negative, or an initial factor is all zeros.
+
+        Warns
+        -----
+        sklearn.exceptions.ConvergenceWarning
+            If ``tol`` is above 0, and ``max_iter`` steps don't reach it.
+        """
         self._fit(X, W, H, keep_w=False)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, W: Any = None, H: Any = None) -> Any:  # type: ignore[override]
-        """Like ``fit``, but gives the fitted W."""
+        """Factorise X, keep H as ``components_``, and return W.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            A matrix without negative values. It may be sparse.
+        y : object, optional
+            Ignored. It is accepted so that the estimator fits in a pipeline.
+        W : array-like, Dask collection or Shards of shape (n_samples, n_components), optional
+            The initial W. Give it with ``init="custom"``, and only then.
+        H : array-like of shape (n_components, n_features), optional
+            The initial H. Give it with ``init="custom"``, and only then.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_components)
+            The factor W. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        ValueError
+            If there is no session, a parameter is invalid, or the data is empty, has NaN or
+            infinity, or has shapes that don't match. The estimator then stays as it was.
+            Also if a value is negative, or an initial factor is all zeros.
+
+        Warns
+        -----
+        sklearn.exceptions.ConvergenceWarning
+            If ``tol`` is above 0, and ``max_iter`` steps don't reach it.
+        """
         return self._fit(X, W, H, keep_w=True)
 
     def _fit(self, X: Any, W: Any, H: Any, keep_w: bool) -> Any:
@@ -99,79 +204,100 @@ class NMF(Decomposition):
         if (W is not None, H is not None) != (custom, custom):
             raise ValueError("give both W and H with init='custom', and neither without it")
 
-        with self._fitting(X) as placed:
+        with self._fitting(X) as matrix:
             if custom:
-                H = check_array(H, dtype=placed.dtype, ensure_non_negative=True, input_name="H")
-            settings = self._settings(placed, H)
+                H = check_array(H, dtype=matrix.dtype, ensure_non_negative=True, input_name="H")
+            params = self._job_params(matrix, H)
             if custom:
-                W = self._place_start(placed, W, H, settings.components)
+                W = self._distribute_initial_w(matrix, W, H, params.components)
             if keep_w:
-                result, W = placed.produce(job.fit, W, H, settings, columns="nmf")
+                result, W = matrix.run_with_rows(job.fit, W, H, params, columns="nmf")
             else:
-                result = placed.summarise(job.fit_components, W, H, settings)
+                result = matrix.run(job.fit_components, W, H, params)
             self.components_, self.reconstruction_err_, self.n_iter_, converged = result
-            self.n_components_ = settings.components
+            self.n_components_ = params.components
         if self.tol and not converged:
             message = f"NMF did not converge in max_iter={self.max_iter} steps"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return W
 
     def _check_params(self) -> None:
-        if self.n_components is not None and not is_word(self.n_components, "auto"):
-            check_count("n_components", self.n_components)
+        if self.n_components is not None and not is_option(self.n_components, "auto"):
+            check_integer("n_components", self.n_components)
         check_choice("init", self.init, "nndsvda", "nndsvd", "nndsvdar", "random", "custom", None)
         check_choice("solver", self.solver, "cd", "mu")
-        check_real("tol", self.tol)
-        check_count("max_iter", self.max_iter)
-        check_real("alpha_W", self.alpha_W)
-        if not is_word(self.alpha_H, "same"):
-            check_real("alpha_H", self.alpha_H)
-        check_real("l1_ratio", self.l1_ratio, most=1)
+        check_non_negative("tol", self.tol)
+        check_integer("max_iter", self.max_iter)
+        check_non_negative("alpha_W", self.alpha_W)
+        if not is_option(self.alpha_H, "same"):
+            check_non_negative("alpha_H", self.alpha_H)
+        check_non_negative("l1_ratio", self.l1_ratio, high=1)
 
     def _penalty(self, alpha: float | str, length: int) -> Penalty:
         strength = length * float(self.alpha_W if alpha == "same" else alpha)
         return Penalty(strength * float(self.l1_ratio), strength * float(1 - self.l1_ratio))
 
-    def _settings(self, placed: Placed, H: Array | None) -> job.Settings:
+    def _job_params(self, matrix: DistributedMatrix, H: Array | None) -> job.NMFParams:
         if self.n_components is None or self.n_components == "auto":
-            count = placed.width if H is None else len(H)
+            count = matrix.width if H is None else len(H)
         else:
             count = int(self.n_components)
-        small = count <= min(placed.shape)
+        small = count <= min(matrix.shape)
         init = self.init or ("nndsvda" if small else "random")
         if init.startswith("nndsvd") and not small:
             raise ValueError(
                 f"init={init!r} needs n_components={count} to be at most the lesser of "
-                f"n_samples={placed.total} and n_features={placed.width}"
+                f"n_samples={matrix.total} and n_features={matrix.width}"
             )
-        return job.Settings(
+        return job.NMFParams(
             components=count,
             init=init,
             solver=self.solver,
             tol=self.tol,
             max_iter=self.max_iter,
-            w_penalty=self._penalty(self.alpha_W, placed.width),
-            h_penalty=self._penalty(self.alpha_H, placed.total),
+            w_penalty=self._penalty(self.alpha_W, matrix.width),
+            h_penalty=self._penalty(self.alpha_H, matrix.total),
             seed=draw_seed(self.random_state),
-            block_key=_block_key(placed),
+            block_key=_block_key(matrix),
         )
 
     @staticmethod
-    def _place_start(placed: Placed, W: Any, H: Array, count: int) -> Shards:
-        W, row_shape = read_companion(W, "W")
-        if row_shape != (count,) or H.shape != (count, placed.width):
+    def _distribute_initial_w(matrix: DistributedMatrix, W: Any, H: Array, count: int) -> Shards:
+        W, row_shape = read_aligned(W, "W")
+        if row_shape != (count,) or H.shape != (count, matrix.width):
             raise ValueError(
-                f"W should have {count} columns and H the shape {(count, placed.width)}, "
+                f"W should have {count} columns and H the shape {(count, matrix.width)}, "
                 f"but W's rows have the shape {row_shape} and H has {H.shape}"
             )
         if not H.any():
             raise ValueError("H is all zeros, which no update can leave")
-        return placed.align(W, "W")
+        return matrix.align(W, "W")
 
     def transform(self, X: Any) -> Any:
-        """W for the fitted components, by coordinate descent."""
-        given = self._fitted_input(X)
+        """Find W for new rows, with H fixed.
+
+        This uses coordinate descent whatever the ``solver``, and each row converges by itself.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_samples, n_features)
+            A matrix without negative values. It may be sparse.
+
+        Returns
+        -------
+        array, frame or Shards of shape (n_samples, n_components)
+            The factor W. The container and row order are those of ``X``.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+            Also if it has a negative value.
+        """
+        checked = self._fitted_input(X)
         penalty = self._penalty(self.alpha_W, self.n_features_in_)
         limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter}
-        fn = partial(encode, components=self.components_, penalty=penalty, **limits)
-        return self._apply(given, fn, self.get_feature_names_out())
+        fn = partial(solve_w, components=self.components_, penalty=penalty, **limits)
+        return self._apply(checked, fn, self.get_feature_names_out())

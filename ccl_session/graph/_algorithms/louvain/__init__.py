@@ -2,43 +2,77 @@
 
 from __future__ import annotations
 
+import itertools
 import uuid
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from ccl_session import Handle
+from ccl_session import Handle, progress
+from ccl_session._common.validation import check_integer, check_real
 from ccl_session.graph._algorithms.louvain.level import Level
-from ccl_session.graph._algorithms.louvain.search import search
-from ccl_session.graph._graph import Graph, ready
-from ccl_session.graph._inputs import real, whole
+from ccl_session.graph._algorithms.louvain.multilevel import search
+from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
 
 def louvain(
     g: Graph, *, resolution: float = 1.0, threshold: float = 1e-7, seed: int = 0
 ) -> tuple[dd.DataFrame, float]:
-    """Gives a frame of ``vertex`` and ``community``, which counts from 0, and the modularity.
+    """Find communities of high modularity by the Louvain method.
 
-    Weights and directions are used. A ``resolution`` above 1 favours smaller communities. Vertices
-    stop moving when the modularity has less than ``threshold`` to gain. The same ``seed`` on the
-    same grid gives the same communities.
+    Parameters
+    ----------
+    g : Graph
+        The graph. Its weights and directions are used.
+    resolution : float, default 1.0
+        The factor of the expected edge weight in the modularity, at least 0. Higher values give
+        smaller communities.
+    threshold : float, default 1e-7
+        Vertices stop moving on a level when the modularity has no more than this left to gain.
+    seed : int, default 0
+        The random seed, at least 0. The same seed on the same grid gives the same communities.
+
+    Returns
+    -------
+    communities : dask.dataframe.DataFrame
+        A row for each ``vertex``, with its ``community``. Communities are numbered from 0.
+    modularity : float
+        The modularity of those communities, in its directed form for a directed graph.
+
+    Raises
+    ------
+    ValueError
+        If an argument is out of range, a weight is negative, or the graph is closed.
+    CommsError
+        If the session fails, or has lost the graph.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> from ccl_session import graph
+    >>> g = graph.Graph.from_networkx(comms, nx.barbell_graph(3, 0))
+    >>> communities, modularity = graph.louvain(g)
+    >>> sorted(sorted(group) for _, group in communities.compute().groupby("community")["vertex"])
+    [[0, 1, 2], [3, 4, 5]]
+    >>> round(modularity, 3)
+    0.357
     """
-    options = real("resolution", resolution, 0), real("threshold", threshold, 0)
-    seed = whole("seed", seed, 0)
-    resident = ready(g)
-    resident.refuse_negative_weights("louvain")
-    # A job's result is the frame, so the modularity waits in the ranks' state.
+    options = check_real("resolution", resolution, 0), check_real("threshold", threshold, 0)
+    seed = check_integer("seed", seed, 0)
+    proxy = get_proxy(g)
+    proxy.check_non_negative_weights("louvain")
+    # The job returns the frame, so it leaves the modularity in handle.state for a second job.
     key = f"modularity-{uuid.uuid4().hex}"
     try:
-        communities = resident.compute("louvain", _job, *options, seed, key)
-        return communities, resident.comms.run(_stored, key)[0]
+        communities = proxy.compute("louvain", _job, *options, seed, key)
+        return communities, proxy.comms.run(_read_modularity, key)[0]
     finally:
-        resident.comms.release(key)
+        proxy.comms.release(key)
 
 
-def _stored(handle: Handle, key: str) -> float:
+def _read_modularity(handle: Handle, key: str) -> float:
     return float(handle.state[key])
 
 
@@ -47,8 +81,10 @@ def _job(
 ) -> pd.DataFrame:
     grid = graph.grid
     random = np.random.default_rng([seed, grid.world.rank])
-    finest = Level.of_graph(graph, resolution)
-    labels = search(finest, random, threshold)
-    grid.handle.state[key] = finest.assess(labels).modularity
-    used = finest.used(labels[: len(graph.part.ids)])
-    return graph.result(community=grid.fetch(labels, grid.count_off(used))[0])
+    finest = Level.from_graph(graph, resolution)
+    # The bar counts steps on all levels. It has no total, as their number isn't known in advance.
+    steps = itertools.count(1)
+    labels = search(finest, random, threshold, lambda: progress(grid.handle, next(steps)))
+    grid.handle.state[key] = finest.evaluate(labels).modularity
+    used = finest.used(labels[: len(graph.partition.ids)])
+    return graph.result(community=grid.fetch(labels, grid.enumerate_selected(used))[0])

@@ -1,0 +1,137 @@
+"""A rank's part of a matrix, and the checks of its values that all ranks must pass together."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from ccl_session import Handle
+from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.rank_errors import first_error
+from ccl_session.ml._rows import Rows
+
+
+@dataclasses.dataclass(frozen=True)
+class MatrixSpec:
+    """The requirements that every partition of a matrix must meet."""
+
+    width: int
+    dtype: np.dtype[Any]
+    name: str = "X"
+    finite: bool = True
+    may_be_sparse: bool = False
+    non_negative: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class LocalMatrix:
+    """One rank's rows of a ``DistributedMatrix``. It is the first argument of a job function."""
+
+    handle: Handle
+    rows: Rows
+    positions: Array
+    """The rows' global numbers, ascending, on the host."""
+    total: int
+    """The number of rows on all ranks."""
+    weights: Array | None = None
+
+    def weighted_sum(self, values: Array, batch: slice = slice(None)) -> Array:
+        """Return the local weighted sum over axis 0 of values for the rows in ``batch``."""
+        if self.weights is None:
+            return values.sum(axis=0, dtype=np.float64)
+        return self.weights[batch] @ values.astype(np.float64, copy=False)
+
+
+@contextlib.contextmanager
+def errors_on_all_ranks(handle: Handle) -> Iterator[None]:
+    """If the checks inside fail on any rank, raise a ``ValueError`` on every rank.
+
+    The session then needs no rebuild. The body must not communicate.
+    """
+    problem = None
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        problem = ValueError(str(error))
+    if found := first_error(handle.world, problem):
+        rank, first = found
+        raise ValueError(f"{first} (found on rank {rank})")
+
+
+def _as_numbers(xp: Any, part: Any, dtype: np.dtype[Any], name: str) -> Array:
+    if isinstance(part, pd.DataFrame | pd.Series):
+        types = part.dtypes if part.ndim == 2 else [part.dtype]
+        if all(isinstance(each, np.dtype) and each.kind in "biufc" for each in types):
+            part = part.to_numpy(dtype=np.result_type(*types))
+        else:
+            part = part.to_numpy(dtype=dtype, na_value=np.nan)
+        return part if xp is np else xp.asarray(np.ascontiguousarray(part))
+    if part.dtype.kind == "c" and dtype.kind != "c":
+        raise ValueError(f"Complex data not supported in {name}")
+    if part.dtype.kind not in "biufc":
+        part = part.astype(dtype)
+    return xp.asarray(to_host(part) if xp is np else part)
+
+
+def _check_values(rows: Rows, spec: MatrixSpec) -> None:
+    values = Rows(rows.data.data[:, None], np, rows.dtype) if rows.is_sparse else rows
+    # Any NaN or infinity shows in the minimum or maximum, which need no temporary array.
+    blocks = (values.data[batch] for batch in values.batches())
+    extremes = [extreme for block in blocks for extreme in (block.min(), block.max())]
+    found = to_host(values.xp.stack(extremes)).astype(np.float64) if extremes else np.zeros(1)
+    if np.isnan(found).any():
+        raise ValueError(f"Input {spec.name} contains NaN")
+    if np.isinf(found).any():
+        raise ValueError(f"Input {spec.name} contains infinity")
+    if spec.non_negative and found.min() < 0:
+        raise ValueError(f"Negative values in data passed as {spec.name}")
+
+
+def checked_rows(xp: Any, part: Any, spec: MatrixSpec) -> Rows:
+    """Check an array, frame or sparse matrix. In a job, call it in ``errors_on_all_ranks``."""
+    if part.shape[0] == 0 and not scipy.sparse.issparse(part):
+        return Rows(xp.empty((0, spec.width), spec.dtype), xp, spec.dtype)
+    if part.shape[1:] != (spec.width,):
+        raise ValueError(
+            f"{spec.name} should have {spec.width} columns in every partition, "
+            f"but one has the shape {part.shape}"
+        )
+    if scipy.sparse.issparse(part):
+        # The client misses this if a Dask array's meta wrongly claims dense chunks.
+        if not spec.may_be_sparse:
+            raise TypeError(f"{spec.name} has sparse partitions, but has to be dense")
+        data = scipy.sparse.csr_array(part, dtype=spec.dtype)
+        if not data.has_canonical_format:
+            data = data.copy()
+            data.sum_duplicates()
+    else:
+        data = _as_numbers(xp, part, spec.dtype, spec.name)
+    rows = Rows(data, xp, spec.dtype)
+    if spec.finite:
+        _check_values(rows, spec)
+    return rows
+
+
+def checked_columns(xp: Any, part: Any, spec: MatrixSpec) -> Rows:
+    """Like ``checked_rows``, but accept a vector as one column."""
+    if part.ndim == 1:
+        part = part.to_frame() if isinstance(part, pd.Series) else part[:, None]
+    return checked_rows(xp, part, spec)
+
+
+def with_weights(local: LocalMatrix, part: Any) -> LocalMatrix:
+    """Attach this rank's sample weights, if there are any. All ranks must call it together."""
+    if part is None:
+        return local
+    spec = MatrixSpec(1, np.dtype(np.float64), "sample_weight", non_negative=True)
+    with errors_on_all_ranks(local.handle):
+        weights = checked_columns(local.rows.xp, part, spec).block(slice(None))[:, 0]
+    if local.handle.world.allreduce(float(weights.sum())) == 0:
+        raise ValueError("sample_weight is zero for all rows: at least one must be non-zero")
+    return dataclasses.replace(local, weights=weights)
