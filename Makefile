@@ -6,7 +6,7 @@ OLDEST_DASK := 2026.7.1
 # An install compiles these, so a change to one installs again.
 BUILD_INPUTS := pyproject.toml setup.py $(shell find ccl_session -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test lint examples test-oldest test-asan wheel bench compiler
+.PHONY: demo test lint docs examples test-oldest test-asan wheel bench compiler
 
 demo: $(VENV)/.installed
 	$(BIN)/ccl-session demo $(ARGS)
@@ -14,8 +14,14 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -m "not examples" $(ARGS)
 
-examples: $(VENV)/.installed-test $(VENV)/.installed-notebooks
-	$(BIN)/pytest -m examples tests/test_docs.py tests/test_notebooks.py
+# Always from scratch, because Sphinx warns only about the pages that it reads anew.
+docs: $(VENV)/.installed-docs
+	rm -rf docs/_build docs/reference
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . docs/_build
+	@echo "Open docs/_build/index.html"
+
+examples: $(VENV)/.installed-test $(VENV)/.installed-notebooks $(VENV)/.installed-docs
+	$(BIN)/pytest -m examples tests/test_docs.py tests/test_docstrings.py tests/test_notebooks.py $(ARGS)
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .
