@@ -3,16 +3,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_DASK := 2026.7.1
+# tests/conftest.py chooses the number of processes; ARGS="-n 0" runs all tests in one. Work
+# stealing keeps neighbouring tests together, so they share their clusters.
+PARALLEL := --numprocesses auto --dist worksteal
 # An install compiles these, so a change to one installs again.
 BUILD_INPUTS := pyproject.toml setup.py $(shell find ccl_session -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test lint examples test-oldest test-asan wheel bench compiler
+.PHONY: demo test test-fast lint examples test-oldest test-asan wheel bench compiler
 
 demo: $(VENV)/.installed
 	$(BIN)/ccl-session demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -m "not examples" $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m "not examples" $(ARGS)
+
+# These tests only compute, and every process has to import the libraries, so two are enough.
+test-fast: $(VENV)/.installed-test
+	$(BIN)/pytest $(PARALLEL) --numprocesses 2 -m fast $(ARGS)
 
 examples: $(VENV)/.installed-test $(VENV)/.installed-notebooks
 	$(BIN)/pytest -m examples tests/test_docs.py tests/test_notebooks.py
@@ -33,7 +40,8 @@ test-oldest: $(VENV)/.installed-test
 		dask==$(OLDEST_DASK) distributed==$(OLDEST_DASK)
 	PYTHONPATH=$(abspath $(VENV))/oldest-dask $(BIN)/python -c \
 		"import distributed; assert distributed.__version__ == '$(OLDEST_DASK)'"
-	PYTHONPATH=$(abspath $(VENV))/oldest-dask $(BIN)/pytest tests/session -k "not ucx" $(ARGS)
+	PYTHONPATH=$(abspath $(VENV))/oldest-dask $(BIN)/pytest $(PARALLEL) \
+		tests/session -k "not ucx" $(ARGS)
 
 # In a copy of the tree, so that the instrumented modules replace no others.
 test-asan: $(VENV)/.installed-test

@@ -1,6 +1,7 @@
-"""One cluster of worker processes for the whole run, and cached sessions on it."""
+"""Cached sessions: of threads for fast tests, and on one cluster of processes for the others."""
 
 import functools
+import gc
 import os
 import signal
 import subprocess
@@ -8,13 +9,19 @@ import sys
 
 import dask
 import pytest
+from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 from distributed.utils import get_mp_context
 
 from ccl_session import Comms
+from tests import tiers
+from tests.helpers import LITTLE_MONITORING
+from tests.threads import ThreadComms
 from tests.topologies import topology_of
 
 WORKERS = 6
+#: Each has clusters of its own.
+MOST_PYTEST_PROCESSES = 6
 
 # A worker that crashes in compiled code then says where.
 os.environ.setdefault("PYTHONFAULTHANDLER", "1")
@@ -22,19 +29,24 @@ os.environ.setdefault("PYTHONFAULTHANDLER", "1")
 # A local cluster otherwise gives up a worker that happens to be dead again 15 s after a death.
 dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"})
 
+dask.config.set(LITTLE_MONITORING)
+
 if sys.platform == "linux":
     # Tests start and kill many workers, whose imports would take most of the time.
     dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-    get_mp_context().set_forkserver_preload(
-        ["dask.dataframe", "ccl_session.graph", "ccl_session.ml", "pytest"]
-    )
+    get_mp_context().set_forkserver_preload(["tests.preload"])
 
 needs_ucx = pytest.mark.skipif(sys.platform != "linux", reason="UCXX exists only for Linux")
 #: Between the workers of one machine, the plain names use shared memory.
-HOST_BACKENDS = ["tcp", "tcp-network", pytest.param("ucx-network", marks=needs_ucx)]
+HOST_BACKENDS = [
+    "tcp",
+    pytest.param("tcp-network", marks=pytest.mark.cluster),
+    pytest.param("ucx-network", marks=[pytest.mark.cluster, needs_ucx]),
+]
 #: UCX beside shared memory, and both transports between hosts of several ranks.
 MORE_HOST_BACKENDS = [
-    pytest.param(name, marks=needs_ucx) for name in ("ucx", "tcp-mixed", "ucx-mixed")
+    pytest.param(name, marks=[pytest.mark.cluster, needs_ucx])
+    for name in ("ucx", "tcp-mixed", "ucx-mixed")
 ]
 ALL_BACKENDS = [*HOST_BACKENDS, pytest.param("gpu", marks=pytest.mark.gpu)]
 
@@ -47,9 +59,25 @@ def gpu_backend():
     return {"False": "nccl", "True": "rccl"}.get(probe.stdout.strip())
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.pluginmanager.register(tiers)
     # A shell starts a background job with Ctrl-C ignored, and the workers would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One process more than cores, as many tests mostly wait."""
+    # The leak tests need the GPU to themselves, and the large tests the memory.
+    if gpu_backend() or os.environ.get("CCL_SESSION_TEST_LARGE"):
+        return 0
+    return min(CPU_COUNT + 1, MOST_PYTEST_PROCESSES)
+
+
+def pytest_collection_finish():
+    # Full collections, which many tests ask for, then skip the libraries' objects.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -83,11 +111,38 @@ def client():
 
 
 @pytest.fixture(scope="session")
-def session(client):
-    """``session(prows, pcols, backend)`` gives a live session, shared by all tests."""
-    sessions = {}
+def session(request):
+    """``session(prows, pcols, backend)`` gives a live session, shared by the tests of a tier."""
 
     def get(prows, pcols=1, backend="tcp"):
+        kind = "_thread_sessions" if tiers.in_fast_test(request.config) else "_cluster_sessions"
+        return request.getfixturevalue(kind)(prows, pcols, backend)
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def _thread_sessions():
+    sessions = {}
+
+    def get(prows, pcols, backend):
+        if backend != "tcp":
+            pytest.fail(f"threaded ranks have no {backend} backend; mark the test with 'cluster'")
+        key = prows, pcols
+        if key not in sessions or sessions[key].status != "live":
+            sessions[key] = ThreadComms(prows, pcols)
+        return sessions[key]
+
+    yield get
+    for comms in sessions.values():
+        comms.destroy()
+
+
+@pytest.fixture(scope="session")
+def _cluster_sessions(client):
+    sessions = {}
+
+    def get(prows, pcols, backend):
         key = prows, pcols, backend
         if key not in sessions:
             comms = Comms(client, prows=prows, pcols=pcols, timeout=60, **backend_options(backend))

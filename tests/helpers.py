@@ -12,6 +12,12 @@ from ccl_session.session.messages import PLUGIN_NAME
 
 #: Far beyond what anything should take: tests assert outcomes, not speed.
 DEADLINE = 60
+#: With Dask's defaults, every idle cluster takes a tenth of a core.
+LITTLE_MONITORING = {
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.worker.profile.enabled": False,
+}
 
 
 def until(condition, seconds=DEADLINE):

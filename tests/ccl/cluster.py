@@ -15,6 +15,7 @@ from ccl_session.backends.ccl import environment
 from ccl_session.backends.protocol import Site
 from tests.ccl.processes import CONTEXT
 from tests.ccl.standin import SITE
+from tests.helpers import LITTLE_MONITORING
 
 SIZE = 3
 LOOPBACK = Site("127.0.0.1", "lo")
@@ -26,7 +27,7 @@ def _serve(kind, options):
             await server.finished()
 
     logging.disable(logging.INFO)
-    with dask.config.set({"distributed.worker.profile.enabled": False}):
+    with dask.config.set(LITTLE_MONITORING):
         asyncio.run(serve())
 
 

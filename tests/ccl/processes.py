@@ -8,7 +8,6 @@ from pathlib import Path
 import psutil
 
 CONTEXT = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-CONTEXT.set_forkserver_preload(["pytest", "distributed", "ccl_session"])
 
 
 def in_new_process(function, *args):

@@ -63,6 +63,7 @@ def test_emulation_once_does_not_admit_bitwise_operations_later(session):
     on_every_rank(session(1, 3, "gpu"), job)
 
 
+@pytest.mark.slow
 def test_a_type_of_ml_dtypes_can_be_named_before_it_is_imported():
     script = (
         "from ccl_session.collectives.dtypes import family, parse_dtype; "
@@ -280,6 +281,7 @@ def test_splits_are_cached_on_the_whole_table(session, backend):
     )
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("backend", HOST_BACKENDS)
 def test_tagged_messages_pass_each_other_and_collectives(session, backend):
     def job(handle):
@@ -354,6 +356,7 @@ def test_a_failure_frees_foreign_code_that_uses_the_native_handle(client):
         assert comms.run(lambda handle: len(handle.state)) == [1, 0]
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("backend", HOST_BACKENDS)
 def test_a_long_wait_burns_no_core(session, backend):
     def job(handle):
@@ -365,6 +368,7 @@ def test_a_long_wait_burns_no_core(session, backend):
     assert session(2, 1, backend).run(job)[0] < 0.2
 
 
+@pytest.mark.cluster  # tracemalloc sees the whole process.
 @pytest.mark.parametrize("backend", HOST_BACKENDS)
 @pytest.mark.parametrize("op", ["sum", "avg"])
 def test_in_place_needs_little_memory(session, backend, op):
@@ -382,6 +386,7 @@ def test_in_place_needs_little_memory(session, backend, op):
         assert peak < 2**24
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("backend", ALL_BACKENDS)
 def test_more_than_two_to_the_31_elements(session, backend):
     if backend != "gpu" and not os.environ.get("CCL_SESSION_TEST_LARGE"):

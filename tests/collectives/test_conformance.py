@@ -11,7 +11,13 @@ from tests.conftest import HOST_BACKENDS, MORE_HOST_BACKENDS
 from tests.topologies import hosts_of
 
 gpu = pytest.mark.gpu
-HOST_GRIDS = [(1, 1), (2, 1), (1, 3), (2, 2), (5, 1)]
+HOST_GRIDS = [
+    (1, 1),
+    (2, 1),
+    (1, 3),
+    pytest.param((2, 2), marks=pytest.mark.cluster),
+    pytest.param((5, 1), marks=pytest.mark.cluster),
+]
 SOME_TYPES = ["bool", "int16", "int64", "float32", "bfloat16", "complex64", "float8_e4m3fn"]
 
 
@@ -44,6 +50,7 @@ def test_non_blocking_forms(session, backend):
     assert_conforms(comms, nonblocking=True, width=SMALL_BYTES // 8 + 3, **options)
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("backend", [*HOST_BACKENDS, *MORE_HOST_BACKENDS[1:]])
 @pytest.mark.parametrize(("size", "row_bytes"), [(3, CHUNK_BYTES), (5, SMALL_BYTES // 2)])
 def test_the_algorithms_for_large_messages(session, backend, size, row_bytes):

@@ -67,6 +67,7 @@ def test_starting_waits_for_no_peer(session, backend, tmp_path):
     assert session(2, 1, backend).run(job) == [(False, {2}, None, [1, 1], [7, 7])] * 2
 
 
+@pytest.mark.cluster
 @on_hosts
 @pytest.mark.parametrize("call", ["iallreduce", "mean", "iallgatherv", "isend", "irecv"])
 @pytest.mark.parametrize("busy", [False, True], ids=["sleeping", "computing"])

@@ -12,7 +12,12 @@ from tests.graph.samples import GRIDS
 
 @pytest.fixture(
     scope="module",
-    params=[(make, grid) for grid in GRIDS for make in (samples.web, samples.social)],
+    params=[
+        # One grid takes every algorithm through a real session.
+        pytest.param((make, grid), marks=[pytest.mark.cluster] if grid == (2, 2) else [])
+        for grid in GRIDS
+        for make in (samples.web, samples.social)
+    ],
     ids=lambda param: "{}-{}x{}".format(param[0].__name__, *param[1]),
 )
 def both(request, session):

@@ -25,6 +25,7 @@ def comms(session):
     assert [rank["communicators_created"] for rank in comms.stats()] == before
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize(("directed", "kind"), [(True, nx.DiGraph), (False, nx.Graph)])
 def test_repeats_in_any_partitions_count_once(comms, directed, kind):
     ends = np.random.default_rng(0).integers(0, 12, (300, 2))
@@ -48,6 +49,7 @@ def test_repeats_need_a_choice_only_if_their_weights_differ(comms):
         build(comms, [*edges, ("b", "c", 3.0)])
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize(
     ("dtype", "ids", "nullable"),
     [
@@ -90,6 +92,7 @@ def test_columns_of_different_types_meet_without_loss(comms, sources, targets):
     check_degrees(ours, nx.DiGraph(zip(sources.tolist(), targets.tolist(), strict=True)))
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize(
     "form",
     [
@@ -108,6 +111,7 @@ def test_vertices_adds_isolated_ones(comms, form):
     assert column(graph.degrees(ours), "degree") == {1: 1, 2: 0, 3: 0, 4: 0, 5: 0, 9: 1}
 
 
+@pytest.mark.cluster
 def test_a_graph_without_vertices_gives_empty_results(comms):
     ours = Graph.from_edges(comms, pd.DataFrame({"src": [], "dst": []}))
     assert (ours.num_vertices, ours.num_edges) == (0, 0)

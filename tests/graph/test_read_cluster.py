@@ -9,6 +9,8 @@ from ccl_session import Comms, SessionClosedError, graph
 from ccl_session.graph._reading import files
 from tests.graph.edge_files import save
 
+pytestmark = pytest.mark.cluster
+
 
 def distances(g, source):
     table = graph.sssp(g, source).compute()

@@ -21,7 +21,7 @@ from tests.conftest import needs_ucx
 from tests.helpers import DEADLINE, until
 from tests.topologies import on_hosts
 
-TRANSPORTS = ["tcp", pytest.param("ucx", marks=needs_ucx)]
+TRANSPORTS = ["tcp", pytest.param("ucx", marks=[pytest.mark.slow, needs_ucx])]
 #: A letter for each rank names its host.
 LAYOUTS = ["a", "aa", "ab", "aaa", "abc", "aab", "abab", "abcde", "abacba", "a" * 8, "a" * 11]
 LAYOUTS += ["aaabbbccc", "ab" * 9]

@@ -8,7 +8,8 @@ LAYOUTS = [
     pytest.param((3, 1, "tcp", False), id="3-even"),
     pytest.param((3, 1, "tcp", True), id="3-lopsided"),
     pytest.param((2, 2, "tcp", False), id="4-even"),
-    pytest.param((2, 2, "tcp", True), id="4-lopsided"),
+    # Takes every estimator through a real session.
+    pytest.param((2, 2, "tcp", True), id="4-lopsided", marks=pytest.mark.cluster),
     GPU,
 ]
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import uuid
 from dataclasses import dataclass
 
 import dask
@@ -12,6 +13,7 @@ from sklearn import datasets
 from sklearn.base import is_classifier, is_regressor
 
 from ccl_session import Comms, Shards, ml
+from tests.threads import ThreadComms
 
 
 @functools.cache
@@ -23,16 +25,18 @@ def dataset(name):
 
 def pinned(comms, parts, ranks, shapes=None):
     """A Dask array of ``parts``, each on its rank. ``shapes`` is what it claims of them."""
-    addresses = comms.worker_addresses
-    futures = [
-        comms.client.submit(lambda part=part: part, workers=[addresses[rank]], pure=False)
-        for part, rank in zip(parts, ranks, strict=True)
-    ]
-    wait(futures)
+    name, addresses = f"pinned-{uuid.uuid4().hex}", comms.worker_addresses
+    if isinstance(comms, ThreadComms):
+        comms.pinned[name], values = ranks, parts
+    else:
+        values = [
+            comms.client.submit(lambda part=part: part, workers=[addresses[rank]], pure=False)
+            for part, rank in zip(parts, ranks, strict=True)
+        ]
+        wait(values)
     shapes = shapes or [part.shape for part in parts]
-    name = f"pinned-{futures[0].key}"
     rest = (0,) * (len(shapes[0]) - 1)
-    graph = {(name, number, *rest): future for number, future in enumerate(futures)}
+    graph = {(name, number, *rest): value for number, value in enumerate(values)}
     chunks = tuple(shape[0] for shape in shapes), *((length,) for length in shapes[0][1:])
     meta = parts[0][:0, :0] if rest else parts[0][:0]
     return da.Array(graph, name, chunks, meta=meta)

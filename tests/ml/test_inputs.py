@@ -26,6 +26,7 @@ X, y = dataset("iris")
 FRAME = pd.DataFrame(X, columns=list("abcd"), index=np.arange(len(X)) * 2 + 5)
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_dask_frame_gives_a_frame_with_its_index_and_partitions(grid, name):
     table = dd.from_pandas(FRAME, npartitions=6)
@@ -36,6 +37,7 @@ def test_a_dask_frame_gives_a_frame_with_its_index_and_partitions(grid, name):
     pd.testing.assert_frame_equal(pd.DataFrame(result.compute()), pd.DataFrame(expected), atol=1e-5)
 
 
+@pytest.mark.cluster
 def test_outputs_are_of_the_kind_of_the_input(grid):
     model = ml.KMeans(3, init=X[::50], comms=grid)
     expected = model.fit(X).labels_
@@ -53,6 +55,7 @@ def test_outputs_are_of_the_kind_of_the_input(grid):
         assert_array_equal(host(result), expected)
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("name", ["KMeans", "LogisticRegression", "Ridge", "NearestNeighbors"])
 def test_dask_input_works_without_a_session(comms, name):
     model = pickle.loads(pickle.dumps(make(name, comms).fit(X, y)))
@@ -62,6 +65,7 @@ def test_dask_input_works_without_a_session(comms, name):
             assert model.score(data, comms.distribute(y)) == pytest.approx(model.score(X, y))
 
 
+@pytest.mark.cluster
 def test_set_output_never_collects_a_distributed_result(comms):
     model = ml.PCA(2, comms=comms).set_output(transform="pandas")
     assert list(model.fit_transform(X).columns) == ["pca0", "pca1"]
@@ -69,6 +73,7 @@ def test_set_output_never_collects_a_distributed_result(comms):
     assert isinstance(model.fit_transform(comms.distribute(X)), Shards)
 
 
+@pytest.mark.cluster
 def test_unknown_and_different_chunks(comms):
     keep = X[:, 0] > 5.5  # which leaves some partitions nearly empty
     data = da.from_array(X, chunks=(20, 4))[da.from_array(keep, chunks=20)]
@@ -86,6 +91,7 @@ def test_a_score_of_unknown_chunks_without_a_session(comms, name):
     assert model.score(data, target, target + 1) == pytest.approx(expected)
 
 
+@pytest.mark.cluster
 def test_sparse_chunks_that_dask_takes_for_dense_are_not_misread(comms):
     parts = (dask.delayed(scipy.sparse.csr_array)(part) for part in np.split(X, 3))
     data = da.concatenate([da.from_delayed(part, (50, 4), float) for part in parts])
@@ -95,6 +101,7 @@ def test_sparse_chunks_that_dask_takes_for_dense_are_not_misread(comms):
     assert_allclose(ours, expected)
 
 
+@pytest.mark.cluster
 def test_other_dask_objects(comms):
     index = dd.from_pandas(FRAME.set_axis(y), npartitions=2).index
     assert make("LogisticRegression", comms).fit(X, index).classes_.tolist() == [0, 1, 2]
@@ -116,6 +123,7 @@ def test_integers_are_read_as_float64(grid, name):
     assert_allclose(ours, expected, atol=1e-8, strict=True)
 
 
+@pytest.mark.cluster
 def test_frames_of_mixed_and_nullable_columns(comms):
     frame = FRAME.assign(a=FRAME["a"] > 5, b=FRAME["b"].round().astype("Int64"))
     model = ml.StandardScaler(comms=comms).fit(dd.from_pandas(frame, npartitions=3))
@@ -135,6 +143,7 @@ def spoiled(comms, data, part):
     return pinned(comms, [parts[0], part, parts[2]], [0, 2, 3], [each.shape for each in parts])
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_bad_data_on_one_rank_is_one_error_and_no_rebuild(grid, name):
     before = communicators_created(grid)
@@ -146,6 +155,7 @@ def test_bad_data_on_one_rank_is_one_error_and_no_rebuild(grid, name):
     assert communicators_created(grid) == before
 
 
+@pytest.mark.cluster
 def test_other_faults_need_no_rebuild_either(grid):
     before, good, real = communicators_created(grid), spoiled(grid, X, X[50:100]), y.astype(float)
     ridge, logistic = ml.Ridge(comms=grid), ml.LogisticRegression(comms=grid)

@@ -53,6 +53,7 @@ def test_an_empty_cluster_takes_the_farthest_row(grid):
     assert_same_clustering(ours, cluster.KMeans(4, init=start).fit(X))
 
 
+@pytest.mark.cluster  # With threads, a warning on a rank would pass for one on the client.
 @pytest.mark.parametrize("init", ["k-means||", "random"])
 def test_too_few_distinct_rows_warn(comms, init):
     X = np.repeat([[0.1, 0.7], [5.3, 1.9]], 30, axis=0)
@@ -130,6 +131,7 @@ def test_a_step_is_exact_at_the_edges_of_its_tiles(grid, dtype, shape):
             assert_array_equal(sums, members @ np.column_stack([X - 2, np.ones(length)]))
 
 
+@pytest.mark.cluster  # tracemalloc sees the whole process.
 def test_memory_stays_far_below_rows_times_clusters(session):
     comms, X = session(1), np.random.default_rng(0).random((100_000, 16), np.float32)
     shards = comms.distribute(X)

@@ -68,6 +68,7 @@ def test_any_labels(grid, names):
     assert_array_equal(host(ours.predict(data)), theirs.predict(X), strict=True)
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("dtype", ["string", "category", object])
 def test_labels_in_a_dask_frame(comms, dtype):
     X, y = dataset("iris")
@@ -108,6 +109,7 @@ def test_many_columns(comms):
     assert_same_fit(ml.LogisticRegression(comms=comms).fit(X, y), reference().fit(X, y))
 
 
+@pytest.mark.cluster  # With threads, a warning on a rank would pass for one on the client.
 def test_running_out_of_steps_warns(comms):
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):
         model = ml.LogisticRegression(max_iter=2, comms=comms).fit(*dataset("iris"))

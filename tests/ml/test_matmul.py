@@ -38,6 +38,7 @@ def test_a_vector_and_nan(grid):
     assert_array_equal(ml.matmul(a, b, comms=grid), a @ b, strict=True)
 
 
+@pytest.mark.cluster
 def test_the_result_is_of_the_kind_of_a(comms):
     X = dataset("digits")[0][:64]
     chunked = ml.matmul(da.from_array(X, chunks=(10, 30)), lopsided(comms, X), comms=comms)

@@ -66,6 +66,7 @@ def test_more_neighbours_than_rows_are_refused(comms):
         model.kneighbors()
 
 
+@pytest.mark.cluster
 def test_the_fitted_shards_may_be_closed(grid):
     X, _ = dataset("wine")
     shards = grid.distribute(lopsided(grid, X.astype(int)))

@@ -78,6 +78,7 @@ def test_a_matrix_smaller_than_the_grid(grid, kind):
     assert_allclose(W @ model.components_, np.float32([[3]]), rtol=1e-6, strict=True)
 
 
+@pytest.mark.cluster
 def test_sparse_dask_chunks_in_both_directions(comms):
     data = da.from_array(X, chunks=(150, 40)).map_blocks(scipy.sparse.csr_matrix)
     assert_same_factors(comms, data, {"n_components": 2, "init": "custom", "max_iter": 3, "tol": 0})
@@ -87,12 +88,14 @@ def blocks(handle):
     return [(id(block), block.shape) for key, block in handle.state.items() if "nmf" in str(key)]
 
 
+@pytest.mark.cluster
 def test_shards_of_another_session_leave_no_block(session, comms):
     ml.NMF(2, max_iter=2, tol=0, comms=comms).fit(session(1).distribute(X))
     gc.collect()
     assert comms.run(blocks) == [[]] * 4
 
 
+@pytest.mark.cluster
 def test_shards_are_cut_into_blocks_once_and_these_go_with_them(comms):
     shards, model = comms.distribute(X), ml.NMF(2, max_iter=2, tol=0, comms=comms)
     first = model.fit(shards).components_
@@ -105,6 +108,7 @@ def test_shards_are_cut_into_blocks_once_and_these_go_with_them(comms):
     assert comms.run(blocks) == [[]] * 4
 
 
+@pytest.mark.cluster  # With threads, a warning on a rank would pass for one on the client.
 def test_running_out_of_steps_warns(comms):
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):
         ml.NMF(3, max_iter=2, comms=comms).fit(X)

@@ -46,6 +46,7 @@ def test_stored_models_open_whole(comms, name, number):
                 assert_array_equal(now[key], value, err_msg=key)
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_pickle_holds_no_session_and_names_only_the_public_class(comms, name):
     for kind in KINDS:
@@ -76,6 +77,7 @@ def test_labels_keep_their_index(comms, index):
     pd.testing.assert_series_equal(opened.labels_, model.labels_, check_freq=False)
 
 
+@pytest.mark.cluster
 def test_centres_given_as_a_dask_array_are_stored_as_numbers(comms):
     data = da.from_array(X, chunks=40).persist()
     payload = pickle.dumps(ml.KMeans(3, init=data[::50], comms=comms).fit(data))
@@ -83,6 +85,7 @@ def test_centres_given_as_a_dask_array_are_stored_as_numbers(comms):
     assert_array_equal(pickle.loads(payload).init, X[::50])
 
 
+@pytest.mark.cluster
 def test_a_search_opens_in_a_release_whose_private_modules_have_moved(comms, monkeypatch):
     search = GridSearchCV(ml.Ridge(comms=comms), {"alpha": [1, 10]}, cv=2).fit(X, y)
     payload = pickle.dumps(search)
@@ -95,6 +98,7 @@ def test_a_search_opens_in_a_release_whose_private_modules_have_moved(comms, mon
     assert_array_equal(opened.predict(X), search.predict(X))
 
 
+@pytest.mark.cluster
 def test_neighbours_on_the_cluster_leave_a_task_only_as_bytes(comms):
     def fit(model, pack):
         return pack(model.fit(da.from_array(X, chunks=40)))
@@ -106,6 +110,7 @@ def test_neighbours_on_the_cluster_leave_a_task_only_as_bytes(comms):
     assert_allclose(answer(opened, X), answer(model.fit(X), X))
 
 
+@pytest.mark.cluster
 def test_a_whole_search_predicts_in_a_process_without_a_cluster(comms):
     search = GridSearchCV(ml.Ridge(comms=comms), {"alpha": [1, 10]}, cv=2).fit(X, y)
     script = "import pickle, sys; m, X = pickle.load(sys.stdin.buffer); print(m.predict(X)[0])"

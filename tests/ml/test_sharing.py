@@ -26,6 +26,7 @@ from tests.ml.support import (
     make,
 )
 
+pytestmark = pytest.mark.cluster
 X, y = dataset("iris")
 
 

@@ -1,0 +1,16 @@
+"""What the fork server imports once, so that the many processes that tests start need not."""
+
+import gc
+from importlib import import_module
+from importlib.util import find_spec
+
+MODULES = ["pytest", "distributed", "ccl_session.selftest", "ccl_session.backends.host.fabric"]
+# dask.array imports CuPy if it can, and tests/ccl needs processes without the real one.
+if find_spec("cupy") is None:
+    MODULES += ["dask.dataframe", "networkx", "ccl_session.graph", "ccl_session.ml"]
+
+for module in MODULES:
+    import_module(module)
+
+# Or each process would copy these pages and search them at every full collection.
+gc.freeze()
