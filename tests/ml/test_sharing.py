@@ -27,6 +27,7 @@ from tests.ml.support import (
     make,
 )
 
+pytestmark = pytest.mark.cluster
 X, y = dataset("iris")
 
 
