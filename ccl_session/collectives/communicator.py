@@ -75,7 +75,7 @@ class Communicator:
 
     @property
     def ranks(self) -> list[int]:
-        """The list of the members' world ranks, in the order of their ranks in this communicator."""
+        """The members' world ranks, in the order of their ranks in this communicator."""
         return list(self._core.ranks)
 
     @property
@@ -435,8 +435,8 @@ class Communicator:
         x : array or None
             The data, at the root. Other ranks' `x` is ignored, and may be None.
         counts : sequence of int or None
-            The number of rows for each rank, which must sum to ``len(x)``. Ranks other than the root
-            pass the same counts, or may pass None if they pass no `out`.
+            The number of rows for each rank, which must sum to ``len(x)``. Ranks other than the
+            root pass the same counts, or may pass None if they pass no `out`.
         {root}
         {out_on_all}
         {dtype}
@@ -508,7 +508,7 @@ class Communicator:
         Parameters
         ----------
         x : array or scalar
-            This rank's rows. Only their number may differ between ranks. A scalar counts as one row.
+            This rank's rows. Only their number may differ between ranks. A scalar is one row.
         counts : sequence of int, optional
             Each rank's number of rows. Either all ranks pass it or none does. It saves the round in
             which the ranks exchange these numbers.
@@ -594,7 +594,7 @@ class Communicator:
         Parameters
         ----------
         x : array or scalar
-            This rank's rows. Only their number may differ between ranks. A scalar counts as one row.
+            This rank's rows. Only their number may differ between ranks. A scalar is one row.
         counts : sequence of int, optional
             Each rank's number of rows. Either all ranks pass it or none does. It saves the round in
             which the ranks exchange these numbers.
@@ -856,8 +856,8 @@ class Communicator:
         Parameters
         ----------
         out : array
-            The array to fill. It must have the message's dtype and number of elements. Do not use it
-            until the request is complete.
+            The array to fill. It must have the message's dtype and number of elements. Do not use
+            it until the request is complete.
         source : int
             The sender's rank in this communicator, which may be this rank.
         tag : int, default 0

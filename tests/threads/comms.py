@@ -2,7 +2,6 @@
 
 import pickle
 import queue
-import secrets
 import threading
 import time
 import uuid
@@ -87,7 +86,8 @@ class ThreadComms(Comms):
         self.pinned = {}
         self._errors = []
         self._ranks = [
-            internals.Rank(rank, self.shape, self._errors.append) for rank in range(self.size)
+            internals.Rank(self.session_id, rank, self.shape, self._errors.append)
+            for rank in range(self.size)
         ]
         self._threads = list(map(RankThread, self.worker_addresses))
         self._lock = threading.Lock()
@@ -113,10 +113,10 @@ class ThreadComms(Comms):
         return self
 
     def run(self, fn, /, *args, **kwargs):
-        messages = internals.pack(self.session_id, self.size, (fn, args, kwargs))
+        jobs = internals.pack(self.session_id, self.size, (fn, args, kwargs))
         with self._lock:
             try:
-                results = self._on_ranks(internals.Rank.run, self._new_job_id(), messages)
+                results = self._on_ranks(internals.Rank.run, jobs)
                 if not internals.can_go_on(self._ranks):
                     raise CollectiveMismatchError("the ranks did not make the same calls")
             except Exception:
@@ -154,13 +154,8 @@ class ThreadComms(Comms):
             thread.close()
 
     def _connect(self):
-        addresses = self._on_ranks(internals.Rank.prepare)
-        introductions = internals.introduce(addresses, secrets.token_bytes())
-        self._on_ranks(internals.Rank.connect, self._new_job_id(), introductions)
-
-    def _new_job_id(self):
-        """The same for each rank, as the tags of a job's messages derive from it."""
-        return [uuid.uuid4().hex] * self.size
+        peer_infos = self._on_ranks(internals.Rank.prepare)
+        self._on_ranks(internals.Rank.connect, internals.bootstrap(self.session_id, peer_infos))
 
     def _on_ranks(self, method, *per_rank):
         """Calls the method in every rank's thread, and raises the first error."""

@@ -1,30 +1,34 @@
 """Every use of ccl_session's private interfaces by the threaded ranks."""
 
+import itertools
 import pickle
+import secrets
 from types import SimpleNamespace
 
-from ccl_session.backends.introductions import introduce
-from ccl_session.collectives.diagnosis import ledgers_agree
-from ccl_session.session import payload
+from ccl_session.backends.bootstrap import make_bootstrap_infos
+from ccl_session.collectives.diagnosis import digests_agree
+from ccl_session.collectives.rank_state import RankState
+from ccl_session.session import messages, payload
 from ccl_session.session.dask_internals import frame_of_tasks
-from ccl_session.session.failure import Failure
-from ccl_session.session.messages import Order, Seat
 from ccl_session.session.rows import assemble, common_meta, describe, take
 from ccl_session.session.settings import Settings
-from ccl_session.session.worker.member import Member
+from ccl_session.session.worker.attempt import Attempt
+from ccl_session.session.worker.member import FAILED, Member
 
 __all__ = [
     "Rank",
     "RowsOnRanks",
     "assemble",
+    "bootstrap",
     "can_go_on",
     "common_meta",
     "describe",
     "frame_of_tasks",
-    "introduce",
     "pack",
     "take",
 ]
+
+_attempts = itertools.count()
 
 
 class RowsOnRanks:
@@ -34,53 +38,69 @@ class RowsOnRanks:
         return self.key_in(session_id), []
 
 
+def bootstrap(session_id, peer_infos):
+    """Returns the message with which each rank connects."""
+    attempt, infos = next(_attempts), make_bootstrap_infos(peer_infos, secrets.token_bytes())
+    return [messages.Connect(session_id, attempt, info) for info in infos]
+
+
 def pack(session_id, size, call):
     """Pickles ``(function, args, kwargs)`` as a session does, into one message for each rank."""
-    packed = payload.pack(session_id, size, call)
+    attempt, packed = next(_attempts), payload.pack(session_id, size, call)
     return [
-        Order(
+        messages.RankJob(
+            session_id,
+            attempt,
+            job_id=f"job-{attempt}",
             timeout=0,
-            shared=packed.shared,
-            own=own,
-            returns=True,
-            counted=True,
+            shared_payload=packed.shared,
+            rank_payload=own,
+            returns_results=True,
+            is_counted=True,
             show_progress=False,
         )
-        for own in packed.own or [None] * size
+        for own in packed.by_rank or [None] * size
     ]
 
 
 def can_go_on(ranks):
-    """Whether the ranks made the same calls in the last job, and none of those was cut short."""
+    """Whether the ranks made the same calls in the last job, and none of those was interrupted."""
     contexts = [rank.member.context for rank in ranks]
-    is_interrupted = any(context.interrupted for context in contexts)
-    return not is_interrupted and ledgers_agree(context.journal.ledger() for context in contexts)
+    are_idle = all(context.state is RankState.IDLE for context in contexts)
+    return are_idle and digests_agree(context.recorder.digests() for context in contexts)
 
 
 class Rank:
     """A worker's part in a session. Only ``stop`` and ``stats`` may be called from any thread."""
 
-    def __init__(self, rank, shape, on_error):
+    def __init__(self, session_id, rank, shape, on_error):
         worker = SimpleNamespace(
             address=f"inproc://rank-{rank}", thread_id=None, state=SimpleNamespace(nthreads=1)
         )
-        seat = Seat(Settings.resolve(backend="tcp"), "tcp", shape, 0, rank)
+        spec = messages.RankSpec(Settings.resolve(backend="tcp"), "tcp", shape, 0, rank)
 
-        def report(error, raised):
-            on_error(Failure.of(error, f"Raised on rank {rank}.").unpack())
+        def notify(message):
+            if isinstance(message, messages.AttemptFailed):
+                on_error(message.failure.unpack())
 
-        self.member = Member(worker, seat, report)
+        self.member = Member(worker, session_id, spec, notify)
 
     def prepare(self):
-        """Drops any connections, and returns this rank's entry for ``introduce``."""
+        """Drops any connections, and returns this rank's entry for ``bootstrap``."""
         return self.member.prepare()
 
-    def connect(self, job_id, introduction):
-        self.member.connect(job_id, introduction)
+    def connect(self, message):
+        self.member.connect(message)
 
-    def run(self, job_id, message):
+    def run(self, job):
         """Returns the pickled result. An error goes to ``on_error`` instead."""
-        return self.member.run(job_id, message, {}, None)
+        member = self.member
+        member.attempt = Attempt(job.attempt)
+        member.context.reserve_for_job()
+        result = member.run(job, {})
+        member.end_job(result is not FAILED, None)
+        member.attempt = None
+        return result
 
     def keep_rows(self, key, rows):
         self.member.shards[key] = rows
@@ -90,7 +110,7 @@ class Rank:
 
     def stop(self):
         """Ends the rank's waits. It must then connect anew."""
-        self.member.abort()
+        self.member.abort_communicators()
 
     def stats(self):
         return self.member.stats()

@@ -1,4 +1,4 @@
-"""``Shards`` for threaded ranks. The test's process keeps the rows, and the ranks see them there."""
+"""``Shards`` for threaded ranks. The test's process keeps the rows, and the ranks share them."""
 
 import pickle
 import uuid
