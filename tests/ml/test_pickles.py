@@ -98,6 +98,19 @@ def test_a_search_opens_in_a_release_whose_private_modules_have_moved(comms, mon
     assert_array_equal(opened.predict(X), search.predict(X))
 
 
+@pytest.mark.parametrize("version", ["0.1.0", "99.0"])
+def test_the_unfitted_estimator_of_a_stored_search_opens(monkeypatch, version):
+    """Version 0.1.0 wrote it, with a reference to its session and with fewer settings."""
+    monkeypatch.setattr(_pickling, "__version__", version)
+    model = pickle.loads((FOLDER / "unfitted-with-session-1.pkl").read_bytes())
+    assert model.get_params() | {"comms": None} == ml.Ridge().get_params()
+    if version == "0.1.0":
+        again = pickle.loads(pickle.dumps(model.comms))
+        assert (again.shape, again.backend) == ((2, 1), "tcp")
+    else:
+        assert model.comms is None
+
+
 @pytest.mark.cluster
 def test_neighbours_on_the_cluster_leave_a_task_only_as_bytes(comms):
     def fit(model, pack):

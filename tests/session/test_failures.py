@@ -54,6 +54,9 @@ def test_one_rank_raises(start, backend, door, where):
         through(door, comms)(raise_while_others_wait, where)
     assert caught.value.__notes__ == [f"Raised on rank 1, worker {comms.worker_addresses[1]}."]
     assert "raise_while_others_wait" in "".join(traceback.format_exception(caught.value))
+    if door == "run":
+        frames = [frame.name for frame in traceback.extract_tb(caught.tb)]
+        assert frames == ["test_one_rank_raises", "raise_while_others_wait"]
     until(lambda: all(rank["rebuilds"] for rank in comms.stats()))
     assert_works(comms)
     assert pids(comms) == before

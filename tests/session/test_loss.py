@@ -382,6 +382,20 @@ def test_ctrl_c_for_the_whole_process_group_spares_members_only():
         until(lambda: comms.worker_addresses[0] not in client.nthreads())
 
 
+def test_the_sigint_handler_is_put_back_when_the_last_session_ends(bare, start):
+    def handlers():
+        return set(bare.run(lambda: repr(signal.getsignal(signal.SIGINT))).values())
+
+    before = handlers()
+    first, second = start(), start()
+    during = handlers()
+    assert during.isdisjoint(before)
+    first.destroy()
+    assert handlers() == during
+    second.destroy()
+    assert handlers() == before
+
+
 CLIENT = """
 import os, sys, time
 from distributed import Client

@@ -321,7 +321,8 @@ class Comms:
         >>> comms.run(row_total, 10)
         [10, 10, 50, 50]
         """
-        return JobLauncher(self._session).run(fn, *args, **kwargs)
+        results: list[_T] = self._proxy.sync(JobLauncher(self._session)._run(fn, *args, **kwargs))
+        return results
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]:
         """Start a job as Dask tasks, without waiting for it.
