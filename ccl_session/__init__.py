@@ -15,6 +15,7 @@ from ccl_session.errors import (
     CommsError,
     CommsTimeoutError,
     SessionClosedError,
+    StaleCommunicatorError,
     UnsupportedOpError,
     WorkerLostError,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "Request",
     "SessionClosedError",
     "Shards",
+    "StaleCommunicatorError",
     "UnsupportedOpError",
     "WorkerLostError",
     "__version__",

@@ -50,6 +50,15 @@ class SessionClosedError(CommsError):
     """The session was used before ``init``, after ``destroy``, or after its client closed."""
 
 
+class StaleCommunicatorError(CommsError):
+    """A communicator was used after its end. Nothing has been sent.
+
+    A communicator ends when it is freed, when its session is destroyed or formed again by
+    `Comms.recover`, and when a job fails before all of its ranks have made it. The message says
+    which. Take the communicator from the current job's handle, or make it again.
+    """
+
+
 class _MissingRanksError(CommsError):
     def __init__(
         self, message: str, ranks: Iterable[int] = (), workers: Iterable[str] = ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ class PeerInfo(NamedTuple):
     address: bytes = b""
     #: The architecture of its GPU, if it has one.
     architecture: str = ""
+    #: On a GPU backend, the address of its host channel.
+    host_address: bytes = b""
 
 
 class BootstrapInfo(NamedTuple):
@@ -27,18 +30,28 @@ class BootstrapInfo(NamedTuple):
     #: The addresses of this rank and of the ranks that it connects to at the start.
     addresses: dict[int, bytes]
     architectures: frozenset[str]
+    #: The same for a GPU backend's host channel. It has a secret of its own, because NCCL sends
+    #: the random part of its ID in clear text.
+    host_secret: bytes
+    host_addresses: dict[int, bytes]
+
+    def for_host_channel(self) -> BootstrapInfo:
+        return self._replace(secret=self.host_secret, addresses=self.host_addresses)
 
 
 def make_bootstrap_infos(peer_infos: Sequence[PeerInfo], secret: bytes) -> list[BootstrapInfo]:
     """Return the bootstrap information for each rank, in rank order."""
     architectures = frozenset(peer_info.architecture for peer_info in peer_infos)
+    host_secret, size = secrets.token_bytes(32), len(peer_infos)
     return [
         BootstrapInfo(
             secret,
-            {peer: peer_infos[peer].address for peer in _first_peers(rank, len(peer_infos))},
+            {peer: peer_infos[peer].address for peer in peers},
             architectures,
+            host_secret,
+            {peer: address for peer in peers if (address := peer_infos[peer].host_address)},
         )
-        for rank in range(len(peer_infos))
+        for peers in (_first_peers(rank, size) for rank in range(size))
     ]
 
 

@@ -92,6 +92,11 @@ class Group(ABC):
         self.rank = self.ranks.index(world_rank)
         self.size = len(self.ranks)
 
+    @property
+    def on_host(self) -> Group:
+        """The same ranks on the fabric's host channel, whose schedules take NumPy arrays."""
+        return self
+
     @abstractmethod
     def allreduce(self, nbytes: int, kernel: Kernel) -> Schedule:
         """Reduce every rank's ``src`` into every rank's ``dst``."""
@@ -134,6 +139,10 @@ class Group(ABC):
         It must be called inside a composite call.
         """
 
+    @abstractmethod
+    def free(self, call: CallHeader) -> None:
+        """Wait for all ranks, and release the group. It must be called inside a composite call."""
+
     def native_handle(self) -> int | None:
         """Return the non-blocking ``ncclComm_t``, or None if the backend has none."""
         return None
@@ -171,6 +180,8 @@ class Fabric(ABC):
     xp: ModuleType = np
     #: The transport for ``isend`` and ``irecv``, if the backend has one.
     transport: TaggedTransport | None = None
+    #: The transport for host memory. On a host backend it is ``transport``.
+    host_channel: TaggedTransport
 
     def __init__(self, rank: int, size: int, abort_signal: AbortSignal) -> None:
         self.rank = rank
@@ -189,6 +200,13 @@ class Fabric(ABC):
     @abstractmethod
     def connect(self, bootstrap_info: BootstrapInfo) -> Group:
         """Connect to the other ranks, and return the world group."""
+
+    @abstractmethod
+    def create_group(self, call: CallHeader, ranks: Sequence[int]) -> Group:
+        """Create a group of these world ranks. Only they take part, and each waits for the others.
+
+        It must be called inside a composite call.
+        """
 
     @abstractmethod
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> Kernel | None:

@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import islice, takewhile
 from typing import Any, NoReturn, cast, overload
 
 from ccl_session.backends.protocol import Group
 from ccl_session.collectives import movement, objects, point_to_point, reductions
 from ccl_session.collectives.communicator_core import CommunicatorCore
 from ccl_session.collectives.context import Context
-from ccl_session.collectives.dispatch import NO_INPUT, as_integer
+from ccl_session.collectives.derived import DerivedCommunicators
+from ccl_session.collectives.dispatch import NO_INPUT
 from ccl_session.collectives.docstrings import nonblocking_form_of, with_shared_docs
-from ccl_session.collectives.flight_recorder import fingerprint
 from ccl_session.collectives.ops import OpLike
 from ccl_session.collectives.requests import Request
 
 #: The values of the dispatcher's ``blocking`` argument.
 _WAIT, _START = True, False
-#: The outcome of a split: each color, with its ranks in their new order.
-_SplitTable = tuple[tuple[int, tuple[int, ...]], ...]
 
 
 class Communicator:
     """A group of ranks that call collectives together, in the same order.
 
     A job gets its communicators from its `Handle`, as ``world``, ``row`` and ``col``, or from
-    `split`. A communicator belongs to its rank and cannot be pickled. Any of the job's threads
-    may use it, but its calls must come in the same order on all of its ranks.
+    `split`, `dup` and `group`. A communicator belongs to its rank and cannot be pickled. Any of the
+    job's threads may use it, but its calls must come in the same order on all of its ranks.
 
     Roots and peers are ranks of this communicator. Arrays are split and joined along axis 0, and
     counts are numbers of rows. A call returns its result and does not modify ``x``, unless ``x``
@@ -61,7 +57,7 @@ class Communicator:
 
     def __init__(self, context: Context, name: str, label: str, group: Group) -> None:
         self._core = CommunicatorCore(context, name, label, group)
-        self._splits: dict[_SplitTable, Communicator | None] = {}
+        self._derived = DerivedCommunicators(self._core, self._adopt)
 
     @property
     def rank(self) -> int:
@@ -955,7 +951,8 @@ class Communicator:
         """Split the communicator into one new communicator for each color.
 
         All ranks must call it. The result is cached: a split into the same colors and orders, in
-        this job or a later one, returns the same object and builds nothing.
+        this job or a later one, returns the same object and builds nothing. So two libraries
+        that split alike share the result, unless each splits its own `dup`.
 
         Parameters
         ----------
@@ -979,29 +976,102 @@ class Communicator:
         >>> comms.run(lambda handle: handle.world.split(handle.rank % 2, key=-handle.rank).ranks)
         [[2, 0], [3, 1], [2, 0], [3, 1]]
         """
-        mine = [color is not None, 0 if color is None else as_integer("color", color)]
-        mine.append(as_integer("key", key))
-        entries = self._core.call_composite(
-            self._core.signature("split.colors"),
-            lambda call: objects.gather_integers(self._core, call, mine).tolist(),
-        )
-        parts = defaultdict(list)
-        for rank in sorted(range(self.size), key=lambda rank: entries[rank][2]):
-            if entries[rank][0]:
-                parts[entries[rank][1]].append(rank)
-        table = tuple(sorted((color, tuple(ranks)) for color, ranks in parts.items()))
-        if table not in self._splits:
-            group = self._make_group([ranks for _, ranks in table])
-            suffix = f".split{len(self._splits) + 1}"
-            name, label = (
-                f"{self._core.name}{suffix}[{int(mine[1])}]",
-                self._core.label + suffix,
-            )
-            context = self._core.context
-            self._splits[table] = Communicator(context, name, label, group) if group else None
-        return self._splits[table]
+        return self._derived.split(self._core, color, key)
+
+    def dup(self, name: str) -> Communicator:
+        """Return a private communicator of the same ranks, such as a library needs.
+
+        No call or message on it can match one on any other communicator. All ranks must call it
+        the first time. After that the same name returns the same object, in this job or a later
+        one, without communicating.
+
+        Parameters
+        ----------
+        name : str
+            The name under which it is cached, such as that of your library.
+
+        Returns
+        -------
+        Communicator
+            A communicator with the same `rank`, `size` and `ranks`.
+
+        Raises
+        ------
+        TypeError
+            If `name` is not a string.
+
+        Examples
+        --------
+        >>> comms.run(lambda handle: handle.world.dup("my library").allreduce(1))
+        [4, 4, 4, 4]
+        """
+        return self._derived.dup(self._core, name)
+
+    def group(self, ranks: Iterable[int]) -> Communicator:
+        """Return a communicator of some of the ranks. Only those ranks call it.
+
+        They must all call it the first time. After that the same list returns the same object, in
+        this job or a later one, without communicating.
+
+        Parameters
+        ----------
+        ranks : sequence of int
+            The members, as ranks of this communicator, in the order of their new ranks. It must be
+            the same on all of them.
+
+        Returns
+        -------
+        Communicator
+            The communicator of `ranks`.
+
+        Raises
+        ------
+        TypeError, ValueError
+            If `ranks` holds anything but distinct ranks, or does not hold this rank.
+
+        Examples
+        --------
+        >>> def job(handle):
+        ...     if handle.rank in (3, 1):
+        ...         return handle.world.group([3, 1]).allgather(handle.rank).tolist()
+        >>> comms.run(job)
+        [None, [3, 1], None, [3, 1]]
+        """
+        return self._derived.group(self._core, ranks)
+
+    def free(self) -> None:
+        """Release a communicator that `split`, `dup` or `group` returned, and uncache it.
+
+        All of its ranks must call it, and it waits for them. Calls that have been started still
+        complete, and communicators that were made from this one remain usable. Later calls raise
+        `StaleCommunicatorError`, except that freeing it again does nothing. The end of the session
+        frees all communicators.
+
+        Raises
+        ------
+        ValueError
+            If this is one of the handle's own communicators.
+
+        Examples
+        --------
+        >>> def job(handle):
+        ...     half = handle.world.split(handle.rank // 2)
+        ...     total = half.allreduce(handle.rank)
+        ...     half.free()
+        ...     return total
+        >>> comms.run(job)
+        [1, 1, 5, 5]
+        """
+        self._derived.free(self._core)
+
+    def _adopt(self, core: CommunicatorCore) -> Communicator:
+        """Return the public object of a communicator that was derived from this one."""
+        derived = object.__new__(Communicator)
+        derived._core, derived._derived = core, self._derived
+        return derived
 
     def _make_group(self, parts: Sequence[Sequence[int]]) -> Group | None:
+        """Split the backend's group, for one of the handle's communicators."""
         core = self._core
         group: Group | None = core.call_composite(
             core.signature("split"), lambda call: core.group.split(call, parts)
@@ -1009,13 +1079,6 @@ class Communicator:
         return group
 
     def _rebind(self, group: Group) -> None:
-        """Switch to a rebuilt group, and rebuild the splits that all ranks had completed."""
+        """Switch one of the handle's communicators to a rebuilt group, with all made from it."""
         self._core.bind(group)
-        everyone = self.allgather_object(list(map(fingerprint, self._splits)))
-        shared = takewhile(lambda hashes: len(set(hashes)) == 1, zip(*everyone, strict=False))
-        # Replace the dictionary in one step, because this rebuild may itself be interrupted.
-        self._splits = dict(islice(self._splits.items(), len(list(shared))))
-        for table, child in self._splits.items():
-            new = self._make_group([ranks for _, ranks in table])
-            if child is not None and new is not None:
-                child._rebind(new)
+        self._derived.rebuild()

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ccl_session.backends.protocol import Array, Group
-from ccl_session.backends.work import Schedule
+from ccl_session.backends.work import AbortSignal, Schedule
 from ccl_session.collectives.buffers import RecvBuffer, SendBuffer
 from ccl_session.collectives.channels import Channel, ChannelEnd
 from ccl_session.collectives.checking import with_tag_check
@@ -19,7 +19,7 @@ from ccl_session.collectives.dtypes import DType
 from ccl_session.collectives.flight_recorder import fingerprint
 from ccl_session.collectives.recorder import Call, Signature
 from ccl_session.collectives.reduction_strategies import choose_reduction
-from ccl_session.errors import CommsError
+from ccl_session.errors import StaleCommunicatorError
 
 _MAX_CACHED = 256
 
@@ -102,6 +102,13 @@ class CommunicatorCore(Dispatcher):
         #: are known only after an earlier round.
         self.schedule: Callable[..., Schedule] = lru_cache(_MAX_CACHED)(operator.call)
 
+    def retire(self, reason: str) -> None:
+        """Make all later calls raise. Those that have been started go on."""
+        self.reset()
+        # A signal of its own keeps any further test off the path of every call.
+        self.abort_signal = AbortSignal(lambda error: None)
+        self.abort_signal.set(StaleCommunicatorError(f"{self.name} {reason}"))
+
     def parse_counts(self, counts: Iterable[int], total: int | None = None) -> tuple[int, ...]:
         try:
             listed = counts.tolist() if hasattr(counts, "tolist") else counts
@@ -178,10 +185,23 @@ class CommunicatorCore(Dispatcher):
         plan = self._checked(Plan(signature, schedule, 0))
         return self.execute(plan, blocking, None, None, deliver)
 
+    def create_group(self, signature: Signature, ranks: Sequence[int]) -> Group:
+        """Create a group of these world ranks, in a call that only they make."""
+        self.buffers.refuse_capture()
+        fabric = self.context.fabric
+        schedule = self.group.composite(lambda call, src, dst: fabric.create_group(call, ranks))
+        group: Group = self.execute(Plan(signature, schedule, 0), True, None, None, lambda g: g)
+        return group
+
+    def creation_signature(self, call_name: str, comm: str, ranks: tuple[int, ...]) -> Signature:
+        """Return the signature of the first call on ``comm``: the one that creates it."""
+        stats = self.context.recorder.stats_for(self.label, call_name)
+        end = Channel(comm), False
+        return Signature(call_name, "", end, _as_range(ranks), fingerprint(call_name), stats)
+
     def raise_if_aborted(self) -> None:
-        """Raise if the abort signal is set, or if a rebuild has left this communicator behind."""
-        if self.abort_signal is not self.context.abort_signal:
-            raise CommsError(f"{self.name} was lost with the job that made it; split again")
+        """Raise if the abort signal is set, or if this communicator has come to its end."""
+        self.context.raise_if_closed()
         self.abort_signal.check()
 
     def _checked(self, plan: Plan) -> Plan:
@@ -189,7 +209,7 @@ class CommunicatorCore(Dispatcher):
             plan.schedule = with_tag_check(plan, self.group, self.context.fabric)
         return plan
 
-    def _collective_signature(self, name: str, **terms: object) -> Signature:
+    def _collective_signature(self, name: str, /, **terms: object) -> Signature:
         text = ", ".join(_show(*term) for term in terms.items())
         end = Channel(self.name), False
         return self._new_signature(name, text, end, fingerprint((name, text)))

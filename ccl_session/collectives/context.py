@@ -16,7 +16,7 @@ from ccl_session.collectives.rank_state import RankEvent, RankState, RankStateMa
 from ccl_session.collectives.recorder import Call
 from ccl_session.collectives.snapshots import CallMonitor
 from ccl_session.collectives.threads import JobThreads
-from ccl_session.errors import CommsError
+from ccl_session.errors import CommsError, StaleCommunicatorError
 
 _T = TypeVar("_T")
 
@@ -173,9 +173,17 @@ class Context:
 
     # For communicators and requests, in the thread that makes a call
 
+    def raise_if_closed(self) -> None:
+        if self.state is RankState.CLOSED:
+            raise StaleCommunicatorError(
+                "this communicator was kept from before its session was formed again by recover(), "
+                "or destroyed; take it from the current job's handle, or make it again"
+            )
+
     @contextmanager
     def admit(self) -> Iterator[None]:
         """Admit one call from a thread other than the owner, or raise."""
+        self.raise_if_closed()
         if self.threads.enter():
             try:
                 yield

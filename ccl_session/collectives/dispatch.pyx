@@ -99,7 +99,7 @@ cdef class Dispatcher:
     cdef readonly object context
     cdef readonly str name
     cdef readonly Py_ssize_t rank, size
-    cdef readonly AbortSignal abort_signal
+    cdef public AbortSignal abort_signal
     cdef Recorder _recorder
     cdef dict _plans
     cdef list _recent

@@ -17,6 +17,7 @@ from ccl_session import Comms, Handle, progress
 from ccl_session.collectives.dtypes import NUMBER_TYPES, parse_dtype
 from ccl_session.selftest.buffer_kinds import BufferKind
 from ccl_session.selftest.checker import Checker, NonBlocking
+from ccl_session.selftest.communicators import check_communicators
 from ccl_session.selftest.movement import check_movement, check_objects
 from ccl_session.selftest.reductions import OPERATIONS, check_reductions
 
@@ -117,4 +118,5 @@ def _check(
             for op in operations:
                 check_reductions(checker, op, dtype)
         check_objects(checker)
+        check_communicators(checker)
     return checker.verified, checker.refused, checker.failures, checker.digests

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref
 from itertools import product
@@ -43,6 +43,7 @@ _SIMULATED_CALLS = (
 _LEAVE_SECONDS = 0.5
 #: An abort that takes longer than this is waiting for another rank on the same host.
 _SINGLE_ABORT_SECONDS = 2.0
+_FREE_POLL_SECONDS = 0.02
 
 
 class Driver:
@@ -60,6 +61,7 @@ class Driver:
         self._comms: list[NativeComm] = []
         self._aborter: threading.Thread | None = None
         self._revokers: list[threading.Thread] = []
+        self._freeing: threading.Thread | None = None
         self._stopping = threading.Lock()
 
     def create(self, size: int, rank: int, unique_id: bytes, blocking: bool = False) -> NativeComm:
@@ -118,6 +120,22 @@ class Driver:
                 if status != INVALID_USAGE:  # NCCL_ALGO may leave no algorithm for this call.
                     self.library.check(status, "ncclGroupSimulateEnd")
 
+    def free(self, comms: Sequence[NativeComm], wait_for_peers: Callable[[], None]) -> None:
+        """Free communicators that have no work left, together with their other ranks.
+
+        It aborts them, in a thread, because that waits for the host's other ranks without limit.
+        """
+        # Peers may abort first. Meanwhile the watchdog must not take that for an error.
+        with self._setting_up():
+            wait_for_peers()
+            with self._stopping:
+                self.launcher.abort_signal.check()
+                self._comms = [comm for comm in self._comms if comm not in comms]
+                self._freeing = thread = self._in_thread(lambda: list(map(self._abort, comms)))
+            while thread.is_alive():
+                self.launcher.abort_signal.check()
+                thread.join(_FREE_POLL_SECONDS)
+
     def check_async_errors(self) -> None:
         """Raise if the library reports that a queued call has failed."""
         for comm in list(self._comms):
@@ -170,6 +188,8 @@ class Driver:
     def _abort_all(self) -> None:
         for revoker in self._revokers:
             revoker.join()
+        if self._freeing is not None and not self.library.aborts_concurrently:
+            self._freeing.join(_SINGLE_ABORT_SECONDS)
         # Two passes: aborting a parent ends its split, which may produce a new handle just then.
         for _ in range(2):
             threads = []
@@ -180,6 +200,8 @@ class Driver:
                     threads[-1].join(_SINGLE_ABORT_SECONDS)
             for thread in threads:
                 thread.join()
+        if self._freeing is not None:
+            self._freeing.join()
 
     def _abort_order(self) -> list[NativeComm]:
         """Put the stuck communicator first, as an abort waits for all communicators' kernels."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import cupy
@@ -11,6 +11,7 @@ import numpy as np
 
 from ccl_session.backends.bootstrap import BootstrapInfo, PeerInfo
 from ccl_session.backends.ccl import cuda_driver
+from ccl_session.backends.ccl.binding import UNIQUE_ID_BYTES
 from ccl_session.backends.ccl.discovery import load_library
 from ccl_session.backends.ccl.driver import Driver
 from ccl_session.backends.ccl.environment import apply_environment, uses_blocking_collectives
@@ -18,12 +19,13 @@ from ccl_session.backends.ccl.group import CclGroup
 from ccl_session.backends.ccl.kernels import FIRST_FP8, OPS, CclKernel, ccl_kernel
 from ccl_session.backends.ccl.resources import GpuResources
 from ccl_session.backends.ccl.vendors import Fp8Family, Fp8Support
+from ccl_session.backends.host.fabric import HostFabric
+from ccl_session.backends.host.tcp import TcpTransport
 from ccl_session.backends.protocol import Array, BackendOptions, Fabric, Group
-from ccl_session.backends.work import AbortSignal
+from ccl_session.backends.work import AbortSignal, CallHeader
 from ccl_session.errors import SessionClosedError
 
 if TYPE_CHECKING:
-    # The host backend is imported only for comms_p2p, which keeps it out of a cold init.
     from ccl_session.backends.host.ucx import ExportedUcxWorker, UcxTransport
 
 _WATCH_SECONDS = 0.02
@@ -37,8 +39,10 @@ _NO_CALL: Any = None
 class CclFabric(Fabric):
     """The fabric of NCCL and RCCL.
 
-    It owns the driver, the streams, any UCX workers, and a watchdog thread. The watchdog reaps
-    completed calls, and sets the abort signal if the library reports an asynchronous error.
+    It owns the driver, the streams, the host channel, any UCX workers, and a watchdog thread. The
+    watchdog reaps completed calls, and sets the abort signal if the library reports an asynchronous
+    error. The host channel is a TCP fabric, for what the library cannot carry: messages of unknown
+    size or sender, and the IDs of communicators that only their members create.
     """
 
     transport: UcxTransport | None
@@ -52,8 +56,10 @@ class CclFabric(Fabric):
         self.xp = cupy
         self.driver = Driver(library, cupy, abort_signal)
         self.driver.device.use()
+        self._host = HostFabric(TcpTransport(options, rank, size, abort_signal))
+        self.host_channel = self._host.transport
         self._resources = GpuResources(
-            self.driver, cupy, uses_blocking_collectives(library, options)
+            self.driver, cupy, self._host, uses_blocking_collectives(library, options)
         )
         self.fp8 = Fp8Support()
         if options.comms_p2p:  # UCX needs the GPU context that the allocations above created.
@@ -75,12 +81,12 @@ class CclFabric(Fabric):
     def peer_info(self) -> PeerInfo:
         properties = cupy.cuda.runtime.getDeviceProperties(self.driver.device.id)
         architecture = self.driver.library.vendor.architecture(properties)
-        return PeerInfo(self.transport.address() if self.transport else b"", architecture)
+        address = self.transport.address() if self.transport else b""
+        return PeerInfo(address, architecture, self._host.transport.address())
 
     def connect(self, bootstrap_info: BootstrapInfo) -> Group:
+        self._host.connect(bootstrap_info.for_host_channel())
         if self.transport is not None:
-            from ccl_session.backends.host.fabric import HostFabric
-
             # With many ranks, connecting needs host collectives to gather all addresses.
             HostFabric(self.transport).connect(bootstrap_info)
         comm = self.driver.create(self.size, self.rank, bootstrap_info.secret)
@@ -90,6 +96,17 @@ class CclFabric(Fabric):
         if self.fp8.needs_probe:
             self.fp8 = Fp8Support(self._probe_fp8(world))
         return world
+
+    def create_group(self, call: CallHeader, ranks: Sequence[int]) -> Group:
+        self._resources.wait_for_device()
+        host = self._host.group_of(ranks)
+        # An ID that is never used leaks its listener, so make it only once all ranks are here.
+        host.barrier().run(call, None, None)
+        made = None if host.rank else np.frombuffer(self.driver.library.unique_id(), np.uint8)
+        unique_id = np.empty(UNIQUE_ID_BYTES, np.uint8)
+        host.broadcast(UNIQUE_ID_BYTES, 0).run(call, made, unique_id)
+        comm = self.driver.create(host.size, host.rank, unique_id.tobytes())
+        return CclGroup(self._resources, ranks, self.rank, comm)
 
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> CclKernel | None:
         return ccl_kernel(op, dtype, size, factor, self.fp8)
@@ -130,7 +147,7 @@ class CclFabric(Fabric):
     def interrupt(self) -> bool:
         if self._resources.handle_exported or self.driver.has_open_calls:
             self.abort()
-        return self.driver.is_stopped
+        return self._host.interrupt() or self.driver.is_stopped
 
     def abort(self) -> None:
         exported = self._resources.handle_exported or self._resources.blocking_handle_exported
@@ -148,7 +165,7 @@ class CclFabric(Fabric):
         self._watcher.join(_ABORT_SECONDS)
         self._in_flight.clear()
         self._resources.streams.allocator.reclaim()
-        for transport in (self.transport, self._exported_ucx):
+        for transport in (self._host, self.transport, self._exported_ucx):
             if transport is not None:
                 transport.close()
         if not aborter.is_alive():  # Otherwise freeing would wait for a stuck kernel.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -37,6 +38,10 @@ class CclGroup(Group):
         if resources.blocking_collectives and self.size > 1:
             self._for_collectives = driver.split(comm, 0, self.rank, self.size, blocking=True)
             driver.connect_algorithms(self._for_collectives, resources.token.data.ptr)
+
+    @cached_property
+    def on_host(self) -> Group:
+        return self._resources.host.group_of(self.ranks)
 
     def allreduce(self, nbytes: int, kernel: CclKernel) -> NativeSchedule:
         return self._collective([_reduction("ncclAllReduce", nbytes, kernel)], kernel.scalar)
@@ -98,6 +103,11 @@ class CclGroup(Group):
             return None
         ranks = [self.ranks[rank] for rank in mine]
         return CclGroup(self._resources, ranks, self.ranks[self.rank], comm)
+
+    def free(self, call: CallHeader) -> None:
+        self._resources.wait_for_device()
+        comms = dict.fromkeys([self._for_collectives, self._comm])
+        self._driver.free(list(comms), partial(self.on_host.free, call))
 
     def native_handle(self) -> int | None:
         self._resources.handle_exported = True

@@ -8,17 +8,21 @@ import numpy as np
 
 from ccl_session.backends.ccl.driver import Driver
 from ccl_session.backends.ccl.schedules import Streams
+from ccl_session.backends.host.fabric import HostFabric
 
 
 class GpuResources:
-    """One rank's driver, streams and barrier buffer, and what its groups have handed out.
+    """One rank's driver, streams, barrier buffer and host channel, and what groups hand out.
 
     The fabric owns it and gives it to each group. Threads that make calls write the flags, and the
     threads that abort and the fabric's watchdog read them.
     """
 
-    def __init__(self, driver: Driver, cupy: Any, blocking_collectives: bool) -> None:
+    def __init__(
+        self, driver: Driver, cupy: Any, host: HostFabric, blocking_collectives: bool
+    ) -> None:
         self.xp = cupy
+        self.host = host
         self.driver = driver
         self.streams = Streams(driver.launcher, cupy)
         #: Whether collectives run on blocking child communicators.

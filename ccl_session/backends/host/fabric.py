@@ -24,7 +24,7 @@ class HostFabric(Fabric):
 
     def __init__(self, transport: Transport, shared_memory: bool = False) -> None:
         super().__init__(transport.rank, transport.size, transport.abort_signal)
-        self.transport = transport
+        self.transport = self.host_channel = transport
         self._shared_memory = shared_memory
         self._segment: Segment | None = None
         self._groups_created = 0
@@ -47,6 +47,15 @@ class HostFabric(Fabric):
             self._segment = share_memory(transport, self._allgather)
         return self._new_group(range(self.size))
 
+    def create_group(self, call: CallHeader, ranks: Sequence[int]) -> Group:
+        group = self._new_group(ranks)
+        group.barrier().run(call, None, None)
+        return group
+
+    def group_of(self, ranks: Sequence[int]) -> Group:
+        """Return a group for the backend's own use, which the statistics do not count."""
+        return HostGroup(ranks, self.transport, self._new_group)
+
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> HostKernel | None:
         return host_kernel(op, dtype)
 
@@ -63,12 +72,12 @@ class HostFabric(Fabric):
 
     def _new_group(self, ranks: Sequence[int]) -> Group:
         self._groups_created += 1
-        return HostGroup(ranks, self.transport, self._new_group)
+        return self.group_of(ranks)
 
     def _allgather(self, own: bytes, lengths: Sequence[int] | None = None) -> list[bytes]:
         """Gather bytes from all ranks while connecting, before any other call can use tag 0."""
         lengths = lengths or [len(own)] * self.size
         joined = np.empty(sum(lengths), np.uint8)
-        world = HostGroup(range(self.size), self.transport, self._new_group)
+        world = self.group_of(range(self.size))
         world.allgather(lengths).run(CallHeader(), np.frombuffer(own, np.uint8), joined)
         return list(map(bytes, np.split(joined, np.cumsum(lengths)[:-1])))

@@ -99,6 +99,9 @@ class HostGroup(Group):
         mine = next((part for part in parts if self.rank in part), None)
         return None if mine is None else self._new_group([self.ranks[rank] for rank in mine])
 
+    def free(self, call: CallHeader) -> None:
+        self.barrier().run(call, None, None)
+
     def _algorithms(self) -> FlatAlgorithms | HierarchicalAlgorithms:
         hosts, world_rank = self._hosts, self._transport.rank
         ring_bytes = self._transport.ring_bytes
