@@ -64,11 +64,14 @@ def view(x: Any, name: str) -> Array:
 def from_torch(tensor: Any) -> tuple[Array, DType | None]:
     """Return a view of the tensor, and the elements' dtype if it differs from the view's."""
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    name, dtype = str(tensor.dtype).removeprefix("torch."), None
+    torch, name, dtype = sys.modules["torch"], str(tensor.dtype).removeprefix("torch."), None
     if name in _TORCH_STORAGE_DTYPES:
         dtype = parse_dtype(name)
-        tensor = tensor.view(getattr(importlib.import_module("torch"), _TORCH_STORAGE_DTYPES[name]))
+        tensor = tensor.view(getattr(torch, _TORCH_STORAGE_DTYPES[name]))
     if tensor.device.type == "cpu":
+        if type(tensor) is torch.Tensor and tensor.layout == torch.strided:
+            # numpy() forbids resizing a storage for ever, and FSDP frees memory by resizing.
+            tensor = torch.from_dlpack(torch.to_dlpack(tensor))
         return tensor.numpy(), dtype
     return view(_Unordered(tensor), "x"), dtype
 

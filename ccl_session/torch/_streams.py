@@ -1,0 +1,56 @@
+"""The CUDA streams on which calls are queued."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Streams:
+    """Chooses streams as PyTorch's NCCL group does. ``cupy`` is None on a host backend.
+
+    A blocking call runs on the caller's stream, and any other on one communication stream.
+    """
+
+    def __init__(self, cupy: ModuleType | None) -> None:
+        self._cupy = cupy
+        self._communication: dict[torch.device, torch.cuda.Stream] = {}
+        self._in_cupy: dict[int, Any] = {}
+
+    @contextmanager
+    def current(self, device: torch.device) -> Iterator[torch.cuda.Stream]:
+        stream = torch.cuda.current_stream(device)
+        with torch.cuda.device(device), self._for_cupy(stream):
+            yield stream
+
+    @contextmanager
+    def communication(
+        self, device: torch.device, tensors: Sequence[Tensor]
+    ) -> Iterator[torch.cuda.Stream]:
+        """Switch to the communication stream, which first waits for the current one."""
+        if device not in self._communication:
+            self._communication[device] = torch.cuda.Stream(device)
+        stream = self._communication[device]
+        stream.wait_stream(torch.cuda.current_stream(device))
+        for tensor in tensors:
+            tensor.record_stream(stream)  # The caller may free it before the call has run.
+        with torch.cuda.device(device), torch.cuda.stream(stream), self._for_cupy(stream):
+            yield stream
+
+    def _for_cupy(self, stream: torch.cuda.Stream) -> AbstractContextManager[object]:
+        """Make the stream CuPy's current one, which is where a communicator queues its calls.
+
+        Otherwise they would run on the default stream, and hold up the computation there.
+        """
+        if self._cupy is None:
+            return nullcontext()
+        pointer, kind = stream.cuda_stream, self._cupy.cuda.Stream
+        if pointer not in self._in_cupy:
+            self._in_cupy[pointer] = kind.from_external(stream) if pointer else kind.null
+        scope: AbstractContextManager[object] = self._in_cupy[pointer]
+        return scope
