@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
-from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self, TypeVar
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ccl_session import Comms, Shards
 from ccl_session.ml import _pickling
-from ccl_session.ml._distributed import DistributedMatrix, session_for
+from ccl_session.ml._distributed import DistributedMatrix, SessionMatrix, session_for
 from ccl_session.ml._input import Columns, MatrixInput, read_input
 from ccl_session.ml._rowwise import RowFunction, apply
+
+_Matrix = TypeVar("_Matrix", bound=SessionMatrix)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -65,13 +67,18 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         validate_data(self, checked.meta, reset=reset, skip_check_array=True)
         return checked
 
+    def _fitting(self, X: Any) -> contextlib.AbstractContextManager[DistributedMatrix]:
+        return self._fitting_as(DistributedMatrix, X)
+
     @contextlib.contextmanager
-    def _fitting(self, X: Any) -> Iterator[DistributedMatrix]:
+    def _fitting_as(
+        self, kind: Callable[[Comms, MatrixInput, str], _Matrix], X: Any
+    ) -> Iterator[_Matrix]:
         """Distribute X for a fit. If the fit fails, restore the estimator's attributes."""
         name, before = type(self).__name__, dict(vars(self))
         comms = session_for(f"{name}.fit", self.comms, X)
         try:
-            matrix = DistributedMatrix(comms, self._read(X, reset=True), f"{name}.fit")
+            matrix = kind(comms, self._read(X, reset=True), f"{name}.fit")
             matrix.require_rows(1, name)
             yield matrix
         except BaseException:

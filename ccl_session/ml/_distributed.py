@@ -111,20 +111,15 @@ def distribute(comms: Comms, data: Any) -> Shards:
     return shards
 
 
-class DistributedMatrix:
-    """An input whose rows are on the ranks of a session."""
+class SessionMatrix:
+    """An input that is on the ranks of a session, in any layout."""
 
-    def __init__(self, comms: Comms, checked: MatrixInput, name: str) -> None:
-        self.comms, self.input = comms, checked
-        self.shards = distribute(comms, checked.data)
-        self.total = self.shards.shape[0]
+    def __init__(self, comms: Comms, checked: MatrixInput, shards: Shards, name: str) -> None:
+        self.comms, self.input, self.shards = comms, checked, shards
+        self.total = shards.shape[0]
         self.width, self.dtype = checked.spec.width, checked.spec.dtype
         self.shape = self.total, self.width
         self._jobs = comms.options(name=name)
-
-    @property
-    def argument(self) -> MatrixArgument:
-        return MatrixArgument(self.shards, self.shards.positions, self.input.spec, self.total)
 
     def require_rows(self, min_rows: int, reason: str) -> None:
         if self.total < min_rows:
@@ -142,6 +137,33 @@ class DistributedMatrix:
             return self.comms.distribute(values, like=self.shards)
         except ValueError as error:
             raise ValueError(f"{name} does not line up with X: {error}") from error
+
+    def _split_fields(self, futures: Sequence[Any], outputs: int) -> tuple[Any, list[list[Any]]]:
+        """Return a future of rank 0's summary, and for each output the ranks' futures of it."""
+        summary = self._take(futures, 0, 0)
+        # Rank 0's outputs depend on the summary, so the only wait is in `collect`, which has a
+        # way out if a worker is lost.
+        ranks = [(0, summary), *((rank, None) for rank in range(1, len(futures)))]
+        return summary, [
+            [self._take(futures, rank, number, after) for rank, after in ranks]
+            for number in range(1, outputs + 1)
+        ]
+
+    def _take(self, futures: Sequence[Any], rank: int, number: int, *after: Any) -> Any:
+        # A task that is strictly pinned would wait for ever if its worker were lost.
+        where = {"workers": [self.comms.worker_addresses[rank]], "allow_other_workers": True}
+        return self.comms.client.submit(_field, futures[rank], number, *after, pure=False, **where)
+
+
+class DistributedMatrix(SessionMatrix):
+    """An input whose whole rows are on the ranks of a session."""
+
+    def __init__(self, comms: Comms, checked: MatrixInput, name: str) -> None:
+        super().__init__(comms, checked, distribute(comms, checked.data), name)
+
+    @property
+    def argument(self) -> MatrixArgument:
+        return MatrixArgument(self.shards, self.shards.positions, self.input.spec, self.total)
 
     def weights(self, sample_weight: Any) -> Shards | None:
         if sample_weight is None:
@@ -175,21 +197,9 @@ class DistributedMatrix:
             return summaries[0], *(self._assemble(parts, positions, columns) for parts in results)
 
         futures = self._jobs.submit(_fields_job, fn, self.argument, columns, *args)
-        summary = self._take(futures, 0, 0)
-        # Rank 0's outputs depend on the summary, so the only wait is in `collect`, which has a
-        # way out if a worker is lost.
-        ranks = [(0, summary), *((rank, None) for rank in range(1, len(futures)))]
-        fields = [
-            [self._take(futures, rank, number, after) for rank, after in ranks]
-            for number in range(1, outputs + 1)
-        ]
+        summary, fields = self._split_fields(futures, outputs)
         results = [self._collect(field) for field in fields]
         return summary.result(), *results
-
-    def _take(self, futures: Sequence[Any], rank: int, number: int, *after: Any) -> Any:
-        # A task that is strictly pinned would wait for ever if its worker were lost.
-        where = {"workers": [self.comms.worker_addresses[rank]], "allow_other_workers": True}
-        return self.comms.client.submit(_field, futures[rank], number, *after, pure=False, **where)
 
     def _collect(self, futures: Sequence[Any]) -> Any:
         shards = self.comms.collect(futures, like=self.shards)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import itertools
+from bisect import bisect_right
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ccl_session import Comms, progress
+from ccl_session import Comms, Shards, progress
 from ccl_session._common.arrays import Array
-from ccl_session.ml import _grid
-from ccl_session.ml._distributed import DistributedMatrix, distribute, session_for
+from ccl_session.ml._blocks import BlockMatrix, LocalBlock, Output, distribute_blocks, load_block
+from ccl_session.ml._distributed import session_for
 from ccl_session.ml._input import MatrixInput, column_types, is_distributed, is_sparse, meta_of
-from ccl_session.ml._local import LocalMatrix, MatrixSpec, checked_columns, errors_on_all_ranks
+from ccl_session.ml._local import MatrixSpec
 from ccl_session.ml._rows import batches, block_elements
 
 # With narrower panels, the local product would be bound by memory bandwidth.
@@ -24,7 +25,8 @@ def matmul(a: Any, b: Any, *, comms: Comms | None = None) -> Any:
     """Multiply two dense matrices on the session's grid, by the SUMMA algorithm.
 
     A rank holds only its 2D blocks of the three matrices, and one panel of each operand. Frames are
-    multiplied by position, not by label.
+    multiplied by position, not by label. Operands from ``comms.distribute(x, layout="blocks")`` are
+    used where they are.
 
     Parameters
     ----------
@@ -39,7 +41,7 @@ def matmul(a: Any, b: Any, *, comms: Comms | None = None) -> Any:
     -------
     array, frame or Shards of shape (m, n) or (m,)
         ``a @ b``, in the type that NumPy would give. The container, row order and partitions are
-        those of ``a``.
+        those of ``a``. If that is in blocks, so is a matrix result.
 
     Raises
     ------
@@ -62,13 +64,19 @@ def matmul(a: Any, b: Any, *, comms: Comms | None = None) -> Any:
 
     left = MatrixSpec(a_meta.shape[1], dtype, "a", finite=False)
     right = MatrixSpec(b_meta.shape[1] if b_meta.ndim == 2 else 1, dtype, "b", finite=False)
-    shards = distribute(comms, b)
-    if sum(shards.counts) != left.width:
-        raise ValueError(f"a has {left.width} columns, but b has {sum(shards.counts)} rows")
+    is_vector, columns = b_meta.ndim == 1, getattr(b_meta, "columns", None)
+    blocks = distribute_blocks(comms, _as_column(b) if is_vector else b, right)
+    if blocks.shape[0] != left.width:
+        raise ValueError(f"a has {left.width} columns, but b has {blocks.shape[0]} rows")
     index = a.index if isinstance(a, pd.DataFrame) else None
-    matrix = DistributedMatrix(comms, MatrixInput(a, a_meta, left, index), "matmul")
-    arguments = shards, shards.positions, right, b_meta.ndim == 1
-    return matrix.map_rows(_summa, *arguments, columns=getattr(b_meta, "columns", None))
+    matrix = BlockMatrix(comms, MatrixInput(a, a_meta, left, index), "matmul")
+    arguments = blocks, right, is_vector, columns
+    return matrix.run_with_output(_job, *arguments, in_blocks=not is_vector, columns=columns)[1]
+
+
+def _as_column(vector: Any) -> Any:
+    vector = vector.to_dask() if isinstance(vector, Shards) else vector
+    return vector.to_frame() if hasattr(vector, "to_frame") else vector[:, None]
 
 
 def _read(data: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Any, Any]:
@@ -85,52 +93,38 @@ def _read(data: Any, name: str, dimensions: tuple[int, ...]) -> tuple[Any, Any]:
     return data, meta
 
 
-def _summa(
-    local: LocalMatrix, part: Any, positions: Array, spec: MatrixSpec, vector: bool
-) -> Array:
-    handle, xp, dtype = local.handle, local.rows.xp, spec.dtype
-    (row, col), pcols = handle.coords, handle.shape[1]
-    with errors_on_all_ranks(handle):
-        b_rows = checked_columns(xp, part, spec)
+def _job(
+    a: LocalBlock, part: Any, spec: MatrixSpec, is_vector: bool, names: pd.Index | None
+) -> tuple[None, Output]:
+    b = load_block(a.handle, part, spec)
+    product = _summa(a, b, spec.dtype)
+    if is_vector:  # The first grid column has all of it.
+        return None, Output(product.ravel())
+    names = pd.RangeIndex(spec.width) if names is None else names
+    return None, Output(product, columns=names[b.columns])
 
-    # The inner dimension is summed in the order in which b's rows lie on the ranks.
-    counts = _grid.row_counts(handle.world, len(positions))
-    inner = handle.world.allgatherv(positions, counts)
-    a_bands, b_bands = _grid.split_evenly(len(inner), pcols), _grid.split_evenly(spec.width, pcols)
-    a = _grid.dense_block(
-        handle, local.rows.data, [_slice_if_contiguous(inner[band]) for band in a_bands], dtype
-    )
-    b = _grid.dense_block(handle, b_rows.data, b_bands, dtype)
-    a_starts = np.array([band.start for band in a_bands])
-    b_starts = np.cumsum([0, *counts])[:-1:pcols]
+
+def _summa(a: LocalBlock, b: LocalBlock, dtype: np.dtype[Any]) -> Array:
+    """Return this rank's block of the product."""
+    handle, xp, (row, col) = a.handle, a.block.xp, a.handle.coords
+    (m, k), n, height, width = a.shape, b.shape[1], len(a.block), b.block.width
 
     # The width depends only on sizes that every rank knows, so all ranks use the same panels.
-    panel = max(MIN_PANEL_WIDTH, 8 * block_elements(xp) // max(local.total, spec.width, 1))
-    edges = np.unique([*a_starts, *b_starts, *range(0, len(inner), panel), len(inner)]).tolist()
-    product = xp.zeros((len(a), b.shape[1]), dtype)
+    panel = max(MIN_PANEL_WIDTH, 8 * block_elements(xp) // max(m, n, 1))
+    edges = sorted({*a.column_edges, *b.row_edges, *range(0, k, panel)})
+    product = xp.zeros((height, width), dtype)
     for start, stop in itertools.pairwise(edges):
-        a_root = int(np.searchsorted(a_starts, start, "right")) - 1
-        b_root = int(np.searchsorted(b_starts, start, "right")) - 1
-        a_panel = xp.empty((len(a), stop - start), dtype)
-        b_panel = xp.empty((stop - start, b.shape[1]), dtype)
+        a_root = bisect_right(a.column_edges, start) - 1
+        b_root = bisect_right(b.row_edges, start) - 1
+        a_panel = xp.empty((height, stop - start), dtype)
+        b_panel = xp.empty((stop - start, width), dtype)
         if col == a_root:
-            a_panel[...] = a[:, start - a_starts[col] : stop - a_starts[col]]
+            a_panel[...] = a.block.data[:, start - a.columns.start : stop - a.columns.start]
         if row == b_root:
-            b_panel[...] = b[start - b_starts[row] : stop - b_starts[row]]
+            b_panel[...] = b.block.data[start - b.rows.start : stop - b.rows.start]
         handle.row.broadcast(a_panel, root=a_root, out=a_panel)
         handle.col.broadcast(b_panel, root=b_root, out=b_panel)
-        for batch in batches(
-            len(a), max(MIN_PANEL_WIDTH, block_elements(xp) // max(b.shape[1], 1))
-        ):
+        for batch in batches(height, max(MIN_PANEL_WIDTH, block_elements(xp) // max(width, 1))):
             product[batch] += a_panel[batch] @ b_panel
-        progress(handle, stop, len(inner))
-
-    result = _grid.own_rows(handle, product, len(local.rows), b_bands)
-    return result[:, 0] if vector else result
-
-
-def _slice_if_contiguous(columns: Array) -> slice | Array:
-    """Return consecutive indices as a slice, since indexing with a slice makes no copy."""
-    if len(columns) and (np.diff(columns) == 1).all():
-        return slice(int(columns[0]), int(columns[-1]) + 1)
-    return columns
+        progress(handle, stop, k)
+    return product

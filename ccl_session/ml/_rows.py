@@ -71,6 +71,9 @@ class Rows:
         block -= self.origin
         return block
 
+    def dense_blocks(self, min_rows: int) -> Iterator[Array]:
+        return map(self.block, self.batches(min_rows=min_rows))
+
     def map(self, fn: Callable[[Array], Array], width: int = 1, dtype: Any = None) -> Array:
         """Apply ``fn`` to each float64 block, and join the results.
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import scipy.linalg
@@ -20,6 +20,18 @@ EXACT_COLUMNS, EXACT_ROWS, EXACT_ELEMENTS = 1000, 500, 1 << 24
 POWER_ITERATIONS, OVERSAMPLES = 7, 10
 # Blocks of a QR are this many times taller than wide, so stacking R on each one costs little.
 QR_ASPECT = 4
+
+
+class RowAccess(Protocol):
+    """What the SVD needs of a rank's ``Rows``. All ranks make the same calls on it."""
+
+    @property
+    def xp(self) -> Any: ...
+    @property
+    def width(self) -> int: ...
+    def matmul(self, right: Array) -> Array: ...
+    def transposed_matmul(self, right: Array) -> Array: ...
+    def dense_blocks(self, min_rows: int) -> Iterator[Array]: ...
 
 
 class RandomizedParams(NamedTuple):
@@ -60,13 +72,12 @@ def tsqr(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
     return to_host(factor)
 
 
-def _factor_of(handle: Handle, rows: Rows) -> Array:
-    blocks = (rows.block(batch) for batch in rows.batches(min_rows=QR_ASPECT * rows.width))
-    return tsqr(handle, blocks, rows.width)
+def _factor_of(handle: Handle, rows: RowAccess) -> Array:
+    return tsqr(handle, rows.dense_blocks(QR_ASPECT * rows.width), rows.width)
 
 
 def decompose(
-    handle: Handle, rows: Rows, count: int, randomized: RandomizedParams | None
+    handle: Handle, rows: RowAccess, count: int, randomized: RandomizedParams | None
 ) -> tuple[Array, Array]:
     """Return singular values and the first ``count`` right vectors, equal on all ranks.
 
@@ -91,7 +102,7 @@ def decompose(
 
 
 def _leading_subspace(
-    handle: Handle, rows: Rows, count: int, randomized: RandomizedParams
+    handle: Handle, rows: RowAccess, count: int, randomized: RandomizedParams
 ) -> Array:
     """Run subspace iteration from a random start (Halko, Martinsson and Tropp, 2011)."""
     xp, shape = rows.xp, (rows.width, min(count + OVERSAMPLES, rows.width))

@@ -40,6 +40,15 @@ def _sliced(rows: Rows, which: slice) -> Rows:
     return (rows.tocsr() if is_sparse(rows) else rows)[which]
 
 
+def take_columns(rows: Rows, span: tuple[int, int] | None) -> Rows:
+    """Return a range of the columns of a matrix. A ``span`` of None takes all, of any rows."""
+    if span is None or span == (0, rows.shape[1]):
+        return rows
+    if is_frame(rows):
+        return rows.iloc[:, slice(*span)]
+    return (rows.tocsr() if is_sparse(rows) else rows)[:, slice(*span)]
+
+
 def take_to_host(rows: Rows, start: int, stop: int) -> Rows:
     part = take(rows, start, stop)
     if is_frame(part):
@@ -86,6 +95,25 @@ def join(parts: Sequence[Rows]) -> Rows:
     return np.concatenate(parts)
 
 
+def join_columns(parts: Sequence[Rows]) -> Rows:
+    """Put matrices side by side, by position. Frames get the index of the first with columns."""
+    # A part without columns often has a default type rather than the data's.
+    parts = [part for part in parts if part.shape[1:] != (0,)] or parts[:1]
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if is_sparse(first):
+        import scipy.sparse
+
+        return scipy.sparse.hstack(parts, format="csr")
+    if is_frame(first):
+        from dask.dataframe.dispatch import concat
+
+        unlabelled = [part.reset_index(drop=True) for part in parts]
+        return concat(unlabelled, axis=1).set_axis(first.index)
+    return np.concatenate(parts, axis=1)
+
+
 def common_meta(described: Sequence[tuple[int, Rows]], what: str) -> Rows:
     """Return a meta whose type can hold all the parts, given what ``describe`` said of each.
 
@@ -98,6 +126,24 @@ def common_meta(described: Sequence[tuple[int, Rows]], what: str) -> Rows:
     if len(forms) > 1:
         raise ValueError(f"{what} differ in kind, columns or row shape: {sorted(forms, key=str)}")
     return join(metas)
+
+
+def common_block_meta(
+    described: Sequence[Sequence[tuple[int, Rows]]], what: str
+) -> tuple[Rows, tuple[int, ...]]:
+    """Like ``common_meta``, for a matrix in rows of blocks. Also return the blocks' widths."""
+    for number, row in enumerate(described):
+        if len(set(lengths := [length for length, _ in row])) > 1:
+            raise ValueError(f"{what} in block row {number} differ in length: {lengths}")
+    metas = [
+        common_meta(column, f"{what} in block column {number}")
+        for number, column in enumerate(zip(*described, strict=True))
+    ]
+    if dimensions := {meta.ndim for meta in metas} - {2}:
+        raise ValueError(f"blocks must be 2D, but {what} have {min(dimensions)} dimension(s)")
+    if len(kinds := {type(meta).__name__ for meta in metas if meta.shape[1]}) > 1:
+        raise ValueError(f"{what} differ in kind: {sorted(kinds)}")
+    return join_columns(metas), tuple(meta.shape[1] for meta in metas)
 
 
 def is_of_type(part: Rows, meta: Rows) -> bool:
@@ -123,11 +169,30 @@ def assemble(meta: Rows, parts: Sequence[Rows]) -> Rows:
     return join(filled if alike else [meta, *filled])
 
 
+def assemble_strips(meta: Rows, strips: Sequence[Sequence[Rows]]) -> Rows:
+    """Like ``assemble``, where each part is a strip of pieces that lie side by side."""
+    if not is_numeric_array(meta) or all(len(strip) == 1 for strip in strips):
+        return assemble(meta, [join_columns(strip) for strip in strips])
+    # Joining twice would copy twice.
+    shape = sum(count(strip[0]) for strip in strips), meta.shape[1]
+    whole, top = np.empty_like(strips[0][0], meta.dtype, order="C", shape=shape), 0
+    for strip in strips:
+        left = 0
+        for piece in strip:
+            whole[top : top + count(piece), left : left + piece.shape[1]] = piece
+            left += piece.shape[1]
+        top += count(strip[0])
+    return whole
+
+
+def is_numeric_array(rows: Rows) -> bool:
+    """Return whether it is a plain NumPy array of a type that every backend can hold and send."""
+    return type(rows) is np.ndarray and rows.dtype in _DEVICE_TYPES
+
+
 def to_device(xp: ModuleType, rows: Rows) -> Rows:
     """Move a numeric array to the memory that ``xp`` uses. Anything else stays on the host."""
-    if type(rows) is np.ndarray and xp is not np and rows.dtype in _DEVICE_TYPES:
-        return xp.asarray(rows)
-    return rows
+    return xp.asarray(rows) if xp is not np and is_numeric_array(rows) else rows
 
 
 def read_only_view(rows: Rows) -> Rows:

@@ -147,7 +147,8 @@ def spoiled(comms, data, part):
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_bad_data_on_one_rank_is_one_error_and_no_rebuild(grid, name):
     before = communicators_created(grid)
-    for value, message in [(np.nan, "X contains NaN.*rank 2"), (np.inf, "X contains infinity")]:
+    nan = f"X contains NaN.*rank {1 if name == 'NMF' else 2}"  # NMF has it in block (0, 1).
+    for value, message in [(np.nan, nan), (np.inf, "X contains infinity")]:
         part = X[50:100].copy()
         part[17, 3] = value
         with pytest.raises(ValueError, match=message):

@@ -1,4 +1,5 @@
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,6 +49,41 @@ def test_the_result_is_of_the_kind_of_a(comms):
     assert_allclose(host(shards), X @ X @ X)
     a, b = pd.DataFrame(X[:2], index=["p", "q"]), pd.DataFrame(X[:, 2:4], columns=["r", "s"])
     pd.testing.assert_frame_equal(ml.matmul(a, b, comms=comms), a @ b)
+
+
+def test_blocks_give_blocks(grid):
+    X = dataset("digits")[0][:64]
+    blocks = grid.distribute(X, layout="blocks")
+    cube = ml.matmul(ml.matmul(blocks, blocks), blocks)
+    assert cube.layout == "blocks"
+    assert_array_equal(host(cube), X @ X @ X)
+    assert_array_equal(host(ml.matmul(blocks, grid.distribute(X[0]))), X @ X[0], strict=True)
+
+
+@pytest.mark.cluster
+def test_blocks_are_not_moved(comms):
+    def exchanges():
+        return comms.stats()[0]["calls"].get("world", {}).get("alltoallv", {}).get("calls", 0)
+
+    blocks, before = comms.distribute(np.eye(8), layout="blocks"), exchanges()
+    ml.matmul(blocks, blocks)
+    assert exchanges() == before
+    ml.matmul(blocks, comms.distribute(np.eye(8)))
+    assert exchanges() == before + 1
+
+
+@pytest.mark.cluster
+def test_dask_frames_and_unknown_chunks(comms):
+    X = dataset("digits")[0][:9, 2:7]
+    a, b = pd.DataFrame(X, index=range(3, 12)), pd.DataFrame(X[:5, :3], columns=list("pqr"))
+    lazy = dd.from_pandas(a, npartitions=3)
+    product = ml.matmul(lazy, dd.from_pandas(b, npartitions=2), comms=comms)
+    assert product.divisions == lazy.divisions
+    pd.testing.assert_frame_equal(product.compute(), a @ b)
+    vector = ml.matmul(lazy, dd.from_pandas(b.p, npartitions=2), comms=comms)
+    pd.testing.assert_series_equal(vector.compute(), a @ b.p)
+    unknown = ml.matmul(lazy.values, dd.from_pandas(b.p, npartitions=2).values, comms=comms)
+    assert_array_equal(unknown.compute(), X @ X[:5, 0])
 
 
 @pytest.mark.parametrize(

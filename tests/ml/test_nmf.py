@@ -1,6 +1,7 @@
 import gc
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pytest
 import scipy.optimize
@@ -10,6 +11,8 @@ from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 
 from ccl_session import ml
+from ccl_session.session.worker.member import running_member
+from tests.helpers import until
 from tests.ml.support import dataset, host, lopsided
 
 X = dataset("digits")[0][:500]
@@ -84,28 +87,55 @@ def test_sparse_dask_chunks_in_both_directions(comms):
     assert_same_factors(comms, data, {"n_components": 2, "init": "custom", "max_iter": 3, "tol": 0})
 
 
-def blocks(handle):
-    return [(id(block), block.shape) for key, block in handle.state.items() if "nmf" in str(key)]
+def test_blocks_are_used_where_they_are(grid):
+    blocks = grid.distribute(X, layout="blocks")
+    options = {"n_components": 3, "init": "custom", "max_iter": 3, "tol": 0}
+    ours, _ = assert_same_factors(grid, blocks, options)
+    assert_allclose(host(ours.transform(blocks)), ours.transform(X))
+
+
+@KINDS
+@pytest.mark.parametrize("shape", [(9000, 30), (520, 1010)], ids=["exact", "randomized"])
+def test_singular_vector_starts_are_the_same_on_any_grid(session, kind, shape):
+    rng = np.random.default_rng(0)
+    data = kind(rng.random((shape[0], 4)) ** 4 @ rng.random((4, shape[1])) ** 4)
+    one, six = (
+        ml.NMF(3, max_iter=1, tol=0, random_state=0, comms=session(*grid)).fit_transform(data)
+        for grid in [(1, 1), (2, 3)]
+    )
+    assert_allclose(six, one, atol=1e-8)
+
+
+def test_values_whose_squares_overflow_are_refused(comms):
+    with pytest.raises(ValueError, match="too large"):
+        ml.NMF(2, comms=comms).fit(X * 1e200)
+
+
+def held(handle):
+    return len(running_member.get().shards) + len(handle.state)
 
 
 @pytest.mark.cluster
-def test_shards_of_another_session_leave_no_block(session, comms):
-    ml.NMF(2, max_iter=2, tol=0, comms=comms).fit(session(1).distribute(X))
+def test_w_is_of_the_kind_of_x_and_no_block_is_left(session, comms):
+    model = ml.NMF(2, max_iter=2, tol=0, comms=comms)
+    expected, frame = model.fit_transform(X), dd.from_array(X, chunksize=90)
     gc.collect()
-    assert comms.run(blocks) == [[]] * 4
+    before = comms.run(held)
 
+    W = model.fit_transform(frame)
+    assert (W.divisions, list(W.columns)) == (frame.divisions, ["nmf0", "nmf1"])
+    assert_allclose(W.compute(), expected, atol=1e-8)
+    W = model.fit_transform(da.from_array(X, chunks=((7, 0, 493), 20)))
+    assert W.chunks == ((7, 0, 493), (2,))
+    assert_allclose(W.compute(), expected, atol=1e-8)
+    shards = comms.distribute(lopsided(comms, X))
+    W = model.fit_transform(shards)
+    assert W.counts == shards.counts
+    assert_allclose(host(W), expected, atol=1e-8)
+    assert_allclose(host(model.fit_transform(session(1).distribute(X))), expected, atol=1e-8)
 
-@pytest.mark.cluster
-def test_shards_are_cut_into_blocks_once_and_these_go_with_them(comms):
-    shards, model = comms.distribute(X), ml.NMF(2, max_iter=2, tol=0, comms=comms)
-    first = model.fit(shards).components_
-    kept = comms.run(blocks)
-    assert [shape for [(_, shape)] in kept] == [(250, 32)] * 4
-    assert_allclose(model.fit(shards).components_, first)
-    assert comms.run(blocks) == kept
-    del shards
-    gc.collect()
-    assert comms.run(blocks) == [[]] * 4
+    del W, shards
+    until(lambda: gc.collect() >= 0 and all(np.less_equal(comms.run(held), before)))
 
 
 @pytest.mark.cluster  # With threads, a warning on a rank would pass for one on the client.

@@ -19,6 +19,7 @@ import yaml
 
 from ccl_session import Comms, progress
 from ccl_session.session.client import progress_bars
+from ccl_session.session.client.layout import RowLayout
 from ccl_session.session.client.reprs import shards_html, shards_text
 from tests.helpers import sums
 
@@ -45,7 +46,7 @@ def test_names_stay_text_in_html(session):
 
 
 def test_shards_that_are_gone_show_why():
-    facts = pd.Series([], dtype="int8"), (3,), [2, 1]
+    facts = pd.Series([], dtype="int8"), RowLayout.even(2, 3)
     assert shards_text(*facts, "lost") == "<Shards: int8 Series of shape (3,), lost>"
     assert ">1 row<" in shards_html(*facts)
     assert "rank" not in shards_html(*facts, "lost")

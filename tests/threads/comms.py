@@ -129,8 +129,8 @@ class ThreadComms(Comms):
         job = _settle(Future(), partial(self.run, fn, *args, **kwargs))
         return [self.client.submit(list.__getitem__, job, rank) for rank in range(self.size)]
 
-    def distribute(self, data, like=None):
-        return shards.distribute(self, data, like)
+    def distribute(self, data, like=None, *, layout=None):
+        return shards.distribute(self, data, like, layout)
 
     def collect(self, futures, like=None):
         return shards.collect(self, [future.result() for future in futures], like)

@@ -10,7 +10,14 @@ from ccl_session.collectives.diagnosis import digests_agree
 from ccl_session.collectives.rank_state import RankState
 from ccl_session.session import messages, payload
 from ccl_session.session.dask_internals import frame_of_tasks
-from ccl_session.session.rows import assemble, common_meta, describe, take
+from ccl_session.session.rows import (
+    assemble,
+    common_meta,
+    describe,
+    join_columns,
+    take,
+    take_columns,
+)
 from ccl_session.session.settings import Settings
 from ccl_session.session.worker.attempt import Attempt
 from ccl_session.session.worker.member import FAILED, Member
@@ -24,8 +31,10 @@ __all__ = [
     "common_meta",
     "describe",
     "frame_of_tasks",
+    "join_columns",
     "pack",
     "take",
+    "take_columns",
 ]
 
 _attempts = itertools.count()

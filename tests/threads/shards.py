@@ -19,7 +19,9 @@ from tests.threads.internals import (
     common_meta,
     describe,
     frame_of_tasks,
+    join_columns,
     take,
+    take_columns,
 )
 
 
@@ -27,10 +29,10 @@ class ThreadShards(RowsOnRanks, Shards):
     """Consecutive chunks of rows, of which ``chunks[i]`` is on rank ``owners[i]``."""
 
     # These replace the base class's properties.
-    comms = counts = meta = positions = shape = None
+    comms = counts = layout = meta = positions = shape = None
 
-    def __init__(self, comms, chunks, owners):
-        self.comms, self.owners = comms, list(owners)
+    def __init__(self, comms, chunks, owners, layout=None):
+        self.comms, self.owners, self.layout = comms, list(owners), layout
         described = list(map(describe, chunks))
         self.lengths = [length for length, _ in described]
         self.meta = common_meta(described, "the partitions")
@@ -43,6 +45,10 @@ class ThreadShards(RowsOnRanks, Shards):
         self._key = f"shards-{uuid.uuid4().hex}"
         self._free = weakref.finalize(self, comms.release, self._key)
         comms.keep_rows(self._key, self._by_rank(self._chunks, self.meta))
+
+    @property
+    def column_positions(self):
+        return PerRank([np.arange((*self.shape, 0)[1])] * self.comms.size)
 
     def __repr__(self):
         return f"<ThreadShards: {self.counts} rows>"
@@ -79,11 +85,30 @@ class ThreadShards(RowsOnRanks, Shards):
         ]
 
 
-def distribute(comms, data, like):
+class ThreadBlocks(ThreadShards):
+    """``bands[i]`` has the rows of grid row i, and ``widths`` cuts its columns."""
+
+    def __init__(self, comms, bands, widths):
+        self.widths = widths
+        super().__init__(comms, bands, [], "blocks")
+
+    @property
+    def column_positions(self):
+        return PerRank(_cut(np.arange(self.shape[1]), self.widths) * len(self.lengths))
+
+    def _by_rank(self, chunks, meta):
+        spans = _spans(self.widths) if meta.ndim == 2 else [None] * len(self.widths)
+        return [take_columns(chunk, span).copy() for chunk in chunks for span in spans]
+
+
+def distribute(comms, data, like, layout):
     """Spreads host data evenly, and deals out a Dask collection's partitions unless pinned."""
+    layout = layout if like is None else like.layout
     if isinstance(data, Shards):
-        if data.comms is comms and like is None:
+        fits = layout == data.layout or (layout is None and data.layout != "blocks")
+        if data.comms is comms and like is None and fits:
             return data
+        layout = "contiguous" if layout is None and data.layout == "blocks" else layout
         data = data.to_dask()
     if dask.is_dask_collection(data):
         chunks = _partitions(data)
@@ -92,26 +117,36 @@ def distribute(comms, data, like):
     else:
         data = np.asarray(data) if isinstance(data, list | tuple | range) else data
         data = data.tocsr() if scipy.sparse.issparse(data) else data
-        each, more = divmod(describe(data)[0], comms.size)
-        owners = range(comms.size)
-        chunks = _cut(data, [each + (rank < more) for rank in owners])
+        chunks, layout = [data], layout or "contiguous"
+    chunks = pickle.loads(pickle.dumps(chunks, protocol=5))
+    if like is None and layout is None:
+        return ThreadShards(comms, chunks, owners)
+    whole = assemble(common_meta(list(map(describe, chunks)), "the partitions"), chunks)
+    if like is not None and whole.shape[0] != like.shape[0]:
+        raise ValueError(f"data has {whole.shape[0]} rows, but like has {like.shape[0]}")
+    if layout == "blocks":
+        lengths, widths = map(_even, whole.shape, comms.shape)
+        return ThreadBlocks(comms, _cut(whole, lengths), widths)
     if like is not None:
-        whole = assemble(common_meta(list(map(describe, chunks)), "the partitions"), chunks)
-        if whole.shape[0] != like.shape[0]:
-            raise ValueError(f"data has {whole.shape[0]} rows, but like has {like.shape[0]}")
-        chunks, owners = _cut(whole, like.lengths), like.owners
-    return ThreadShards(comms, pickle.loads(pickle.dumps(chunks, protocol=5)), owners)
+        return ThreadShards(comms, _cut(whole, like.lengths), like.owners, like.layout)
+    return ThreadShards(
+        comms, _cut(whole, _even(whole.shape[0], comms.size)), range(comms.size), layout
+    )
 
 
 def collect(comms, results, like):
     if like is None:
         return ThreadShards(comms, results, range(comms.size))
     assert [result.shape[0] for result in results] == like.counts
+    if like.layout == "blocks":
+        pcols = comms.shape[1]
+        bands = [join_columns(results[i : i + pcols]) for i in range(0, comms.size, pcols)]
+        return ThreadBlocks(comms, bands, [result.shape[1] for result in results[:pcols]])
     chunks, starts = [], [0] * comms.size
     for rank, length in zip(like.owners, like.lengths, strict=True):
         chunks.append(take(results[rank], starts[rank], starts[rank] + length))
         starts[rank] += length
-    return ThreadShards(comms, chunks, like.owners)
+    return ThreadShards(comms, chunks, like.owners, like.layout)
 
 
 def _partitions(collection):
@@ -122,5 +157,13 @@ def _partitions(collection):
     return dask.compute(*parts, scheduler="sync")
 
 
+def _even(total, count):
+    return [total // count + (number < total % count) for number in range(count)]
+
+
+def _spans(lengths):
+    return list(pairwise(accumulate(lengths, initial=0)))
+
+
 def _cut(rows, lengths):
-    return [take(rows, *span) for span in pairwise(accumulate(lengths, initial=0))]
+    return [take(rows, *span) for span in _spans(lengths)]

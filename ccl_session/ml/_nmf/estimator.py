@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
-import weakref
 from functools import partial
 from typing import Any, Self
 
@@ -13,7 +11,7 @@ from sklearn.utils import check_array
 from ccl_session import Comms, Shards
 from ccl_session._common.arrays import Array
 from ccl_session._warnings import warn
-from ccl_session.ml._distributed import DistributedMatrix
+from ccl_session.ml._blocks import BlockMatrix
 from ccl_session.ml._input import read_aligned
 from ccl_session.ml._nmf import job
 from ccl_session.ml._nmf.updates import Penalty, solve_w
@@ -26,28 +24,13 @@ from ccl_session.ml._params import (
 )
 from ccl_session.ml._transformer import Decomposition
 
-_block_keys: weakref.WeakKeyDictionary[Shards, str] = weakref.WeakKeyDictionary()
-
-
-def _block_key(matrix: DistributedMatrix) -> str | None:
-    """Return the key under which the ranks cache X's 2D blocks, if X is the user's Shards.
-
-    The blocks are released when those Shards are collected.
-    """
-    data = matrix.shards
-    if data is not matrix.input.data:  # These Shards exist only for this fit.
-        return None
-    if data not in _block_keys:
-        _block_keys[data] = key = f"nmf-block-{uuid.uuid4().hex}"
-        weakref.finalize(data, data.comms.release, key)
-    return _block_keys[data]
-
 
 class NMF(Decomposition):
     """Factorise a non-negative matrix X into non-negative W and H, so that ``W @ H`` is near X.
 
     The loss is half the squared Frobenius norm of the difference, plus any penalties. X may be
-    dense or sparse.
+    dense or sparse. A fit works on 2D blocks, so to fit many times without moving X, pass
+    ``comms.distribute(X, layout="blocks")``.
 
     Parameters
     ----------
@@ -204,16 +187,18 @@ class NMF(Decomposition):
         if (W is not None, H is not None) != (custom, custom):
             raise ValueError("give both W and H with init='custom', and neither without it")
 
-        with self._fitting(X) as matrix:
+        with self._fitting_as(BlockMatrix, X) as matrix:
             if custom:
                 H = check_array(H, dtype=matrix.dtype, ensure_non_negative=True, input_name="H")
             params = self._job_params(matrix, H)
             if custom:
                 W = self._distribute_initial_w(matrix, W, H, params.components)
             if keep_w:
-                result, W = matrix.run_with_rows(job.fit, W, H, params, columns="nmf")
+                result, W = matrix.run_with_output(
+                    job.fit, W, H, params, in_blocks=False, columns=job.COLUMN_PREFIX
+                )
             else:
-                result = matrix.run(job.fit_components, W, H, params)
+                result = matrix.run(job.fit, W, H, params)
             self.components_, self.reconstruction_err_, self.n_iter_, converged = result
             self.n_components_ = params.components
         if self.tol and not converged:
@@ -237,7 +222,7 @@ class NMF(Decomposition):
         strength = length * float(self.alpha_W if alpha == "same" else alpha)
         return Penalty(strength * float(self.l1_ratio), strength * float(1 - self.l1_ratio))
 
-    def _job_params(self, matrix: DistributedMatrix, H: Array | None) -> job.NMFParams:
+    def _job_params(self, matrix: BlockMatrix, H: Array | None) -> job.NMFParams:
         if self.n_components is None or self.n_components == "auto":
             count = matrix.width if H is None else len(H)
         else:
@@ -258,11 +243,10 @@ class NMF(Decomposition):
             w_penalty=self._penalty(self.alpha_W, matrix.width),
             h_penalty=self._penalty(self.alpha_H, matrix.total),
             seed=draw_seed(self.random_state),
-            block_key=_block_key(matrix),
         )
 
     @staticmethod
-    def _distribute_initial_w(matrix: DistributedMatrix, W: Any, H: Array, count: int) -> Shards:
+    def _distribute_initial_w(matrix: BlockMatrix, W: Any, H: Array, count: int) -> Shards:
         W, row_shape = read_aligned(W, "W")
         if row_shape != (count,) or H.shape != (count, matrix.width):
             raise ValueError(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.ml._local import LocalMatrix
-from ccl_session.ml._moments import moments
+from ccl_session.ml._blocks import LocalBlock
+from ccl_session.ml._nmf.shares import SharedRows
 from ccl_session.ml._random import half_normal_rows
 from ccl_session.ml._rows import squared_norms
 from ccl_session.ml._svd import POWER_ITERATIONS, choose_solver, decompose
@@ -15,30 +17,44 @@ from ccl_session.ml._svd import POWER_ITERATIONS, choose_solver, decompose
 NEGLIGIBLE = 1e-6
 
 
-def initialize(local: LocalMatrix, init: str, count: int, seed: int) -> tuple[Array, Array]:
-    rng, mean = np.random.default_rng(seed), float(moments(local).mean.mean())
-    xp = local.rows.xp
+def initialize(local: LocalBlock, init: str, count: int, seed: int) -> tuple[Array, Array]:
+    rng, mean, rows = np.random.default_rng(seed), _mean(local), SharedRows(local)
+    xp, own = rows.xp, rows.share.in_whole
 
     def noise(scale: float) -> tuple[Array, Array]:
-        h = np.abs(rng.standard_normal((count, local.rows.width)))
-        return scale * half_normal_rows(xp, local.positions, count, rng), scale * h
+        h = np.abs(rng.standard_normal((count, rows.width)))
+        return scale * half_normal_rows(xp, np.arange(own.start, own.stop), count, rng), scale * h
 
     if init == "random":
         return noise(float(np.sqrt(mean / count)))
-    w, h = _nndsvd(local, count, seed)
+    w, h = _nndsvd(local, rows, count, seed)
     level = mean if init == "nndsvda" else 0.0
     w_fill, h_fill = noise(mean / 100) if init == "nndsvdar" else (level, level)
     return xp.where(w < NEGLIGIBLE, w_fill, w), np.where(h < NEGLIGIBLE, h_fill, h)
 
 
-def _nndsvd(local: LocalMatrix, count: int, seed: int) -> tuple[Array, Array]:
+def _mean(local: LocalBlock) -> float:
+    block = local.block
+    values = [block.data.data] if block.is_sparse else block.dense_blocks(1)
+    sums = np.zeros(2)
+    for each in values:
+        each = each.astype(np.float64, copy=False)
+        with np.errstate(over="ignore"):
+            sums += float(each.sum()), float((each * each).sum())
+    total, squares = local.handle.world.allreduce(sums)
+    if not np.isfinite(squares):
+        raise ValueError("the data's values are too large: their squares overflow float64")
+    return float(total / math.prod(local.shape))
+
+
+def _nndsvd(local: LocalBlock, rows: SharedRows, count: int, seed: int) -> tuple[Array, Array]:
     """Run NNDSVD (Boutsidis and Gallopoulos, 2008).
 
     Of each pair of singular vectors it keeps the positive or the negative part, whichever is
     larger.
     """
-    rows, xp = local.rows, local.rows.xp
-    randomized = choose_solver("auto", (local.total, rows.width), count, POWER_ITERATIONS, seed)
+    xp = rows.xp
+    randomized = choose_solver("auto", local.shape, count, POWER_ITERATIONS, seed)
     _, right = decompose(local.handle, rows, count, randomized)
     left = rows.matmul(xp.asarray(right.T))  # scaled by the singular values
     left[:, 0], right[0] = abs(left[:, 0]), abs(right[0])

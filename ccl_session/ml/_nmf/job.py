@@ -1,8 +1,8 @@
 """The job that fits an NMF on a 2D-blocked matrix (after Kannan, Ballard and Park, 2016).
 
-A rank updates the rows of W that go with its own rows of X, and a piece of its grid column's band
-of H. The matrix never moves during the iteration: factors are gathered along one grid axis, and
-products are summed along the other.
+A rank updates a share of its grid row's band of W, and of its grid column's band of H. The matrix
+never moves during the iteration: factors are gathered along one grid axis, and products are summed
+along the other.
 """
 
 from __future__ import annotations
@@ -13,13 +13,14 @@ import numpy as np
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.ml import _grid
-from ccl_session.ml._local import LocalMatrix, MatrixSpec, checked_rows, errors_on_all_ranks
+from ccl_session.ml._blocks import LocalBlock, Output, load_block
+from ccl_session.ml._local import MatrixSpec
 from ccl_session.ml._nmf import initialization, updates
-from ccl_session.ml._rows import Rows
+from ccl_session.ml._nmf.shares import Share
 
 # The multiplicative solver measures its error this often, as scikit-learn's does.
 ERROR_INTERVAL = 10
+COLUMN_PREFIX = "nmf"
 
 
 class NMFParams(NamedTuple):
@@ -31,8 +32,6 @@ class NMFParams(NamedTuple):
     w_penalty: updates.Penalty
     h_penalty: updates.Penalty
     seed: int
-    block_key: str | None
-    """Where in ``handle.state`` the block is kept for later fits."""
 
 
 class NMFResult(NamedTuple):
@@ -42,48 +41,31 @@ class NMFResult(NamedTuple):
     converged: bool
 
 
-def _block(local: LocalMatrix, columns: list[slice], params: NMFParams) -> Rows:
-    handle, rows, key = local.handle, local.rows, params.block_key
-    if key is not None and handle.world.allreduce(int(key in handle.state), "min"):
-        return Rows(handle.state[key], rows.xp, rows.dtype)
-    if rows.is_sparse:
-        data = _grid.sparse_block(handle, rows.data, columns)
-    else:
-        data = _grid.dense_block(handle, rows.data, columns, rows.dtype)
-    return Rows(data, rows.xp, rows.dtype)
-
-
 class _Factors:
     """A rank's 2D block of X, and the parts of W and ``H.T`` that it updates."""
 
-    def __init__(self, local: LocalMatrix, w: Array, h: Array, params: NMFParams) -> None:
-        self.handle, self.xp, self.params = local.handle, local.rows.xp, params
-        columns = _grid.split_evenly(local.rows.width, self.handle.row.size)
-        self.block = _block(local, columns, params)
-        pieces = _grid.split_evenly(self.block.width, self.handle.col.size)
-        self.w_counts, self.h_counts = (
-            _grid.row_counts(self.handle.row, len(w)),
-            _grid.lengths(pieces),
-        )
-        own = h.T[columns[self.handle.row.rank]][pieces[self.handle.col.rank]]
-        self.w, self.h = (self.xp.array(each, local.rows.dtype, order="C") for each in (w, own))
+    def __init__(self, local: LocalBlock, w: Array, h: Array, params: NMFParams) -> None:
+        self.handle, self.block, self.xp = local.handle, local.block, local.block.xp
+        self.params = params
+        self.w_share = Share(self.handle.row, local.rows)
+        self.h_share = Share(self.handle.col, local.columns)
+        own = h.T[self.h_share.in_whole]
+        self.w, self.h = (self.xp.array(each, self.block.dtype, order="C") for each in (w, own))
 
     def _w_band(self) -> Array:
-        return self.handle.row.allgatherv(self.w, self.w_counts)
+        return self.w_share.allgather(self.w)
 
     def _h_band(self) -> Array:
-        return self.handle.col.allgatherv(self.h, self.h_counts)
+        return self.h_share.allgather(self.h)
 
     def step(self, update: Any) -> tuple[Any, Any]:
         """Update W and then H, and return the two results of ``update``."""
         handle, params = self.handle, self.params
         gram = handle.world.allreduce(self.h.T @ self.h)
-        cross = handle.row.reduce_scatterv(self.block.matmul(self._h_band()), self.w_counts)
+        cross = self.w_share.reduce_scatter(self.block.matmul(self._h_band()))
         of_w = update(self.xp, self.w, cross, gram, params.w_penalty)
         gram = handle.world.allreduce(self.w.T @ self.w)
-        cross = handle.col.reduce_scatterv(
-            self.block.transposed_matmul(self._w_band()), self.h_counts
-        )
+        cross = self.h_share.reduce_scatter(self.block.transposed_matmul(self._w_band()))
         return of_w, update(self.xp, self.h, cross, gram, params.h_penalty)
 
     def error(self) -> float:
@@ -125,16 +107,17 @@ def _fit_multiplicative(factors: _Factors, params: NMFParams) -> tuple[int, bool
     return params.max_iter, False
 
 
-def _given_w(local: LocalMatrix, part: Any, params: NMFParams) -> Array:
-    spec = MatrixSpec(params.components, local.rows.dtype, "W", non_negative=True)
-    with errors_on_all_ranks(local.handle):
-        w = checked_rows(local.rows.xp, part, spec).data
-    if not local.handle.world.allreduce(int(w.any()), "max"):
+def _given_w(local: LocalBlock, part: Any, params: NMFParams) -> Array:
+    """Return this rank's share of W, given its block."""
+    handle, dtype = local.handle, local.block.dtype
+    w = load_block(handle, part, MatrixSpec(params.components, dtype, "W", non_negative=True)).block
+    if not handle.world.allreduce(int(w.data.any()), "max"):
         raise ValueError("W is all zeros, which no update can leave")
-    return w
+    band = handle.row.allgatherv(handle.xp.ascontiguousarray(w.data.T, dtype)).T
+    return band[Share(handle.row, local.rows).in_band]
 
 
-def fit(local: LocalMatrix, w: Any, h: Array | None, params: NMFParams) -> tuple[NMFResult, Array]:
+def fit(local: LocalBlock, w: Any, h: Array | None, params: NMFParams) -> tuple[NMFResult, Output]:
     if h is None:
         w, h = initialization.initialize(local, params.init, params.components, params.seed)
     else:
@@ -144,11 +127,4 @@ def fit(local: LocalMatrix, w: Any, h: Array | None, params: NMFParams) -> tuple
         factors, params
     )
     result = NMFResult(factors.components(), factors.error(), steps, converged)
-    # Cache the block only now. After an earlier abort, a GPU might have received only part of it.
-    if params.block_key is not None and local.handle.row.size > 1:
-        local.handle.state[params.block_key] = factors.block.data
-    return result, factors.w
-
-
-def fit_components(local: LocalMatrix, w: Any, h: Array | None, params: NMFParams) -> NMFResult:
-    return fit(local, w, h, params)[0]
+    return result, Output(factors.w, factors.w_share.in_band.start, COLUMN_PREFIX)

@@ -15,6 +15,7 @@ from ccl_session.errors import BackendUnavailableError
 from ccl_session.session.client import placement, reprs
 from ccl_session.session.client.history import replace_in_output_history
 from ccl_session.session.client.launcher import JobLauncher
+from ccl_session.session.client.layout import LayoutName
 from ccl_session.session.client.proxy import SessionProxy
 from ccl_session.session.client.reference import SessionReference, parse_workers
 from ccl_session.session.client.shards import Shards
@@ -399,40 +400,56 @@ class Comms:
         )
 
     @hide_client_frames
-    def distribute(self, data: Any, like: Shards | None = None) -> Shards:
-        """Spread the rows of an array or frame over the ranks, where they stay between jobs.
+    def distribute(
+        self, data: Any, like: Shards | None = None, *, layout: LayoutName | None = None
+    ) -> Shards:
+        """Spread an array or frame over the ranks, where it stays between jobs.
 
-        The partitions of a Dask collection never pass through the client and are not split. A rank
-        may get partitions that are not neighbours; `Shards.positions` tells it which rows it has.
+        **By default, the rows of a Dask collection are not in rank order.** Its partitions stay
+        whole and are dealt out in turn, or left where they are, so that on two ranks rank 0 may
+        get partitions 0, 2 and 4. A prefix sum or a stencil needs ``layout="contiguous"``.
+
+        A Dask collection or Shards never pass through the client.
 
         Parameters
         ----------
-        data : array or frame
-            From NumPy, SciPy's sparse matrices, pandas or Dask, or `Shards` of another session.
+        data : array, frame or Shards
+            From NumPy, SciPy's sparse matrices, pandas or Dask. Shards of this session are returned
+            as they are if their layout fits.
         like : Shards, optional
-            Give each rank the same rows that it has of these.
+            Give each rank the same rows that it has of these. If they are blocks, `data` must be
+            2D, and becomes blocks too.
+        layout : {"contiguous", "blocks"}, optional
+            ``"contiguous"`` gives the ranks consecutive rows, in rank order. ``"blocks"`` gives the
+            rank at (i, j) in the grid block (i, j) of 2D data. Both split as evenly as
+            ``numpy.array_split``, whatever the chunks. By default every rank gets whole rows, which
+            are contiguous if `data` is on the client or in blocks.
 
         Returns
         -------
         Shards
-            The placed rows.
+            The placed data. `Shards.positions` tells each rank which rows it has.
 
         Raises
         ------
         TypeError
             If `data` has no rows.
         ValueError
-            If `like` has another number of rows, or belongs to another session.
+            If `like` has another number of rows, another layout or another session, or if blocks
+            are asked of data that is not 2D.
 
         Examples
         --------
-        >>> import numpy as np
-        >>> x = comms.distribute(np.arange(10))
+        >>> import dask.array as da
+        >>> x = comms.distribute(da.arange(10, chunks=1), layout="contiguous")
         >>> comms.run(lambda handle, rows: rows.tolist(), x)
         [[0, 1, 2], [3, 4, 5], [6, 7], [8, 9]]
+        >>> a = comms.distribute([[1, 2, 3], [4, 5, 6]], layout="blocks")
+        >>> comms.run(lambda handle, block: block.tolist(), a)
+        [[[1, 2]], [[3]], [[4, 5]], [[6]]]
         """
         shards: Shards = self._proxy.sync(
-            placement.distribute(self._new_shards, self._proxy, data, like)
+            placement.distribute(self._new_shards, self._proxy, data, like, layout)
         )
         return shards
 
@@ -445,8 +462,9 @@ class Comms:
         futures : list of distributed.Future
             What `submit` returned. Each result must be an array or a frame.
         like : Shards, optional
-            The results have one row for each row of these, and take their order. By default the
-            rows are in rank order.
+            The results have one row for each row of these, and take their order. If these are
+            blocks, so are the results, which may have other widths. By default the results are
+            whole rows, in rank order.
 
         Returns
         -------

@@ -1,14 +1,26 @@
-"""Which rank holds which rows."""
+"""Which rank holds which rows and columns."""
 
 from __future__ import annotations
 
 import heapq
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
+
+LayoutName: TypeAlias = Literal["contiguous", "blocks"]
+Span: TypeAlias = tuple[int, int]
+
+
+def split_evenly(total: int, count: int) -> tuple[int, ...]:
+    """Return the lengths that ``numpy.array_split`` would give."""
+    return tuple(total // count + (number < total % count) for number in range(count))
+
+
+def spans_of(lengths: Sequence[int]) -> list[Span]:
+    return list(pairwise(accumulate(lengths, initial=0)))
 
 
 @dataclass(frozen=True)
@@ -22,6 +34,11 @@ class RowLayout:
     owners: tuple[int, ...]
     #: The layout that this one was made from, for another number of ranks.
     origin: RowLayout | None = None
+    #: "contiguous" if the rows are to be split evenly, in rank order, on any number of ranks.
+    name: LayoutName | None = None
+
+    #: Rows are whole.
+    widths: ClassVar[None] = None
 
     @classmethod
     def one_chunk_each(cls, counts: Sequence[int]) -> RowLayout:
@@ -29,10 +46,10 @@ class RowLayout:
 
     @classmethod
     def even(cls, size: int, rows: int) -> RowLayout:
-        return cls.one_chunk_each([rows // size + (rank < rows % size) for rank in range(size)])
+        return cls(size, split_evenly(rows, size), tuple(range(size)), name="contiguous")
 
     @classmethod
-    def contiguous(cls, size: int, lengths: Sequence[int]) -> RowLayout:
+    def in_order(cls, size: int, lengths: Sequence[int]) -> RowLayout:
         """Give each rank a run of consecutive chunks, with about equal numbers of rows."""
         total = max(sum(lengths), 1)
         middles = (
@@ -62,16 +79,18 @@ class RowLayout:
             heapq.heapreplace(lightest, (load + lengths[chunk], owners[chunk]))
         return cls(size, tuple(lengths), tuple(owners[chunk] for chunk in range(len(lengths))))
 
-    def for_size(self, size: int) -> RowLayout:
-        """Return the layout of the same chunks on another number of ranks.
+    def for_grid(self, grid: tuple[int, int]) -> RowLayout:
+        """Return the layout of the same rows on another number of ranks.
 
         The answer for a size is always the same. So Shards that were aligned with each other, or
         with earlier positions and results, stay aligned through any series of recoveries.
         """
-        origin = self.origin or self
+        origin, size = self.origin or self, grid[0] * grid[1]
         if size == origin.size:
             return origin
-        return replace(RowLayout.contiguous(size, self.lengths), origin=origin)
+        if self.name == "contiguous":
+            return RowLayout.even(size, self.rows)
+        return replace(RowLayout.in_order(size, self.lengths), origin=origin)
 
     @property
     def rows(self) -> int:
@@ -81,9 +100,9 @@ class RowLayout:
     def counts(self) -> list[int]:
         return [sum(stop - start for start, stop in spans) for spans in self.spans()]
 
-    def spans(self) -> list[list[tuple[int, int]]]:
+    def spans(self) -> list[list[Span]]:
         """Return each rank's ranges of global rows."""
-        spans: list[list[tuple[int, int]]] = [[] for _ in range(self.size)]
+        spans: list[list[Span]] = [[] for _ in range(self.size)]
         for owner, stop, length in zip(
             self.owners, accumulate(self.lengths), self.lengths, strict=True
         ):
@@ -97,16 +116,75 @@ class RowLayout:
             ends[owner] += length
             yield owner, ends[owner] - length, ends[owner]
 
+    def column_spans(self) -> Sequence[Span | None]:
+        """Return each rank's range of columns, which is None for all of them."""
+        return [None] * self.size
+
+    def chunk_starts(self) -> list[list[tuple[int, int]]]:
+        """Return, by chunk row and chunk column, the chunk's rank and its first row there."""
+        return [[(rank, start)] for rank, start, _ in self.local_spans()]
+
+
+@dataclass(frozen=True)
+class BlockLayout:
+    """A matrix in 2D blocks, of which the rank at (i, j) in the grid holds block (i, j).
+
+    The methods mean the same as those of `RowLayout`.
+    """
+
+    #: The number of rows in each grid row, and of columns in each grid column.
+    lengths: tuple[int, ...]
+    widths: tuple[int, ...]
+    #: The layout that this one was made from, for another grid.
+    origin: BlockLayout | None = None
+
+    name: ClassVar[LayoutName] = "blocks"
+
+    @classmethod
+    def even(cls, grid: tuple[int, int], shape: Sequence[int]) -> BlockLayout:
+        return cls(split_evenly(shape[0], grid[0]), split_evenly(shape[1], grid[1]))
+
+    def for_grid(self, grid: tuple[int, int]) -> BlockLayout:
+        origin = self.origin or self
+        if grid == origin.grid:
+            return origin
+        return replace(BlockLayout.even(grid, (self.rows, sum(self.widths))), origin=origin)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return len(self.lengths), len(self.widths)
+
+    @property
+    def rows(self) -> int:
+        return sum(self.lengths)
+
+    @property
+    def counts(self) -> list[int]:
+        return [length for length in self.lengths for _ in self.widths]
+
+    def spans(self) -> list[list[Span]]:
+        return [[span] for span in spans_of(self.lengths) for _ in self.widths]
+
+    def column_spans(self) -> Sequence[Span | None]:
+        return spans_of(self.widths) * len(self.lengths)
+
+    def chunk_starts(self) -> list[list[tuple[int, int]]]:
+        prows, pcols = self.grid
+        return [[(i * pcols + j, 0) for j in range(pcols)] for i in range(prows)]
+
+
+Layout: TypeAlias = RowLayout | BlockLayout
+
 
 @dataclass(frozen=True)
 class Positions:
-    """Row numbers that are pickled as a few ranges, and unpickled as an array."""
+    """Row or column numbers that are pickled as a few ranges, and unpickled as an array."""
 
-    spans: list[tuple[int, int]]
+    spans: list[Span]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _numbers, (self.spans,)
 
 
-def _numbers(spans: list[tuple[int, int]]) -> Any:
+def _numbers(spans: list[Span]) -> Any:
     return np.concatenate([np.arange(*span, dtype=np.int64) for span in [(0, 0), *spans]])

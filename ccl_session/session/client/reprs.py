@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 import numpy as np
 from dask.utils import format_bytes, format_time
 
+from ccl_session.session.client.layout import Layout
 from ccl_session.session.client.proxy import SessionProxy
 
 _STATUS_LABELS = {
@@ -58,12 +58,22 @@ def _kind(meta: Any) -> str:
     return f"{getattr(meta, 'dtype', '')} {type(meta).__name__}".strip()
 
 
-def shards_text(meta: Any, shape: tuple[int, ...], counts: Sequence[int], note: str = "") -> str:
+def shards_text(meta: Any, layout: Layout, note: str = "") -> str:
     """Describe Shards. A note, of why the ranks do not hold the rows, replaces the counts."""
-    return f"<Shards: {_kind(meta)} of shape {shape}, {note or f'rows by rank {counts}'}>"
+    if layout.widths is not None:
+        spread = f"blocks of {list(layout.lengths)} rows by {list(layout.widths)} columns"
+    else:
+        spread = f"rows by rank {layout.counts}"
+    return f"<Shards: {_kind(meta)} of shape {(layout.rows, *meta.shape[1:])}, {note or spread}>"
 
 
-def shards_html(meta: Any, shape: tuple[int, ...], counts: Sequence[int], note: str = "") -> str:
-    columns = list(getattr(meta, "columns", ()))
+def shards_html(meta: Any, layout: Layout, note: str = "") -> str:
     template = _templates().get_template("shards.html.j2")
-    return template.render(kind=_kind(meta), columns=columns, shape=shape, counts=counts, note=note)
+    return template.render(
+        kind=_kind(meta),
+        columns=list(getattr(meta, "columns", ())),
+        shape=(layout.rows, *meta.shape[1:]),
+        counts=layout.counts,
+        widths=layout.widths,
+        note=note,
+    )

@@ -5,51 +5,34 @@ from __future__ import annotations
 import asyncio
 import uuid
 import weakref
-from bisect import bisect_right
-from collections.abc import Generator, Iterator, Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple
+from collections.abc import Generator, Sequence
+from typing import Any
 
-from dask.task_spec import Task, TaskRef
-from distributed import Client, Future, futures_of
+from distributed import Future
 
 from ccl_session.collectives.handle import Handle
 from ccl_session.errors import CommsError
-from ccl_session.session import dask_internals, rows
+from ccl_session.session import rows
+from ccl_session.session.client.dask_source import DaskSource, partitions_of, place
 from ccl_session.session.client.launcher import JobLauncher
-from ccl_session.session.client.layout import Positions, RowLayout
+from ccl_session.session.client.layout import Layout, LayoutName, Positions
 from ccl_session.session.client.proxy import SessionProxy
 from ccl_session.session.client.reference import SessionReference
 from ccl_session.session.client.reprs import shards_html, shards_text
 from ccl_session.session.client.sync import FutureGenerator
 from ccl_session.session.payload import DistributedArgument, PerRank
-from ccl_session.session.worker.member import running_member
-
-
-class PartitionSlice(NamedTuple):
-    """A range of a partition's rows, with the partition's length and checksum when first placed."""
-
-    part: Any
-    length: int
-    start: int
-    stop: int
-    fingerprint: int | None = None
-
-
-class DaskSource(NamedTuple):
-    """The Dask collection from which Shards can be placed again, and what its partitions were."""
-
-    collection: Any
-    lengths: Sequence[int]
-    fingerprints: Sequence[int] = ()
 
 
 class Shards(DistributedArgument):
     """The rows of an array or frame, spread over a session's ranks and kept there between jobs.
 
     Get them from `Comms.distribute` or `Comms.collect`. As a job's argument, they give each rank
-    its own rows, which may be none. Numeric arrays arrive as arrays of `Handle.xp`, frames as
-    pandas frames, and sparse matrices as SciPy CSR. A job must not write to them.
+    its own rows, which may be none, or its own 2D block. Numeric arrays arrive as arrays of
+    `Handle.xp`, frames as pandas frames, and sparse matrices as SciPy CSR. A job must not write to
+    them.
+
+    Unless `layout` says so, a rank's rows need not be consecutive, nor follow those of the rank
+    before it. `positions` tells which they are.
 
     The rows are held outside Dask's memory management, so they are never spilled. Closing or
     dropping this object frees them.
@@ -64,7 +47,7 @@ class Shards(DistributedArgument):
     30.0
     """
 
-    _layout: RowLayout
+    _layout: Layout
     _meta: rows.Rows
 
     def __init__(self, comms: Any, session: SessionReference) -> None:
@@ -92,8 +75,13 @@ class Shards(DistributedArgument):
         return self._comms
 
     @property
+    def layout(self) -> LayoutName | None:
+        """``"contiguous"`` or ``"blocks"``, as in `Comms.distribute`, or None for any other."""
+        return self._described()._layout.name
+
+    @property
     def counts(self) -> list[int]:
-        """The number of rows on each rank, in rank order."""
+        """The number of rows on each rank, or in its block, in rank order."""
         return self._current_layout().counts
 
     @property
@@ -111,13 +99,21 @@ class Shards(DistributedArgument):
         """A job argument that gives each rank its rows' global numbers, as an ascending array."""
         return PerRank(map(Positions, self._current_layout().spans()))
 
+    @property
+    def column_positions(self) -> PerRank:
+        """Like `positions`, for the columns. Only blocks have less than all, and a vector none."""
+        everything = 0, (*self.shape, 0)[1]
+        spans = self._current_layout().column_spans()
+        return PerRank(Positions([span or everything]) for span in spans)
+
     def to_dask(self) -> Any:
         """Return the rows as a Dask collection in host memory, in their original order.
 
         Returns
         -------
         dask.array.Array, dask.dataframe.DataFrame or dask.dataframe.Series
-            It outlives the session, but not the loss of a worker that holds part of it.
+            It outlives the session, but not the loss of a worker that holds part of it. In the
+            contiguous and block layouts, the ranks' parts are its chunks.
 
         Raises
         ------
@@ -130,11 +126,8 @@ class Shards(DistributedArgument):
         [0, 1, 2, 3, 4]
         """
         self._described()
-        if self._futures is None:
-            layout = self._current_layout()
-            return self._as_dask(layout, self._launcher("to_dask").submit(_export, self))
-        self._refuse_if_closed()
-        return self._as_dask(self._layout, self._futures)
+        futures = self._futures or self._launcher("to_dask").submit(_export, self)
+        return DaskSource.of_ranks(futures, self._layout, self._meta, self._divisions).collection
 
     def close(self) -> None:
         """Free the rows, after the jobs that this thread has already submitted."""
@@ -165,12 +158,12 @@ class Shards(DistributedArgument):
     def __repr__(self) -> str:
         if self._closed or not hasattr(self, "_layout"):
             return f"<Shards: {'closed' if self._closed else 'not awaited yet'}>"
-        return shards_text(self._meta, self.shape, self._layout.counts, self._absence())
+        return shards_text(self._meta, self._layout, self._absence())
 
     def _repr_html_(self) -> str | None:
         if self._closed or not hasattr(self, "_layout"):
             return None
-        return shards_html(self._meta, self.shape, self._layout.counts, self._absence())
+        return shards_html(self._meta, self._layout, self._absence())
 
     @property
     def _proxy(self) -> SessionProxy:
@@ -206,16 +199,13 @@ class Shards(DistributedArgument):
         if self._closed:
             raise ValueError("these Shards have been closed; distribute the data again")
 
-    def _current_layout(self) -> RowLayout:
+    def _current_layout(self) -> Layout:
         """Return the layout. After a recovery, first submit a job that places the rows again."""
         info = self._described()._proxy.require_info()
         failed = any(future.status in ("error", "cancelled") for future in self._placing)
         if self._closed or (info.generation == self._generation and not failed):
             return self._layout
-        if self._futures is not None:
-            self._source = DaskSource(
-                self._as_dask(self._layout, self._futures), self._layout.lengths
-            )
+        self._source = self._lasting_source()
         if self._free is None:
             raise CommsError(
                 "this copy of Shards is from before the session was recovered; use the original in "
@@ -226,82 +216,21 @@ class Shards(DistributedArgument):
                 "these Shards were lost when the session was recovered, and only Shards of a Dask "
                 "collection can be made again; distribute the data again"
             )
-        collection, lengths, fingerprints = self._source
-        layout = self._layout.for_size(len(info.workers))
-        slices = slices_by_rank(
-            partitions_of(self._proxy.client, collection), lengths, layout, fingerprints
-        )
-        self._placing = self._launcher("distribute").submit(place, self._key, self._meta, slices)
+        client, layout = self._proxy.client, self._layout.for_grid(info.shape)
+        parts = partitions_of(client, self._source.collection)
+        arguments = self._source.deliver(client, parts, layout, self._meta)
+        self._placing = self._launcher("distribute").submit(place, self._key, *arguments)
+        if layout.lengths != self._layout.lengths:
+            self._divisions = None
         self._layout, self._generation, self._futures = layout, info.generation, None
         return layout
 
-    def _as_dask(self, layout: RowLayout, futures: Sequence[Future[Any]]) -> Any:
-        name, meta = f"shards-{uuid.uuid4().hex}", self._meta
-        corner = () if rows.is_frame(meta) else (0,) * (meta.ndim - 1)
-        refs = [TaskRef(future.key) for future in futures]
-        tasks: dict[Any, Any] = {
-            (key := (name, chunk, *corner)): Task(key, _chunk, refs[rank], start, stop, meta)
-            for chunk, (rank, start, stop) in enumerate(layout.local_spans())
-        }
-        # Inside a task, a copy of a future would be kept by a scheduler in this process.
-        graph = tasks | {future.key: future for future in futures}
-        if rows.is_frame(meta):
-            divisions = self._divisions or [None] * (len(tasks) + 1)
-            return dask_internals.frame_of_tasks(graph, list(tasks), meta, divisions)
-        import dask.array
-
-        chunks = layout.lengths, *((width,) for width in meta.shape[1:])
-        return dask.array.Array(graph, name, chunks, meta=meta)
-
-
-def partitions_of(client: Client, collection: Any) -> list[Future[Any]]:
-    """Start computing a collection, and return its partitions in order."""
-    futures = futures_of(client.persist(collection))
-    return sorted(futures, key=lambda future: future.key[1])
-
-
-def slices_by_rank(
-    parts: Sequence[Any],
-    lengths: Sequence[int],
-    layout: RowLayout,
-    fingerprints: Sequence[int] = (),
-) -> PerRank:
-    """Return the slices of the partitions that make up each rank's rows."""
-    ends = list(accumulate(lengths))
-
-    def slices(start: int, stop: int) -> Iterator[PartitionSlice]:
-        while start < stop:
-            index = bisect_right(ends, start)
-            first, last = ends[index] - lengths[index], min(stop, ends[index])
-            known = fingerprints[index] if fingerprints else None
-            yield PartitionSlice(parts[index], lengths[index], start - first, last - first, known)
-            start = last
-
-    return PerRank([p for span in spans for p in slices(*span)] for spans in layout.spans())
-
-
-def place(handle: Handle, key: str, meta: rows.Rows, slices: Sequence[PartitionSlice]) -> None:
-    """Keep a rank's rows. This is the job behind ``distribute``."""
-    for part, length, _, _, fingerprint in slices:
-        has_changed = fingerprint is not None and rows.fingerprint(part) != fingerprint
-        if has_changed or rows.count(part) != length:
-            raise CommsError(
-                "a partition now has other rows than when it was distributed: its source has "
-                "changed, or has a random step. Distribute it again"
-            )
-    local_shards()[key] = rows.assemble(meta, [rows.take(p.part, p.start, p.stop) for p in slices])
-
-
-def local_shards() -> dict[str, rows.Rows]:
-    """Return the rows, by key, of the rank whose job is running."""
-    member = running_member.get()
-    assert member is not None
-    return member.shards
+    def _lasting_source(self) -> DaskSource | None:
+        """Return the Dask collection from which the rows can be placed again, if there is one."""
+        if self._futures is None:
+            return self._source
+        return DaskSource.of_ranks(self._futures, self._layout, self._meta, self._divisions)
 
 
 def _export(handle: Handle, data: rows.Rows) -> rows.Rows:
     return rows.take_to_host(data, 0, rows.count(data))
-
-
-def _chunk(data: rows.Rows, start: int, stop: int, meta: rows.Rows) -> rows.Rows:
-    return rows.assemble(meta, [rows.take_to_host(data, start, stop)])
