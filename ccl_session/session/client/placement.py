@@ -114,12 +114,13 @@ def _from_dask(
     proxy = request.proxy
     _require_rows(data)
     request.check_dimensions(data.ndim)
-    data = data if request.name == "blocks" else _with_whole_rows(data)
+    # A matrix that is cut anew needs no rechunk, which would move it twice.
+    data = data if request.name and data.ndim == 2 else _with_whole_rows(data)
     is_persisted = bool(futures_of(data))
     parts = partitions_of(proxy.client, data)
     described = yield from describe_partitions(proxy, parts)
 
-    across = data.numblocks[1] if request.name == "blocks" and not _is_frame(data) else 1
+    across = data.numblocks[1] if data.ndim == 2 and not _is_frame(data) else 1
     sized, widths = [(part.length, part.meta) for part in described], None
     if across > 1:
         meta, widths = rows.common_block_meta(_in_rows_of(across, sized), "the chunks")
