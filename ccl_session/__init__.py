@@ -6,8 +6,9 @@ import importlib
 from types import ModuleType
 
 from ccl_session.collectives.communicator import Communicator
-from ccl_session.collectives.handle import Handle, progress
+from ccl_session.collectives.handle import Handle
 from ccl_session.collectives.ops import ReduceOp
+from ccl_session.collectives.progress import progress
 from ccl_session.collectives.requests import Request, wait_all, wait_any
 from ccl_session.errors import (
     BackendUnavailableError,

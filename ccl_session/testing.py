@@ -5,6 +5,7 @@ Put ``pytest_plugins = ["ccl_session.testing"]`` in the top ``conftest.py``.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -120,4 +121,6 @@ def _settings(parameter: object) -> dict[str, Any]:
                 f"ccl_comms takes (prows, pcols) or a dict of settings, not {parameter!r}"
             )
     size = (given.get("prows") or _GRID[0]) * (given.get("pcols") or _GRID[1])
+    if isinstance(given.get("mesh"), Mapping):
+        size = math.prod(given["mesh"].values())
     return {"backend": "tcp", "timeout": _TIMEOUT_SECONDS, "n_workers": size} | given

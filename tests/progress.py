@@ -7,7 +7,7 @@ from ccl_session import progress
 KEY = "progress reports"
 
 
-def _record(handle, done, total=None):
+def _record(handle, done, total=None, **metrics):
     handle.state[KEY].append((done, total))
 
 

@@ -45,6 +45,21 @@ def test_that_errs(ccl_comms):
     pass
 
 
+def raises_nothing():
+    with pytest.raises(KeyError):
+        pass
+
+
+@pytest.mark.parametrize("door", ["run", "submit"])
+@pytest.mark.parametrize(
+    "end", [lambda: pytest.skip("no GPU here"), lambda: pytest.xfail("known"), raises_nothing]
+)
+@pytest.mark.parametrize("ccl_comms", [{"mesh": {"a": 2}}], indirect=True)
+def test_outcomes(ccl_comms, door, end):
+    results = getattr(ccl_comms, door)(lambda handle: end() if handle.rank else None)
+    ccl_comms.client.gather(results)
+
+
 def test_other_tests_get_no_default_client():
     from distributed import default_client
 
@@ -57,9 +72,11 @@ def test_the_fixtures_in_a_library_s_own_run(tmp_path):
     (tmp_path / "conftest.py").write_text('pytest_plugins = ["ccl_session.testing"]')
     (tmp_path / "test_library.py").write_text(A_LIBRARY_S_TESTS)
     # In this mode, workers cannot import the test module.
-    words = [sys.executable, "-m", "pytest", "--import-mode=importlib", str(tmp_path)]
+    words = [sys.executable, "-m", "pytest", "--import-mode=importlib", "-ra", str(tmp_path)]
     output = subprocess.run(words, capture_output=True, text=True, timeout=170).stdout
-    assert "1 failed, 5 passed, 1 error" in output
+    assert "3 failed, 5 passed, 2 skipped, 2 xfailed, 1 error" in output
+    assert "no GPU here" in output
+    assert "DID NOT RAISE" in output
     assert "assert (1 + 40) == 40" in output
     assert "Raised on rank 1" in output
     assert "takes (prows, pcols) or a dict of settings, not '2x2'" in output

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from ccl_session.backends.protocol import Fabric, LinkBrokenError
 from ccl_session.backends.work import AbortSignal, clock
+from ccl_session.collectives.abort_callbacks import AbortCallbacks
 from ccl_session.collectives.buffers import Buffers
 from ccl_session.collectives.diagnosis import Snapshot
 from ccl_session.collectives.flight_recorder import FlightRecorder
@@ -62,6 +63,7 @@ class Context:
         #: The requests that nobody has seen complete.
         self.requests = self.monitor.requests
         self.abort_signal = AbortSignal(self._on_abort)
+        self.abort_callbacks = AbortCallbacks()
         self._machine = RankStateMachine()
         self._on_failure = on_failure
         self._snapshot_at_abort: Snapshot | None = None
@@ -118,16 +120,19 @@ class Context:
 
     def run_job(self, function: Callable[[], _T]) -> _T:
         """Call a job's function, and then wait for all calls that it left under way."""
+        self.abort_callbacks.open()
         result = self.threads.run_job(function)
         self.threads.wait_for_calls()
         self.monitor.has_returned = True
         self._finish_calls()
         self.abort_signal.check()
+        self.abort_callbacks.close()
         return result
 
     def clean_up_failed_job(self) -> None:
         """Find out whether the job left any call unfinished, which breaks the communicators."""
         self.threads.exclude_leftovers()
+        self.abort_callbacks.fire()
         self.interrupt_if_aborted()
         if self.requests or self.threads.calling:
             self.mark_broken()
@@ -136,6 +141,7 @@ class Context:
         except Exception:
             if self.abort_signal.error is None:
                 self.mark_broken()
+        self.abort_callbacks.close()
 
     def end_job(self) -> None:
         """Become idle, unless a call was interrupted. For the thread that calls ``abort``."""
@@ -159,6 +165,7 @@ class Context:
             return
         if fabric.interrupt() or self.requests:
             self.mark_broken()
+        self.abort_callbacks.fire()
 
     def mark_broken(self) -> None:
         self._machine.on(RankEvent.CALL_INTERRUPTED)

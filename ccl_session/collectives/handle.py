@@ -1,9 +1,9 @@
-"""``Handle``, which a job is given, and ``progress``."""
+"""``Handle``, which a job is given."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType, ModuleType
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -49,6 +49,10 @@ class Handle:
         The communicator of the ``pcols`` ranks in this rank's grid row.
     col : Communicator
         The communicator of the ``prows`` ranks in this rank's grid column.
+    axes : mapping of str to Communicator
+        For each axis of the session's ``mesh``, in its order, the communicator of the ranks that
+        differ from this one only along that axis. Without a mesh, the axes are ``"col"`` and
+        ``"row"``.
     backend : str
         The backend's name: "nccl", "rccl", "ucx" or "tcp".
     xp : module
@@ -83,9 +87,16 @@ class Handle:
     world: Communicator
     row: Communicator
     col: Communicator
+    axes: Mapping[str, Communicator]
 
     def __init__(
-        self, context: Context, world: Group, shape: tuple[int, int], generation: int, streams: int
+        self,
+        context: Context,
+        world: Group,
+        shape: tuple[int, int],
+        mesh: Sequence[tuple[str, int]] | None,
+        generation: int,
+        streams: int,
     ) -> None:
         self.rank: int = world.rank
         self.size: int = world.size
@@ -101,11 +112,15 @@ class Handle:
             for _ in range(streams)
         )
         self._context = context
-        self._on_progress: Callable[[float, float | None], None] | None = None
+        self._on_progress: Callable[[float, float | None, Mapping[str, object]], None] | None = None
         self.world = Communicator(context, "world", "world", world)
-        row, col = self._split_grid()
-        self.row = Communicator(context, f"row {self.coords[0]}", "row", row)
-        self.col = Communicator(context, f"col {self.coords[1]}", "col", col)
+        #: The communicators that are built with the world, and the parts of it that each is among.
+        self._parts: dict[Communicator, list[list[int]]] = {}
+        self.row = self._add_axis("row", shape, 1)
+        self.col = self._add_axis("col", shape, 0)
+        self.axes = MappingProxyType(
+            self._mesh_axes(mesh or (("col", shape[0]), ("row", shape[1])))
+        )
         self._connect()
 
     def __repr__(self) -> str:
@@ -114,6 +129,48 @@ class Handle:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Handle belongs to its rank, and cannot be pickled")
+
+    def on_abort(self, callback: Callable[[], object]) -> None:
+        """Call a function if the running job is aborted.
+
+        A job is aborted when any rank raises or is lost, when a deadline passes, and when it is
+        cancelled. That ends the session's own waits, but not a wait inside another library. Give a
+        callback that ends such a wait, for example by closing that library's socket.
+
+        The callback runs at most once, in a thread of its own. It is dropped if this rank ends
+        the job without an error. The rank takes no further job until a callback that has started
+        returns. An exception from it is logged.
+
+        Parameters
+        ----------
+        callback : callable
+            Called without arguments.
+
+        Raises
+        ------
+        TypeError
+            If `callback` is not callable.
+        CommsError
+            If no job is running.
+
+        Examples
+        --------
+        >>> import threading
+        >>> def job(handle):
+        ...     never = threading.Event()  # Stands for another library's wait.
+        ...     handle.on_abort(never.set)
+        ...     if handle.rank == 0:
+        ...         raise KeyError("bad input")
+        ...     never.wait()
+        >>> try:
+        ...     comms.run(job)
+        ... except KeyError:
+        ...     comms.run(lambda handle: handle.rank)
+        [0, 1, 2, 3]
+        """
+        if not callable(callback):
+            raise TypeError(f"callback must be callable, not {callback!r}")
+        self._context.abort_callbacks.add(callback)
 
     def blocking_native_handle(self) -> int:
         """Return a blocking ``ncclComm_t`` of all ranks, for C++ code that cannot poll.
@@ -161,16 +218,30 @@ class Handle:
             raise UnsupportedOpError("native_ucx_handles needs a GPU backend and comms_p2p=True")
         return handles
 
-    def _split_grid(self) -> tuple[Group, Group]:
-        grid = np.arange(self.size).reshape(self.shape)
-        row, col = (self.world._make_group(parts.tolist()) for parts in (grid, grid.T))
-        assert row is not None
-        assert col is not None
-        return row, col
+    def _mesh_axes(self, mesh: Sequence[tuple[str, int]]) -> dict[str, Communicator]:
+        """Name the row and the column, and build the further axes of a mesh of three or more."""
+        names, shape = zip(*mesh, strict=True)
+        if len(names) <= 2:
+            return dict(zip(names, (self.col, self.row)[-len(names) :], strict=True))
+        axes = [self._add_axis(f"axis {name}", shape, i) for i, name in enumerate(names[:-1])]
+        return dict(zip(names, [*axes, self.row], strict=True))
+
+    def _add_axis(self, label: str, shape: Sequence[int], axis: int) -> Communicator:
+        """Build the communicator of the ranks that differ from this one only along an axis."""
+        lines = np.moveaxis(np.arange(self.size).reshape(shape), axis, -1).reshape(-1, shape[axis])
+        number, parts = np.argwhere(lines == self.rank)[0, 0], lines.tolist()
+        communicator = Communicator(self._context, f"{label} {number}", label, self._split(parts))
+        self._parts[communicator] = parts
+        return communicator
+
+    def _split(self, parts: list[list[int]]) -> Group:
+        group = self.world._make_group(parts)
+        assert group is not None
+        return group
 
     def _connect(self) -> None:
         # NCCL and UCX connect at first use. Do that now, so that the first job does not pay.
-        for communicator in (self.row, self.col):
+        for communicator in self._parts:
             if not communicator._core.group.is_connected:
                 communicator.barrier()
         self.world.barrier()
@@ -178,36 +249,7 @@ class Handle:
     def _rebind(self, world: Group) -> None:
         """Switch every ``Communicator``, which ``state`` may hold, to the rebuilt connections."""
         self.world._rebind(world)
-        for communicator, group in zip((self.row, self.col), self._split_grid(), strict=True):
-            communicator._rebind(group)
+        for communicator, parts in self._parts.items():
+            communicator._rebind(self._split(parts))
         self._connect()
         self.rebuilds += 1
-
-
-def progress(handle: Handle, done: float, total: float | None = None) -> None:
-    """Report how far a job has come.
-
-    An interactive client draws rank 0's figures as a progress bar; the ``progress`` setting turns
-    that on or off. The call does not communicate with other ranks, and is cheap enough for a loop.
-
-    Parameters
-    ----------
-    handle : Handle
-        The job's handle.
-    done : float
-        The amount of work done so far, in any unit.
-    total : float, optional
-        The whole amount of work, if it is known.
-
-    Examples
-    --------
-    >>> from ccl_session import progress
-    >>> def job(handle):
-    ...     for step in range(3):
-    ...         handle.world.barrier()
-    ...         progress(handle, step + 1, total=3)
-    >>> comms.run(job)
-    [None, None, None, None]
-    """
-    if handle._on_progress is not None:
-        handle._on_progress(done, total)

@@ -15,6 +15,11 @@ properties:
         type: [integer, "null"]
         minimum: 1
         description: Columns of the grid.
+      mesh:
+        type: [object, "null"]
+        minProperties: 1
+        additionalProperties: {type: integer, minimum: 1}
+        description: The names and sizes of the axes, of which the last varies fastest.
       n-workers:
         type: [integer, "null"]
         minimum: 1

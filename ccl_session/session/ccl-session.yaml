@@ -2,6 +2,7 @@ ccl-session:
   backend: auto
   prows: null
   pcols: null
+  mesh: null
   n-workers: null
   comms-p2p: false
   nccl-root-location: worker

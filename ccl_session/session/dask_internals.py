@@ -13,7 +13,7 @@ import struct
 import threading
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from operator import attrgetter
 from typing import Any
 
@@ -64,6 +64,8 @@ _NEEDED_ON_INSTANCE = {
         "worker_send",
     ),
     Worker: (
+        "active_threads",
+        "active_threads_lock",
         "handle_stimulus",
         "handlers",
         "rpc.available",
@@ -306,6 +308,18 @@ def settle_failed_fetches(worker: Worker, key: str) -> dict[Any, BaseException]:
 def bind_thread_to_worker(worker: Worker) -> None:
     """Make ``get_worker()`` work in the calling thread."""
     distributed.worker._worker_cvar.set(worker)
+
+
+@contextmanager
+def shown_as_task(worker: Worker, key: str) -> Iterator[None]:
+    """Have Dask's profiler and ``Client.call_stack`` see the calling thread, under this key."""
+    with worker.active_threads_lock:
+        worker.active_threads[threading.get_ident()] = key
+    try:
+        yield
+    finally:
+        with worker.active_threads_lock:
+            del worker.active_threads[threading.get_ident()]
 
 
 def is_dask_thread(worker: Worker) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import traceback
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -73,8 +74,7 @@ class Failure:
     def _pack(cls, error: BaseException, note: str | None) -> Failure:
         frames = _innermost_frames(error.__traceback__)
         if not isinstance(error, Exception):
-            # SystemExit and KeyboardInterrupt would end the client instead of the job.
-            error = CommsError(f"the job was ended by {error!r}")
+            error = _as_exception(error)
         # Not add_note, which a frozen dataclass refuses and a __getattr__ can mislead.
         notes = vars(error)["__notes__"] = list(vars(error).get("__notes__", ()))
         text = "".join(traceback.format_exception_only(error)).strip()
@@ -93,6 +93,16 @@ class RemoteError(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.text)
         self.failure = failure
+
+
+def _as_exception(error: BaseException) -> Exception:
+    """Replace an error such as ``SystemExit``, which would end the client instead of the job."""
+    if "pytest" in sys.modules:
+        from ccl_session.session.pytest_outcomes import as_exception
+
+        if (outcome := as_exception(error)) is not None:
+            return outcome
+    return CommsError(f"the job was ended by {error!r}")
 
 
 def _pickle_error(error: BaseException) -> bytes:

@@ -5,6 +5,7 @@ The scheduler is in the middle: clients and workers never talk to each other.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -27,6 +28,13 @@ JOB_IN_JOB = (
 
 #: One rank's calls, bytes and seconds, by communicator.
 Traffic: TypeAlias = dict[str, dict[str, float]]
+
+
+def rank_key(job_name: str, job_id: str, rank: int) -> str:
+    """Return the key under which Dask shows one rank's part of a job, and runs its task if any."""
+    # Dask's dashboard groups keys by the words before the first hyphen and number.
+    prefix = re.sub(r"\W+", "_", job_name).strip("_") or "job"
+    return f"{prefix}-{job_id}-{rank}"
 
 
 # Values
@@ -262,6 +270,7 @@ class ShowProgress(Rpc[None]):
     stage: str | None
     done: float
     total: float | None
+    metrics: str
 
 
 ToClient: TypeAlias = SessionChanged | RankLost | TrafficChanged | ShowProgress | MakeUniqueId
@@ -303,6 +312,8 @@ class RankJob(Rpc[RankResult]):
     session_id: str
     attempt: int
     job_id: str
+    #: From ``rank_key``.
+    key: str
     timeout: float
     shared_payload: bytes
     rank_payload: bytes | None
@@ -435,6 +446,7 @@ class AttemptProgress(Rpc[None]):
     attempt: int
     done: float
     total: float | None
+    metrics: str
 
 
 AttemptUpdate: TypeAlias = AttemptFailed | AttemptStalled | CallInterrupted | AttemptProgress

@@ -14,6 +14,7 @@ import yaml
 from dask.utils import parse_timedelta
 
 from ccl_session.backends import BACKENDS
+from ccl_session.session.mesh import Mesh, grid_of, parse_mesh
 
 _DEFAULTS = yaml.safe_load(files(__package__).joinpath("ccl-session.yaml").read_text("utf-8"))
 dask.config.update_defaults(_DEFAULTS)
@@ -38,6 +39,8 @@ def _checked(name: str, value: Any) -> Any:
         if not isinstance(value, str) or value.lower() not in _CHOICES[name]:
             raise ValueError(f"{name}={value!r} must be one of {', '.join(_CHOICES[name])}")
         return value.lower()
+    if name == "mesh":
+        return parse_mesh(value)
     if name.endswith("timeout"):
         return parse_seconds(name, value)
     if value is None and name in ("prows", "pcols", "n_workers", "interface", "library"):
@@ -64,6 +67,7 @@ class Settings:
     backend: str
     prows: int | None
     pcols: int | None
+    mesh: Mesh | None
     n_workers: int | None
     comms_p2p: bool
     nccl_root_location: str
@@ -89,6 +93,13 @@ class Settings:
             for field in fields(cls)
         }
         settings = cls(**values)
+        if settings.mesh is not None:
+            for name, size in zip(("prows", "pcols"), grid_of(settings.mesh), strict=True):
+                if values[name] not in (None, size):
+                    raise ValueError(
+                        f"mesh={dict(settings.mesh)} implies {name}={size}, not {values[name]}; "
+                        f"leave {name} out"
+                    )
         if settings.n_workers is not None:
             settings.grid(settings.n_workers)
         return settings
@@ -104,6 +115,14 @@ class Settings:
 
     def grid(self, size: int) -> tuple[int, int]:
         """Return the squarest grid of this size that the settings allow, preferring a tall one."""
+        if self.mesh is not None:
+            grid = grid_of(self.mesh)
+            if math.prod(grid) != size:
+                raise ValueError(
+                    f"mesh={dict(self.mesh)} needs {math.prod(grid)} workers, not {size}; "
+                    "use another mesh, or other workers"
+                )
+            return grid
         grids = [(size // cols, cols) for cols in range(1, size + 1) if size % cols == 0]
         fitting = [
             (rows, cols)

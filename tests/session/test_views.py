@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import dask
+import distributed
 import jsonschema
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ import yaml
 from ccl_session import Comms, progress
 from ccl_session.session.client import progress_bars
 from ccl_session.session.client.reprs import shards_html, shards_text
-from tests.helpers import sums
+from tests.helpers import sums, until
 
 
 def test_views_work_during_a_hang(bare, start, flag):
@@ -68,13 +69,14 @@ def test_progress_shows_only_to_a_person_even_in_one_long_step(
     monkeypatch.setattr(progress_bars, "_TICK_SECONDS", 0.05)
 
     def job(handle):
-        progress(handle, 3, 14)
+        progress(handle, 3, 14, loss=np.array([2 / 3]), phase="warm\nup", sizes=np.arange(2))
         time.sleep(0.7)
 
     with dask.config.set({"ccl-session.progress": setting}):
         session(2, 1).options(name="slow fit").run(job)
     shown = capsys.readouterr().err
-    assert ("slow fit" in shown and "3/14" in shown) if setting else shown == ""
+    parts = ["slow fit", "3/14", "loss=0.6667, phase=warm up, sizes=[0 1]"]
+    assert all(part in shown for part in parts) if setting else shown == ""
 
 
 def test_a_stage_shows_its_count_and_no_forecast(capsys, monkeypatch):
@@ -125,6 +127,43 @@ def test_logging_and_verbose(start, caplog, capsys):
     assert "ccl_session:" not in capsys.readouterr().err
     start(verbose=True)
     assert "ccl_session: init gave <Comms" in capsys.readouterr().err
+
+
+def test_a_rank_s_prints_and_logs_can_reach_the_client(session, caplog, capsys):
+    def report(handle):
+        distributed.print(f"printed by {handle.rank}")
+        logging.getLogger("training").warning("logged by %d", handle.rank)
+
+    comms, printed = session(2, 1), []
+    comms.client.forward_logging("training")
+    comms.run(report)
+    until(lambda: "logged by 0" in caplog.text and "logged by 1" in caplog.text)
+    until(lambda: printed.append(capsys.readouterr().out) or "printed by 1" in "".join(printed))
+    comms.client.unforward_logging("training")
+
+
+def test_dask_s_call_stack_and_profile_show_a_job(session, flag):
+    comms, running, go = session(2, 1), flag("running"), flag("go")
+    client = comms.client
+
+    def fit_slowly(handle):
+        handle.world.barrier()
+        running.set()
+        go.wait()
+
+    futures = comms.submit(fit_slowly)
+    running.wait()
+    stacks = client.call_stack(futures)
+    assert client.call_stack().keys() == stacks.keys() == set(comms.worker_addresses)
+    for worker, future in zip(comms.worker_addresses, futures, strict=True):
+        assert "in fit_slowly" in "".join(stacks[worker][future.key])
+    # The tests' workers take no samples by themselves.
+    client.run(lambda dask_worker: dask_worker.trigger_profile())
+    client.run(lambda dask_worker: dask_worker.cycle_profile())
+    assert "fit_slowly" in str(client.profile(key="fit_slowly"))
+    go.set()
+    client.gather(futures)
+    assert client.call_stack() == {}
 
 
 def test_every_setting_has_a_default_a_schema_and_documentation():

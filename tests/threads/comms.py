@@ -77,7 +77,7 @@ class ThreadComms(Comms):
     backend, generation, client = "tcp", 0, InlineClient()
     session_id = shape = size = status = worker_addresses = None
 
-    def __init__(self, prows, pcols=1, *, timeout=DEADLINE, grace=1.0):
+    def __init__(self, prows, pcols=1, *, mesh=None, timeout=DEADLINE, grace=1.0):
         self.session_id, self.status = uuid.uuid4().hex, "live"
         self.shape, self.size = (prows, pcols), prows * pcols
         self.worker_addresses = [f"rank-{rank}" for rank in range(self.size)]
@@ -86,7 +86,7 @@ class ThreadComms(Comms):
         self.pinned = {}
         self._errors = []
         self._ranks = [
-            internals.Rank(self.session_id, rank, self.shape, self._errors.append)
+            internals.Rank(self.session_id, rank, self.shape, mesh, self._errors.append)
             for rank in range(self.size)
         ]
         self._threads = list(map(RankThread, self.worker_addresses))

@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import secrets
+import threading
 from types import SimpleNamespace
 
 from ccl_session.backends.bootstrap import make_bootstrap_infos
@@ -52,6 +53,7 @@ def pack(session_id, size, call):
             session_id,
             attempt,
             job_id=f"job-{attempt}",
+            key="",
             timeout=0,
             shared_payload=packed.shared,
             rank_payload=own,
@@ -73,11 +75,15 @@ def can_go_on(ranks):
 class Rank:
     """A worker's part in a session. Only ``stop`` and ``stats`` may be called from any thread."""
 
-    def __init__(self, session_id, rank, shape, on_error):
+    def __init__(self, session_id, rank, shape, mesh, on_error):
         worker = SimpleNamespace(
-            address=f"inproc://rank-{rank}", thread_id=None, state=SimpleNamespace(nthreads=1)
+            address=f"inproc://rank-{rank}",
+            thread_id=None,
+            state=SimpleNamespace(nthreads=1),
+            active_threads={},
+            active_threads_lock=threading.Lock(),
         )
-        spec = messages.RankSpec(Settings.resolve(backend="tcp"), "tcp", shape, 0, rank)
+        spec = messages.RankSpec(Settings.resolve(backend="tcp", mesh=mesh), "tcp", shape, 0, rank)
 
         def notify(message):
             if isinstance(message, messages.AttemptFailed):

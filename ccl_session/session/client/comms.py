@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import os
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar, overload
 
 from distributed import Client, Future, get_client
 
 from ccl_session.backends import GPU_BACKENDS
+from ccl_session.collectives.handle import Handle
 from ccl_session.errors import BackendUnavailableError
 from ccl_session.session.client import placement, reprs
 from ccl_session.session.client.history import replace_in_output_history
@@ -41,6 +42,10 @@ class Comms:
     prows, pcols : int, optional
         The rows and columns of the process grid. Either implies the other. By default the grid is
         the squarest one, with no fewer rows than columns.
+    mesh : dict, optional
+        Named axes and their sizes, such as ``{"data": 2, "model": 4}``, in place of `prows` and
+        `pcols`. Each is a communicator in `Handle.axes`. The last axis varies fastest and is the
+        grid's row, and the others together are its column.
     n_workers : int, optional
         Make `init` and `recover` wait for this many workers, and take that many. By default they
         take the workers that are there.
@@ -94,6 +99,7 @@ class Comms:
         backend: str | None = None,
         prows: int | None = None,
         pcols: int | None = None,
+        mesh: Mapping[str, int] | None = None,
         n_workers: int | None = None,
         comms_p2p: bool | None = None,
         nccl_root_location: str | None = None,
@@ -110,6 +116,7 @@ class Comms:
             backend=backend,
             prows=prows,
             pcols=pcols,
+            mesh=mesh,
             n_workers=n_workers,
             comms_p2p=comms_p2p,
             nccl_root_location=nccl_root_location,
@@ -236,8 +243,8 @@ class Comms:
     def recover(self, workers: Iterable[Hashable] | None = None) -> Self:
         """Form the session again, after a worker was lost or in order to resize it.
 
-        `Handle.state` starts empty. The backend is kept, and so is a ``prows`` or ``pcols`` that
-        was given. Shards of a Dask collection are placed again at their next use.
+        `Handle.state` starts empty. The backend is kept, and so is a ``prows``, ``pcols`` or
+        ``mesh`` that was given. Shards of a Dask collection are placed again at their next use.
 
         Parameters
         ----------
@@ -276,6 +283,12 @@ class Comms:
             An awaitable if the client is asynchronous.
         """
         return self._proxy.sync(self._session.destroy())
+
+    @overload
+    def run(self, fn: Callable[[Handle], _T], /) -> list[_T]: ...
+
+    @overload
+    def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]: ...
 
     @hide_client_frames
     def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]:
@@ -323,6 +336,12 @@ class Comms:
         """
         results: list[_T] = self._proxy.sync(JobLauncher(self._session)._run(fn, *args, **kwargs))
         return results
+
+    @overload
+    def submit(self, fn: Callable[[Handle], _T], /) -> list[Future[_T]]: ...
+
+    @overload
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]: ...
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]:
         """Start a job as Dask tasks, without waiting for it.

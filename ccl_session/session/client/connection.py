@@ -129,7 +129,9 @@ class SchedulerConnection:
             options = backend_options(self._local_address, message.settings)
             return asyncio.to_thread(make_unique_id, message.backend, options)
         if isinstance(message, messages.ShowProgress):
-            self.bars.update(message.request_id, message.stage, message.done, message.total)
+            self.bars.update(
+                message.request_id, message.stage, message.done, message.total, message.metrics
+            )
         elif (subscriber := self.subscribers.get(message.session_id)) is not None:
             match message:
                 case messages.SessionChanged(_, info):

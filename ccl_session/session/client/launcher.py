@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import pickle
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, overload
 
 from dask.utils import funcname
 from distributed import Future
 
+from ccl_session.collectives.handle import Handle
 from ccl_session.session import dask_internals, messages
 from ccl_session.session.client.connection import SchedulerConnection
 from ccl_session.session.client.progress_bars import is_interactive
 from ccl_session.session.client.reference import SessionReference
 from ccl_session.session.client.sync import FutureGenerator, hide_client_frames
 from ccl_session.session.failure import Failure
-from ccl_session.session.messages import JobSpec, SubmitJob
+from ccl_session.session.messages import JobSpec, SubmitJob, rank_key
 from ccl_session.session.payload import Payload, pack
 from ccl_session.session.worker.plugin import rank_task
 
@@ -45,6 +45,12 @@ class JobLauncher:
     _name: str | None = None
     _is_counted: bool = True
 
+    @overload
+    def run(self, fn: Callable[[Handle], _T], /) -> list[_T]: ...
+
+    @overload
+    def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]: ...
+
     @hide_client_frames
     def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]:
         """Run a job with these options, and wait for its results. See `Comms.run`.
@@ -63,6 +69,12 @@ class JobLauncher:
         """
         results: list[_T] = self._session.proxy.sync(self._run(fn, *args, **kwargs))
         return results
+
+    @overload
+    def submit(self, fn: Callable[[Handle], _T], /) -> list[Future[_T]]: ...
+
+    @overload
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]: ...
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]:
         """Start a job with these options, without waiting for it. See `Comms.submit`.
@@ -116,9 +128,7 @@ class JobLauncher:
         name = self._name or funcname(fn)
         task_keys = None
         if not returns_results or any(payload.inputs):
-            # Dask's dashboard groups tasks by the words before the first hyphen and number.
-            prefix = re.sub(r"\W+", "_", name).strip("_") or "job"
-            task_keys = [f"{prefix}-{header.request_id}-{r}" for r in range(len(info.workers))]
+            task_keys = [rank_key(name, header.request_id, r) for r in range(len(info.workers))]
         spec = JobSpec(
             name,
             info.generation,

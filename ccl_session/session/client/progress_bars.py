@@ -47,9 +47,11 @@ class ProgressBars:
     def __contains__(self, operation_id: str) -> bool:
         return operation_id in self._bars
 
-    def update(self, operation_id: str, stage: str | None, done: float, total: Any) -> None:
+    def update(
+        self, operation_id: str, stage: str | None, done: float, total: Any, metrics: str = ""
+    ) -> None:
         if (bar := self._bars.get(operation_id)) is not None:
-            bar.update(stage, done, total)
+            bar.update(stage, done, total, metrics)
 
     def close(self, operation_id: str) -> None:
         if (bar := self._bars.pop(operation_id, None)) is not None:
@@ -129,7 +131,7 @@ class _Bar:
         self._tqdm: Any = None
         self._is_closed = False
 
-    def update(self, stage: str | None, done: float, total: Any) -> None:
+    def update(self, stage: str | None, done: float, total: Any, metrics: str) -> None:
         with self._lock:
             if self._is_closed:
                 return
@@ -141,6 +143,7 @@ class _Bar:
                 # Stages differ in length, so a rate and a remaining time would mislead.
                 self._tqdm.desc += f": {stage}" + (f" {done}/{total}" if total else "")
                 self._tqdm.bar_format = "{desc} [{elapsed}]"
+            self._tqdm.set_postfix_str(metrics, refresh=False)
             self._tqdm.total = total and _tidy(total)
             self._tqdm.update(_tidy(done) - self._tqdm.n)
 

@@ -37,6 +37,7 @@ def comms_text(proxy: SessionProxy) -> str:
     facts = [_STATUS_LABELS[proxy.status], f"backend {_backend(proxy)}"]
     if info := proxy.info:
         facts += [f"grid {info.shape[0]}x{info.shape[1]}", f"generation {info.generation}"]
+        facts += [f"mesh {dict(proxy.settings.mesh)}"] if proxy.settings.mesh else []
         facts += [f"lost ranks {list(info.lost_ranks)}"] if info.lost_ranks else []
     return f"<Comms {proxy.session_id[:8]}: {', '.join(facts)}>"
 

@@ -182,6 +182,7 @@ class Job(Operation):
             self.session.id,
             self.attempt,
             self.id,
+            messages.rank_key(spec.name, self.id, rank),
             self.timeout,
             spec.shared_payload,
             None if spec.rank_payloads is None else spec.rank_payloads[rank],

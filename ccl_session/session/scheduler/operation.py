@@ -152,9 +152,11 @@ class Operation(ABC):
     def set_deadline(self, seconds: float | None, reason: str = "") -> None:
         self._deadline = None if seconds is None else (monotonic() + seconds, reason)
 
-    def show_progress(self, stage: str | None, done: float, total: float | None) -> None:
+    def show_progress(
+        self, stage: str | None, done: float, total: float | None, metrics: str = ""
+    ) -> None:
         if self.header.show_progress:
-            self.client.tell(messages.ShowProgress(self.id, stage, done, total))
+            self.client.tell(messages.ShowProgress(self.id, stage, done, total, metrics))
 
     # For the coordinator and other operations
 
@@ -187,8 +189,8 @@ class Operation(ABC):
         match update:
             case messages.AttemptFailed(_, kind, failure, collectives_begun):
                 self.on_rank_failed(kind, failure, collectives_begun)
-            case messages.AttemptProgress(_, done, total):
-                self.show_progress(None, done, total)
+            case messages.AttemptProgress(_, done, total, metrics):
+                self.show_progress(None, done, total, metrics)
 
     def on_rank_failed(
         self, kind: FailureKind, failure: Failure, collectives_begun: int | None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from time import monotonic, time
+from time import time
 from types import TracebackType
 from typing import Any
 
@@ -26,19 +26,19 @@ from ccl_session.collectives.threads import JobThreads
 from ccl_session.errors import CommsError
 from ccl_session.session import messages, payload, rows
 from ccl_session.session.backend_options import backend_options
-from ccl_session.session.dask_internals import is_dask_thread, thread_count
+from ccl_session.session.dask_internals import is_dask_thread, shown_as_task, thread_count
 from ccl_session.session.failure import Failure, FailureKind
 from ccl_session.session.logs import log_event
 from ccl_session.session.messages import FromWorker, RankJob, RankResult, RankSpec, TimedCall
 from ccl_session.session.worker.attempt import Attempt
 from ccl_session.session.worker.blas import limit_threads
+from ccl_session.session.worker.progress import ProgressSender
 
 #: The member whose job the calling thread is running.
 running_member: ContextVar[Member | None] = ContextVar("running_member", default=None)
 
 #: What ``Member.run`` returns in place of a result.
 FAILED = object()
-_PROGRESS_SECONDS = 0.1
 
 
 class Member:
@@ -93,8 +93,8 @@ class Member:
             with context.connecting():
                 world = context.fabric.connect(message.bootstrap_info)
                 if self.handle is None:
-                    streams = spec.settings.streams_per_handle
-                    self.handle = Handle(context, world, spec.shape, spec.generation, streams)
+                    mesh, streams = spec.settings.mesh, spec.settings.streams_per_handle
+                    self.handle = Handle(context, world, spec.shape, mesh, spec.generation, streams)
                 else:
                     self.handle._rebind(world)
         log_event(spec.settings, f"{self._worker.address} is connected as {self.handle!r}")
@@ -104,12 +104,13 @@ class Member:
         context, handle = self.context, self.handle
         assert handle is not None
         token = running_member.set(self)
-        with context.threads.exclusive():
+        with context.threads.exclusive(), shown_as_task(self._worker, job.key):
             try:
                 self.job_id = job.job_id
                 self._restart_record(job.attempt)
                 self._jobs_run += job.is_counted
-                handle._on_progress = self._progress_sender(job) if job.show_progress else None
+                if job.show_progress:
+                    handle._on_progress = ProgressSender(job.attempt, self._notify)
                 context.abort_signal.check()
                 function, args, kwargs = payload.unpack(
                     job.shared_payload, job.rank_payload, inputs, self._read_only_rows
@@ -201,17 +202,6 @@ class Member:
         kind = FailureKind.RAISED if raised_by_job else failure.kind
         begun = self.context.recorder.collectives_begun() if raised_by_job else None
         self._notify(messages.AttemptFailed(attempt.number, kind, failure, begun))
-
-    def _progress_sender(self, job: RankJob) -> Callable[[float, float | None], None]:
-        attempt, last_sent = job.attempt, 0.0
-
-        def send(done: float, total: float | None) -> None:
-            nonlocal last_sent
-            if monotonic() - last_sent > _PROGRESS_SECONDS:
-                last_sent = monotonic()
-                self._notify(messages.AttemptProgress(attempt, float(done), total and float(total)))
-
-        return send
 
     def _restart_record(self, attempt: int) -> None:
         self.context.restart_record(f"{self.session_id} {attempt}")
