@@ -62,7 +62,7 @@ def test_segments_are_small_and_go_with_the_session(bare, start):
 def test_a_segment_is_private_and_has_no_name():
     with ExitStack() as files, open(os.devnull) as doorbell:
         segment, offer = shared_memory._create(
-            shared_memory._Layout([0, 1]), doorbell.fileno(), files
+            shared_memory._SegmentLayout([0, 1]), doorbell.fileno(), files
         )
         files.callback(segment.close)
         status = os.fstat(shared_memory._OFFER.unpack(offer)[1])
@@ -104,7 +104,7 @@ def test_a_host_whose_memory_cannot_be_shared_keeps_the_network(bare, start, fun
 
 
 def test_a_file_with_the_right_number_but_another_token_is_refused():
-    layout, (reader, writer) = shared_memory._Layout([0, 1]), os.pipe()
+    layout, (reader, writer) = shared_memory._SegmentLayout([0, 1]), os.pipe()
     with ExitStack() as files:
         for fd in (reader, writer):
             files.callback(os.close, fd)

@@ -312,7 +312,8 @@ class Comms:
 
         See Also
         --------
-        submit, options
+        submit : Start a job without waiting for it.
+        options : Give a job a name or its own deadlines.
 
         Examples
         --------
