@@ -16,6 +16,7 @@ from ccl_session.errors import (
     CommsError,
     CommsTimeoutError,
     SessionClosedError,
+    StaleCommunicatorError,
     UnsupportedOpError,
     WorkerLostError,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "Request",
     "SessionClosedError",
     "Shards",
+    "StaleCommunicatorError",
     "UnsupportedOpError",
     "WorkerLostError",
     "__version__",
