@@ -1,4 +1,4 @@
-"""What mypy must see of a session. tests/test_session_types.py has mypy check this file."""
+"""What mypy must see of a session."""
 
 from typing import assert_type
 
@@ -17,8 +17,7 @@ def use(client: Client) -> None:
     with Comms(client, mesh={"data": 2}) as comms:
         assert_type(comms.init().recover(), Comms)
         assert_type(comms.run(scaled, 2.0), list[float])
-        assert_type(comms.run(lambda handle: handle.rank), list[int])
         assert_type(comms.options(name="job").run(scaled, factor=2.0), list[float])
-        assert_type(comms.submit(lambda handle: handle.shape), list[Future[tuple[int, int]]])
+        assert_type(comms.submit(scaled, 2.0), list[Future[float]])
         shards = assert_type(comms.distribute(np.arange(4)), Shards)
         assert_type(comms.collect(comms.submit(scaled, shards)), Shards)

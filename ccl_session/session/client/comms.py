@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import uuid
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, overload
 
 from distributed import Client, Future, get_client
@@ -284,12 +284,6 @@ class Comms:
         """
         return self._proxy.sync(self._session.destroy())
 
-    @overload
-    def run(self, fn: Callable[[Handle], _T], /) -> list[_T]: ...
-
-    @overload
-    def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]: ...
-
     @hide_client_frames
     def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]:
         """Run a job: call a function once on every rank, and wait for the results.
@@ -337,12 +331,6 @@ class Comms:
         """
         results: list[_T] = self._proxy.sync(JobLauncher(self._session)._run(fn, *args, **kwargs))
         return results
-
-    @overload
-    def submit(self, fn: Callable[[Handle], _T], /) -> list[Future[_T]]: ...
-
-    @overload
-    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]: ...
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]:
         """Start a job as Dask tasks, without waiting for it.

@@ -45,12 +45,6 @@ class JobLauncher:
     _name: str | None = None
     _is_counted: bool = True
 
-    @overload
-    def run(self, fn: Callable[[Handle], _T], /) -> list[_T]: ...
-
-    @overload
-    def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]: ...
-
     @hide_client_frames
     def run(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[_T]:
         """Run a job with these options, and wait for its results. See `Comms.run`.
@@ -69,12 +63,6 @@ class JobLauncher:
         """
         results: list[_T] = self._session.proxy.sync(self._run(fn, *args, **kwargs))
         return results
-
-    @overload
-    def submit(self, fn: Callable[[Handle], _T], /) -> list[Future[_T]]: ...
-
-    @overload
-    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]: ...
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> list[Future[_T]]:
         """Start a job with these options, without waiting for it. See `Comms.submit`.
