@@ -6,12 +6,11 @@ import copy
 import os
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar
 
 from distributed import Client, Future, get_client
 
 from ccl_session.backends import GPU_BACKENDS
-from ccl_session.collectives.handle import Handle
 from ccl_session.errors import BackendUnavailableError
 from ccl_session.session.client import placement, reprs
 from ccl_session.session.client.history import replace_in_output_history

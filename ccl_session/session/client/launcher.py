@@ -6,12 +6,11 @@ import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar
 
 from dask.utils import funcname
 from distributed import Future
 
-from ccl_session.collectives.handle import Handle
 from ccl_session.session import dask_internals, messages
 from ccl_session.session.client.connection import SchedulerConnection
 from ccl_session.session.client.progress_bars import is_interactive
