@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from distributed import Client, Future, get_client
@@ -42,6 +42,10 @@ class Comms:
     prows, pcols : int, optional
         The rows and columns of the process grid. Either implies the other. By default the grid is
         the squarest one, with no fewer rows than columns.
+    mesh : dict, optional
+        Named axes and their sizes, such as ``{"data": 2, "model": 4}``, in place of `prows` and
+        `pcols`. Each is a communicator in `Handle.axes`. The last axis varies fastest and is the
+        grid's row, and the others together are its column.
     n_workers : int, optional
         Make `init` and `recover` wait for this many workers, and take that many. By default they
         take the workers that are there.
@@ -95,6 +99,7 @@ class Comms:
         backend: str | None = None,
         prows: int | None = None,
         pcols: int | None = None,
+        mesh: Mapping[str, int] | None = None,
         n_workers: int | None = None,
         comms_p2p: bool | None = None,
         nccl_root_location: str | None = None,
@@ -111,6 +116,7 @@ class Comms:
             backend=backend,
             prows=prows,
             pcols=pcols,
+            mesh=mesh,
             n_workers=n_workers,
             comms_p2p=comms_p2p,
             nccl_root_location=nccl_root_location,
@@ -237,8 +243,8 @@ class Comms:
     def recover(self, workers: Iterable[Hashable] | None = None) -> Self:
         """Form the session again, after a worker was lost or in order to resize it.
 
-        `Handle.state` starts empty. The backend is kept, and so is a ``prows`` or ``pcols`` that
-        was given. Shards of a Dask collection are placed again at their next use.
+        `Handle.state` starts empty. The backend is kept, and so is a ``prows``, ``pcols`` or
+        ``mesh`` that was given. Shards of a Dask collection are placed again at their next use.
 
         Parameters
         ----------
@@ -313,7 +319,8 @@ class Comms:
 
         See Also
         --------
-        submit, options
+        submit : Start a job without waiting for it.
+        options : Give a job a name or its own deadlines.
 
         Examples
         --------
