@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import secrets
+import threading
 from types import SimpleNamespace
 
 from ccl_session.backends.bootstrap import make_bootstrap_infos
@@ -10,7 +11,14 @@ from ccl_session.collectives.diagnosis import digests_agree
 from ccl_session.collectives.rank_state import RankState
 from ccl_session.session import messages, payload
 from ccl_session.session.dask_internals import frame_of_tasks
-from ccl_session.session.rows import assemble, common_meta, describe, take
+from ccl_session.session.rows import (
+    assemble,
+    common_meta,
+    describe,
+    join_columns,
+    take,
+    take_columns,
+)
 from ccl_session.session.settings import Settings
 from ccl_session.session.worker.attempt import Attempt
 from ccl_session.session.worker.member import FAILED, Member
@@ -24,8 +32,10 @@ __all__ = [
     "common_meta",
     "describe",
     "frame_of_tasks",
+    "join_columns",
     "pack",
     "take",
+    "take_columns",
 ]
 
 _attempts = itertools.count()
@@ -52,6 +62,7 @@ def pack(session_id, size, call):
             session_id,
             attempt,
             job_id=f"job-{attempt}",
+            key="",
             timeout=0,
             shared_payload=packed.shared,
             rank_payload=own,
@@ -73,11 +84,15 @@ def can_go_on(ranks):
 class Rank:
     """A worker's part in a session. Only ``stop`` and ``stats`` may be called from any thread."""
 
-    def __init__(self, session_id, rank, shape, on_error):
+    def __init__(self, session_id, rank, shape, mesh, on_error):
         worker = SimpleNamespace(
-            address=f"inproc://rank-{rank}", thread_id=None, state=SimpleNamespace(nthreads=1)
+            address=f"inproc://rank-{rank}",
+            thread_id=None,
+            state=SimpleNamespace(nthreads=1),
+            active_threads={},
+            active_threads_lock=threading.Lock(),
         )
-        spec = messages.RankSpec(Settings.resolve(backend="tcp"), "tcp", shape, 0, rank)
+        spec = messages.RankSpec(Settings.resolve(backend="tcp", mesh=mesh), "tcp", shape, 0, rank)
 
         def notify(message):
             if isinstance(message, messages.AttemptFailed):

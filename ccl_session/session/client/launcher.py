@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +17,7 @@ from ccl_session.session.client.progress_bars import is_interactive
 from ccl_session.session.client.reference import SessionReference
 from ccl_session.session.client.sync import FutureGenerator, hide_client_frames
 from ccl_session.session.failure import Failure
-from ccl_session.session.messages import JobSpec, SubmitJob
+from ccl_session.session.messages import JobSpec, SubmitJob, rank_key
 from ccl_session.session.payload import Payload, pack
 from ccl_session.session.worker.plugin import rank_task
 
@@ -116,9 +115,7 @@ class JobLauncher:
         name = self._name or funcname(fn)
         task_keys = None
         if not returns_results or any(payload.inputs):
-            # Dask's dashboard groups tasks by the words before the first hyphen and number.
-            prefix = re.sub(r"\W+", "_", name).strip("_") or "job"
-            task_keys = [f"{prefix}-{header.request_id}-{r}" for r in range(len(info.workers))]
+            task_keys = [rank_key(name, header.request_id, r) for r in range(len(info.workers))]
         spec = JobSpec(
             name,
             info.generation,
