@@ -51,7 +51,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These load SciPy, pandas and scikit-learn, so they wait until they are asked for.
-    if name in ("graph", "ml"):
+    # These wait until they are asked for, as graph and ml load SciPy, pandas and scikit-learn.
+    if name in ("graph", "ml", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

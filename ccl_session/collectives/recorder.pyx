@@ -1,6 +1,7 @@
 """The compiled part of the flight recorder, which makes recording cheap. See recorder.pyi."""
 
 import os
+import sys
 
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
@@ -22,7 +23,8 @@ cdef extern from "Python.h":
 
 cdef uint64_t MULTIPLIER = 0x9E3779B97F4A7C15
 cdef str PACKAGE = os.path.dirname(__file__) + os.sep
-# Cached file names: the last one seen inside this package, and the last one outside it.
+cdef str TORCH_ADAPTER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "torch", "")
+# Cached file names: the last one that was passed over, and the last one that was a call site.
 cdef object inside_file = None, outside_file = None
 
 
@@ -52,8 +54,18 @@ cdef class Call(CallHeader):
         self.signature.stats.bytes += nbytes
 
 
+cdef bint is_passed_over(filename) except -1:
+    """Return whether the file makes calls only on behalf of its caller, as PyTorch's files do."""
+    if PyUnicode_Tailmatch(filename, PACKAGE, 0, PY_SSIZE_T_MAX, -1):
+        return True
+    if PyUnicode_Tailmatch(filename, TORCH_ADAPTER, 0, PY_SSIZE_T_MAX, -1):
+        return True
+    torch = getattr(sys.modules.get("torch"), "__file__", None)
+    return torch is not None and filename.startswith(torch.removesuffix("__init__.py"))
+
+
 cdef int note_call_site(Call call) except -1:
-    """Store the innermost frame outside this package as the call's site."""
+    """Store the innermost frame of the program itself as the call's site."""
     global inside_file, outside_file
     cdef PyFrameObject* frame = PyEval_GetFrame()
     cdef PyCodeObject* code
@@ -64,7 +76,7 @@ cdef int note_call_site(Call call) except -1:
         if code.co_filename == <PyObject*>outside_file:
             break
         if code.co_filename != <PyObject*>inside_file:
-            if not PyUnicode_Tailmatch(<object>code.co_filename, PACKAGE, 0, PY_SSIZE_T_MAX, -1):
+            if not is_passed_over(<object>code.co_filename):
                 outside_file = <object>code.co_filename
                 break
             inside_file = <object>code.co_filename

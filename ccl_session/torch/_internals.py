@@ -71,7 +71,8 @@ def plain_tensor(tensor: torch.Tensor) -> torch.Tensor:
             f"a collective needs plain tensors, not a {type(tensor).__name__}; "
             "for a DTensor, pass its to_local() or use redistribute"
         )
-    return tensor.detach()
+    # A detached sparse tensor would not pass new entries on to the original.
+    return tensor if tensor.is_sparse else tensor.detach()
 
 
 def forget_functional_work(tensor: torch.Tensor) -> None:

@@ -24,10 +24,6 @@ _STATE_KEY = "ccl_session.torch"
 _default_group_lock = threading.Lock()
 
 
-def _axes(handle):
-    return getattr(handle, "axes", {"col": handle.col, "row": handle.row})
-
-
 class _NoStore(dist.Store):
     """Refuses the backends that meet through a store, which would otherwise wait for ever."""
 
@@ -50,9 +46,9 @@ class _Groups:
         self.launcher = Launcher(handle.xp if handle.backend in ("nccl", "rccl") else None)
         self.store = _NoStore()
         self.world = SessionProcessGroup(handle.world, _internals.WORLD_NAME, self.launcher)
-        self.axes = {name: self._wrap(comm, f"axis {name}") for name, comm in _axes(handle).items()}
+        self.axes = {name: self._wrap(comm, f"axis {name}") for name, comm in handle.axes.items()}
         self._world = handle.world
-        built = dict.fromkeys([*_axes(handle).values(), handle.row, handle.col])
+        built = dict.fromkeys([*handle.axes.values(), handle.row, handle.col])
         # A new group of all ranks is how programs ask for a private channel, so it shares nothing.
         self._reusable = [comm for comm in built if comm.size < handle.size]
         #: For each list of ranks, how many groups the open block has asked for.
@@ -134,7 +130,7 @@ def _as_default(groups: _Groups, handle: Handle) -> Iterator[None]:
                 world_size=handle.size,
                 pg_options=groups.world,
             )
-            for name, comm in _axes(handle).items():
+            for name, comm in handle.axes.items():
                 # A local group takes no serial number, so the program's own are numbered as usual.
                 dist.new_group(
                     comm.ranks, pg_options=groups.axes[name], use_local_synchronization=True

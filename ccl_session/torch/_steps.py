@@ -106,7 +106,7 @@ def _sparse_allreduce(tensor: Tensor, op: dist.ReduceOp) -> Step:
     """Gather each entry's indices and values as one row of bytes, and add up the duplicates."""
     if op.op.name != "SUM":
         raise UnsupportedOpError(f"sparse tensors can only be summed, not reduced by {op.op.name}")
-    mine = tensor.coalesce()
+    mine = tensor.detach().coalesce()
     parts = mine.indices().T, mine.values()
     widths = [part.shape[1:].numel() * part.element_size() for part in parts]
     rows = [_as_bytes(p).view(len(p), width) for p, width in zip(parts, widths, strict=True)]
@@ -117,7 +117,8 @@ def _sparse_allreduce(tensor: Tensor, op: dist.ReduceOp) -> Step:
             for columns, part in zip(gathered.split(widths, dim=1), parts, strict=True)
         )
         total = torch.sparse_coo_tensor(indices.T, values, tensor.shape, check_invariants=True)
-        tensor.copy_(total.coalesce())
+        with torch.no_grad():
+            tensor.copy_(total.coalesce())
 
     return Step("allgatherv", {"x": torch.cat(rows, dim=1)}, finish)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -48,6 +49,7 @@ class SessionWork(dist.Work):
         return self.error
 
     def result(self) -> list[Tensor]:
+        self._raise_error()
         return self.outputs
 
     def get_future(self) -> Future[list[Tensor]]:
@@ -155,16 +157,13 @@ class RequestWork(SessionWork):
         outcome = self._new_future()
         # C++ code, such as DDP's, would take what set_exception stores for a result, and crash.
         # It does see an error that a callback raises.
-        future: Future[list[Tensor]] = outcome.then(lambda done: done.value())
+        future: Future[list[Tensor]] = outcome.then(lambda _: self.result())
         thread = CompletionThread(target=self._complete, args=(outcome,), daemon=True)
         thread.start()
         self._on_thread(thread)
         return future
 
     def _complete(self, outcome: Future[list[Tensor]]) -> None:
-        try:
+        with suppress(Exception):  # The error is kept, and result() raises it.
             self._wait()
-        except Exception as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(self.outputs)
+        outcome.set_result(self.outputs)

@@ -40,10 +40,10 @@ class Scene:
 
     def call(self, function, *args, **kwargs):
         work = function(*args, async_op=self.how != "blocking", **kwargs)
-        if self.how == "wait":
-            assert work.wait() is True
-        elif self.how == "future":
-            (work if isinstance(work, torch._C.Future) else work.get_future()).wait()
+        if self.how == "future" and isinstance(work, dist.Work):
+            work = work.get_future()
+        if self.how != "blocking":
+            work.wait()
 
 
 def same(actual, expected):

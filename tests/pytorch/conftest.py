@@ -37,6 +37,7 @@ def live_session(client):
             comms = Comms(client, prows=2, pcols=2, timeout=30, **backend_options(backend))
             sessions[backend] = comms.init(sorted(client.nthreads())[:4])
             comms.run(_load)
+        sessions[backend].run(lambda handle: None)  # Any rebuild is done before the test counts.
         return sessions[backend]
 
     yield get

@@ -120,36 +120,42 @@ def test_it_matches_one_process_and_builds_nothing(comms, body):
     assert created(comms) == before
 
 
-@pytest.mark.parametrize("how", ["blocking", "async"])
-def test_training_resumes_from_a_checkpoint_with_other_sharding(comms, how, tmp_path):
-    def save(handle, device):
-        model = sharded(new_model(device), device_mesh(handle))
-        optimizer, rank = new_optimizer(model), (handle.rank, handle.size)
-        train(model, device, *rank, range(1), optimizer)
-        state = dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
-        if how == "blocking":
-            dcp.save(state, checkpoint_id=tmp_path)
-            return
-        saving = dcp.async_save(state, checkpoint_id=tmp_path)
-        # The default group is in use for as long as any rank saves.
-        done = False
-        while not done:
-            train(model, device, *rank, range(1), optimizer)
-            dist.all_reduce(done := torch.tensor([saving.done()], device=device), dist.ReduceOp.MIN)
-        saving.result()
+def state_of(model, optimizer):
+    return dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
 
+
+def after_one_step(handle, device):
+    model = sharded(new_model(device), device_mesh(handle, device))
+    optimizer = new_optimizer(model)
+    return train(model, device, steps=[0], optimizer=optimizer), optimizer
+
+
+def save(handle, device, folder):
+    dcp.save(state_of(*after_one_step(handle, device)), checkpoint_id=folder)
+
+
+def save_while_training(handle, device, folder):
+    model, optimizer = after_one_step(handle, device)
+    saving, done = dcp.async_save(state_of(model, optimizer), checkpoint_id=folder), False
+    while not done:  # The default group is in use for as long as any rank saves.
+        train(model, device, steps=[0], optimizer=optimizer)
+        dist.all_reduce(done := torch.tensor([saving.done()], device=device), dist.ReduceOp.MIN)
+    saving.result()
+
+
+@pytest.mark.parametrize("save", [save, save_while_training])
+def test_training_resumes_from_a_checkpoint_with_other_sharding(comms, save, tmp_path):
     def resume(handle, device):
         model = sharded(new_model(device), init_device_mesh(device, (handle.size,)))
         optimizer = new_optimizer(model)
-        state = dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
-        dcp.load(state, checkpoint_id=tmp_path)
+        dcp.load(state := state_of(model, optimizer), checkpoint_id=tmp_path)
         set_state_dict(
             model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
         )
         assert_trained(train(model, device, handle.rank, handle.size, range(1, STEPS), optimizer))
 
     before = created(comms)
-    on_ranks(comms, save)
+    on_ranks(comms, save, tmp_path)
     on_ranks(comms, resume)
     assert created(comms) == before
 
