@@ -105,8 +105,8 @@ class Chaos:
         ]
 
     def good_job(self):
-        program, door = self.program(), self.random.choice(["run", "submit"])
-        assert through(door, self.comms)(job, program) == expected(self.comms.shape, program)
+        program, method = self.program(), self.random.choice(["run", "submit"])
+        assert through(method, self.comms)(job, program) == expected(self.comms.shape, program)
 
     def fault(self, fault):
         comms, random = self.comms, self.random

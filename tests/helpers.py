@@ -82,9 +82,9 @@ def assert_works(comms):
     assert comms.run(sums) == expected
 
 
-def through(door, comms):
+def through(method, comms):
     """``run``, or ``submit`` and a wait for every future, which must all end alike."""
-    if door == "run":
+    if method == "run":
         return comms.run
 
     def submit(*args, **kwargs):

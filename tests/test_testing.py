@@ -50,13 +50,13 @@ def raises_nothing():
         pass
 
 
-@pytest.mark.parametrize("door", ["run", "submit"])
+@pytest.mark.parametrize("method", ["run", "submit"])
 @pytest.mark.parametrize(
     "end", [lambda: pytest.skip("no GPU here"), lambda: pytest.xfail("known"), raises_nothing]
 )
 @pytest.mark.parametrize("ccl_comms", [{"mesh": {"a": 2}}], indirect=True)
-def test_outcomes(ccl_comms, door, end):
-    results = getattr(ccl_comms, door)(lambda handle: end() if handle.rank else None)
+def test_outcomes(ccl_comms, method, end):
+    results = getattr(ccl_comms, method)(lambda handle: end() if handle.rank else None)
     ccl_comms.client.gather(results)
 
 

@@ -20,7 +20,9 @@ def probe(backend: str, options: BackendOptions) -> ProbeResult:
         from ccl_session.backends.host.ucx import probe_ucx
 
         return probe_ucx(options)
-    return ProbeResult(version="TLS" if options.tls else "", interface=options.interface)
+    if backend == "tcp":
+        return ProbeResult(version="TLS" if options.tls else "", interface=options.interface)
+    raise NotImplementedError(f"backend {backend!r} has no probe")
 
 
 def open_fabric(
@@ -39,9 +41,12 @@ def open_fabric(
 
         return HostFabric(UcxTransport(options, rank, size, abort_signal), options.shared_memory)
 
-    from ccl_session.backends.host.tcp import TcpTransport
+    if backend == "tcp":
+        from ccl_session.backends.host.tcp import TcpTransport
 
-    return HostFabric(TcpTransport(options, rank, size, abort_signal), options.shared_memory)
+        return HostFabric(TcpTransport(options, rank, size, abort_signal), options.shared_memory)
+
+    raise NotImplementedError(f"backend {backend!r} has no fabric")
 
 
 def make_unique_id(backend: str, options: BackendOptions) -> bytes:

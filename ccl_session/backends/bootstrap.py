@@ -25,7 +25,7 @@ class PeerInfo(NamedTuple):
 class BootstrapInfo(NamedTuple):
     """What one rank is given in order to connect."""
 
-    #: The ``ncclUniqueId`` on a GPU backend, and random bytes on a host backend.
+    #: What admits a rank: NCCL's unique_id on a GPU backend, and random bytes on a host backend.
     secret: bytes
     #: The addresses of this rank and of the ranks that it connects to at the start.
     addresses: dict[int, bytes]

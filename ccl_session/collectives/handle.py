@@ -192,7 +192,7 @@ class Handle:
         if core.group.native_handle() is None:
             raise UnsupportedOpError(f"the {self.backend} backend has no native communicators")
         handle: int = core.call_composite(
-            core.signature("blocking_twin"), core.group.blocking_native_handle
+            core.signature("blocking_native_handle"), core.group.blocking_native_handle
         )
         return handle
 

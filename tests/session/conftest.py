@@ -43,7 +43,7 @@ def start(bare):
 
 
 @pytest.fixture(params=["run", "submit"])
-def door(request):
+def method(request):
     return request.param
 
 

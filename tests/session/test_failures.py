@@ -46,15 +46,15 @@ def raise_while_others_wait(handle, where):
 
 
 @pytest.mark.parametrize("where", ["world", "row", "col", "all"])
-def test_one_rank_raises(start, backend, door, where):
+def test_one_rank_raises(start, backend, method, where):
     comms = start(backend)
     before = pids(comms)
     comms.run(lambda handle: handle.state.update(half=handle.world.split(handle.rank // 2)))
     with pytest.raises(OwnError, match=f"rank 1 in {where}") as caught:
-        through(door, comms)(raise_while_others_wait, where)
+        through(method, comms)(raise_while_others_wait, where)
     assert caught.value.__notes__ == [f"Raised on rank 1, worker {comms.worker_addresses[1]}."]
     assert "raise_while_others_wait" in "".join(traceback.format_exception(caught.value))
-    if door == "run":
+    if method == "run":
         frames = [frame.name for frame in traceback.extract_tb(caught.tb)]
         assert frames == ["test_one_rank_raises", "raise_while_others_wait"]
     until(lambda: all(rank["rebuilds"] for rank in comms.stats()))
@@ -331,9 +331,9 @@ DISAGREEMENTS = {
 }
 
 
-def assert_mismatch(comms, door, job):
+def assert_mismatch(comms, method, job):
     with pytest.raises(CollectiveMismatchError) as caught:
-        through(door, comms)(lambda handle: host(job(handle, handle.rank == 2)))
+        through(method, comms)(lambda handle: host(job(handle, handle.rank == 2)))
     for text in [*DISAGREEMENTS[job], f"{__file__}:{job.__code__.co_firstlineno + 1} in "]:
         assert text in str(caught.value)
     assert_works(comms)
@@ -342,8 +342,8 @@ def assert_mismatch(comms, door, job):
 @pytest.mark.parametrize("job", DISAGREEMENTS)
 def test_ranks_disagree(start, backend, job):
     """The deadline is longer than the test may take, so it cannot be what ends the wait."""
-    door = "submit" if job in (other_type, early_return) else "run"
-    assert_mismatch(start(backend, timeout=3600), door, job)
+    method = "submit" if job in (other_type, early_return) else "run"
+    assert_mismatch(start(backend, timeout=3600), method, job)
 
 
 def test_a_notebook_s_lines_are_shown_and_the_failure_is_logged(start, monkeypatch, caplog):
@@ -442,10 +442,10 @@ def stuck_workers(dask_scheduler):
     return dask_scheduler.plugins[PLUGIN_NAME].coordinator.stuck_workers()
 
 
-def test_a_late_rank_times_out_with_its_stack(bare, start, backend, door, flag):
+def test_a_late_rank_times_out_with_its_stack(bare, start, backend, method, flag):
     comms, go = start(backend), flag("go")
     assert_works(comms)
-    impatient = through(door, comms.options(timeout=1))
+    impatient = through(method, comms.options(timeout=1))
     try:
         with pytest.raises(CommsTimeoutError) as caught:
             impatient(dawdle, go)

@@ -35,19 +35,19 @@ def held(flag, value=None):
     return value
 
 
-def test_arguments(bare, start, door):
+def test_arguments(bare, start, method):
     comms = start()
     futures = [bare.submit(abs, -rank) for rank in range(4)]
 
     def job(handle, plain, nested, *, fn, own):
         return plain, nested, fn, own
 
-    results = through(door, comms)(
+    results = through(method, comms)(
         job, "x", {"a": [futures[3], PerRank("abcd")]}, fn=futures[1], own=PerRank(futures)
     )
     assert results == [("x", {"a": [3, "abcd"[rank]]}, 1, rank) for rank in range(4)]
     with pytest.raises(ValueError, match="PerRank has 2 values for 4 ranks"):
-        through(door, comms)(job, PerRank([1, 2]))
+        through(method, comms)(job, PerRank([1, 2]))
 
 
 def test_large_arguments_and_results(session):
@@ -217,11 +217,11 @@ def test_cancelling_one_future_cancels_the_job(bare, start, backend, flag, when)
     assert_works(comms)
 
 
-def test_an_input_that_failed(bare, start, door):
+def test_an_input_that_failed(bare, start, method):
     comms = start()
     inputs = PerRank([0, 1, bare.submit(divmod, 1, 0), 3])
     with pytest.raises(ZeroDivisionError):
-        through(door, comms)(append, inputs)
+        through(method, comms)(append, inputs)
     assert log_of(comms) == []
     assert created(comms) == [3] * 4
 
@@ -234,12 +234,12 @@ def test_an_input_that_was_cancelled(bare, start):
     assert_works(comms)
 
 
-def test_what_will_not_pickle(bare, start, door):
+def test_what_will_not_pickle(bare, start, method):
     comms = start()
     with pytest.raises(TypeError, match="pickle"):
-        through(door, comms)(append, threading.Lock())
+        through(method, comms)(append, threading.Lock())
     with pytest.raises(TypeError, match=r"pickle|serialize"):
-        through(door, comms)(lambda handle: threading.Lock())
+        through(method, comms)(lambda handle: threading.Lock())
     assert_works(comms)
     assert created(comms) == [3] * 4
 
@@ -253,13 +253,13 @@ class NeedsWhatIsMissing:
     ("make", "error", "words"),
     [(threading.Lock, TypeError, "serialize"), (NeedsWhatIsMissing, ImportError, "nonesuch")],
 )
-def test_an_input_that_cannot_travel(bare, start, door, make, error, words):
+def test_an_input_that_cannot_travel(bare, start, method, make, error, words):
     comms = start()
     holder, other = comms.worker_addresses[:2]
     stuck = bare.submit(make, workers=[holder], pure=False)
     for _ in range(2):
         with pytest.raises(error, match=words) as caught:
-            through(door, comms)(append, PerRank([stuck, stuck, 2, 3]))
+            through(method, comms)(append, PerRank([stuck, stuck, 2, 3]))
         assert stuck.key in caught.value.__notes__[-1]
         assert f"rank 1, worker {other}" in caught.value.__notes__[-1]
     assert log_of(comms) == []

@@ -56,8 +56,8 @@ def die_in_a_call(handle, count):
         host(handle.world.allreduce(x, "max", out=x)[:1])
 
 
-@pytest.mark.parametrize(("door", "count"), [("run", 1), ("submit", 4_000_000)])
-def test_a_worker_dies_in_a_call(bare, start, backend, door, count):
+@pytest.mark.parametrize(("method", "count"), [("run", 1), ("submit", 4_000_000)])
+def test_a_worker_dies_in_a_call(bare, start, backend, method, count):
     comms = start(backend, n_workers=4)
     before, victim = pids(comms), comms.worker_addresses[2]
     queued = []
@@ -68,11 +68,13 @@ def test_a_worker_dies_in_a_call(bare, start, backend, door, count):
         return futures
 
     with pytest.raises(WorkerLostError, match=r"rank 2 .* call recover\(\)") as caught:
-        comms.run(die_in_a_call, count) if door == "run" else bare.gather(job(die_in_a_call, count))
+        comms.run(die_in_a_call, count) if method == "run" else bare.gather(
+            job(die_in_a_call, count)
+        )
     assert (caught.value.ranks, caught.value.workers) == ([2], [victim])
     assert all(isinstance(future.exception(DEADLINE), WorkerLostError) for future in queued)
     with pytest.raises(WorkerLostError):
-        through(door, comms)(sums)
+        through(method, comms)(sums)
     assert "needs recover()" in repr(comms)
     assert comms.status == "broken"
 
@@ -194,16 +196,16 @@ def freeze():
 
 
 @pytest.mark.parametrize(
-    ("door", "job"), [("run", sums), ("run", lambda handle: None), ("submit", sums)]
+    ("method", "job"), [("run", sums), ("run", lambda handle: None), ("submit", sums)]
 )
-def test_a_frozen_worker(start, backend, freeze, door, job):
+def test_a_frozen_worker(start, backend, freeze, method, job):
     comms = start(backend)
     assert_works(comms)
     thaw = freeze(pids(comms)[1])
     with pytest.raises(CommsTimeoutError, match=r"rank 1 .* does not answer") as caught:
-        through(door, comms.options(timeout=1))(job)
+        through(method, comms.options(timeout=1))(job)
     assert caught.value.ranks == [1]
-    if (door, job) == ("run", sums):
+    if (method, job) == ("run", sums):
         assert "waiting in allreduce" in str(caught.value)
         assert "on world" in str(caught.value)
     thaw()

@@ -45,7 +45,12 @@ class Transport(TaggedTransport):
 
     @abstractmethod
     def connect(self, addresses: Mapping[int, bytes], secret: bytes) -> None:
-        """Connect to these ranks, which connect to this one at the same time."""
+        """Connect to these ranks, which connect to this one at the same time.
+
+        ``addresses`` includes this rank. On return, ``add_links`` must have been given a link to
+        each of them. ``secret`` is known only to the session's ranks, and a peer must prove that
+        it has it.
+        """
 
     @abstractmethod
     def connect_later(self, peer: int) -> None:

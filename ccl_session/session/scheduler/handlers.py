@@ -131,7 +131,7 @@ class ClientHandlers:
 
 
 class WorkerHandlers:
-    """Passes the messages of all workers on to the operations and sessions that they concern."""
+    """Passes all workers' messages to what they concern. Used on the scheduler's loop."""
 
     def __init__(self, coordinator: Coordinator, jobs_with_tasks: dict[str, Job]) -> None:
         self._coordinator = coordinator

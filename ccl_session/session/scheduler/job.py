@@ -28,7 +28,10 @@ _RECORDS_DIFFER = (
 
 
 class Job(Operation):
-    """One call of ``run`` or ``submit``.
+    """One call of ``run`` or ``submit``. Used on the scheduler's loop.
+
+    It owns the pickled job until that has been sent to the workers, and then drops it. So the
+    scheduler cannot run a job again: a retry comes from the client, as a new ``Job``.
 
     If it has inputs that are futures, or leaves its results on the workers, it also has one Dask
     task for each rank. Those tasks only carry data: the job itself runs in the job threads.
@@ -49,7 +52,7 @@ class Job(Operation):
         self._name, self._generation = spec.name, spec.generation
         #: Dropped as soon as possible, because its payload may be large.
         self._spec: JobSpec | None = spec
-        #: If the job overtook these, it could hold them up until their deadline.
+        #: Earlier calls of ``init`` and ``recover``. The job waits, so as not to block them.
         self._earlier_rendezvous = set(session.rendezvous)
 
         # Before the start

@@ -165,7 +165,7 @@ class Operation(ABC):
         return self.pending if self.outcome.done() else self.workers
 
     def is_under_way(self) -> bool:
-        """Return whether it will end without anything more from outside the session."""
+        """Return whether it is queued or running, rather than waiting for inputs or workers."""
         return self.worker_reservation is not None and not self.outcome.done()
 
     def tick(self, now: float, stuck_workers: Mapping[str, float]) -> None:

@@ -36,7 +36,7 @@ class Rendezvous(Operation):
 
     ``requested`` are the workers that the user listed, if any. ``first_generation`` counts only for
     ``init``, as a recovery takes the one after the session's last. The result is a list of
-    warnings for the user.
+    warnings for the user. It is used on the scheduler's loop.
     """
 
     def __init__(

@@ -15,7 +15,7 @@ from ccl_session.session.rpc import RpcConnection
 from ccl_session.session.settings import Settings
 
 CLOSED = "the session has been destroyed; call init() for a new one"
-RECOVERED = "the session was recovered after this job was made; give it again"
+RECOVERED = "the session was recovered after this job was submitted; submit it again"
 
 
 def worker_lost_error(workers: list[str], lost_ranks: list[int], advice: str) -> WorkerLostError:
