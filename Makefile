@@ -3,23 +3,29 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_DASK := 2026.7.1
+# The PyTorch to test with. Its CPU build is enough, and CONTRIBUTING.md says how to get that one.
+TORCH ?= torch==2.13.0
 # tests/conftest.py chooses the number of processes; ARGS="-n 0" runs all tests in one. Work
 # stealing keeps neighbouring tests together, so they share their clusters.
 PARALLEL := --numprocesses auto --dist worksteal
 # An install compiles these, so a change to one installs again.
 BUILD_INPUTS := pyproject.toml setup.py $(shell find ccl_session -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test test-fast lint docs examples test-oldest test-asan wheel bench compiler
+.PHONY: demo test test-fast test-torch lint docs examples test-oldest test-asan wheel bench compiler
 
 demo: $(VENV)/.installed
 	$(BIN)/ccl-session demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest $(PARALLEL) -m "not examples" $(ARGS)
+	$(BIN)/pytest $(PARALLEL) --ignore tests/pytorch -m "not examples" $(ARGS)
 
 # These tests only compute, and every process has to import the libraries, so two are enough.
 test-fast: $(VENV)/.installed-test
-	$(BIN)/pytest $(PARALLEL) --numprocesses 2 -m fast $(ARGS)
+	$(BIN)/pytest $(PARALLEL) --numprocesses 2 --ignore tests/pytorch -m fast $(ARGS)
+
+# In one process, because every worker of every cluster has to import PyTorch.
+test-torch: $(VENV)/.installed-test $(VENV)/.installed-torch
+	$(BIN)/pytest tests/pytorch $(ARGS)
 
 # Always from scratch, because Sphinx warns only about the pages that it reads anew.
 docs: $(VENV)/.installed-docs
@@ -27,7 +33,8 @@ docs: $(VENV)/.installed-docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . docs/_build
 	@echo "Open docs/_build/index.html"
 
-examples: $(VENV)/.installed-test $(VENV)/.installed-notebooks $(VENV)/.installed-docs
+examples: $(VENV)/.installed-test $(VENV)/.installed-notebooks $(VENV)/.installed-docs \
+		$(VENV)/.installed-torch
 	$(BIN)/pytest -m examples tests/test_docs.py tests/test_docstrings.py tests/test_notebooks.py $(ARGS)
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
@@ -68,7 +75,7 @@ wheel: compiler $(BIN)/python
 
 # The peers bring packages that slow every worker's start, so they live apart.
 bench:
-	$(MAKE) VENV=.venv-bench .venv-bench/.installed-bench
+	$(MAKE) VENV=.venv-bench .venv-bench/.installed-bench .venv-bench/.installed-torch
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 compiler:
@@ -80,6 +87,10 @@ $(BIN)/python:
 
 $(VENV)/.installed: $(BUILD_INPUTS) | compiler $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-torch: $(BUILD_INPUTS) Makefile | compiler $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[torch]" "$(TORCH)"
 	touch $@
 
 $(VENV)/.installed-%: $(BUILD_INPUTS) | compiler $(BIN)/python

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -35,6 +36,9 @@ class ProcessGroupBase(dist.ProcessGroup):
     @property
     def _device_types(self) -> list[torch.device]:
         return self._devices
+
+    def _get_backend(self, device: torch.device) -> Any:
+        return SimpleNamespace(supports_coalescing=False, supports_splitting=False)
 
     def getGroupName(self) -> str:
         return self._name

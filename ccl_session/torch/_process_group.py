@@ -89,6 +89,10 @@ class SessionProcessGroup(ProcessGroupBase):
         outs, (x,), root = _plain([*chain(*outputs)]), _plain(inputs), opts.rootRank
         return self._call(opts, outs, [x], lambda: [_steps.gather(self._comm, outs, x, root)])
 
+    def gather_single(self, output: Tensor, tensor: Tensor, opts: Any) -> SessionWork:
+        (out, x), comm, root = _plain([output, tensor]), self._comm, opts.rootRank
+        return self._call(opts, [out], [x], lambda: [_steps.gather_single(comm, out, x, root)])
+
     def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> SessionWork:
         (out,), xs, root = _plain(outputs), _plain([*chain(*inputs)]), opts.rootRank
         return self._call(opts, [out], xs, lambda: [_steps.scatter(self._comm, out, xs, root)])

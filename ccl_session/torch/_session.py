@@ -14,7 +14,13 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from ccl_session import BackendUnavailableError, CommsError, Communicator, Handle, UnsupportedOpError
+from ccl_session import (
+    BackendUnavailableError,
+    CommsError,
+    Communicator,
+    Handle,
+    UnsupportedOpError,
+)
 from ccl_session.torch import _internals
 from ccl_session.torch._launcher import Launcher
 from ccl_session.torch._process_group import SessionProcessGroup

@@ -161,6 +161,13 @@ def gather(comm: Communicator, outputs: Sequence[Tensor], tensor: Tensor, root: 
     return _Output(outputs).step("gather", x=_joined([tensor]), root=root)
 
 
+def gather_single(comm: Communicator, output: Tensor, tensor: Tensor, root: int) -> Step:
+    if comm.rank != root:
+        return gather(comm, [], tensor, root)
+    _require_elements("gather_tensor", [output], comm.size * tensor.numel())
+    return _Output([output]).step("gather", x=_joined([tensor]), root=root)
+
+
 def scatter(comm: Communicator, output: Tensor, tensors: Sequence[Tensor], root: int) -> Step:
     if comm.rank != root:
         return _Output([output]).step("scatter", x=None, root=root)

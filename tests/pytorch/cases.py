@@ -132,6 +132,9 @@ def rooted(s):
     same(parts, parts and [s.of(rank, 2, 2) for rank in s.ranks])
     s.call(dist.scatter, x := s.blank(2, 2), parts, root)
     same(x, s.mine(2, 2))
+    if hasattr(dist, "gather_single"):  # PyTorch 2.14 added it.
+        s.call(dist.gather_single, x, out := parts and s.blank(s.size, 2, 2), root)
+        same(out, parts and torch.stack(parts))
 
 
 @case
@@ -223,7 +226,8 @@ def messages(handle, device):
     if s.rank == 0:
         dist.send(s.mine(3, 2).T, 1)
     elif s.rank == 1:
-        assert dist.recv((out := s.blank(3, 2)).T, 0) == 0
+        out = s.blank(3, 2)
+        assert dist.recv(out.T, 0) == 0
         same(out, s.of(0, 3, 2))
     # Every rank sends first, and more than a transport buffers.
     count = 1 << 21

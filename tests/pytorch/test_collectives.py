@@ -73,7 +73,8 @@ def test_an_async_call_returns_before_its_peers_call(cpu_comms):
         if handle.rank == 0:
             with pytest.raises(CommsTimeoutError, match=r"not complete after 0\.05 s"):
                 work.wait(timedelta(seconds=0.05))
-            assert not (work.is_completed() or doubled.done())
+            assert not work.is_completed()
+            assert not doubled.done()
             for rank in (1, 2, 3):
                 dist.send(torch.ones(1), rank)
         until(work.is_completed)

@@ -168,7 +168,10 @@ def test_training_goes_on_after_a_worker_is_lost(client):
         until(lambda: len(client.nthreads()) == WORKERS, DEADLINE)
         comms.recover()
         on_ranks(comms, ddp)
-        on_ranks(comms, lambda h, device: assert_trained(train(WRAPPERS["fsdp"](h, new_model(device)), device)))
+        on_ranks(
+            comms,
+            lambda h, device: assert_trained(train(WRAPPERS["fsdp"](h, new_model(device)), device)),
+        )
 
 
 def shards_and_gradients(handle, device):
@@ -196,7 +199,9 @@ def test_the_autograd_thread_forgets_its_meshes(live_session):
     def cached_in_autograd_thread(handle):
         counts = []
         view = torch.ones(1, device="cuda", requires_grad=True).view(1)
-        view.register_hook(lambda _: counts.extend(torch._C._get_DTensor_sharding_propagator_cache_stats()))
+        view.register_hook(
+            lambda _: counts.extend(torch._C._get_DTensor_sharding_propagator_cache_stats())
+        )
         view.sum().backward()
         return sum(counts)
 
@@ -262,5 +267,7 @@ def test_misuse_is_explained(cpu_comms):
 
 
 def test_the_module_does_not_load_pytorch():
-    script = "import sys, ccl_session; ccl_session.torch.process_group; print('torch' in sys.modules)"
+    script = (
+        "import sys, ccl_session; ccl_session.torch.process_group; print('torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

@@ -74,7 +74,11 @@ def hybrid_sharding(handle, device):
 
 def hybrid_sharding_in_bf16(handle, device):
     policy = MixedPrecisionPolicy(torch.bfloat16, output_dtype=torch.float64)
-    model = sharded(new_model(device), init_device_mesh(device, (2, 2), mesh_dim_names=("a", "b")), mp_policy=policy)
+    model = sharded(
+        new_model(device),
+        init_device_mesh(device, (2, 2), mesh_dim_names=("a", "b")),
+        mp_policy=policy,
+    )
     assert_trained(train(model, device, handle.rank, handle.size), atol=5e-3)
 
 
