@@ -46,10 +46,13 @@ def test_async_save_keeps_out_of_the_order_of_the_gpu(standin, tmp_path):
     assert (tmp_path / ".metadata").exists()
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="PyTorch has a GPU")
 def test_a_cuda_mesh_needs_a_build_for_the_gpu(standin):
+    def body(handle, device):
+        with mock.patch("torch.cuda.is_available", return_value=False):
+            device_mesh(handle)
+
     with pytest.raises(BackendUnavailableError, match="finds no GPU"):
-        on_ranks(standin, lambda handle, device: device_mesh(handle))
+        on_ranks(standin, body)
 
 
 @pytest.mark.parametrize(

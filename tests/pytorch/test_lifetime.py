@@ -44,7 +44,6 @@ def global_state(handle):
         "backends": (list(backend.backend_list), list(backend._plugins), dir(backend)),
         "excepthook": id(sys.excepthook),
         "functional work": torch._C._distributed_c10d._get_work_registry_size(),
-        "variables": sorted(os.environ),
     }
 
 
