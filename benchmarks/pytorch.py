@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import os
 import statistics
@@ -39,23 +40,28 @@ def _step_times(handle: Handle, peer: str, folder: str, width: int, steps: int) 
         yield
         dist.destroy_process_group()
 
-    def step_time(name: str, group: Callable[[], AbstractContextManager[Any]]) -> float:
+    def train(name: str) -> float:
         torch.manual_seed(0)
         layers = [torch.nn.Linear(width, width, device=device) for _ in range(LAYERS)]
         x = torch.randn(RANKS, BATCH, width, device=device)[handle.rank]
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+        def take(steps: int) -> None:
+            for _ in range(steps):
+                optimizer.zero_grad()
+                model(x).square().mean().backward()
+                optimizer.step()
+            weights[name] = layers[0].bias.detach().cpu()  # This waits for the GPU.
+
+        take(WARM_UP_STEPS)
+        return seconds(partial(take, steps)) / steps
+
+    def step_time(name: str, group: Callable[[], AbstractContextManager[Any]]) -> float:
         with group():
-            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
-            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-
-            def train(steps: int) -> None:
-                for _ in range(steps):
-                    optimizer.zero_grad()
-                    model(x).square().mean().backward()
-                    optimizer.step()
-                weights[name] = layers[0].bias.detach().cpu()  # This waits for the GPU.
-
-            train(WARM_UP_STEPS)
-            return seconds(partial(train, steps)) / steps
+            elapsed = train(name)
+            gc.collect()  # Gloo can deadlock if DDP holds the last reference to its group.
+        return elapsed
 
     groups = {"ours": partial(process_group, handle), "peer": peer_group}
     times = medians({name: partial(step_time, name, group) for name, group in groups.items()}, 5)

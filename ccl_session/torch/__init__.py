@@ -30,8 +30,9 @@ def process_group(handle: Handle) -> Iterator[ProcessGroup]:
     launcher. Entering the block builds nothing and does not communicate. On a GPU backend, the
     rank's GPU becomes PyTorch's current device.
 
-    The end of the block waits for the calls that it started. Whether the block ends or fails, it
-    leaves torch.distributed uninitialized. Blocks for one handle may be nested.
+    The end of the block waits for the calls and the ``async_save`` that it started. Whether the
+    block ends or fails, it leaves torch.distributed uninitialized. Blocks for one handle may be
+    nested.
 
     Parameters
     ----------

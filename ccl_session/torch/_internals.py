@@ -88,9 +88,9 @@ def forget_functional_work(tensor: torch.Tensor) -> None:
         torch.ops._c10d_functional.wait_tensor(tensor)
 
 
-def in_checkpoint_thread() -> bool:
-    """Return whether this is the thread in which ``async_save`` writes."""
-    return threading.current_thread().name.startswith("AsyncCheckpointExecutor")
+def is_checkpoint_thread(thread: threading.Thread) -> bool:
+    """Return whether ``async_save`` writes in this thread, which ends with its one save."""
+    return thread.name.startswith("AsyncCheckpointExecutor")
 
 
 def register_name(group: dist.ProcessGroup) -> None:

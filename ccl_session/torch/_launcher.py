@@ -43,7 +43,7 @@ class Launcher:
         """Make a collective call. ``plan`` may copy tensors, so it runs on the call's stream."""
         tensors = [*outputs, *inputs]
         device = _device_of(tensors)
-        if _internals.in_checkpoint_thread():
+        if _internals.is_checkpoint_thread(threading.current_thread()):
             _run(plan(), CheckpointCollectives(comm))
             return SessionWork(outputs)
         self._wait_for_callbacks(comm)

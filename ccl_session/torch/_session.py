@@ -115,9 +115,13 @@ def process_group(handle: Handle) -> Iterator[dist.ProcessGroup]:
             stack.enter_context(torch.cuda.device(handle.xp.cuda.Device().id))
         stack.enter_context(_internals.fresh_dtensor_state())
         stack.enter_context(_as_default(groups, handle))
+        earlier_threads = threading.enumerate()
         try:
             yield groups.world
             groups.launcher.finish()
+            for thread in threading.enumerate():
+                if _internals.is_checkpoint_thread(thread) and thread not in earlier_threads:
+                    thread.join()  # Without the default group, its save would break off.
         except BaseException:
             groups.launcher.abandon()
             raise

@@ -147,7 +147,11 @@ def save_while_training(handle, device, folder):
     saving.result()
 
 
-@pytest.mark.parametrize("save", [save, save_while_training])
+def save_without_waiting(handle, device, folder):
+    dcp.async_save(state_of(*after_one_step(handle, device)), checkpoint_id=folder)
+
+
+@pytest.mark.parametrize("save", [save, save_while_training, save_without_waiting])
 def test_training_resumes_from_a_checkpoint_with_other_sharding(comms, save, tmp_path):
     def resume(handle, device):
         model = sharded(new_model(device), init_device_mesh(device, (handle.size,)))
