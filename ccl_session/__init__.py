@@ -5,8 +5,10 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
+from ccl_session.collectives.channels import ANY_SOURCE, ANY_TAG
 from ccl_session.collectives.communicator import Communicator
 from ccl_session.collectives.handle import Handle, progress
+from ccl_session.collectives.mailbox import Status
 from ccl_session.collectives.ops import ReduceOp
 from ccl_session.collectives.requests import Request, wait_all, wait_any
 from ccl_session.errors import (
@@ -26,6 +28,8 @@ from ccl_session.session.worker.plugin import local_handle
 from ccl_session.version import __version__
 
 __all__ = [
+    "ANY_SOURCE",
+    "ANY_TAG",
     "BackendUnavailableError",
     "CollectiveMismatchError",
     "Comms",
@@ -39,6 +43,7 @@ __all__ = [
     "SessionClosedError",
     "Shards",
     "StaleCommunicatorError",
+    "Status",
     "UnsupportedOpError",
     "WorkerLostError",
     "__version__",

@@ -156,7 +156,7 @@ class Group(ABC):
 
 
 class TaggedTransport(ABC):
-    """Messages between world ranks that are matched by tag, for ``isend`` and ``irecv``."""
+    """Messages between world ranks that are matched by tag, for ``isend`` and for objects."""
 
     @property
     @abstractmethod
@@ -166,6 +166,13 @@ class TaggedTransport(ABC):
     @abstractmethod
     def message(self, peer: int, nbytes: int, receiving: bool) -> Schedule:
         """Return the schedule that sends ``src`` to a world rank, or receives ``dst`` from it."""
+
+    @abstractmethod
+    def probe(self, peers: Sequence[int], tag: int) -> list[tuple[int, int]]:
+        """Return the world ranks from which a message with this tag has come, each with its size.
+
+        It does not wait. The size is that of the peer's first message that has no receive yet.
+        """
 
 
 class Fabric(ABC):

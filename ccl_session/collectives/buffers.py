@@ -101,12 +101,25 @@ class Buffers:
         self._abort_signal = abort_signal
         self.device = xp.cuda.Device().id if self._on_device else None
 
-    def send_buffer(self, x: Any, dtype: Any = None) -> SendBuffer:
+    def send_buffer(self, x: Any, dtype: Any = None, name: str = "x") -> SendBuffer:
         """Return the bytes of ``x``. They are copied only if the backend cannot read them."""
-        array, array_format, foreign_array = self._interpret(x, dtype, "x")
+        array, array_format, foreign_array = self._interpret(x, dtype, name)
         return SendBuffer(
             self._stage(array, array_format), array.shape, array_format, x, foreign_array
         )
+
+    def pair_buffer(self, pair: tuple[Any, ...]) -> SendBuffer:
+        """Return the bytes of a tuple ``(value, index)``, whose result is then a tuple too."""
+        parts = [part.item() if getattr(part, "shape", None) == () else part for part in pair]
+        if len(parts) != 2 or not all(type(part) in _SCALARS for part in parts):
+            raise TypeError(
+                "a tuple must hold two scalars, a value and an index; for arrays of them, pass "
+                "xp.stack([values, indices], axis=-1) or a structured array"
+            )
+        value, index = (_interpret(part, None, "x")[0] for part in parts)
+        record = np.array((value, index), [("value", value.dtype), ("index", index.dtype)])
+        buffer = self.send_buffer(record)
+        return buffer._replace(array_format=buffer.array_format._replace(kind="python"))
 
     def allocate(self, shape: tuple[int, ...], array_format: ArrayFormat) -> RecvBuffer:
         """Allocate a result in the backend's memory."""

@@ -27,9 +27,9 @@ def with_tag_check(plan: Plan, group: Group, fabric: Fabric) -> Schedule:
         ends = [s.end for s in (plan.signature, plan.send_signature) if s is not None]
         sends: list[Message] = []
         receives: list[Message] = []
-        for (_, pair, _), receiving in ends:
-            assert pair is not None
-            peer = group.ranks.index(pair[0 if receiving else 1])
+        for each, receiving in ends:
+            assert each.pair is not None
+            peer = group.ranks.index(each.pair[0 if receiving else 1])
             (receives if receiving else sends).append(Message(peer, 0, _TAG_BYTES))
         swap_tags, expected = group.exchange(sends, receives), len(receives)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from ccl_session.collectives.context import Context
 from ccl_session.collectives.dispatch import NO_INPUT, Dispatcher, Plan
 from ccl_session.collectives.dtypes import DType
 from ccl_session.collectives.flight_recorder import fingerprint
+from ccl_session.collectives.ops import ON_PAIRS, CustomOp
 from ccl_session.collectives.recorder import Call, Signature
 from ccl_session.collectives.reduction_strategies import choose_reduction
 from ccl_session.errors import StaleCommunicatorError
@@ -87,7 +89,7 @@ class CommunicatorCore(Dispatcher):
         super().__init__(context, name, group.rank, group.size)
         self.label = label
         self.ranks = group.ranks
-        self._parties = _as_range(self.ranks)
+        self.parties = _as_range(self.ranks)
         self.signature = lru_cache(_MAX_CACHED)(self._collective_signature)
         self.bind(group)
 
@@ -156,7 +158,13 @@ class CommunicatorCore(Dispatcher):
     ) -> Any:
         """Do the work of ``call`` for arrays that the backend cannot use as they are."""
         buffers = self.buffers
-        source = None if x is NO_INPUT else buffers.send_buffer(x, dtype)
+        source, op = None, args[0]  # A reduction's first argument is its operation.
+        if type(x) is tuple and isinstance(op, str) and op.lower() in ON_PAIRS:
+            source = buffers.pair_buffer(x)
+        elif x is not NO_INPUT:
+            source = buffers.send_buffer(x, dtype)
+            if type(op) is CustomOp:
+                args = replace(op, array_format=source.array_format), *args[1:]
         target = None if out is None else buffers.recv_buffer(out, dtype)
         specs = (a and ArraySpec.of(a) for a in (source, target))
         plan = self.plan(planner, *specs, *args)
@@ -216,7 +224,7 @@ class CommunicatorCore(Dispatcher):
 
     def _new_signature(self, name: str, terms: str, end: ChannelEnd, hashed: int) -> Signature:
         stats = self.context.recorder.stats_for(self.label, name)
-        return Signature(name, terms, end, end[0].pair or self._parties, hashed, stats)
+        return Signature(name, terms, end, end[0].pair or self.parties, hashed, stats)
 
 
 def rows_of(shape: tuple[int, ...]) -> int:

@@ -74,10 +74,23 @@ class Diagnosis:
         for rank, shot in snapshots.items():
             for call in shot.waiting:
                 self._waiters[call.end, call.number][rank] = call
+        #: By receiver, the channels with an object that has been sent and not yet received.
+        self._undelivered: dict[int, list[Channel]] = defaultdict(list)
+        for shot in snapshots.values():
+            for (channel, receiving), sent in shot.issued.items():
+                if channel.kind == "objects" and channel.pair and not receiving:
+                    receiver = snapshots.get(channel.pair[1])
+                    if receiver and receiver.issued.get((channel, True), 0) < sent:
+                        self._undelivered[channel.pair[1]].append(channel)
 
     def mismatch(self) -> str | None:
         """Describe a proven mismatch, or return None if there is no proof."""
-        return self._differing_calls() or self._unanswered_call() or self._circular_wait()
+        return (
+            self._differing_calls()
+            or self._unanswered_call()
+            or self._unanswered_pattern()
+            or self._circular_wait()
+        )
 
     def waits(self) -> list[str]:
         """Describe each call in which ranks wait, and the ranks that have not reached it."""
@@ -101,11 +114,24 @@ class Diagnosis:
     def _late(self, meeting: Meeting) -> list[int]:
         """Return the partners in this call that have not reached it."""
         end, number = meeting
+        if end[0].is_pattern:
+            senders = self._awaited_senders(meeting) or []
+            return [rank for rank in senders if rank not in self._waiters[meeting]]
         return [
             rank
             for rank, theirs in self._partners(end)
             if rank not in self._snapshots or self._snapshots[rank].reached.get(theirs, 0) < number
         ]
+
+    def _awaited_senders(self, meeting: Meeting) -> list[int] | None:
+        """Return the ranks that may yet send what a pattern waits for, or None if one has."""
+        pattern, (receiver,) = meeting[0][0], self._waiters[meeting]
+        if any(map(pattern.matches, self._undelivered[receiver])):
+            return None
+        return [rank for rank in self._parties[pattern] if not self._has_returned(rank)]
+
+    def _has_returned(self, rank: int) -> bool:
+        return rank in self._snapshots and self._snapshots[rank].returned
 
     def _differing_calls(self) -> str | None:
         calls: dict[tuple[Channel, int], dict[int, dict[int, CallView]]] = defaultdict(dict)
@@ -123,16 +149,25 @@ class Diagnosis:
         fewest: dict[ChannelEnd, float] = {}
         for rank, shot in self._snapshots.items():
             for call in shot.recent:
+                if call.end[0].is_pattern:
+                    continue
                 if call.end not in final:
                     final[call.end] = {
                         partner: self._snapshots[partner].issued.get(theirs, 0)
                         for partner, theirs in self._partners(call.end)
-                        if partner in self._snapshots and self._snapshots[partner].returned
+                        if self._has_returned(partner)
                     }
                     fewest[call.end] = min(final[call.end].values(), default=math.inf)
                 if fewest[call.end] < call.number:
                     gone = [other for other, made in final[call.end].items() if made < call.number]
                     return self._describe_unanswered(rank, call, gone)
+        return None
+
+    def _unanswered_pattern(self) -> str | None:
+        for meeting, calls in self._waiters.items():
+            if meeting[0][0].is_pattern and self._awaited_senders(meeting) == []:
+                ((rank, call),) = calls.items()
+                return self._describe_unanswered(rank, call, self._parties[call.end[0]])
         return None
 
     def _describe_unanswered(self, rank: int, call: CallView, gone: Sequence[int]) -> str:
@@ -149,13 +184,22 @@ class Diagnosis:
     def _stuck_behind(self, meeting: Meeting, stuck: set[Meeting]) -> set[Meeting]:
         """Return the stuck calls that keep some rank from reaching this call."""
         causes: set[Meeting] = set()
-        for shot in filter(None, map(self._snapshots.get, self._late(meeting))):
+        if meeting[0][0].is_pattern:
+            # Any one sender can end this wait, so all of them must be stuck.
+            each = [self._blocked_by(rank, stuck) for rank in self._awaited_senders(meeting) or ()]
+            return causes.union(*each) if all(each) else causes
+        for rank in self._snapshots.keys() & self._late(meeting):
             # Tagged messages bypass the GPU's queue, so a running thread may still post them.
             if meeting[0][0].tag is None:
-                causes.update(stuck.intersection(shot.queue_head))
-            if all(stuck.intersection(calls) for calls in shot.blocked_on):
-                causes.update(*map(stuck.intersection, shot.blocked_on))
+                causes.update(stuck.intersection(self._snapshots[rank].queue_head))
+            causes |= self._blocked_by(rank, stuck)
         return causes
+
+    def _blocked_by(self, rank: int, stuck: set[Meeting]) -> set[Meeting]:
+        """Return the stuck calls that hold all of a rank's threads, or none if any can go on."""
+        blocked_on = self._snapshots[rank].blocked_on if rank in self._snapshots else []
+        each = [stuck.intersection(calls) for calls in blocked_on]
+        return set().union(*each) if all(each) else set()
 
     def _circular_wait(self) -> str | None:
         # Assume that all waits are stuck. Then repeatedly drop those that no stuck wait holds up.
@@ -168,9 +212,21 @@ class Diagnosis:
         try:
             graphlib.TopologicalSorter(needs).prepare()
         except graphlib.CycleError as error:
+            for meeting in error.args[1]:
+                if meeting[0][0].is_pattern:
+                    return self._describe_stuck_pattern(meeting, needs[meeting])
             circle = [_describe(self._waiters[a], "waiting in") for a, _ in pairwise(error.args[1])]
             return "\n".join(["ranks wait for each other in different calls:", *circle])
         return None
+
+    def _describe_stuck_pattern(self, meeting: Meeting, causes: set[Meeting]) -> str:
+        waiter = name_ranks(self._waiters[meeting])
+        lines = [f"no rank can send the message that {waiter} is waiting for:"]
+        shown = [meeting, *(m for m in self._waiters if m in causes and m != meeting)]
+        lines += [_describe(self._waiters[m], "waiting in") for m in shown[:_MAX_LINES]]
+        if gone := list(filter(self._has_returned, self._parties[meeting[0][0]])):
+            lines.append(f"  {name_ranks(gone)} left the job without sending it")
+        return "\n".join(lines)
 
 
 def _describe(calls: Mapping[int, CallView], doing: str) -> str:

@@ -53,6 +53,8 @@ class Dispatcher:
     def __init__(self, context: Context, name: str, rank: int, size: int) -> None: ...
     def reset(self) -> None:
         """Forget all plans, and switch to the context's current abort signal and fabric."""
+    def parse_peer(self, name: str, value: Any) -> int | None:
+        """Do the same as ``parse_rank``, but allow None, which means no peer."""
     def parse_rank(self, name: str, value: Any) -> int:
         """Return the value of the argument ``name`` as a rank of this communicator, or raise."""
     def call(

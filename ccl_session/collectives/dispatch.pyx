@@ -14,6 +14,7 @@ from ccl_session.backends.work cimport AbortSignal, Schedule, now
 from ccl_session.collectives.recorder cimport Call, Recorder, Signature
 
 from ccl_session.backends.composite import HostCompositeSchedule
+from ccl_session.collectives.channels import Wildcard
 from ccl_session.collectives.requests import Request
 from ccl_session.collectives.streams import refuse_capture
 
@@ -23,6 +24,7 @@ cdef extern from "numpy/arrayobject.h":
     bint PyDataType_REFCHK(cnp.dtype)
     object PyArray_IntTupleFromIntp(int, const cnp.npy_intp*)
 
+WILDCARD_ADVICE = "; only recv_object, probe and iprobe take source=ANY_SOURCE and tag=ANY_TAG"
 cdef object _NO_INPUT = object()
 NO_INPUT = _NO_INPUT
 
@@ -79,7 +81,8 @@ def as_integer(name, value):
     try:
         return index(value)
     except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+        advice = WILDCARD_ADVICE if isinstance(value, Wildcard) else ""
+        raise TypeError(f"{name} must be an integer, not {value!r}{advice}") from None
 
 
 cdef inline size_t slot_of(Key* key) noexcept:
@@ -119,7 +122,10 @@ cdef class Dispatcher:
         self._device = self.context.buffers.device
         self._current_stream = None if self._device is None else xp.cuda.get_current_stream
 
-    def parse_rank(self, name, value):
+    def parse_peer(self, name, value):
+        return None if value is None else self.parse_rank(name, value)
+
+    cpdef parse_rank(self, name, value):
         cdef int overflow
         if type(value) is int and 0 <= PyLong_AsLongAndOverflow(value, &overflow) < self.size:
             return value

@@ -66,7 +66,7 @@ class FlightRecorder(Recorder):
 
     def restart(self, seed: str) -> None:
         """Begin a job. The seed makes its tags new, so that no stale message can match them."""
-        self._seed = seed
+        self.seed = seed
         self.histories = {}
         self.parties: dict[Channel, Sequence[int]] = {}
         self.since = clock()
@@ -75,8 +75,13 @@ class FlightRecorder(Recorder):
         """Return the history of the signature's channel end. Called at its first use in a job."""
         channel = signature.end[0]
         self.parties[channel] = signature.parties
-        fresh = History(fingerprint((self._seed, *channel)))
+        fresh = History(fingerprint((self.seed, *channel)))
         return self.histories.setdefault(signature.end, fresh)
+
+    def count(self, signature: Signature) -> None:
+        """Add to a channel's history, for a call that was recorded before its channel was known."""
+        history = self.histories.get(signature.end) or self.history_of(signature)
+        history.add(signature.fingerprint)
 
     def stats_for(self, comm: str, name: str) -> CallStats:
         return self.call_stats.setdefault((comm, name), CallStats())
@@ -114,6 +119,7 @@ class FlightRecorder(Recorder):
         return {
             end: (history.count, history.digest, len(self.parties[end[0]]))
             for end, history in list(self.histories.items())
+            if not end[0].is_pattern
         }
 
     def collectives_begun(self) -> int:

@@ -7,13 +7,13 @@ call is composite: its first round exchanges the sizes, and its second moves the
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from ccl_session.backends.protocol import Message, messages_of
+from ccl_session.backends.protocol import Array, Group, Message, messages_of
 from ccl_session.backends.work import Schedule
 from ccl_session.collectives import objects
 from ccl_session.collectives.buffers import ArrayFormat, RecvBuffer, SendBuffer
@@ -146,21 +146,72 @@ def gatherv(
     """Gather any number of rows at the root, or on every rank if ``root`` is None."""
     gets_result = root in (None, comm.rank)
     out = out if gets_result else None
-    if counts is not None:
-        return comm.call(plan_gather, blocking, x, out, dtype, root, comm.parse_counts(counts))
+    if counts is not None or not gets_result:
+        planner = plan_gather if root is None else _plan_gatherv
+        given = None if counts is None else comm.parse_counts(counts)
+        return comm.call(planner, blocking, x, out, dtype, root, given)
     source = comm.buffers.send_buffer(x, dtype)
     part, result = ArraySpec.of(source), _VariableSizeResult(comm, source, out, dtype)
 
     def rounds(call: Call) -> None:
-        rows = objects.gather_integers(comm, call, [part.rows])[:, 0].tolist()
+        if root is None:
+            rows = objects.gather_integers(comm, call, [part.rows])[:, 0].tolist()
+        else:
+            rows = _gather_rows(comm, part.rows, root)(call)
         call.add_bytes(part.nbytes)
-        dst = result.make(sum(rows)).data if gets_result else None
-        _gather_schedule(comm, part.sizes(rows), root).run(call, result.src, dst)
+        schedule = _gather_schedule(comm, comm.group, part.sizes(rows), root)
+        schedule.run(call, result.src, result.make(sum(rows)).data)
 
     name, where = ("allgatherv", {}) if root is None else ("gatherv", {"root": root})
     signature = comm.signature(name, dtype=part.dtype, rows_of=part.shape[1:], **where)
     deliver = comm.buffers.with_release(lambda _: result.deliver(), source, result.given)
     return comm.call_composite(signature, rounds, blocking, deliver)
+
+
+def _plan_gatherv(
+    comm: CommunicatorCore,
+    x: ArraySpec,
+    out: ArraySpec | None,
+    root: int,
+    counts: Rows | None,
+    _: None,
+) -> Plan:
+    """Plan for a rank that knows enough: any but a root without counts.
+
+    No rank can tell whether the others have counts. So each always tells the root its number of
+    rows, without waiting, and a root with counts checks them.
+    """
+    rows = counts or tuple(x.rows if rank == comm.rank else 0 for rank in range(comm.size))
+    result = _gathered(comm, x, out, rows)
+    gather_rows = _gather_rows(comm, x.rows, root)
+    data = _gather_schedule(comm, comm.group, x.sizes(rows), root)
+    expected = list(rows) if comm.rank == root else []
+
+    def rounds(call: Call, src: Array, dst: Array) -> None:
+        if (found := gather_rows(call)) != expected:
+            raise CollectiveMismatchError(
+                f"ranks disagree on gatherv on {comm.name}: the root has counts={expected}, "
+                f"but the ranks have {found} rows"
+            )
+        data.run(call, src, dst)
+
+    signature = comm.signature("gatherv", dtype=x.dtype, rows_of=x.shape[1:], root=root)
+    shape = result.shape if comm.rank == root else None
+    return Plan(signature, comm.group.composite(rounds), x.nbytes, shape)
+
+
+def _gather_rows(comm: CommunicatorCore, rows: int, root: int) -> Callable[[Call], list[int]]:
+    """Return a round that gives the root each rank's number of rows. It waits for no GPU."""
+    schedule = _gather_schedule(comm, comm.group.on_host, (8,) * comm.size, root)
+    mine, length = np.array([rows], np.int64), comm.size if comm.rank == root else 0
+
+    def run(call: Call) -> list[int]:
+        everyone = np.empty(length, np.int64)
+        schedule.run(call, mine, everyone)
+        found: list[int] = everyone.tolist()
+        return found
+
+    return run
 
 
 def plan_gather(
@@ -172,21 +223,28 @@ def plan_gather(
     _: None,
 ) -> Plan:
     rows = counts or (x.rows,) * comm.size
+    result = _gathered(comm, x, out, rows)
+    name, where = ("allgather", {}) if root is None else ("gather", {"root": root})
+    signature = _signature(comm, name, x.with_rows(x.rows), counts, **where)
+    shape = result.shape if root in (None, comm.rank) else None
+    return Plan(signature, _gather_schedule(comm, comm.group, x.sizes(rows), root), x.nbytes, shape)
+
+
+def _gathered(comm: CommunicatorCore, x: ArraySpec, out: ArraySpec | None, rows: Rows) -> ArraySpec:
     if rows[comm.rank] != x.rows:
         raise ValueError(f"counts[{comm.rank}] is {rows[comm.rank]}, but x has {x.rows} rows")
     result = x.with_rows(sum(rows))
     result.require_fit(out)
-    name, where = ("allgather", {}) if root is None else ("gather", {"root": root})
-    signature = _signature(comm, name, x.with_rows(x.rows), counts, **where)
-    shape = result.shape if root in (None, comm.rank) else None
-    return Plan(signature, _gather_schedule(comm, x.sizes(rows), root), x.nbytes, shape)
+    return result
 
 
-def _gather_schedule(comm: CommunicatorCore, sizes: Sequence[int], root: int | None) -> Schedule:
+def _gather_schedule(
+    comm: CommunicatorCore, group: Group, sizes: Sequence[int], root: int | None
+) -> Schedule:
     if root is None:
-        return comm.schedule(comm.group.allgather, sizes)
+        return comm.schedule(group.allgather, sizes)
     receives = messages_of(sizes) if comm.rank == root else ()
-    return comm.schedule(comm.group.exchange, _single_message(root, sizes[comm.rank]), receives)
+    return comm.schedule(group.exchange, _single_message(root, sizes[comm.rank]), receives)
 
 
 def plan_alltoall(comm: CommunicatorCore, x: ArraySpec, out: ArraySpec | None, *_: None) -> Plan:
@@ -244,8 +302,7 @@ class _VariableSizeResult:
         return self._target
 
     def deliver(self) -> Any:
-        if self._target is None:
-            return None
+        assert self._target is not None
         ArraySpec.of(self._target).require_fit(ArraySpec.of(self.given) if self.given else None)
         return self._buffers.deliver(self._target)
 

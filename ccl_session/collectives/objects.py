@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from ccl_session.backends.protocol import Array
+from ccl_session.backends.protocol import Array, messages_of
 from ccl_session.backends.work import Schedule
 from ccl_session.collectives.communicator_core import CommunicatorCore
-from ccl_session.collectives.recorder import Call
+from ccl_session.collectives.recorder import Call, Signature
 
 #: A broadcast of up to this many bytes takes one round, which carries their length too.
 _FIRST_ROUND_BYTES = 504
@@ -48,6 +48,69 @@ def allgather_object(comm: CommunicatorCore, blocking: bool, obj: Any) -> Any:
     signature = comm.signature("allgather_object")
     return comm.call_composite(
         signature, rounds, blocking, lambda parts: list(map(pickle.loads, parts))
+    )
+
+
+def gather_object(comm: CommunicatorCore, blocking: bool, obj: Any, root: int) -> Any:
+    root = comm.parse_rank("root", root)
+    signature, at_root = comm.signature("gather_object", root=root), comm.rank == root
+    senders = range(comm.size if at_root else 0)
+    return _exchange(comm, blocking, signature, {root: obj}, senders, lambda got: got or None)
+
+
+def scatter_object(comm: CommunicatorCore, blocking: bool, objs: Any, root: int) -> Any:
+    root = comm.parse_rank("root", root)
+    outgoing = _one_for_each_rank(comm, objs) if comm.rank == root else {}
+    signature = comm.signature("scatter_object", root=root)
+    return _exchange(comm, blocking, signature, outgoing, [root], lambda got: got[0])
+
+
+def alltoall_object(comm: CommunicatorCore, blocking: bool, objs: Any) -> Any:
+    outgoing, signature = _one_for_each_rank(comm, objs), comm.signature("alltoall_object")
+    return _exchange(comm, blocking, signature, outgoing, range(comm.size), lambda got: got)
+
+
+def _one_for_each_rank(comm: CommunicatorCore, objs: Any) -> dict[int, Any]:
+    if not isinstance(objs, Iterable) or isinstance(objs, Mapping | Set):
+        raise TypeError(
+            f"objs must be a sequence with an object for each rank, not {type(objs).__name__}"
+        )
+    by_rank = dict(enumerate(objs))
+    if len(by_rank) != comm.size:
+        raise ValueError(f"objs has {len(by_rank)} entries for {comm.size} ranks")
+    return by_rank
+
+
+def _exchange(
+    comm: CommunicatorCore,
+    blocking: bool,
+    signature: Signature,
+    outgoing: Mapping[int, Any],
+    senders: Sequence[int],
+    finish: Callable[[list[Any]], Any],
+) -> Any:
+    """Send objects to ranks and receive one from each sender, both in rank order, on the host."""
+    pickles = {peer: cloudpickle.dumps(obj) for peer, obj in outgoing.items()}
+    sizes = {peer: len(data) for peer, data in pickles.items()}
+    payload, exchange = (
+        np.frombuffer(b"".join(pickles.values()), np.uint8),
+        comm.group.on_host.exchange,
+    )
+
+    def schedule(sent: Mapping[int, int], received: Mapping[int, int]) -> Schedule:
+        counts = ([nbytes.get(rank, 0) for rank in range(comm.size)] for nbytes in (sent, received))
+        return comm.schedule(exchange, *map(messages_of, counts))
+
+    def rounds(call: Call) -> list[Array]:
+        mine, theirs = np.array(list(sizes.values()), np.int64), np.empty(len(senders), np.int64)
+        schedule(dict.fromkeys(sizes, 8), dict.fromkeys(senders, 8)).run(call, mine, theirs)
+        call.add_bytes(len(payload))
+        joined = np.empty(theirs.sum(), np.uint8)
+        schedule(sizes, dict(zip(senders, theirs.tolist(), strict=True))).run(call, payload, joined)
+        return np.split(joined, theirs.cumsum())[:-1]
+
+    return comm.call_composite(
+        signature, rounds, blocking, lambda parts: finish(list(map(pickle.loads, parts)))
     )
 
 

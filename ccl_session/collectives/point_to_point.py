@@ -12,6 +12,7 @@ from ccl_session.backends.protocol import Array, Fabric, Message
 from ccl_session.backends.work import CallHeader, Schedule, Work
 from ccl_session.collectives.communicator_core import ArraySpec, CommunicatorCore
 from ccl_session.collectives.dispatch import NO_INPUT, Plan, as_integer
+from ccl_session.collectives.requests import CompleteRequest
 from ccl_session.errors import UnsupportedOpError
 
 
@@ -48,13 +49,40 @@ def plan_sendrecv(
     return Plan(receive, schedule, out.nbytes, out.shape, send=(send, sent))
 
 
-def isend(comm: CommunicatorCore, x: Any, dest: int, tag: int, dtype: Any) -> Any:
-    dest, tag = comm.parse_rank("dest", dest), as_integer("tag", tag)
+def sendrecv_at_edge(
+    comm: CommunicatorCore, x: Any, dest: int | None, out: Any, source: int | None, dtype: Any
+) -> None:
+    """Make what is left of a ``sendrecv`` in which one peer or both are None."""
+    if dest is not None:
+        comm.call(plan_sendrecv, True, x, None, dtype, dest)
+    elif source is not None:
+        comm.call(plan_sendrecv, True, NO_INPUT, out, dtype, None, source)
+    else:
+        comm.raise_if_aborted()
+
+
+def shift(comm: CommunicatorCore, n: int, periodic: bool) -> tuple[int | None, int | None]:
+    n = as_integer("n", n)
+    source, dest = (
+        peer % comm.size if periodic or 0 <= peer < comm.size else None
+        for peer in (comm.rank - n, comm.rank + n)
+    )
+    return source, dest
+
+
+def isend(comm: CommunicatorCore, x: Any, dest: int | None, tag: int, dtype: Any) -> Any:
+    dest, tag = comm.parse_peer("dest", dest), as_integer("tag", tag)
+    if dest is None:
+        comm.raise_if_aborted()
+        return CompleteRequest(None)
     return comm.call(_plan_tagged, False, x, None, dtype, dest, tag)
 
 
-def irecv(comm: CommunicatorCore, out: Any, source: int, tag: int, dtype: Any) -> Any:
-    source, tag = comm.parse_rank("source", source), as_integer("tag", tag)
+def irecv(comm: CommunicatorCore, out: Any, source: int | None, tag: int, dtype: Any) -> Any:
+    source, tag = comm.parse_peer("source", source), as_integer("tag", tag)
+    if source is None:
+        comm.raise_if_aborted()
+        return CompleteRequest(out)
     return comm.call(_plan_tagged, False, NO_INPUT, out, dtype, source, tag)
 
 

@@ -15,6 +15,8 @@ cdef class History:
     cdef readonly long long count
     cdef readonly uint64_t digest
 
+    cpdef void add(self, uint64_t fingerprint) noexcept
+
 
 @cython.final
 cdef class Signature:

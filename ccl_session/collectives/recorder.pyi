@@ -17,6 +17,8 @@ class History:
     count: int
     digest: int
     def __init__(self, seed: int) -> None: ...
+    def add(self, fingerprint: int) -> None:
+        """Count one more call, and fold it into the digest."""
 
 class Signature:
     """Everything that ranks must agree on in a call. Repeats of the call share one object."""

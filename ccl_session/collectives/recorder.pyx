@@ -36,6 +36,10 @@ cdef class History:
     def __init__(self, seed):
         self.digest = seed
 
+    cpdef void add(self, uint64_t fingerprint) noexcept:
+        self.count += 1
+        self.digest = self.digest * MULTIPLIER + fingerprint
+
 
 @cython.final
 cdef class Signature:
@@ -92,8 +96,7 @@ cdef class Recorder:
         self._ring[self._next] = None
         # From here on no Python code runs, so calls reach the backend in the order of their tags.
         history = signature._history
-        history.count += 1
-        history.digest = history.digest * MULTIPLIER + signature.fingerprint
+        history.add(signature.fingerprint)
         call.signature, call.number, call.nbytes = signature, history.count, nbytes
         call.tag = call.send_tag = history.digest
         call.started = now()

@@ -18,7 +18,7 @@ from ccl_session.backends.protocol import Array, Group, Kernel, Rounds, messages
 from ccl_session.backends.work import CallHeader, Schedule
 from ccl_session.collectives.buffers import flat_bytes
 from ccl_session.collectives.dtypes import BYTE, DType, family, float_limits
-from ccl_session.collectives.ops import BITWISE, ParsedOp
+from ccl_session.collectives.ops import BITWISE, LOGICAL, ParsedOp
 from ccl_session.collectives.wire_formats import WireFormat, find_wire_format
 from ccl_session.errors import UnsupportedOpError
 
@@ -65,7 +65,7 @@ class ConvertedReduction:
 
     def reduce_scatter(self, group: Group, counts: Sequence[int]) -> Schedule:
         grown = [count * self._wire_format.growth for count in counts]
-        return _on_bytes(group, partial(self._through, self._inner.reduce_scatter(group, grown)))
+        return on_bytes(group, partial(self._through, self._inner.reduce_scatter(group, grown)))
 
     def _in_pieces(self, group: Group, nbytes: int, plan: Callable[[int], Schedule]) -> Schedule:
         step = _HOST_PIECE_BYTES if self._xp is np else _DEVICE_PIECE_BYTES
@@ -78,7 +78,7 @@ class ConvertedReduction:
                 result = None if dst is None else dst[start : start + step]
                 self._through(schedules[len(piece)], call, piece, result)
 
-        return _on_bytes(group, rounds)
+        return on_bytes(group, rounds)
 
     def _through(self, inner: Schedule, call: CallHeader, src: Array, dst: Array) -> None:
         wire_format = self._wire_format
@@ -123,10 +123,10 @@ class ExchangeReduction:
             if share:
                 dst[:] = reduce(self._combine, terms.view(self._dtype)).view(BYTE)
 
-        return _on_bytes(group, rounds)
+        return on_bytes(group, rounds)
 
 
-def _on_bytes(group: Group, rounds: Rounds) -> Schedule:
+def on_bytes(group: Group, rounds: Rounds) -> Schedule:
     """Return a composite schedule whose rounds see ``src`` and ``dst`` as flat bytes."""
     return group.composite(
         lambda call, src, dst: rounds(
@@ -142,8 +142,7 @@ def choose_reduction(
     backend: Capabilities, name: str, op: ParsedOp, dtype: DType, size: int, emulate: bool
 ) -> ReductionStrategy:
     """Return the strategy for this operation and dtype. ``name`` names the backend in errors."""
-    if reason := _undefined(op, family(dtype)):
-        raise UnsupportedOpError(f"{op.name} of {dtype.name} is refused: {reason}")
+    require_defined(op, dtype)
     factor = None if op.factor is None else _round_factor(op.factor, dtype)
     if reduction := _native_or_converted(backend, op.name, dtype, size, factor):
         return reduction
@@ -180,12 +179,19 @@ def _native_or_converted(
     return inner and ConvertedReduction(backend.xp, wire_format, inner)
 
 
+def require_defined(op: ParsedOp, dtype: DType) -> None:
+    if reason := _undefined(op, family(dtype)):
+        raise UnsupportedOpError(f"{op.name} of {dtype.name} is refused: {reason}")
+
+
 def _undefined(op: ParsedOp, kind: str) -> str | None:
     """Return why the operation is undefined for this family of types, or None."""
     if kind == "other":
         return "it is not a number type. It can be moved, but not reduced"
     if op.name in BITWISE and kind not in ("integer", "bool"):
         return "bitwise operations are for integers and bool"
+    if op.name in LOGICAL and kind not in ("integer", "bool"):
+        return "logical operations are for integers and bool. Pass x != 0"
     if op.name in ("min", "max") and kind == "complex":
         return "complex numbers have no order"
     if op.name in ("avg", "premul_sum") and kind == "bool":

@@ -1,10 +1,14 @@
-"""The plans of the collectives that reduce: allreduce, reduce and reduce_scatter."""
+"""The plans of the collectives that reduce: allreduce, reduce, reduce_scatter and the scans."""
 
 from __future__ import annotations
 
+from typing import Any
+
+from ccl_session.collectives import combiners
 from ccl_session.collectives.communicator_core import ArraySpec, CommunicatorCore, rows_of
 from ccl_session.collectives.dispatch import Plan
-from ccl_session.collectives.ops import OpLike, parse_op
+from ccl_session.collectives.ops import IDENTITIES, ON_PAIRS, CustomOp, OpLike, parse_op
+from ccl_session.collectives.pairwise import PairwiseReduction
 from ccl_session.collectives.reduction_strategies import ReductionStrategy
 
 
@@ -43,6 +47,8 @@ def plan_reduce_scatter(
     counts: tuple[int, ...] | None,
 ) -> Plan:
     op_name, reduction = _choose(comm, op, x, emulate)
+    if op_name in ON_PAIRS and x.dtype.fields is None and len(x.shape) == 1:
+        raise ValueError(f"x is a single pair for {op_name}, but this call splits it along axis 0")
     terms = {"dtype": x.dtype, "shape": x.shape, "op": op_name}
     if counts is None:
         rows = comm.even_counts(x.shape)
@@ -56,8 +62,45 @@ def plan_reduce_scatter(
     return Plan(signature, schedule, x.nbytes, result.shape)
 
 
+def exscan(comm: CommunicatorCore, blocking: bool, x: Any, op: OpLike, out: Any, dtype: Any) -> Any:
+    out = out if _has_exscan_result(comm, op) else None
+    return comm.call(plan_scan, blocking, x, out, dtype, op, True)
+
+
+def plan_scan(
+    comm: CommunicatorCore,
+    x: ArraySpec,
+    out: ArraySpec | None,
+    op: OpLike,
+    exclusive: bool,
+    _: None,
+) -> Plan:
+    operation, reduction = parse_op(op), _pairwise(comm, op, x)
+    if reduction is None:
+        xp = comm.context.fabric.xp
+        reduction = PairwiseReduction(xp, combiners.elementwise(xp, operation, x.dtype))
+    x.require_fit(out)
+    name = "exscan" if exclusive else "scan"
+    signature = comm.signature(name, dtype=x.dtype, shape=x.shape, op=operation.name)
+    shape = None if exclusive and not _has_exscan_result(comm, op) else x.shape
+    return Plan(signature, reduction.scan(comm.group, x.nbytes, exclusive), x.nbytes, shape)
+
+
+def _has_exscan_result(comm: CommunicatorCore, op: OpLike) -> bool:
+    return comm.rank > 0 or parse_op(op).name in IDENTITIES
+
+
 def _choose(
     comm: CommunicatorCore, op: OpLike, x: ArraySpec, emulate: bool
-) -> tuple[str, ReductionStrategy]:
-    operation = parse_op(op)
-    return operation.name, comm.reduction(operation, x.dtype, comm.size, bool(emulate))
+) -> tuple[str, ReductionStrategy | PairwiseReduction]:
+    operation, pairwise = parse_op(op), _pairwise(comm, op, x)
+    return operation.name, pairwise or comm.reduction(operation, x.dtype, comm.size, bool(emulate))
+
+
+def _pairwise(comm: CommunicatorCore, op: OpLike, x: ArraySpec) -> PairwiseReduction | None:
+    """Return the strategy of an operation that is not elementwise, and None for any other."""
+    xp = comm.context.fabric.xp
+    if isinstance(op, CustomOp):
+        return PairwiseReduction(xp, combiners.custom(comm.buffers, op, x))
+    name = parse_op(op).name
+    return PairwiseReduction(xp, combiners.on_pairs(xp, name, x)) if name in ON_PAIRS else None

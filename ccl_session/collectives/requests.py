@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from ccl_session.backends.pacing import pause
 from ccl_session.backends.work import AbortSignal, Work, clock
@@ -13,15 +13,23 @@ from ccl_session.collectives.buffers import GpuDelivery
 from ccl_session.collectives.recorder import Call
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from ccl_session.collectives.context import Context
 
+    # With this default, a bare ``Request`` is a valid annotation.
+    _T = typing_extensions.TypeVar("_T", covariant=True, default=Any)
+else:
+    _T = TypeVar("_T", covariant=True)
 
-class Request:
+
+class Request(Generic[_T]):
     """A non-blocking call that has been started, as `Communicator.iallreduce` returns it.
 
     The call advances in the background. Until it is complete, do not modify its input or use its
     ``out``. Requests may be waited for in any order, by any of the job's threads, and the end of
-    the job waits for those that are left. A request cannot be pickled.
+    the job waits for those that are left. A request cannot be pickled. In annotations,
+    ``Request[T]`` is a request whose `wait` returns a ``T``.
 
     See Also
     --------
@@ -51,7 +59,7 @@ class Request:
         self._abort_signal = abort_signal
         self._call = call
         self._work: Work | None = work
-        self._result = result
+        self._result: _T = result
         self._deliver = deliver
         self._error: Exception | None = None
         self._is_reported = False
@@ -66,7 +74,7 @@ class Request:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Request belongs to its rank, and cannot be pickled; wait() for it")
 
-    def wait(self) -> Any:
+    def wait(self) -> _T:
         """Wait until the call is complete, and return its result.
 
         On a GPU it returns once the call is launched, and makes the current stream wait for it.
@@ -138,7 +146,18 @@ class Request:
             self._context.requests.pop(self, None)
 
 
-def wait_all(requests: Iterable[Request]) -> list[Any]:
+class CompleteRequest(Request[_T]):
+    """The request of a message whose peer is None."""
+
+    def __init__(self, result: _T) -> None:
+        self._work = self._error = None
+        self._result, self._is_reported = result, False
+
+    def __repr__(self) -> str:
+        return "<Request without a peer: complete>"
+
+
+def wait_all(requests: Iterable[Request[_T]]) -> list[_T]:
     """Wait until all of the given requests are complete.
 
     Parameters
@@ -167,7 +186,7 @@ def wait_all(requests: Iterable[Request]) -> list[Any]:
     return [request.wait() for request in _listed(requests)]
 
 
-def wait_any(requests: Iterable[Request]) -> tuple[int, Any]:
+def wait_any(requests: Iterable[Request[_T]]) -> tuple[int, _T]:
     """Wait until one of the given requests is complete.
 
     Each request is reported only once, so ``len(requests)`` calls with one list report them all.
@@ -227,7 +246,7 @@ def _wait_for_first(requests: dict[int, Request]) -> int:
     return index
 
 
-def _listed(requests: Iterable[Request]) -> list[Request]:
+def _listed(requests: Iterable[Request[_T]]) -> list[Request[_T]]:
     if not isinstance(requests, Iterable):
         raise TypeError(f"requests must be a list of Request objects, not {requests!r}")
     listed = list(requests)

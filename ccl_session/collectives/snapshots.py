@@ -58,6 +58,8 @@ class CallMonitor:
         if not self._threads.may_call() <= {call.thread for call in blocked}:
             blocked = []
         issued = {end: count for end, (count, _, _) in recorder.digests().items()}
+        # A wait for an object that has ended meanwhile would seem to wait for the next one.
+        waiting = [c for c in waiting if not (c.signature.end[0].is_pattern and c.finished)]
         reached, head, queued = dict(issued), None, set()
         if in_flight and in_flight[0] in waiting:
             head = in_flight[0]

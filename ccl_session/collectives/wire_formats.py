@@ -11,6 +11,7 @@ import numpy as np
 from ccl_session.backends.protocol import Array
 from ccl_session.collectives import fp8
 from ccl_session.collectives.dtypes import BYTE, FP8, DType, family
+from ccl_session.collectives.ops import LOGICAL
 
 _INT32, _INT64, _FLOAT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float32)
 
@@ -44,14 +45,10 @@ def find_wire_format(
 ) -> WireFormat | None:
     """Return the wire format for this reduction on ``size`` ranks, or None if there is none."""
     kind = family(dtype)
+    if op in LOGICAL:
+        return _logical(op, dtype)
     if dtype.name in FP8:
-        return WireFormat(
-            op,
-            _FLOAT32,
-            lambda data: fp8.widen(xp, data, dtype).view(BYTE),
-            lambda data: fp8.narrow(xp, data.view(_FLOAT32), dtype),
-            growth=4,
-        )
+        return _widened_fp8(xp, op, dtype)
     if kind == "bool":
         return WireFormat({"sum": "max", "prod": "min"}.get(op, op), BYTE)
     if kind == "complex":
@@ -68,6 +65,54 @@ def find_wire_format(
         scalar = dtype.type(factor)
         return WireFormat("sum", dtype, lambda data: (data.view(dtype) * scalar).view(BYTE))
     return None
+
+
+def elementwise_wire_format(xp: ModuleType, op: str, dtype: DType) -> WireFormat:
+    """Return a format whose operation and type the functions of NumPy and CuPy can compute."""
+    if op in LOGICAL or dtype.name in (*FP8, "bool"):
+        wire_format = find_wire_format(xp, op, dtype, 1, None)
+        assert wire_format is not None
+        return wire_format
+    return _widened_bfloat16(xp, op) if dtype.name == "bfloat16" else WireFormat(op, dtype)
+
+
+def _logical(op: str, dtype: DType) -> WireFormat:
+    """Reduce zeros and ones. A sum keeps its lowest bit even if it wraps around."""
+    native = {"land": "min", "lor": "max", "lxor": "sum"}[op]
+    if dtype.kind == "b" and op != "lxor":
+        return WireFormat(native, BYTE)
+    integer = BYTE if dtype.kind == "b" else dtype
+    return WireFormat(
+        native,
+        integer,
+        lambda data: (data.view(integer) != 0).astype(integer).view(BYTE),
+        lambda data: (data.view(integer) & integer.type(1)).view(BYTE),
+    )
+
+
+def _widened_fp8(xp: ModuleType, op: str, dtype: DType) -> WireFormat:
+    return WireFormat(
+        op,
+        _FLOAT32,
+        lambda data: fp8.widen(xp, data, dtype).view(BYTE),
+        lambda data: fp8.narrow(xp, data.view(_FLOAT32), dtype),
+        growth=4,
+    )
+
+
+def _widened_bfloat16(xp: ModuleType, op: str) -> WireFormat:
+    """Convert by shifting bits, because not every CuPy has bfloat16 arrays."""
+
+    def encode(data: Array) -> Array:
+        return (data.view(np.uint16).astype(np.uint32) << 16).view(BYTE)
+
+    def decode(data: Array) -> Array:
+        bits = data.view(np.uint32)
+        nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        upper = xp.where(xp.isnan(data.view(_FLOAT32)), np.uint32(0x7FC0), nearest_even)
+        return upper.astype(np.uint16).view(BYTE)
+
+    return WireFormat(op, _FLOAT32, encode, decode, growth=2)
 
 
 def _widened(op: str, dtype: DType, wide: DType) -> WireFormat:

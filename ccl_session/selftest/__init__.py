@@ -15,13 +15,16 @@ import numpy as np
 
 from ccl_session import Comms, Handle, progress
 from ccl_session.collectives.dtypes import NUMBER_TYPES, parse_dtype
+from ccl_session.selftest import pairwise, reductions
 from ccl_session.selftest.buffer_kinds import BufferKind
 from ccl_session.selftest.checker import Checker, NonBlocking
 from ccl_session.selftest.communicators import check_communicators
-from ccl_session.selftest.movement import check_movement, check_objects
-from ccl_session.selftest.reductions import OPERATIONS, check_reductions
+from ccl_session.selftest.movement import check_movement
+from ccl_session.selftest.objects import check_object_messages, check_objects
 
 __all__ = ["NUMBER_TYPES", "OPERATIONS", "Outcome", "run"]
+
+OPERATIONS = (*reductions.OPERATIONS, *pairwise.OPERATIONS)
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,10 @@ def _check(
             progress(handle, done, len(dtypes))
             check_movement(checker, dtype)
             for op in operations:
-                check_reductions(checker, op, dtype)
+                is_pairwise = op in pairwise.OPERATIONS
+                check = pairwise.check_pairwise if is_pairwise else reductions.check_reductions
+                check(checker, op, dtype)
         check_objects(checker)
+        check_object_messages(checker)
         check_communicators(checker)
     return checker.verified, checker.refused, checker.failures, checker.digests

@@ -22,7 +22,7 @@ class NonBlocking:
         self._comm = comm
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("send", "recv") or not hasattr(self._comm, f"i{name}"):
+        if name in ("send", "recv", "probe") or not hasattr(self._comm, f"i{name}"):
             return getattr(self._comm, name)
 
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -51,6 +51,8 @@ def check_movement(checker: Checker, dtype: DType) -> None:
         )
         result = comm.gatherv(mine, root=root, **keywords)
         compare(f"gatherv to {root}", result, some_rows if at_root else None)
+        result = comm.gatherv(mine, counts if at_root else None, root, **keywords)
+        compare(f"gatherv to {root} with counts there", result, some_rows if at_root else None)
 
     expected = np.concatenate([rank_slice(rows, evenly, rank) for rows in inputs])
     compare("alltoall", comm.alltoall(x[: 2 * size], **keywords), expected)
@@ -65,6 +67,10 @@ def check_movement(checker: Checker, dtype: DType) -> None:
     after, before = (rank + 1) % size, (rank - 1) % size
     out = zeros_like(inputs[before])
     compare("sendrecv", comm.sendrecv(x, after, out, before, **keywords), inputs[before])
+    source, dest = comm.shift(-1)
+    out = zeros_like(inputs[rank])
+    expected = inputs[rank + 1] if rank < size - 1 else np.zeros_like(inputs[rank])
+    compare("sendrecv by shift", comm.sendrecv(x, dest, out, source, **keywords), expected)
     if rank > 0:
         for rows in (slice(1), slice(1, None)):
             expected = inputs[before, rows]
@@ -83,13 +89,3 @@ def check_movement(checker: Checker, dtype: DType) -> None:
         for request in sends:
             request.wait()
     compare("the input after all calls", x, inputs[rank])
-
-
-def check_objects(checker: Checker) -> None:
-    comm = checker.comm
-    objects = [{"from": rank, "text": "é" * 400 * rank} for rank in comm.ranks]
-    checker.check_equal("allgather_object", comm.allgather_object(objects[comm.rank]), objects)
-    for root in checker.roots():
-        result = comm.broadcast_object(objects[comm.rank], root)
-        checker.check_equal(f"broadcast_object from {root}", result, objects[root])
-    comm.barrier()

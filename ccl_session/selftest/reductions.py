@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from ccl_session import ReduceOp, UnsupportedOpError
 from ccl_session.collectives.dtypes import FP8, LONG_DOUBLES, DType, family, float_limits
 from ccl_session.selftest.checker import Checker, rank_slice, widen
 
-OPERATIONS = ("sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "premul_sum")
 _BITWISE: dict[str, Any] = {"band": operator.and_, "bor": operator.or_, "bxor": operator.xor}
+_LOGICAL: dict[str, Any] = {"land": operator.and_, "lor": operator.or_, "lxor": operator.xor}
+OPERATIONS = ("sum", "prod", "min", "max", "avg", *_BITWISE, *_LOGICAL, "premul_sum")
 _EXACT: dict[str, Any] = {
     "sum": operator.add,
     "prod": operator.mul,
@@ -21,11 +23,13 @@ _EXACT: dict[str, Any] = {
     "max": np.maximum,
 }
 _DEFINED = {
-    "bool": {"sum", "prod", "min", "max", *_BITWISE},
+    "bool": {"sum", "prod", "min", "max", *_BITWISE, *_LOGICAL},
     "integer": set(OPERATIONS),
-    "float": set(OPERATIONS) - set(_BITWISE),
+    "float": set(OPERATIONS) - {*_BITWISE, *_LOGICAL},
     "complex": {"sum", "prod", "avg", "premul_sum"},
 }
+#: All ranks' inputs, and a function that gives the result and the tolerance for the first of them.
+_Case = tuple[Any, Callable[[Any], tuple[Any, Any]]]
 
 
 def check_reductions(checker: Checker, name: str, dtype: DType) -> None:
@@ -39,14 +43,15 @@ def check_reductions(checker: Checker, name: str, dtype: DType) -> None:
     possible = name in _DEFINED[kind] and not (checker.on_gpu and dtype in LONG_DOUBLES)
     needs_emulation = checker.on_gpu and (name in _BITWISE or (name, kind) == ("prod", "complex"))
     if needs_emulation or not possible:
-        _check_refusal(checker, case, op, dtype, keywords | {"emulate": not possible})
+        check_refusal(checker, case, op, dtype, keywords | {"emulate": not possible}, not possible)
         if not possible:
             return
         keywords["emulate"] = True
 
     shape = size, 2 * size + sum(counts), checker.width
     make = _exact_case if kind in ("bool", "integer") else _float_case
-    inputs, total, tolerance = make(checker.random(case), name, dtype, shape, factors)
+    inputs, reduction_of = make(checker.random(case), name, dtype, shape, factors)
+    total, tolerance = reduction_of(inputs)
     x = checker.wrap(inputs[rank])
 
     def compare(call: str, result: Any, rows: Any, shared: bool = False) -> None:
@@ -64,15 +69,42 @@ def check_reductions(checker: Checker, name: str, dtype: DType) -> None:
     compare("reduce_scatter", result, rank_slice(rows, [2] * size, rank))
     result = comm.reduce_scatterv(x[2 * size :], counts, op, **keywords)
     compare("reduce_scatterv", result, rank_slice(rows[2 * size :], counts, rank))
+    if name in ("avg", "premul_sum"):
+        _expect_refusal(checker, case, [comm.scan, comm.exscan], x, op, keywords)
+    else:
+        plain = checker.keywords(dtype)
+        result = comm.scan(x, op, **plain)
+        checker.compare(f"scan {case}", result, x, *reduction_of(inputs[: rank + 1]))
+        before = reduction_of(inputs[:rank]) if rank else _identity(name, inputs[0])
+        checker.compare(f"exscan {case}", comm.exscan(x, op, **plain), x, *before)
     checker.compare(f"the input after {case}", x, x, inputs[rank])
     comm.allreduce(x, op, out=x, **keywords)
     compare("allreduce in place", x, rows, shared=True)
 
 
-def _check_refusal(checker: Checker, case: str, op: Any, dtype: DType, keywords: Any) -> None:
+def _identity(name: str, like: Any) -> tuple[Any, int | None]:
+    if name in ("min", "max"):
+        return None, None
+    neutral = np.full(like.shape, name in ("prod", "land"), np.uint8).astype(like.dtype)
+    # A long double has padding, so it is compared by value.
+    return ~neutral if name == "band" else neutral, 0 if like.dtype in LONG_DOUBLES else None
+
+
+def check_refusal(
+    checker: Checker, case: str, op: Any, dtype: DType, keywords: Any, scans_too: bool = True
+) -> None:
     comm = checker.comm
-    x = checker.wrap(np.ones((comm.size, 1), dtype))
-    for call in (comm.allreduce, comm.reduce, comm.reduce_scatter):
+    calls: list[Any] = [comm.allreduce, comm.reduce, comm.reduce_scatter]
+    calls += [comm.scan, comm.exscan] if scans_too else []
+    _expect_refusal(
+        checker, case, calls, checker.wrap(np.ones((comm.size, 2), dtype)), op, keywords
+    )
+
+
+def _expect_refusal(
+    checker: Checker, case: str, calls: list[Any], x: Any, op: Any, keywords: Any
+) -> None:
+    for call in calls:
         try:
             call(x, op, **keywords)
         except UnsupportedOpError:
@@ -83,7 +115,7 @@ def _check_refusal(checker: Checker, case: str, op: Any, dtype: DType, keywords:
 
 def _exact_case(
     random: np.random.Generator, name: str, dtype: DType, shape: tuple[int, ...], factors: Any
-) -> tuple[Any, Any, None]:
+) -> _Case:
     """Make integer inputs over their whole range, so that sums wrap and a naive mean overflows."""
     inputs: Any
     if dtype.kind == "b":
@@ -93,21 +125,29 @@ def _exact_case(
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         inputs = random.integers(low, high, shape, dtype.type, endpoint=True)
         inputs[:, 0, 0], inputs[:, 1, 0] = high, low
-    terms = list(inputs.astype(object) * 1)
+        if name in _LOGICAL:
+            inputs[random.random(shape) < random.random(shape[1:])] = 0
+    return inputs, functools.partial(_exact_result, name, factors)
+
+
+def _exact_result(name: str, factors: Any, inputs: Any) -> tuple[Any, None]:
+    dtype = inputs.dtype
+    terms = list((inputs != 0 if name in _LOGICAL else inputs).astype(object) * 1)
     if name == "premul_sum":
         terms = [term * int(factor) for term, factor in zip(terms, factors, strict=True)]
-    total = functools.reduce((_EXACT | _BITWISE).get(name, operator.add), terms)
+    total = functools.reduce((_EXACT | _BITWISE | _LOGICAL).get(name, operator.add), terms)
     if name == "avg":
         total = np.where(total < 0, -(-total // len(terms)), total // len(terms))
     if dtype.kind == "b":
-        return inputs, total != 0, None
-    return inputs, ((total - low) % (high - low + 1) + low).astype(dtype), None
+        return total != 0, None
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return ((total - low) % (high - low + 1) + low).astype(dtype), None
 
 
 def _float_case(
     random: np.random.Generator, name: str, dtype: DType, shape: tuple[int, ...], factors: Any
-) -> tuple[Any, Any, Any]:
-    size, limits = shape[0], float_limits(dtype)
+) -> _Case:
+    limits = float_limits(dtype)
     is_fp8, is_order = dtype.name in FP8, name in ("min", "max")
     values: Any = random.normal(size=shape) * 4
     if dtype.kind == "c":
@@ -125,7 +165,12 @@ def _float_case(
     elif name == "avg" or (is_fp8 and name != "premul_sum"):
         # A mean that must not overflow on the way, or a result that must saturate.
         inputs[:, 0, 0] = limits.max if is_fp8 else limits.max / 4 * 3
+    return inputs, functools.partial(_float_result, name, factors)
 
+
+def _float_result(name: str, factors: Any, inputs: Any) -> tuple[Any, Any]:
+    size, dtype, limits = len(inputs), inputs.dtype, float_limits(inputs.dtype)
+    is_fp8, is_order = dtype.name in FP8, name in ("min", "max")
     terms = widen(inputs)
     if name == "premul_sum":
         terms = terms * factors[:, None, None]
@@ -138,4 +183,4 @@ def _float_case(
     rounds = not (is_fp8 or is_order or name == "prod")
     tolerance = abs(terms).sum(axis=0) * ((size + 1) / 2 * float(limits.eps)) if rounds else 0
     narrow = total.astype(np.float32) if dtype.itemsize <= 2 else total
-    return inputs, narrow.astype(dtype), np.broadcast_to(tolerance, total.shape)
+    return narrow.astype(dtype), np.broadcast_to(tolerance, total.shape)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ccl_session import ReduceOp, UnsupportedOpError
+from ccl_session import ANY_SOURCE, ANY_TAG, CollectiveMismatchError, ReduceOp, UnsupportedOpError
 from ccl_session.backends.ccl.kernels import OPS
 from tests.ccl.jobs import RANK_SUMS, assert_counts_agree, rank_sums, raw_allreduce
 
@@ -53,3 +53,27 @@ def test_the_librarys_integer_avg_wraps_and_ours_does_not(rig):
     assert "avg" not in {event.op for event in rig.events("reduce")}
     raw = comms.run(lambda h: raw_allreduce(h, h.xp.full(1, 100, "int8"), 0, OPS["avg"]).item())
     assert raw == [(300 - 256) // 3] * 3
+
+
+def test_objects_pass_on_the_host_while_a_collective_is_stuck_on_the_gpu(pair):
+    def job(handle):
+        world, x = handle.world, handle.xp.ones(1)
+        if handle.rank == 1:
+            note = world.recv_object(ANY_SOURCE, ANY_TAG)
+        world.allreduce(x, out=x)
+        if handle.rank == 0:
+            world.send_object(note := "go", 1, 3)
+        return note, x.item()
+
+    assert pair.run(job) == [("go", 2)] * 2
+
+
+def test_a_wait_for_an_object_behind_a_stuck_collective_is_diagnosed(pair):
+    def job(handle):
+        if handle.rank == 0:
+            handle.world.barrier()
+        handle.world.recv_object(ANY_SOURCE)
+
+    with pytest.raises(CollectiveMismatchError, match=r"(?s)no rank can send.*barrier"):
+        pair.run(job)
+    assert pair.run(lambda handle: handle.world.alltoall_object([handle.rank] * 2)) == [[0, 1]] * 2

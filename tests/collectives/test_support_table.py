@@ -18,7 +18,7 @@ from ccl_session.collectives.reduction_strategies import (
     NativeReduction,
     choose_reduction,
 )
-from ccl_session.selftest import OPERATIONS
+from ccl_session.selftest.reductions import OPERATIONS
 
 PAGE = Path(__file__).parents[2] / "docs" / "operations.md"
 FP8 = list(map(parse_dtype, dtypes.FP8))

@@ -29,6 +29,10 @@ class Engine:
         """Use these links for these peers from now on. The engine closes them."""
     def share_sleep_flag(self, address: int) -> None:
         """Keep the sleep flag at this shared address. It tells peers when to ring the doorbell."""
+    def drain(self) -> None:
+        """Read what has arrived, even if no receive is posted for it. Raise if the engine stops."""
+    def probe(self, peer: int, tag: int) -> int | None:
+        """Return the size of the first message with this tag that has come before its receive."""
     def fail(self, error: Exception) -> None:
         """End all waits with this error."""
     def close(self) -> None: ...

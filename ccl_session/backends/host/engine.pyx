@@ -48,6 +48,8 @@ cdef enum:
     # The background thread looks for work this often, so that starting a call wakes no thread.
     TICK_NANOSECONDS = 250_000
     IDLE_TICKS = 200
+    # A link may yield only one message in each pass, and a busy peer must not hold a drain up.
+    DRAIN_PASSES = 64
 
 
 cdef inline char* locate(Run* run, Location location) noexcept nogil:
@@ -101,6 +103,25 @@ cdef class Engine:
     def share_sleep_flag(self, size_t address):
         with self:
             self._sleep_flag = <uint64_t*>address
+
+    def drain(self):
+        cdef int passes = 0
+        with nogil:
+            self._lock()
+            while passes < DRAIN_PASSES and self._can_continue() and self._progress(True):
+                passes += 1
+            self._unlock()
+        if not self._can_continue():
+            self._raise_cause()
+
+    def probe(self, int peer, uint64_t tag):
+        cdef Py_ssize_t nbytes = -1
+        with nogil:
+            self._lock()
+            if not self._is_stopped and self._by_peer[peer] != NULL:
+                nbytes = (<Link>self._by_peer[peer]).probe(peer, tag)
+            self._unlock()
+        return None if nbytes < 0 else nbytes
 
     def fail(self, error):
         with self:

@@ -75,6 +75,7 @@ cdef class Link:
 
     cdef void send(self, Transfer* transfer) noexcept nogil
     cdef void receive(self, Transfer* transfer) noexcept nogil
+    cdef Py_ssize_t probe(self, int peer, uint64_t tag) noexcept nogil
     cdef bint progress(self, bint drain) noexcept nogil
     cdef bint prepare_sleep(self, pollfd* watched, bint drain) noexcept nogil
 

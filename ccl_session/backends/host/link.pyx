@@ -36,6 +36,10 @@ cdef class Link:
     cdef void receive(self, Transfer* transfer) noexcept nogil:
         pass
 
+    cdef Py_ssize_t probe(self, int peer, uint64_t tag) noexcept nogil:
+        """Return the size of the message that a receive would match now, or -1 if none would."""
+        return -1
+
     cdef bint progress(self, bint drain) noexcept nogil:
         """Transfer what is possible without blocking, and return whether anything moved.
 
@@ -92,6 +96,12 @@ cdef class OrderedLink(Link):
             else:
                 self.complete_receive(transfer)
         discard(unexpected)
+
+    cdef Py_ssize_t probe(self, int peer, uint64_t tag) noexcept nogil:
+        cdef Transfer* transfer = self.unexpected.head
+        while transfer != NULL and transfer.tag != tag:
+            transfer = transfer.next
+        return -1 if transfer == NULL else <Py_ssize_t>transfer.nbytes
 
     cdef bint begin_arrival(self, uint64_t tag, size_t nbytes) noexcept nogil:
         """Match the next message to a receive, or buffer it. Return False on failure."""

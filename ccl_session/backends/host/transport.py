@@ -70,6 +70,14 @@ class Transport(TaggedTransport):
             steps.send(peer, Span(BufferId.SRC, 0, nbytes), even_if_empty=True)
         return self.compile(steps)
 
+    def probe(self, peers: Sequence[int], tag: int) -> list[tuple[int, int]]:
+        for peer in peers:
+            if peer not in self.links:
+                self.connect_later(peer)
+        self.engine.drain()
+        sizes = ((peer, self.engine.probe(peer, tag)) for peer in peers)
+        return [(peer, nbytes) for peer, nbytes in sizes if nbytes is not None]
+
     def buffers_sends_to(self, peer: int) -> bool:
         """Return whether a send of any size to this peer can finish before its receive begins."""
         return self.host_of[peer] == self.host_of[self.rank]

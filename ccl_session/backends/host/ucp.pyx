@@ -1,6 +1,6 @@
 """Messages through UCX's C interface, on a worker and endpoints that UCXX has made. See ucp.pyi.
 
-The functions used here take no structures, so no header of UCX is needed to build this.
+The functions used here take only one small structure, so no header of UCX is needed to build this.
 """
 
 from ctypes import c_void_p, cast
@@ -21,11 +21,17 @@ cdef enum:
 cdef uint64_t ALL_BITS = 0xFFFFFFFFFFFFFFFF
 cdef uint64_t SALT = 0x9E3779B97F4A7C15
 
+# ucp_tag_recv_info_t
+cdef struct TagInfo:
+    uint64_t sender_tag
+    size_t length
+
 ctypedef void (*Callback)() noexcept nogil
 ctypedef void* (*TagSend)(void*, void*, size_t, uint64_t, uint64_t, Callback) noexcept nogil
 ctypedef void* (*TagRecv)(
     void*, void*, size_t, uint64_t, uint64_t, uint64_t, Callback
 ) noexcept nogil
+ctypedef void* (*TagProbe)(void*, uint64_t, uint64_t, int, TagInfo*) noexcept nogil
 ctypedef int8_t (*Status)(void*) noexcept nogil
 ctypedef int8_t (*GetEfd)(void*, int*) noexcept nogil
 ctypedef unsigned (*Progress)(void*) noexcept nogil
@@ -51,6 +57,7 @@ cdef class UcpLink(Link):
     cdef Queue _sending, _receiving
     cdef TagSend _tag_send
     cdef TagRecv _tag_recv
+    cdef TagProbe _tag_probe
     cdef Status _check_status, _arm
     cdef Progress _progress
     cdef Free _free
@@ -64,6 +71,7 @@ cdef class UcpLink(Link):
             raise MemoryError
         self._tag_send = <TagSend>symbol(library, "ucp_tag_send_nb")
         self._tag_recv = <TagRecv>symbol(library, "ucp_tag_recv_nb")
+        self._tag_probe = <TagProbe>symbol(library, "ucp_tag_probe_nb")
         self._check_status = <Status>symbol(library, "ucp_request_check_status")
         self._free = <Free>symbol(library, "ucp_request_free")
         self._cancel = <Cancel>symbol(library, "ucp_request_cancel")
@@ -93,6 +101,12 @@ cdef class UcpLink(Link):
             transfer.tag ^ <uint64_t>transfer.peer * SALT, ALL_BITS, ignore,
         )
         self._track(transfer, &self._receiving, &self.receives)
+
+    cdef Py_ssize_t probe(self, int peer, uint64_t tag) noexcept nogil:
+        cdef TagInfo info
+        if self._tag_probe(self._worker, tag ^ <uint64_t>peer * SALT, ALL_BITS, 0, &info) == NULL:
+            return -1
+        return info.length
 
     cdef void _track(self, Transfer* transfer, Queue* queue, int* count) noexcept nogil:
         """Queue the request, or complete the transfer if UCX returned a final status instead."""

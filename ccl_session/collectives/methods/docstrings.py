@@ -12,8 +12,23 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _SHARED = {
     "op": """
         op : str, ReduceOp or callable, default "sum"
-            The operation: "sum", "prod", "min", "max", "avg", "band", "bor", "bxor" or
-            ``ReduceOp.premul_sum(factor)``. `ReduceOp` lists other spellings.
+            The operation: "sum", "prod", "min", "max", "avg", "band", "bor", "bxor", "land",
+            "lor", "lxor", "minloc", "maxloc", ``ReduceOp.premul_sum(factor)`` or
+            ``ReduceOp.custom(fn)``. `ReduceOp` explains them, and lists other spellings.
+        """,
+    "scan_op": """
+        op : str, ReduceOp or callable, default "sum"
+            Any operation of `allreduce`, except "avg" and ``ReduceOp.premul_sum``.
+        """,
+    "scan_emulate": """
+        emulate : bool, default False
+            Accepted as by the other reductions. A scan never needs it.
+        """,
+    "probe_arguments": """
+        source : int, ANY_SOURCE or None, default ANY_SOURCE
+            The sender's rank in this communicator. With None, the result is None.
+        tag : int or ANY_TAG, default ANY_TAG
+            The tag that the message must have.
         """,
     "root": """
         root : int, default 0

@@ -1,0 +1,1 @@
+"""The methods of ``Communicator`` by topic: their signatures and their documentation."""
