@@ -7,9 +7,10 @@ from types import ModuleType
 
 from ccl_session.collectives.channels import ANY_SOURCE, ANY_TAG
 from ccl_session.collectives.communicator import Communicator
-from ccl_session.collectives.handle import Handle, progress
+from ccl_session.collectives.handle import Handle
 from ccl_session.collectives.mailbox import Status
 from ccl_session.collectives.ops import ReduceOp
+from ccl_session.collectives.progress import progress
 from ccl_session.collectives.requests import Request, wait_all, wait_any
 from ccl_session.errors import (
     BackendUnavailableError,

@@ -178,11 +178,11 @@ def send_tag_1_and_wait(world):
 DEADLOCKS = {
     "the sender left": (
         in_turn(lambda world: world.recv_object(1, 4), None, None),
-        r"rank 1 left the job without sending.*recv_object\(\) on world \(from rank 1 to rank 0, tag 4",
+        r"rank 1 left the job without sending.*recv_object.*from rank 1 to rank 0, tag 4",
     ),
     "all senders left": (
         in_turn(lambda world: world.probe(), None, None),
-        r"no rank can send .* rank 0 .*probe\(\) on world \(from any rank .*any tag.*ranks 1, 2 left",
+        r"no rank can send .* rank 0 .*probe.*from any rank .*any tag.*ranks 1, 2 left",
     ),
     "all receive": (in_turn(any_message, any_message, any_message), "no rank can send"),
     "another tag": (

@@ -55,8 +55,9 @@ def job(world: Communicator, x: Floats, n: int, at_root: Floats | None) -> None:
 
 @pytest.mark.slow
 def test_results_have_their_inputs_types(tmp_path, monkeypatch):
-    mypy = pytest.importorskip("mypy.api")
+    from mypy import api
+
     monkeypatch.chdir(Path(__file__).parents[2])  # for the project's settings and mypy's cache
     (sample := tmp_path / "sample.py").write_text(SAMPLE)
-    report, errors, status = mypy.run(["--strict", "--follow-imports=silent", str(sample)])
+    report, errors, status = api.run(["--strict", "--follow-imports=silent", str(sample)])
     assert status == 0, report + errors

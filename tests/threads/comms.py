@@ -77,7 +77,7 @@ class ThreadComms(Comms):
     backend, generation, client = "tcp", 0, InlineClient()
     session_id = shape = size = status = worker_addresses = None
 
-    def __init__(self, prows, pcols=1, *, timeout=DEADLINE, grace=1.0):
+    def __init__(self, prows, pcols=1, *, mesh=None, timeout=DEADLINE, grace=1.0):
         self.session_id, self.status = uuid.uuid4().hex, "live"
         self.shape, self.size = (prows, pcols), prows * pcols
         self.worker_addresses = [f"rank-{rank}" for rank in range(self.size)]
@@ -86,7 +86,7 @@ class ThreadComms(Comms):
         self.pinned = {}
         self._errors = []
         self._ranks = [
-            internals.Rank(self.session_id, rank, self.shape, self._errors.append)
+            internals.Rank(self.session_id, rank, self.shape, mesh, self._errors.append)
             for rank in range(self.size)
         ]
         self._threads = list(map(RankThread, self.worker_addresses))
@@ -129,8 +129,8 @@ class ThreadComms(Comms):
         job = _settle(Future(), partial(self.run, fn, *args, **kwargs))
         return [self.client.submit(list.__getitem__, job, rank) for rank in range(self.size)]
 
-    def distribute(self, data, like=None):
-        return shards.distribute(self, data, like)
+    def distribute(self, data, like=None, *, layout=None):
+        return shards.distribute(self, data, like, layout)
 
     def collect(self, futures, like=None):
         return shards.collect(self, [future.result() for future in futures], like)

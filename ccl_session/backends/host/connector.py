@@ -23,6 +23,8 @@ from ccl_session.backends.protocol import LinkBrokenError
 _SPARE_CONNECTIONS = 64
 _DIAL_ATTEMPTS = 5
 _LONGEST_PAUSE = 0.1
+#: A rank that waits for any sender dials peers that may never answer, so the total is limited too.
+_DIALS_PER_SECOND = 500
 #: Lets one socket listen on a port that another socket has bound in order to reserve it.
 _SHARE_PORT = getattr(socket, "SO_REUSEPORT", socket.SO_REUSEADDR)
 
@@ -180,7 +182,8 @@ class Connector:
             except OSError as error:
                 was_dropped = isinstance(error, ConnectionResetError | ssl.SSLEOFError)
                 if keep_retrying and (was_dropped or isinstance(error, ConnectionError)):
-                    await asyncio.sleep(min(attempt**2 / 2000, _LONGEST_PAUSE))
+                    longest = max(_LONGEST_PAUSE, len(self._tasks) / _DIALS_PER_SECOND)
+                    await asyncio.sleep(min(attempt**2 / 2000, longest))
                 elif not was_dropped or attempt == _DIAL_ATTEMPTS:
                     message = AdviceText(
                         f"cannot connect to rank {peer} at {host} port {port}: {error}. "
