@@ -48,7 +48,8 @@ class PointToPointMethods(MethodsBase):
         [None, [0, 1, 2], None, None]
         """
         if dest is None:
-            return self._core.raise_if_aborted()
+            self._core.raise_if_aborted()
+            return
         dest = self._core.parse_rank("dest", dest)
         self._core.call(point_to_point.plan_sendrecv, WAIT, x, None, dtype, dest)
 
