@@ -24,7 +24,7 @@ from ccl_session.selftest.objects import check_object_messages, check_objects
 
 __all__ = ["NUMBER_TYPES", "OPERATIONS", "Outcome", "run"]
 
-OPERATIONS = (*reductions.OPERATIONS, *pairwise.OPERATIONS)
+OPERATIONS = (*reductions.OPERATIONS, *pairwise.ON_PAIRS, "custom")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def run(
     width : int, default 7
         The number of elements in a row of each buffer.
     all_roots : bool, default True
-        Whether to try every root in each case. If not, the root changes from case to case.
+        Whether to try every root and both scans in each case. If not, they take turns.
     nonblocking : bool, default False
         Whether to use the non-blocking form of each collective.
 
@@ -119,9 +119,12 @@ def _check(
             progress(handle, done, len(dtypes))
             check_movement(checker, dtype)
             for op in operations:
-                is_pairwise = op in pairwise.OPERATIONS
-                check = pairwise.check_pairwise if is_pairwise else reductions.check_reductions
-                check(checker, op, dtype)
+                if op in pairwise.ON_PAIRS:
+                    pairwise.check_pairs(checker, op, dtype)
+                elif op != "custom":
+                    reductions.check_reductions(checker, op, dtype)
+        if "custom" in operations:
+            pairwise.check_custom(checker)
         check_objects(checker)
         check_object_messages(checker)
         check_communicators(checker)

@@ -51,9 +51,14 @@ class Checker:
         #: Rows for each rank in the v-collectives. They are uneven, and some are zero.
         self.counts = [(2 * rank + 1) % 3 + rank % 2 * 3 * (rank > 1) for rank in range(comm.size)]
         self._roots = None if all_roots else itertools.cycle(range(comm.size))
+        self._scans = itertools.cycle(("scan", "exscan"))
 
     def roots(self) -> Sequence[int]:
         return range(self.comm.size) if self._roots is None else [next(self._roots)]
+
+    def scans(self) -> Sequence[str]:
+        """Return both scans, or one of them in turn if the roots take turns too."""
+        return ("scan", "exscan") if self._roots is None else [next(self._scans)]
 
     def random(self, *case: object) -> np.random.Generator:
         """Return a generator that is equal on all ranks of this communicator, and only on them."""

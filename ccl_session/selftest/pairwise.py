@@ -13,14 +13,11 @@ from ccl_session.collectives.dtypes import LONG_DOUBLES, DType, family
 from ccl_session.selftest.checker import Checker, rank_slice
 from ccl_session.selftest.reductions import check_refusal
 
-OPERATIONS = ("minloc", "maxloc", "custom")
+ON_PAIRS = ("minloc", "maxloc")
 
 
-def check_pairwise(checker: Checker, name: str, dtype: DType) -> None:
+def check_pairs(checker: Checker, name: str, dtype: DType) -> None:
     shape = checker.comm.size, sum(checker.counts), checker.width
-    if name == "custom":
-        _check_custom(checker, dtype, shape)
-        return
     case, keywords = f"{name} of {dtype.name}", checker.keywords(dtype)
     is_real = family(dtype) != "complex" and dtype.type.__module__ == "numpy"
     if not is_real or (checker.on_gpu and dtype in LONG_DOUBLES):
@@ -43,9 +40,9 @@ def check_pairwise(checker: Checker, name: str, dtype: DType) -> None:
     _check_calls(checker, case, name, inputs, best, tolerance=0 if dtype.kind == "f" else None)
 
 
-def _check_custom(checker: Checker, dtype: DType, shape: tuple[int, ...]) -> None:
-    if family(dtype) != "integer":
-        return
+def check_custom(checker: Checker) -> None:
+    """Check one type only, because the library does no arithmetic of its own here."""
+    dtype, shape = np.dtype(np.int32), (checker.comm.size, sum(checker.counts), checker.width)
     inputs = checker.random("custom", dtype.name).integers(0, 100, shape).astype(dtype)
 
     def fold(terms: Any) -> Any:
@@ -79,8 +76,9 @@ def _check_calls(
     for root in checker.roots():
         compare(f"reduce to {root}", comm.reduce(x, op, root), total if rank == root else None)
     compare("reduce_scatterv", comm.reduce_scatterv(x, counts, op), rank_slice(total, counts, rank))
-    compare("scan", comm.scan(x, op), reduction_of(inputs[: rank + 1]))
-    compare("exscan", comm.exscan(x, op), reduction_of(inputs[:rank]) if rank else None)
+    for scan in checker.scans():
+        terms = inputs[: rank + (scan == "scan")]
+        compare(scan, getattr(comm, scan)(x, op), reduction_of(terms) if len(terms) else None)
     compare("the input after", x, inputs[rank])
     comm.allreduce(x, op, out=x)
     compare("allreduce in place", x, total, shared=True)

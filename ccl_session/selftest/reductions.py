@@ -72,11 +72,11 @@ def check_reductions(checker: Checker, name: str, dtype: DType) -> None:
     if name in ("avg", "premul_sum"):
         _expect_refusal(checker, case, [comm.scan, comm.exscan], x, op, keywords)
     else:
-        plain = checker.keywords(dtype)
-        result = comm.scan(x, op, **plain)
-        checker.compare(f"scan {case}", result, x, *reduction_of(inputs[: rank + 1]))
-        before = reduction_of(inputs[:rank]) if rank else _identity(name, inputs[0])
-        checker.compare(f"exscan {case}", comm.exscan(x, op, **plain), x, *before)
+        for scan in checker.scans():
+            terms = inputs[: rank + (scan == "scan")]
+            expected = reduction_of(terms) if len(terms) else _identity(name, inputs[0])
+            result = getattr(comm, scan)(x, op, **checker.keywords(dtype))
+            checker.compare(f"{scan} {case}", result, x, *expected)
     checker.compare(f"the input after {case}", x, x, inputs[rank])
     comm.allreduce(x, op, out=x, **keywords)
     compare("allreduce in place", x, rows, shared=True)

@@ -16,9 +16,10 @@ on_hosts = pytest.mark.parametrize("backend", HOST_BACKENDS)
 
 
 def test_every_collective_has_a_twin_with_its_arguments():
-    others = {"send", "recv", "sendrecv", "split"}
-    names = {n for n, f in vars(Communicator).items() if inspect.isfunction(f) and n[0] not in "_i"}
-    assert len(names - others) == 16
+    others = {"send", "recv", "sendrecv", "shift", "send_object", "recv_object", "probe"}
+    others |= {"split", "dup", "group", "free"}
+    names = {n for n, _ in inspect.getmembers(Communicator, inspect.isfunction) if n[0] not in "_i"}
+    assert len(names - others) == 21
     for name in names - others:
         blocking, twin = (inspect.signature(getattr(Communicator, n)) for n in (name, f"i{name}"))
         assert twin.parameters == blocking.parameters
