@@ -1,11 +1,15 @@
-"""Graph algorithms on R-MAT beside NetworKit, SciPy and cupyx, and how they scale."""
+"""Whole calls of graph algorithms beside NetworKit, SciPy and CuPy, and how they scale."""
 
 from __future__ import annotations
 
+import os
 import tracemalloc
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from distributed import Client, wait
 from scipy.sparse import csgraph
@@ -14,105 +18,209 @@ from benchmarks.harness import Row, local_cluster, medians, seconds
 from ccl_session import Comms, graph
 from ccl_session.graph import Graph
 
+ON_CPUS = "2 CPU workers"
+
 
 def cpu() -> Iterator[Row]:
-    yield from beside_peers()
+    with session(2, "tcp") as comms:
+        yield from beside_scipy(comms)
+        yield from beside_networkit(comms)
+        yield from long_paths(comms, ON_CPUS, goals=(0.1, 0.33))
+        yield from small_graph(comms, ON_CPUS)
     yield from growth()
+    yield from more_workers()
     yield from traffic()
 
 
-def gpu() -> Iterator[Row]:
-    scale, products = 22, 200
-    with local_cluster(1) as cluster, Client(cluster) as client, Comms(client) as comms:
-        assert comms.backend in ("nccl", "rccl"), "no GPU backend"
-        edges = _persisted(scale)
-        ours = Graph.from_edges(comms, edges)
-        comms.run(_store_cupyx_matrix, comms.distribute(edges), 2**scale)
-        found = graph.pagerank(ours, tol=0, max_iter=10, dtype="float32").compute()
-        expected = comms.run(_cupyx_pagerank, 10)[0]
-        assert abs(found["pagerank"] - expected[found["vertex"]]).sum() < 1e-4
-        times = medians(
-            {
-                "ours": lambda: _pagerank_step(ours, 1000, dtype="float32"),
-                "peer": lambda: comms.run(_time_cupyx_products, products)[0] / products,
-            }
-        )
-        work = f"PageRank step, R-MAT scale {scale}, float32, one GPU"
-        note = f"{ours.num_edges:,} edges"
-        yield Row(work, times["ours"], "cupyx CSR product", times["peer"], 1, note)
-
-
-def beside_peers(scale: int = 20) -> Iterator[Row]:
-    where = f"R-MAT scale {scale}, 2 CPU workers"
+@contextmanager
+def session(workers: int, backend: str = "auto") -> Iterator[Comms]:
     with (
-        local_cluster(2) as cluster,
+        local_cluster(workers) as cluster,
         Client(cluster) as client,
-        Comms(client, backend="tcp") as comms,
+        Comms(client, backend=backend) as comms,
     ):
-        edges = _persisted(scale)
-        sources, targets = edges.compute().to_numpy().T
+        yield comms
 
-        def scipy_matrix():
-            entries = np.ones(len(sources)), (sources, targets)
-            return scipy.sparse.csr_array(entries, shape=(2**scale, 2**scale))
 
-        def beside_scipy(work, ours, peer, note=""):
-            times = medians({"ours": lambda: seconds(ours), "peer": lambda: seconds(peer)}, 5)
-            return Row(f"{work}, {where}", times["ours"], "SciPy", times["peer"], note=note)
+def first_call(build: Callable[[], Graph], call: Callable[[Graph], object]) -> Callable[[], float]:
+    """Times the call on a new graph, so that it gains nothing from earlier ones."""
 
-        matrix, ours = scipy_matrix(), Graph.from_edges(comms, edges)
-        assert ours.num_edges == matrix.nnz
-        note = f"keeps {sum(_traced(comms, edges)[0]) / matrix.nnz:.1f} bytes an edge"
-        yield beside_scipy(
-            "Graph build", lambda: Graph.from_edges(comms, edges), scipy_matrix, note
+    def measure() -> float:
+        with build() as ours:
+            return seconds(lambda: call(ours))
+
+    return measure
+
+
+def compare(work, ours, peer_name, peer, goal=None, note="", rounds=3) -> Row:
+    times = medians({"ours": ours, "peer": lambda: seconds(peer)}, rounds)
+    return Row(work, times["ours"], peer_name, times["peer"], goal, note)
+
+
+def by_vertex(result, name: str, size: int, missing: float = 0) -> np.ndarray:
+    frame, values = result.compute(), np.full(size, missing, float)
+    values[frame["vertex"]] = frame[name].to_numpy(float, na_value=missing)
+    return values
+
+
+def beside_scipy(comms: Comms, scale: int = 20) -> Iterator[Row]:
+    where, size = f"R-MAT scale {scale}, {ON_CPUS}", 2**scale
+    edges = persisted(graph.rmat_edges(scale))
+    sources, targets = edges.compute().to_numpy().T
+
+    def build():
+        return Graph.from_edges(comms, edges)
+
+    def scipy_matrix():
+        entries = np.ones(len(sources)), (sources, targets)
+        return scipy.sparse.csr_array(entries, shape=(size, size))
+
+    matrix, ours = scipy_matrix(), build()
+    assert ours.num_edges == matrix.nnz
+    kept, peak = (sum(sizes) / matrix.nnz for sizes in _traced(comms, edges))
+    note = f"keeps {kept:.1f} bytes an edge, and {peak:.0f} at the peak"
+    yield compare(f"Build, {where}", lambda: seconds(build), "SciPy", scipy_matrix, 1, note)
+
+    start = int(sources[0])
+    hops = csgraph.dijkstra(matrix, indices=start, unweighted=True)
+    assert np.array_equal(by_vertex(graph.bfs(ours, start), "distance", size, np.inf), hops)
+    yield compare(
+        f"BFS, {where}",
+        first_call(build, lambda g: graph.bfs(g, start)),
+        "SciPy",
+        lambda: csgraph.breadth_first_order(matrix, start),
+        3,
+    )
+
+    found = graph.connected_components(ours).compute()
+    found["peer"] = csgraph.connected_components(matrix)[1][found["vertex"]]
+    assert set(found[["label", "peer"]].nunique()) == {found.groupby(["label", "peer"]).ngroups}
+    yield compare(
+        f"Weak components, {where}",
+        first_call(build, graph.connected_components),
+        "SciPy",
+        lambda: csgraph.connected_components(matrix),
+    )
+
+    vertices = np.sort(found["vertex"])
+    networkit_pagerank = _networkit_pagerank(matrix[vertices][:, vertices])
+    found = graph.pagerank(ours, tol=0, max_iter=20).compute().sort_values("vertex")
+    assert abs(found["pagerank"] - networkit_pagerank(20).scores()).sum() < 1e-6
+    steps = {"ours": lambda: pagerank_step(ours, 40), "peer": lambda: _step(networkit_pagerank, 10)}
+    times = medians(steps, 3)
+    yield Row(f"PageRank step, {where}", times["ours"], "NetworKit", times["peer"], 2)
+
+
+def beside_networkit(comms: Comms, scale: int = 20) -> Iterator[Row]:
+    import networkit as nk
+
+    nk.setNumberOfThreads(2)
+    size = 2**scale
+    for name, edges in {
+        f"R-MAT scale {scale}": persisted(without_loops(graph.rmat_edges(scale))),
+        "planted communities": persisted(without_loops(planted_edges(size))),
+    }.items():
+
+        def build(edges=edges):
+            return Graph.from_edges(comms, edges, directed=False)
+
+        ours, theirs = build(), networkit_graph(edges.compute(), size)
+        assert ours.num_edges == theirs.numberOfEdges()
+        plm = nk.community.PLM(theirs).run().getPartition()
+        quality = graph.louvain(ours)[1], nk.community.Modularity().getQuality(plm, theirs)
+        yield compare(
+            f"Louvain, {name}, {ON_CPUS}",
+            first_call(build, graph.louvain),
+            "NetworKit",
+            lambda theirs=theirs: nk.community.PLM(theirs).run(),
+            1,
+            "modularity {:.4f} and {:.4f}".format(*quality),
+        )
+        if name == "planted communities":
+            continue
+        cores = nk.centrality.CoreDecomposition(theirs).run().scores()
+        assert np.array_equal(by_vertex(graph.core_number(ours), "core_number", size), cores)
+        yield compare(
+            f"Cores, {name}, {ON_CPUS}",
+            first_call(build, graph.core_number),
+            "NetworKit",
+            lambda theirs=theirs: nk.centrality.CoreDecomposition(theirs).run(),
+            0.5,
+        )
+        found = by_vertex(graph.triangle_count(ours), "triangle_count", size)
+        assert np.array_equal(found, triangles_of(networkit_clustering(theirs), theirs))
+        yield compare(
+            f"Triangles, {name}, {ON_CPUS}",
+            first_call(build, graph.triangle_count),
+            "NetworKit",
+            lambda theirs=theirs: networkit_clustering(theirs),
+            1,
         )
 
-        start = int(sources[0])
-        found = graph.bfs(ours, start).compute()
-        hops = csgraph.dijkstra(matrix, indices=start, unweighted=True)[found["vertex"]]
-        assert np.array_equal(found["distance"].to_numpy(float, na_value=np.inf), hops)
-        yield beside_scipy(
-            "BFS",
-            lambda: graph.bfs(ours, start),
-            lambda: csgraph.breadth_first_order(matrix, start),
-            "after the first, which transposes the graph",
-        )
 
-        found = graph.connected_components(ours).compute()
-        found["peer"] = csgraph.connected_components(matrix)[1][found["vertex"]]
-        assert set(found[["label", "peer"]].nunique()) == {found.groupby(["label", "peer"]).ngroups}
-        yield beside_scipy(
-            "Weak components",
-            lambda: graph.connected_components(ours),
-            lambda: csgraph.connected_components(matrix),
-        )
+def long_paths(comms: Comms, where: str, goals: tuple[float, float]) -> Iterator[Row]:
+    for name, shape in {"1000 x 1000 mesh": (1000, 1000), "chain of 20,000": (20_000, 1)}.items():
+        table, size = mesh_edges(*shape), shape[0] * shape[1]
+        edges = persisted(dd.from_pandas(table, npartitions=4))
+        matrix = scipy.sparse.csr_array((table.weight, (table.src, table.dst)), (size, size))
+        matrix += matrix.T
 
-        vertices = np.sort(found["vertex"])
-        networkit_pagerank = _networkit_pagerank(matrix[vertices][:, vertices])
-        found = graph.pagerank(ours, tol=0, max_iter=20).compute().sort_values("vertex")
-        assert abs(found["pagerank"] - networkit_pagerank(20).scores()).sum() < 1e-6
-        times = medians(
-            {
-                "ours": lambda: _pagerank_step(ours, 40),
-                "peer": lambda: _step(networkit_pagerank, 10),
-            }
+        def build(edges=edges):
+            return Graph.from_edges(comms, edges, weight="weight", directed=False)
+
+        searches = {
+            "BFS": (graph.bfs, lambda m=matrix: csgraph.breadth_first_order(m, 0)),
+            "Shortest paths": (
+                graph.sssp,
+                lambda m=matrix: csgraph.dijkstra(m, indices=0, return_predecessors=True),
+            ),
+        }
+        for (work, (search, peer)), goal in zip(searches.items(), goals, strict=True):
+            expected = csgraph.dijkstra(matrix, indices=0, unweighted=work == "BFS")
+            assert np.allclose(by_vertex(search(build(), 0), "distance", size), expected)
+            ours = first_call(build, lambda g, search=search: search(g, 0))
+            goal = goal if "mesh" in name else None
+            yield compare(f"{work}, {name}, {where}", ours, "SciPy", peer, goal)
+
+
+def small_graph(comms: Comms, where: str) -> Iterator[Row]:
+    edges = graph.rmat_edges(10).compute()
+    ours, start = Graph.from_edges(comms, edges), int(edges["src"].iloc[0])
+    works = {"build": lambda: Graph.from_edges(comms, edges)}
+    for search in graph.bfs, graph.sssp:
+        works[search.__name__] = lambda search=search: search(ours, start)
+    for name in "pagerank", "connected_components", "core_number", "triangle_count", "louvain":
+        works[name] = lambda name=name: getattr(graph, name)(ours)
+    times = medians({name: lambda work=work: seconds(work) for name, work in works.items()})
+    note = ", ".join(f"{name} {time * 1e3:.0f} ms" for name, time in times.items())
+    yield Row(f"The slowest call, R-MAT scale 10, {where}", max(times.values()), note=note)
+
+
+def more_workers(scale: int = 20) -> Iterator[Row]:
+    """One worker, and up to one for each core."""
+    counts = [count for count in (1, 2, 4, 8, 16) if count <= (os.cpu_count() or 1)]
+    times = []
+    with local_cluster(counts[-1]) as cluster, Client(cluster) as client:
+        edges = persisted(graph.rmat_edges(scale))
+        for count in counts:
+            with Comms(client, backend="tcp", n_workers=count) as comms:
+                times.append(_times(comms, edges, rounds=1))
+    for work in times[0]:
+        note = ", ".join(f"{t[work]:.2f} s on {n}" for n, t in zip(counts, times, strict=True))
+        yield Row(
+            f"{work}, R-MAT scale {scale}, {counts[-1]} CPU workers", times[-1][work], note=note
         )
-        yield Row(f"PageRank step, {where}", times["ours"], "NetworKit", times["peer"], 2)
 
 
 def growth() -> Iterator[Row]:
     """Ten times the edges, and about as many times the vertices."""
-    with (
-        local_cluster(4) as cluster,
-        Client(cluster) as client,
-        Comms(client, backend="tcp") as comms,
-    ):
+    with session(4, "tcp") as comms:
         balance = Graph.from_edges(comms, graph.rmat_edges(20)).edges_per_rank
         small, large = _costs(comms, 17, 16), _costs(comms, 21, 10)
     kept, peak = large.pop("bytes") / small.pop("bytes")
     for work, time in large.items():
         note = f"{time / small[work]:.1f}x the time of a tenth of the edges"
-        if work == "Graph build":
+        if work == "Build":
             note += (
                 f", {kept:.1f}x the memory kept, {peak:.1f}x at the peak; at scale 20 the fullest "
                 f"rank has {max(balance) / np.mean(balance):.3f}x the mean"
@@ -122,20 +230,69 @@ def growth() -> Iterator[Row]:
 
 def traffic(scale: int = 18) -> Iterator[Row]:
     with local_cluster(16) as cluster, Client(cluster) as client:
-        edges = _persisted(scale)
+        edges = persisted(graph.rmat_edges(scale))
         for prows, pcols in (16, 1), (4, 4):
             with Comms(client, backend="tcp", prows=prows) as comms:
                 ours = Graph.from_edges(comms, edges)
                 sent = max(_bytes_sent(ours, 11) - _bytes_sent(ours, 1)) / 10
-                step = medians({"ours": lambda ours=ours: _pagerank_step(ours, 20)}, 3)["ours"]
+                step = medians({"ours": lambda ours=ours: pagerank_step(ours, 20)}, 3)["ours"]
                 note = f"a rank sends {sent:,.0f} bytes, {sent / ours.num_vertices:.2f} a vertex"
                 yield Row(f"PageRank step, R-MAT scale {scale}, {prows}x{pcols}", step, note=note)
 
 
-def _persisted(scale: int, edge_factor: int = 16):
-    edges = graph.rmat_edges(scale, edge_factor).persist()
+def persisted(edges):
+    edges = edges.persist()
     wait(edges)
     return edges
+
+
+def without_loops(edges):
+    """NetworKit's cores and triangles refuse them."""
+    return edges[edges["src"] != edges["dst"]]
+
+
+def planted_edges(size: int, community: int = 256, degree: int = 8):
+    """Four fifths of the edges are inside communities. The IDs say nothing of them."""
+    random = np.random.default_rng(0)
+    sources = np.arange(size).repeat(degree)
+    near = sources - sources % community + random.integers(0, community, len(sources))
+    targets = np.where(random.random(len(near)) < 0.8, near, random.integers(0, size, len(near)))
+    ids = random.permutation(size)
+    return dd.from_pandas(pd.DataFrame({"src": ids[sources], "dst": ids[targets]}), npartitions=8)
+
+
+def mesh_edges(height: int, width: int) -> pd.DataFrame:
+    ids = np.arange(height * width).reshape(height, width)
+    sources = np.concatenate([ids[:-1].ravel(), ids[:, :-1].ravel()])
+    targets = np.concatenate([ids[1:].ravel(), ids[:, 1:].ravel()])
+    weights = np.random.default_rng(0).uniform(0.01, 1, len(sources))
+    return pd.DataFrame({"src": sources, "dst": targets, "weight": weights})
+
+
+def networkit_graph(table: pd.DataFrame, size: int, weigh=None):
+    """An undirected graph without repeated edges. ``weigh`` gives weights from the two ends."""
+    import networkit
+
+    sources, targets = table["src"].to_numpy(), table["dst"].to_numpy()
+    keys = np.sort(np.minimum(sources, targets) << 32 | np.maximum(sources, targets))
+    keys = keys[np.diff(keys, prepend=-1) != 0].view("uint64")
+    ends = keys >> 32, keys & 0xFFFFFFFF
+    entries = ends if weigh is None else (weigh(*ends), ends)
+    return networkit.GraphFromCoo(entries, n=size, weighted=weigh is not None, directed=False)
+
+
+def networkit_clustering(theirs):
+    """NetworKit's fastest way to each vertex's triangles."""
+    import networkit
+
+    return networkit.centrality.LocalClusteringCoefficient(theirs, turbo=True).run()
+
+
+def triangles_of(clustering, theirs) -> np.ndarray:
+    import networkit
+
+    degrees = np.array(networkit.centrality.DegreeCentrality(theirs).run().scores())
+    return np.rint(np.array(clustering.scores()) * degrees * (degrees - 1) / 2)
 
 
 def _step(run: Callable[[int], object], steps: int) -> float:
@@ -143,7 +300,7 @@ def _step(run: Callable[[int], object], steps: int) -> float:
     return (seconds(lambda: run(steps + 1)) - seconds(lambda: run(1))) / steps
 
 
-def _pagerank_step(ours: Graph, steps: int, **options) -> float:
+def pagerank_step(ours: Graph, steps: int, **options) -> float:
     return _step(lambda n: graph.pagerank(ours, tol=0, max_iter=n, **options), steps)
 
 
@@ -174,56 +331,26 @@ def _traced(comms: Comms, edges) -> tuple[tuple[int, ...], ...]:
     return tuple(zip(*sizes, strict=True))
 
 
-def _costs(comms: Comms, scale: int, edge_factor: int) -> dict:
-    edges = _persisted(scale, edge_factor)
+def _times(comms: Comms, edges, rounds: int) -> dict:
     ours, start = Graph.from_edges(comms, edges), int(edges["src"].head(1).item())
     works = {
-        "Graph build": lambda: Graph.from_edges(comms, edges),
+        "Build": lambda: Graph.from_edges(comms, edges),
         "PageRank, 20 steps": lambda: graph.pagerank(ours, tol=0, max_iter=20),
         "BFS": lambda: graph.bfs(ours, start),
         "Weak components": lambda: graph.connected_components(ours),
+        "Cores": lambda: graph.core_number(ours),
+        "Triangles": lambda: graph.triangle_count(ours),
+        "Louvain": lambda: graph.louvain(ours),
     }
-    times = medians({name: lambda work=work: seconds(work) for name, work in works.items()}, 3)
-    return times | {"bytes": np.max(_traced(comms, edges), axis=1)}
+    return {name: np.median([seconds(work) for _ in range(rounds)]) for name, work in works.items()}
+
+
+def _costs(comms: Comms, scale: int, edge_factor: int) -> dict:
+    edges = persisted(graph.rmat_edges(scale, edge_factor))
+    return _times(comms, edges, rounds=3) | {"bytes": np.max(_traced(comms, edges), axis=1)}
 
 
 def _bytes_sent(ours: Graph, steps: int):
     before = [rank["bytes_sent"] for rank in ours.comms.stats()]
     graph.pagerank(ours, tol=0, max_iter=steps)
     return np.subtract([rank["bytes_sent"] for rank in ours.comms.stats()], before)
-
-
-def _store_cupyx_matrix(handle, edges, size):
-    import cupy
-    import cupyx.scipy.sparse
-
-    ends = tuple(cupy.asarray(edges[end].to_numpy("int32")) for end in ("dst", "src"))
-    entries = cupy.ones(len(edges), "float32"), ends
-    matrix = cupyx.scipy.sparse.coo_matrix(entries, shape=(size, size)).tocsr()
-    matrix.sum_duplicates()
-    matrix.data[:] = 1
-    handle.state["matrix"] = matrix
-
-
-def _cupyx_pagerank(handle, steps, alpha=0.85):
-    xp, matrix = handle.xp, handle.state["matrix"].astype("float64")
-    ones = xp.ones(matrix.shape[0])
-    out_degree = matrix.T @ ones
-    present = out_degree + matrix @ ones > 0
-    scores = uniform = present / present.sum()
-    for _ in range(steps):
-        restarting = alpha * scores[out_degree == 0].sum() + 1 - alpha
-        scores = alpha * (matrix @ (scores / xp.maximum(out_degree, 1))) + restarting * uniform
-    return scores.get()
-
-
-def _time_cupyx_products(handle, count):
-    xp, matrix = handle.xp, handle.state["matrix"]
-    x = xp.ones(matrix.shape[1], "float32")
-
-    def work():
-        for _ in range(count):
-            matrix @ x
-        xp.cuda.get_current_stream().synchronize()
-
-    return seconds(work)

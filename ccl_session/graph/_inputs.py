@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 
 from ccl_session._common.validation import check_comms, check_synchronous, type_name
-from ccl_session.graph._partition.arrays import NO_VERTEX
+from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._partition.build import EdgeListSpec
 from ccl_session.graph._partition.renumber import too_many_vertices
 

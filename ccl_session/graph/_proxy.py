@@ -15,7 +15,6 @@ import pandas as pd
 
 from ccl_session import Comms, CommsError, Handle, PerRank
 from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
-from ccl_session.graph._partition.ids import hash_ids, owners
 from ccl_session.graph._partition.local import LocalGraph, missing_vertex_message
 
 
@@ -110,7 +109,7 @@ class GraphProxy:
                 f"{missing_vertex_message(role, invalid_ids[0])}, whose IDs are {id_type.dtype}"
             )
         ids = id_type.convert(pd.Series(values.index))
-        ranks = owners(hash_ids(ids), self.comms.size)
+        ranks = self.info.ownership.owners(id_type.to_array(ids, np))
         order = np.argsort(ranks, kind="stable")
         cuts = np.searchsorted(ranks[order], range(1, self.comms.size))
         values = values.set_axis(pd.Index(ids))

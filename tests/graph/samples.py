@@ -36,8 +36,21 @@ def social():
     return nx.relabel_nodes(reference, lambda vertex: extremes.get(vertex, 2**53 + vertex))
 
 
+def roads():
+    """A weighted mesh whose neighbours have close IDs, so that ranks own ranges of them."""
+    reference = nx.convert_node_labels_to_integers(nx.grid_2d_graph(40, 6), -100)
+    return with_weights(reference, [0, 0.1, 1, 2.5, 70])
+
+
+def comet():
+    """A directed clique with a long tail: a search begins by pulling, and ends by pushing."""
+    reference = nx.complete_graph(20, nx.DiGraph)
+    nx.add_path(reference, [0, *(20 + np.random.default_rng(4).permutation(50)).tolist()])
+    return reference
+
+
 def towns(directed):
-    """Weighted communities, with too many edges for Louvain to search them on one rank."""
+    """Weighted communities."""
     reference = nx.planted_partition_graph(10, 30, 0.4, 0.03, seed=3, directed=directed)
     reference.add_edge(0, 0)
     return with_weights(reference, [0.3, 1, 1.7])

@@ -1,12 +1,18 @@
 """Every algorithm gives NetworkX's answer, on every shape of grid."""
 
+from contextlib import ExitStack
+from unittest import mock
+
 import networkx as nx
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ccl_session.graph import Graph
+from ccl_session.graph import Graph, _kernels
+from ccl_session.graph._algorithms.louvain import multilevel
+from ccl_session.graph._kernels import cpu, cuda, plain
 from tests.graph import oracle, samples
+from tests.graph.cuda_on_cpu import emulated
 from tests.graph.samples import GRIDS
 
 
@@ -35,7 +41,8 @@ def test_on_every_grid(both, check):
 @pytest.mark.parametrize(
     ("grid", "directed", "resolution"), [((2, 2), False, 1), ((1, 3), True, 1), ((2, 3), True, 2)]
 )
-def test_louvain_across_ranks(session, grid, directed, resolution):
+def test_louvain_across_ranks(session, grid, directed, resolution, monkeypatch):
+    monkeypatch.setattr(multilevel, "_MAX_REPLICATED_EDGES", 2**12)
     reference = samples.towns(directed)
     oracle.check_louvain(Graph.from_networkx(session(*grid), reference), reference, resolution)
 
@@ -78,3 +85,33 @@ def test_on_random_graphs(session, reference, grid):
     with Graph.from_networkx(session(*grid), reference) as ours:
         for check in [*oracle.EXACT, oracle.check_louvain]:
             check(ours, reference)
+
+
+@pytest.fixture(params=["cpu", "plain", "cuda on cpu"])
+def any_kernels(request):
+    """Threaded ranks use each form of the kernels. Louvain stays distributed on small levels."""
+    with ExitStack() as stack:
+        if request.param == "cuda on cpu":
+            stack.enter_context(emulated())
+        form = {"cpu": cpu, "plain": plain, "cuda on cpu": cuda}[request.param]
+        stack.enter_context(mock.patch.object(_kernels, "cpu", form))
+        stack.enter_context(mock.patch.object(multilevel, "_MAX_REPLICATED_EDGES", 2**9))
+        yield
+
+
+@pytest.mark.parametrize("grid", [(1, 1), (2, 2)])
+@pytest.mark.parametrize("make", [samples.web, samples.social, samples.roads, samples.comet])
+def test_with_every_form_of_the_kernels(session, any_kernels, make, grid):
+    reference = make()
+    with Graph.from_networkx(session(*grid), reference) as ours:
+        for check in oracle.check_bfs, oracle.check_sssp, oracle.check_components:
+            check(ours, reference)
+        for check in oracle.check_cores, oracle.check_triangles, oracle.check_louvain:
+            check(ours, reference)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_louvain_in_batches_on_every_level(session, directed):
+    reference = samples.towns(directed)
+    with mock.patch.object(multilevel, "_MAX_REPLICATED_EDGES", 0):
+        oracle.check_louvain(Graph.from_networkx(session(2, 2), reference), reference)

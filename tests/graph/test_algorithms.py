@@ -156,7 +156,7 @@ def test_louvain_reports_every_step_from_the_first_level_on(comms, reference):
 @pytest.mark.parametrize(
     ("name", "module", "args"),
     [
-        ("bfs", "bfs", [0]),
+        ("bfs", "sssp", [0]),
         ("sssp", "sssp", [0]),
         ("connected_components", "components", []),
         ("core_number", "cores", []),

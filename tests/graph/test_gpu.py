@@ -1,12 +1,17 @@
 """The same answers from CuPy, on real NCCL or RCCL ranks."""
 
+from contextlib import contextmanager
+
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 
 from ccl_session import graph
-from ccl_session.graph import Graph
+from ccl_session._common.cuda import kernels_available
+from ccl_session.graph import Graph, _kernels
+from ccl_session.graph._algorithms.louvain import multilevel
+from ccl_session.graph._partition import build
 from tests.graph import oracle, samples
 
 pytestmark = pytest.mark.gpu
@@ -29,9 +34,29 @@ def test_the_smallest_weights(session, check):
     check(*samples.faint(session(2, 2, "gpu")))
 
 
-def test_louvain_across_ranks(session):
-    reference = samples.towns(directed=True)
-    oracle.check_louvain(Graph.from_networkx(session(2, 2, "gpu"), reference), reference)
+def set_limits(handle, host_rows, replicated_edges):
+    before = build.MAX_HOST_ROWS, multilevel._MAX_REPLICATED_EDGES
+    build.MAX_HOST_ROWS, multilevel._MAX_REPLICATED_EDGES = host_rows, replicated_edges
+    return before
+
+
+@contextmanager
+def nothing_on_the_host(comms):
+    """Small graphs are built and searched on the GPU, as large ones are."""
+    before = comms.run(set_limits, -1, 2**9)[0]
+    try:
+        yield comms
+    finally:
+        comms.run(set_limits, *before)
+
+
+@pytest.mark.parametrize("make", [samples.social, samples.roads, lambda: samples.towns(True)])
+def test_as_a_large_graph(session, make):
+    reference = make()
+    with nothing_on_the_host(session(2, 2, "gpu")) as comms:
+        ours = Graph.from_networkx(comms, reference)
+        for check in oracle.check_degrees, oracle.check_sssp, oracle.check_louvain:
+            check(ours, reference)
 
 
 @pytest.mark.parametrize("reference", [nx.empty_graph(2), nx.DiGraph([(-1, 5, {"weight": 2})])])
@@ -53,13 +78,14 @@ def test_repeats_are_combined_at_full_precision(session, combine):
     repeats = [[1 + tiny, 1 + 2 * tiny], [-1 - tiny, -1 - 2 * tiny], [1 + tiny, -2 - tiny, 0.5]]
     repeats += [weights[::-1] for weights in repeats]
     edges = [(0, target, weight) for target, weights in enumerate(repeats) for weight in weights]
-    with samples.build(comms, edges, duplicates=combine.__name__):
+    with nothing_on_the_host(comms), samples.build(comms, edges, duplicates=combine.__name__):
         assert sorted(comms.run(weights_of, other_keys)[0]) == sorted(map(combine, repeats))
 
 
 def test_repeats_that_differ_are_named(session):
-    with pytest.raises(ValueError, match=r"edge \(1, 2\)"):
-        samples.build(session(2, 2, "gpu"), [(1, 2, 1.0), (1, 2, 4.0)])
+    with nothing_on_the_host(session(2, 2, "gpu")) as comms:
+        with pytest.raises(ValueError, match=r"edge \(1, 2\)"):
+            samples.build(comms, [(1, 2, 1.0), (1, 2, 4.0)])
 
 
 def test_edges_are_on_the_gpu(session):
@@ -76,13 +102,7 @@ def test_edges_are_on_the_gpu(session):
 
 def set_kernels(handle, allowed):
     """Without its kernels, an NVIDIA GPU takes the path of an AMD one."""
-    from ccl_session._common import cuda
-
-    if allowed:
-        cuda.kernels_available = handle.state.pop("available", cuda.kernels_available)
-    else:
-        handle.state["available"] = cuda.kernels_available
-        cuda.kernels_available = lambda xp: False
+    _kernels.kernels_available = kernels_available if allowed else lambda xp: False
 
 
 @pytest.mark.parametrize("weight", [None, "weight"])

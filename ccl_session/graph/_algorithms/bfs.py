@@ -1,19 +1,25 @@
-"""Direction-optimising breadth-first search: push from a small frontier, pull to a large one."""
+"""Direction-optimizing breadth-first search: pull in the first levels, and push in the rest."""
 
 from __future__ import annotations
 
+import math
+
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
+from ccl_session.graph._algorithms.sssp import relax_until_settled
 from ccl_session.graph._graph import Graph, get_proxy
-from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import NO_VERTEX, min_by_index, repeat, run_starts
+from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._partition.local import LocalGraph
 
-# Roughly how many times cheaper a pull step is per edge than a push step, as it skips most edges.
-_PULL_ADVANTAGE = 6
+# Pulling reads the edges in order, stops at a vertex's first parent, and needs no transpose. On a
+# CPU it finishes a graph of few levels sooner, and such graphs are seldom sparser than this.
+_MIN_DEGREE_TO_PULL = 5
+# The search pushes once pulling has cost as much as this many passes over the edges.
+_MAX_PULL_PASSES = 8
 
 
 def bfs(g: Graph, source: int | str) -> dd.DataFrame:
@@ -58,61 +64,41 @@ def bfs(g: Graph, source: int | str) -> dd.DataFrame:
 
 
 def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:
-    xp, slots, vertices = graph.xp, graph.grid.slots, graph.partition.num_vertices
-    frontier = graph.slots_of(source, "source")
-    distance = xp.full(slots, -1, "int64")
-    distance[frontier] = level = 0
-    predecessor = xp.full(slots, NO_VERTEX, "int32")
-    never_sent = xp.ones(graph.outgoing.minor.span, bool)
-    out_degree, in_degree = graph.outgoing.major_degrees(), graph.incoming.major_degrees()
-    reached, unreached_edges = 0, float(graph.grid.sum(in_degree)[0])
-    while True:
-        size, out_edges, in_edges = graph.grid.sum(
-            xp.ones(len(frontier)), out_degree[frontier], in_degree[frontier]
-        ).tolist()
-        if not out_edges:
-            break
-        level, reached, unreached_edges = level + 1, reached + size, unreached_edges - in_edges
-        progress(graph.grid.handle, reached, vertices)
-        if out_edges * _PULL_ADVANTAGE > unreached_edges + vertices:
-            found, parents = _pull(graph.incoming, distance == level - 1, distance < 0)
-        else:
-            found, parents = _push(graph.outgoing, frontier, never_sent)
-        new = distance[found] < 0
-        frontier, parents = min_by_index(found[new], parents[new], slots)
-        distance[frontier] = level
-        predecessor[frontier] = parents
-    hops = to_host(distance)
+    partition, frontier = graph.partition, graph.slots_of(source, "source")
+    if graph.xp is np and partition.stored_edges >= _MIN_DEGREE_TO_PULL * partition.num_vertices:
+        distance, parent = _pull_then_push(graph, frontier)
+    else:
+        search = graph.outgoing.unweighted().shortest_paths()
+        search.start(frontier)
+        relax_until_settled(graph, search, 1)
+        distance, parent = to_host(search.distance), search.parent
+    unreached = np.isinf(distance)
+    hops = np.where(unreached, 0, distance).astype("int64")
     return graph.result(
-        distance=pd.arrays.IntegerArray(hops, hops < 0), predecessor=graph.ids_of(predecessor)
+        distance=pd.arrays.IntegerArray(hops, unreached), predecessor=graph.ids_of(parent)
     )
 
 
-def _push(outgoing: Adjacency, frontier: Array, never_sent: Array) -> list[Array]:
-    """Follow the frontier's out-edges. Return the slots that they reach, and their parents."""
-    (majors,) = outgoing.major.allgather_sparse(frontier)
-    counts, positions = outgoing.block.edges_of(majors)
-    minors = outgoing.block.indices[positions]
-    parents = repeat(outgoing.major.numbers(majors), counts)
-    new = outgoing.xp.flatnonzero(never_sent[minors])
-    minors, parents = min_by_index(minors[new], parents[new], outgoing.minor.span)
-    never_sent[minors] = False
-    return outgoing.minor.send_to_owners(minors, parents)
+def _pull_then_push(graph: LocalGraph, frontier: Array) -> tuple[Array, Array]:
+    """Return each slot's distance and parent."""
+    partition, slots = graph.partition, graph.grid.slots
+    distance, parent = np.full(slots, math.inf), np.full(slots, NO_VERTEX, "int32")
+    unreached = np.ones(slots, bool)
+    level, budget = 0, _MAX_PULL_PASSES * partition.stored_edges
+    while True:
+        distance[frontier], unreached[frontier] = level, False
+        if budget <= 0:
+            break
+        frontier, parents, scanned = graph.incoming.pull(frontier, unreached)
+        parent[frontier] = parents
+        found, scanned = graph.world.allreduce(np.array([len(frontier), scanned])).tolist()
+        if not found:
+            return distance, parent
+        level, budget = level + 1, budget - scanned - partition.num_vertices
+        progress(graph.grid.handle, level)
 
-
-def _pull(incoming: Adjacency, in_frontier: Array, unreached: Array) -> list[Array]:
-    """Like ``_push``, but look for the frontier among the unreached vertices' in-neighbours."""
-    xp, block = incoming.xp, incoming.block
-    in_frontier = incoming.minor.allgather(in_frontier)
-    majors = xp.flatnonzero(incoming.major.allgather(unreached) & (block.row_lengths() > 0))
-    # The first neighbour has a high degree and is often in the frontier, so try it first.
-    neighbours = block.indices[block.indptr[majors]]
-    missed = xp.flatnonzero(~in_frontier[neighbours])
-    counts, positions = block.edges_of(majors[missed])
-    others = block.indices[positions]
-    hits = xp.flatnonzero(in_frontier[others])
-    rows = xp.searchsorted(xp.cumsum(counts), hits, side="right")
-    first = run_starts(rows)
-    neighbours[missed[rows[first]]] = others[hits[first]]
-    found = in_frontier[neighbours]
-    return incoming.major.send_to_owners(majors[found], incoming.minor.numbers(neighbours[found]))
+    search = graph.outgoing.unweighted().shortest_paths()
+    search.distance[:], search.parent[:] = np.where(distance < level, distance, math.inf), parent
+    search.offer(frontier, distance[frontier], parent[frontier])
+    relax_until_settled(graph, search, 1, level)
+    return search.distance, search.parent

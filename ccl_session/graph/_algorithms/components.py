@@ -1,6 +1,7 @@
 """Weakly connected components, by hooking trees together and compressing their paths.
 
-Every two rounds at least halve the number of trees in a component, whatever its diameter.
+Each rank first replaces its edges with a forest that connects the same vertices. After that, every
+two rounds at least halve the number of trees in a component, whatever its diameter.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import pandas as pd
 from ccl_session import progress
 from ccl_session._common.arrays import Array
 from ccl_session.graph._graph import Graph, get_proxy
-from ccl_session.graph._partition.arrays import reduce_by_key
+from ccl_session.graph._kernels.arrays import reduce_by_key
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.local import LocalGraph
 
@@ -53,20 +54,12 @@ def connected_components(g: Graph) -> dd.DataFrame:
 
 def _job(graph: LocalGraph) -> pd.DataFrame:
     xp, grid, edges = graph.xp, graph.grid, graph.incoming
-    block = edges.block
-
-    # First hook each vertex to one neighbour. That connects most of a graph with skewed degrees,
-    # so few edges are left for the loop below.
-    parent = grid.own_numbers()
-    listed = xp.flatnonzero(block.row_lengths())
-    first_neighbours = edges.minor.numbers(block.indices[block.indptr[listed]])
-    xp.minimum.at(parent, *edges.major.send_to_owners(listed, first_neighbours))
+    parent, left, right = edges.spanning_forest()
     _compress_paths(grid, parent)
-
-    left = edges.repeat_per_edge(edges.major.allgather(parent))
-    right = edges.minor.allgather(parent)[block.indices]
     for step in itertools.count(1):
         progress(grid.handle, step)
+        (roots,) = grid.fetch(xp.concatenate([left, right]), parent)
+        left, right = roots[: len(left)], roots[len(left) :]
         crossing = xp.flatnonzero(left != right)
         if not graph.world.allreduce(len(crossing)):
             break
@@ -74,8 +67,6 @@ def _job(graph: LocalGraph) -> pd.DataFrame:
         hooks = reduce_by_key(xp.maximum(left, right), xp.minimum(left, right), "min")
         xp.minimum.at(parent, *grid.send_to_owners(*hooks))
         _compress_paths(grid, parent)
-        (roots,) = grid.fetch(xp.concatenate([left, right]), parent)
-        left, right = roots[: len(crossing)], roots[len(crossing) :]
 
     is_root = (parent == grid.own_numbers()) & graph.full(True, "bool")
     return graph.result(label=grid.fetch(parent, grid.enumerate_selected(is_root))[0])

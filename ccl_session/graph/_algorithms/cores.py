@@ -6,8 +6,8 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session import progress
+from ccl_session._common.arrays import to_host
 from ccl_session.graph._graph import Graph, get_proxy
-from ccl_session.graph._partition.arrays import count_by_index, sorted_unique
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -46,25 +46,17 @@ def core_number(g: Graph) -> dd.DataFrame:
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:
-    xp, world = graph.xp, graph.world
-    sides = [graph.incoming, graph.outgoing] if graph.partition.directed else [graph.incoming]
-    degree = sum((edges.major_degrees() - graph.partition.loops for edges in sides), graph.full(0))
-    core = graph.full(0, "int64")
-    remains = graph.full(True, "bool")
-    done = 0
-    while done < graph.partition.num_vertices:
-        k = int(world.allreduce(float(xp.where(remains, degree, xp.inf).min()), "min"))
-        peeled = xp.flatnonzero(remains & (degree <= k))
-        while count := world.allreduce(len(peeled)):
-            progress(graph.grid.handle, done := done + count, graph.partition.num_vertices)
-            core[peeled] = k
-            remains[peeled] = False
-            touched = []
-            for edges in sides:
-                losses = count_by_index(edges.expand(peeled), edges.minor.span)
-                slots, lost = edges.minor.send_to_owners(*losses)
-                xp.add.at(degree, slots, -lost)
-                touched.append(slots)
-            slots = xp.concatenate(touched)
-            peeled = sorted_unique(slots[remains[slots] & (degree[slots] <= k)])
-    return graph.result(core_number=core)
+    world, partition = graph.world, graph.partition
+    if partition.directed:
+        edges = graph.incoming.unweighted().neighbour_lists(graph.grid.all_ranks, both_ways=True)
+        peeling = edges.peeling(edges.major_degrees())
+    else:
+        peeling = graph.incoming.peeling(graph.incoming.major_degrees() - partition.loops)
+    removed, slots = 0, graph.grid.all_ranks.span
+    while removed < slots:
+        k = world.allreduce(peeling.nearest(), "min")
+        while count := world.allreduce(peeling.advance(k)):
+            progress(graph.grid.handle, removed := removed + count, slots)
+            if world.size == 1:
+                break
+    return graph.result(core_number=to_host(peeling.core).astype("int64"))

@@ -51,5 +51,5 @@ def _job(graph: LocalGraph) -> pd.DataFrame:
     inward = graph.incoming.major_degrees()
     if not graph.partition.directed:
         return graph.result(degree=inward + graph.partition.loops)
-    outward = graph.incoming.minor_sums().astype("int64")
+    outward = graph.incoming.unweighted().minor_sums().astype("int64")
     return graph.result(degree=inward + outward, in_degree=inward, out_degree=outward)

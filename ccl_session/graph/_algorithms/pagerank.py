@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import dask.dataframe as dd
@@ -11,13 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import DTypeLike
 
-from ccl_session._common import cuda
-from ccl_session._common.arrays import Array, get_array_module
+from ccl_session._common.arrays import Array
 from ccl_session._common.validation import check_real, type_name
-from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide
+from ccl_session.graph._algorithms.iteration import StoppingCriterion
 from ccl_session.graph._graph import Graph, get_proxy
-from ccl_session.graph._partition import kernels
-from ccl_session.graph._partition.adjacency import Adjacency
+from ccl_session.graph._kernels import get_kernels
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -118,30 +115,31 @@ def _job(
     dtype: str,
     stopping: StoppingCriterion,
 ) -> pd.DataFrame:
-    scores = graph.full(1 / max(graph.partition.num_vertices, 1), dtype)
+    uniform = graph.full(1 / max(graph.partition.num_vertices, 1), dtype)
     if restart_by_id is None:
-        restart = scores.copy()
+        restart = uniform
     else:
         restart = graph.full(0, dtype)
         restart[graph.slots_of(restart_by_id, "personalization")] = graph.xp.asarray(
             restart_by_id.to_numpy()
         )
-    return graph.result(pagerank=stopping.run(graph, _steps(graph, alpha, restart, scores)))
+    return graph.result(pagerank=stopping.run(graph, _steps(graph, alpha, restart, uniform)))
 
 
 def _steps(
-    graph: LocalGraph, alpha: float, restart: Array, scores: Array
+    graph: LocalGraph, alpha: float, restart: Array, start: Array
 ) -> Iterator[tuple[Array, Array]]:
     """Yield the iteration's steps.
 
     Each gathers along the grid row, reduces along the grid column, and allreduces two scalars.
     """
-    xp, dtype = graph.xp, scores.dtype.name
+    xp, dtype, plan_update = graph.xp, start.dtype.name, get_kernels(graph.xp).pagerank_update
     multiply, fraction = _plan_walk(graph, dtype)
-    contributions = scores * fraction
-    plan_update = kernels.pagerank_update if cuda.kernels_available(xp) else _array_update
+    scores, contributions = xp.zeros(len(start), dtype), xp.zeros(len(start), dtype)
+    # A step in which every walk restarts sets the first scores and all that follows from them.
+    begin = plan_update(0.0, start, fraction, scores, contributions)
+    totals = graph.world.allreduce(begin(start, xp.zeros(2)))
     update = plan_update(alpha, restart, fraction, scores, contributions)
-    totals = graph.grid.sum(scores, scores * (fraction == 0))
     while True:
         totals = graph.world.allreduce(update(multiply(contributions), totals))
         yield totals[0], scores
@@ -150,37 +148,11 @@ def _steps(
 def _plan_walk(graph: LocalGraph, dtype: str) -> tuple[Callable[[Array], Array], Array]:
     """Return the product, and the factor for each vertex's score in it: 0 for a dangling vertex."""
     edges, block = graph.incoming, graph.incoming.block
-    out_weight = edges.minor_sums(block.weights)
-    has_out_edges = out_weight > 0
+    out_weight = edges.minor_sums()
     if block.weights is None:
-        return edges.product(dtype), safe_divide(has_out_edges, out_weight).astype(dtype)
+        return edges.product(dtype), get_kernels(graph.xp).reciprocals(out_weight, dtype)
     # Weights and their inverses may overflow ``dtype``, so multiply by transition probabilities.
+    has_out_edges = out_weight > 0
     probabilities = edges.minor.allgather(out_weight + ~has_out_edges)[block.indices]
     graph.xp.divide(block.weights, probabilities, out=probabilities)
-    walk = Adjacency(graph.grid, replace(block, weights=probabilities))
-    return walk.product(dtype), has_out_edges.astype(dtype)
-
-
-def _array_update(
-    alpha: float, restart: Array, fraction: Array, scores: Array, contributions: Array
-) -> Callable[[Array, Array], Array]:
-    """Return a function that finishes a step, by updating ``scores`` and ``contributions``.
-
-    The function returns two sums over this rank: the L1 change, and the score of the dangling
-    vertices. ``kernels.pagerank_update`` does the same in one CUDA kernel.
-    """
-    xp = get_array_module(scores)
-    dangling = xp.flatnonzero(fraction == 0)
-
-    def update(received: Array, last_totals: Array) -> Array:
-        restarting = (alpha * last_totals[1] + (1 - alpha)).astype(scores.dtype)
-        new = restart * restarting
-        new += xp.multiply(received, alpha, out=contributions)
-        change = xp.abs(xp.subtract(new, scores, out=contributions), out=contributions).sum(
-            dtype="float64"
-        )
-        scores[:] = new
-        xp.multiply(new, fraction, out=contributions)
-        return xp.stack([change, new[dangling].sum(dtype="float64")])
-
-    return update
+    return edges.with_weights(probabilities).product(dtype), has_out_edges.astype(dtype)

@@ -1,17 +1,22 @@
-"""Single-source shortest paths by Bellman-Ford, relaxing only the edges of updated vertices."""
+"""Single-source shortest paths, by delta-stepping with buckets whose width adapts."""
 
 from __future__ import annotations
 
 import math
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 
 from ccl_session import progress
-from ccl_session._common.arrays import Array, get_array_module
 from ccl_session.graph._graph import Graph, get_proxy
-from ccl_session.graph._partition.arrays import NO_VERTEX, min_by_index, repeat, scatter_reduce
+from ccl_session.graph._partition.frontiers import ShortestPaths
 from ccl_session.graph._partition.local import LocalGraph
+
+# The visits on each rank that a bucket should take. Narrower buckets need more rounds of
+# communication, and in wider ones more vertices are visited again.
+_HOST_VISITS = 2**13
+_DEVICE_VISITS = 2**16
 
 
 def sssp(g: Graph, source: int | str) -> dd.DataFrame:
@@ -56,37 +61,30 @@ def sssp(g: Graph, source: int | str) -> dd.DataFrame:
 
 
 def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:
-    xp = graph.xp
-    frontier = graph.slots_of(source, "source")
-    edges = graph.outgoing
-    weights = edges.block.weights
-    distance = xp.full(graph.grid.slots, math.inf)
-    distance[frontier] = 0
-    predecessor = xp.full(graph.grid.slots, NO_VERTEX, "int32")
-    best_sent = xp.full(edges.minor.span, math.inf)
-    rounds = 0
-    while graph.world.allreduce(len(frontier)):
+    partition, frontier = graph.partition, graph.slots_of(source, "source")
+    search = graph.outgoing.shortest_paths()
+    search.start(frontier)
+    mean_degree = max(partition.stored_edges / partition.num_vertices, 1)
+    relax_until_settled(graph, search, partition.mean_weight / mean_degree**2)
+    return graph.result(distance=search.distance, predecessor=graph.ids_of(search.parent))
+
+
+def relax_until_settled(
+    graph: LocalGraph, search: ShortestPaths, width: float, rounds: int = 0
+) -> None:
+    """Finish a search. ``width`` is the first bucket's, and ``rounds`` those already reported."""
+    target = _HOST_VISITS if graph.xp is np else _DEVICE_VISITS
+    limit, visits = -math.inf, 0
+    while True:
+        nearest, most_visits = graph.world.allreduce(np.array([-search.nearest(), visits]), "max")
+        nearest = -float(nearest)
+        if nearest == math.inf:
+            return
+        if nearest > limit:
+            if most_visits < target:
+                width = max(2 * width, math.ulp(nearest))
+            elif most_visits > 4 * target:
+                width /= 2
+            limit, visits = nearest + width, 0
+        visits += search.advance(limit)
         progress(graph.grid.handle, rounds := rounds + 1)
-        majors, so_far = edges.major.allgather_sparse(frontier, distance[frontier])
-        counts, positions = edges.block.edges_of(majors)
-        candidates = repeat(so_far, counts) + (1 if weights is None else weights[positions])
-        parents = repeat(edges.major.numbers(majors), counts)
-        minors, parents = _relax(best_sent, edges.block.indices[positions], candidates, parents)
-        frontier, parents = _relax(
-            distance, *edges.minor.send_to_owners(minors, best_sent[minors], parents)
-        )
-        predecessor[frontier] = parents
-    return graph.result(distance=distance, predecessor=graph.ids_of(predecessor))
-
-
-def _relax(best: Array, indices: Array, candidates: Array, parents: Array) -> tuple[Array, Array]:
-    """Lower ``best`` to the candidate distances. Return the updated indices and their parents.
-
-    An equal distance is no update, or edges of weight zero could make a cycle of predecessors.
-    """
-    xp = get_array_module(best)
-    lower = xp.flatnonzero(candidates < best[indices])
-    indices, candidates, parents = indices[lower], candidates[lower], parents[lower]
-    scatter_reduce(best, indices, candidates, "min")
-    won = candidates == best[indices]
-    return min_by_index(indices[won], parents[won], len(best))

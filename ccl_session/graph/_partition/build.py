@@ -12,16 +12,21 @@ from ccl_session import Handle, progress
 from ccl_session._advice import Advice, AdviceText
 from ccl_session._common.arrays import Array
 from ccl_session._common.rank_errors import raise_on_all_ranks
-from ccl_session.graph._partition.arrays import isin_sorted, run_starts
-from ccl_session.graph._partition.block import CsrBlock
+from ccl_session.graph._kernels import get_kernels
+from ccl_session.graph._kernels.arrays import isin_sorted, run_starts
+from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.checksum import checksum
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.ids import IdType, common_id_type, normalize_dtype
 from ccl_session.graph._partition.local import GraphPartition, LocalGraph
+from ccl_session.graph._partition.ownership import Ownership
 from ccl_session.graph._partition.renumber import RenumberMap, renumber
 from ccl_session.graph._partition.shuffle import key_parts, shuffle_keys
 
 _STAGES = 3
+# With no more rows than this on a rank, the host builds a GPU's graph in less time than CuPy takes
+# to compile one operation.
+MAX_HOST_ROWS = 2**21
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class GraphInfo:
     """The facts about a built graph that the client keeps."""
 
     id_type: IdType
+    ownership: Ownership
     num_vertices: int
     num_edges: int
     edges_per_rank: tuple[int, ...]
@@ -56,7 +62,7 @@ def build(
     can_be_rebuilt: bool,
 ) -> GraphInfo:
     """Store this rank's ``GraphPartition`` in ``handle.state[key]``, and describe the graph."""
-    xp, world = handle.xp, handle.world
+    world = handle.world
     if isinstance(vertices, range):
         vertices = _materialize(vertices[handle.rank :: handle.size])
     columns = [normalize_dtype(ids) for ids in (edges[spec.source], edges[spec.target], vertices)]
@@ -66,47 +72,64 @@ def build(
 
     progress(handle, 1, _STAGES)
 
-    renumber_map = renumber(world, *map(id_type.convert, columns))
-    ids, slots = renumber_map.owned, renumber_map.slots
-    edge_checksum = checksum(world, renumber_map, weights) if can_be_rebuilt else None
+    is_small = world.allreduce(len(edges) + len(vertices), "max") <= MAX_HOST_ROWS
+    xp = np if is_small else handle.xp
     weights = None if weights is None else xp.asarray(weights)
-    grid = Grid(handle, slots)
-    keys, weights = _keys(grid, renumber_map, weights, spec.directed)
-    del renumber_map
+    id_arrays = [id_type.to_array(column, xp) for column in columns]
+    renumber_map = renumber(world, *id_arrays)
+    ids, slots, ownership = renumber_map.owned, renumber_map.slots, renumber_map.ownership
+    edge_checksum = checksum(world, id_arrays, renumber_map, weights) if can_be_rebuilt else None
+    grid = Grid(handle, slots, xp)
+    keys, weights = _keys(grid, renumber_map, weights, spec)
+    del renumber_map, id_arrays
     progress(handle, 2, _STAGES)
 
-    keys, weights = shuffle_keys(grid, keys, weights, spec.duplicates)
+    height, width = grid.col.span, grid.row.span
+    combine = None if weights is None else spec.duplicates
+    keys, weights = shuffle_keys(world, keys, weights, combine, height * width)
+    first_key = handle.rank * height * width
+    block = get_kernels(xp).compress(keys, weights, height, width, first_key)
     # A loop is stored by its vertex's owner, the only rank in that vertex's grid row and column.
-    own_slots = xp.arange(slots)
-    own_majors, own_minors = (own_slots + axis.comm.rank * slots for axis in (grid.col, grid.row))
-    loops = isin_sorted(keys, own_majors * grid.row.span + own_minors)
+    first_loop = first_key + grid.col.own.start * width + grid.row.own.start
+    loops = isin_sorted(keys, xp.arange(slots) * (width + 1) + first_loop)
     counts = world.allgather(np.array([[len(ids), len(keys), int(loops.sum())]]))
     num_vertices, stored, num_loops = counts.sum(axis=0).tolist()
+    with np.errstate(over="ignore"):
+        total_weight = stored if weights is None else float(grid.sum(abs(weights))[0])
+    on_device = handle.xp.asarray
     partition = GraphPartition(
         directed=spec.directed,
         id_type=id_type,
         ids=ids,
-        loops=loops,
+        loops=on_device(loops),
         first_row=int(counts[: handle.rank, 0].sum()),
         num_vertices=num_vertices,
-        incoming=CsrBlock.from_keys(keys, weights, (grid.col.span, grid.row.span)),
+        stored_edges=stored,
+        mean_weight=total_weight / max(stored, 1),
+        incoming=CsrBlock(
+            on_device(block.indptr),
+            on_device(block.indices),
+            None if weights is None else on_device(block.weights),
+            width,
+        ),
     )
 
     negative_edge = None
     if weights is not None:
         graph = LocalGraph(handle, partition)
-        if repeated := _describe_first(graph, keys, ~run_starts(keys)):
+        if repeated := _describe_first(graph, block, ~run_starts(keys)):
             advice = Advice("; choose with {}, 'min' or 'max'", "duplicates", "sum")
             raise ValueError(AdviceText(f"{repeated} and is repeated with another", advice))
-        with np.errstate(over="ignore"):
-            if not xp.isfinite(grid.sum(abs(weights))[0]):
-                raise ValueError(f"the weights in column {spec.weight!r} add up to beyond float64")
-        negative_edge = _describe_first(graph, keys, weights < 0)
+        if not np.isfinite(total_weight):
+            raise ValueError(f"the weights in column {spec.weight!r} add up to beyond float64")
+        negative_edge = _describe_first(graph, block, weights < 0)
     handle.state[key] = partition
     progress(handle, _STAGES, _STAGES)
     num_edges = stored if spec.directed else (stored + num_loops) // 2
     edges_per_rank = tuple(counts[:, 1].tolist())
-    return GraphInfo(id_type, num_vertices, num_edges, edges_per_rank, negative_edge, edge_checksum)
+    return GraphInfo(
+        id_type, ownership, num_vertices, num_edges, edges_per_rank, negative_edge, edge_checksum
+    )
 
 
 def _materialize(vertices: range) -> pd.Series:
@@ -135,29 +158,33 @@ def _weights(handle: Handle, spec: EdgeListSpec, edges: pd.DataFrame) -> Array:
 
 
 def _keys(
-    grid: Grid, renumber_map: RenumberMap, weights: Array | None, directed: bool
+    grid: Grid, renumber_map: RenumberMap, weights: Array | None, spec: EdgeListSpec
 ) -> tuple[Array, Array | None]:
     """Return the edges' keys for ``shuffle_keys``, with targets as major ends, and the weights."""
-    as_major, as_minor = key_parts(grid, grid.xp.asarray(renumber_map.numbers))
-    sources, targets = grid.xp.asarray(renumber_map.sources), grid.xp.asarray(renumber_map.targets)
-    keys = as_major[targets]
-    keys += as_minor[sources]
-    if directed:
-        return keys, weights
-    not_loop = sources != targets
-    keys = grid.xp.concatenate([keys, (as_major[sources] + as_minor[targets])[not_loop]])
-    return keys, None if weights is None else grid.xp.concatenate([weights, weights[not_loop]])
+    xp, pair_keys = grid.xp, get_kernels(grid.xp).pair_keys
+    parts = key_parts(grid, xp.asarray(renumber_map.numbers))
+    sources, targets = xp.asarray(renumber_map.sources), xp.asarray(renumber_map.targets)
+    keys = xp.empty(len(sources) * (1 if spec.directed else 2), "int64")
+    pair_keys(targets, sources, *parts, keys[: len(sources)])
+    if spec.directed:
+        return keys, None if weights is None else weights.copy()
+    pair_keys(sources, targets, *parts, keys[len(sources) :])
+    if weights is None:
+        return keys, None
+    # A loop is now there twice, which must not double its weight.
+    back = xp.where(sources == targets, 0.0, weights) if spec.duplicates == "sum" else weights
+    return keys, xp.concatenate([weights, back])
 
 
-def _describe_first(graph: LocalGraph, keys: Array, chosen: Array) -> str | None:
+def _describe_first(graph: LocalGraph, block: CsrBlock, chosen: Array) -> str | None:
     """Describe the first edge that any rank has ``chosen``. All ranks return the same text."""
     if not graph.world.allreduce(int(chosen.any()), "max"):
         return None
-    grid, weights = graph.grid, graph.partition.incoming.weights
+    xp, grid, weights = block.xp, graph.grid, block.weights
     assert weights is not None
-    first = graph.xp.flatnonzero(chosen)[:1]
-    source = grid.row.numbers(keys[first] % grid.row.span)
-    target = grid.col.numbers(keys[first] // grid.row.span)
-    ends = tuple(graph.ids_of(graph.xp.concatenate([source, target])).tolist())
+    first = xp.flatnonzero(chosen)[:1]
+    source = grid.row.numbers(block.indices[first])
+    target = grid.col.numbers(xp.searchsorted(block.indptr, first, side="right") - 1)
+    ends = tuple(graph.ids_of(xp.concatenate([source, target])).tolist())
     description = f"edge {ends} has weight {float(weights[first[0]])}" if ends else None
     return str(next(filter(None, graph.world.allgather_object(description))))

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
-from pandas.util import hash_array
+import pandas as pd
 
 from ccl_session import Communicator
-from ccl_session._common.arrays import Array
+from ccl_session._common.arrays import Array, get_array_module, to_host
+from ccl_session.graph._kernels import get_kernels
+from ccl_session.graph._partition.ids import Ids, as_uint64
 from ccl_session.graph._partition.renumber import RenumberMap
 
-_BATCH = 2**15  # Small enough for the cache.
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
-
-def checksum(world: Communicator, renumber_map: RenumberMap, weights: Array | None) -> int:
-    """Sum a hash of every edge and listed vertex, modulo 2**64. ``weights`` is a host array."""
-    hashes = renumber_map.hashes
-    sums = [hashes[renumber_map.vertices].sum()]
-    for start in range(0, len(renumber_map.sources), _BATCH):
-        batch = slice(start, start + _BATCH)
-        sources, targets = hashes[renumber_map.sources[batch]], hashes[renumber_map.targets[batch]]
-        edges = hash_array((sources + _ODD) * _ODD + targets)
-        if weights is not None:
-            edges = hash_array(edges + weights[batch].view("uint64"))
-        sums.append(edges.sum())
-    return int(world.allreduce(np.sum(sums, keepdims=True))[0])
+def checksum(
+    world: Communicator, columns: Sequence[Ids], renumber_map: RenumberMap, weights: Array | None
+) -> int:
+    """Sum a hash of every edge and listed vertex, modulo 2**64."""
+    if isinstance(columns[0], pd.Series):
+        hashes = as_uint64(renumber_map.ids)
+        codes = renumber_map.sources, renumber_map.targets, renumber_map.vertices
+        sources, targets, vertices = (hashes[column] for column in codes)
+        weights = None if weights is None else to_host(weights)
+    else:
+        sources, targets, vertices = map(as_uint64, columns)
+    hash_edges = get_kernels(get_array_module(sources)).hash_edges
+    total = hash_edges(sources, targets, weights) + 3 * hash_edges(vertices, vertices, None)
+    return int(world.allreduce(np.array([total % 2**64], "uint64"))[0])

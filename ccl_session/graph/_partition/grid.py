@@ -14,9 +14,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
 
 from ccl_session import Communicator, Handle
 from ccl_session._common.arrays import Array, get_array_module, to_host
+
+# Requests that fill more than this fraction of all indices are marked in a table, not sorted.
+_DENSE_FRACTION = 1 / 16
+
+#: Stands in for a communicator of only this rank, so that no new one has to be built.
+ALONE = cast(
+    Communicator, SimpleNamespace(rank=0, size=1, ranks=[0], allreduce=lambda x, op="sum": x)
+)
 
 
 def _pack(columns: Sequence[Array]) -> Array:
@@ -69,6 +81,18 @@ class Axis:
         """The number of indices."""
         return self.comm.size * self.slots
 
+    @property
+    def own(self) -> slice:
+        """The indices of this rank's slots."""
+        return slice(self.comm.rank * self.slots, (self.comm.rank + 1) * self.slots)
+
+    def all_numbers(self, xp: Any) -> Array:
+        """Return the vertex number of every index."""
+        numbers = xp.arange(0, self.slots * self.world_size, self.world_size, dtype="int32")
+        if self.world_size == 1:
+            return numbers
+        return xp.concatenate([numbers + np.int32(rank) for rank in self.comm.ranks])
+
     def numbers(self, indices: Array) -> Array:
         """Convert indices to vertex numbers."""
         members = indices // self.slots
@@ -79,7 +103,8 @@ class Axis:
         """Return, for any vertex numbers, the first rank of their row or column and their index."""
         slots = numbers // self.world_size
         owners = numbers - slots * self.world_size
-        members = owners // self.stride % self.comm.size
+        members = owners // self.stride
+        members -= members // self.comm.size * self.comm.size  # NumPy's % is far slower.
         return owners - members * self.stride, members * self.slots + slots
 
     def allgather(self, owned: Array) -> Array:
@@ -90,15 +115,17 @@ class Axis:
         """Reduce the members' values for each index, and return those of this rank's slots."""
         return partial if self.comm.size == 1 else self.comm.reduce_scatter(partial, op)
 
-    def allgather_sparse(self, slots: Array, *values: Array) -> list[Array]:
-        """Return the indices of all members' ``slots``, and the values that go with them."""
+    def gather_from_others(self, slots: Array, *values: Array) -> list[Array]:
+        """Return the indices of the other members' ``slots``, and the values that go with them."""
         columns = [slots.astype("int64") + self.comm.rank * self.slots, *values]
-        if self.comm.size == 1:
-            return columns
-        return _unpack(self.comm.allgatherv(_pack(columns)), columns)
+        gathered = _unpack(self.comm.allgatherv(_pack(columns)), columns)
+        others = (gathered[0] < self.own.start) | (gathered[0] >= self.own.stop)
+        return [column[others] for column in gathered]
 
     def send_to_owners(self, indices: Array, *values: Array) -> list[Array]:
         """Send values to the owners of ascending indices. Return the received slots and values."""
+        if self.comm.size == 1:
+            return [indices, *values]
         counts = counts_per_span(indices, self.slots, self.comm.size)
         (indices, *arrived), _ = exchange(self.comm, counts, indices.astype("int64"), *values)
         return [indices - self.comm.rank * self.slots, *arrived]
@@ -107,17 +134,18 @@ class Axis:
 class Grid:
     """The grid as one job sees it. It is never stored, because communicators may be rebuilt."""
 
-    def __init__(self, handle: Handle, slots: int) -> None:
+    def __init__(self, handle: Handle, slots: int, xp: Any = None) -> None:
         self.handle = handle
         self.slots = slots
-        self.xp = handle.xp
+        self.xp = xp or handle.xp
         self.world = handle.world
         self.row = Axis(handle.row, slots, 1, handle.size)
         self.col = Axis(handle.col, slots, handle.shape[1], handle.size)
         self.all_ranks = Axis(handle.world, slots, 1, handle.size)
 
     def own_numbers(self) -> Array:
-        return self.xp.arange(self.slots, dtype="int32") * self.world.size + self.world.rank
+        rank, size = self.world.rank, self.world.size
+        return self.xp.arange(rank, self.slots * size, size, dtype="int32")
 
     def sum(self, *values: Array) -> Array:
         """Return the sum of each array over all ranks. The result stays on the device."""
@@ -135,13 +163,24 @@ class Grid:
         Return the slots that were requested from this rank, how many of them each rank requested,
         and the position that each of ``numbers`` will have among the replies.
         """
-        indices, places = self.xp.unique(self.all_ranks.locate(numbers)[1], return_inverse=True)
+        xp, indices = get_array_module(numbers), self.all_ranks.locate(numbers)[1]
+        if len(indices) < _DENSE_FRACTION * self.all_ranks.span:
+            indices, places = xp.unique(indices, return_inverse=True)
+        else:
+            wanted = xp.zeros(self.all_ranks.span, bool)
+            wanted[indices] = True
+            distinct = xp.flatnonzero(wanted).astype("int32")
+            place_of = xp.empty(len(wanted), "int32")
+            place_of[distinct] = xp.arange(len(distinct), dtype="int32")
+            indices, places = distinct, place_of[indices]
         counts = counts_per_span(indices, self.slots, self.world.size)
         (asked,), asked_counts = exchange(self.world, counts, indices)
         return asked - self.world.rank * self.slots, asked_counts, places
 
     def fetch(self, numbers: Array, *owned: Array) -> list[Array]:
         """Return the owners' values of the ``owned`` arrays for any vertices."""
+        if self.world.size == 1:
+            return [column[numbers] for column in owned]
         asked, counts, places = self.request(numbers)
         answers, _ = exchange(self.world, counts, *(column[asked] for column in owned))
         return [column[places] for column in answers]

@@ -1,10 +1,10 @@
-"""The user's vertex IDs: their type, their owners and their exchange. They stay on the host."""
+"""The user's vertex IDs: their type and their exchange. Strings always stay on the host."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from ccl_session._common.arrays import Array
 from ccl_session._common.rank_errors import raise_on_all_ranks
 
 _TEXT = pd.StringDtype("pyarrow")
+
+Ids: TypeAlias = Any
+"""IDs from ``IdType.to_array``: a Series of strings, or a NumPy or CuPy array of integers."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,15 @@ class IdType:
         if self.is_text:
             return ids.astype(_TEXT)
         return ids.astype("uint64" if self.dtype.kind == "u" else "int64")
+
+    def to_array(self, ids: pd.Series, xp: Any) -> Ids:
+        """Like ``convert``, but give integers as an array of ``xp``."""
+        if self.is_text:
+            return self.convert(ids)
+        # Narrow integers are widened after they are copied to a GPU.
+        is_plain = isinstance(ids.dtype, np.dtype) and ids.dtype.kind in "iu"
+        values = xp.asarray((ids if is_plain else self.convert(ids)).to_numpy())
+        return values.astype("uint64" if self.dtype.kind == "u" else "int64", copy=False)
 
     def invalid_ids(self, ids: pd.Index) -> list[object]:
         """Return those of the user's IDs that this type cannot hold."""
@@ -55,12 +67,13 @@ class IdType:
 
 @dataclass(frozen=True)
 class _ColumnInfo:
-    """One rank's description of one column of IDs. Only integers have ``bounds``."""
+    """One rank's description of one column of IDs."""
 
     name: str
     dtype: Any
     rows: int
-    bounds: tuple[int, int] | None = None
+    is_text: bool = False
+    is_typed: bool = True  # False for Python integers, which ``dtype`` may be unable to hold.
 
 
 def normalize_dtype(column: pd.Series) -> pd.Series:
@@ -78,7 +91,7 @@ def normalize_dtype(column: pd.Series) -> pd.Series:
 def common_id_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdType:
     """Choose a type that holds every rank's IDs, preferring that of the earliest column."""
     # Check for nulls first, as one null turns a whole column of integers into floats.
-    nulls = [name for name, ids in columns.items() if ids.isna().any()]
+    nulls = [name for name, ids in columns.items() if _has_nulls(ids)]
     raise_on_all_ranks(
         world, ValueError(f"there is a null vertex ID in {nulls[0]}") if nulls else None
     )
@@ -92,16 +105,20 @@ def common_id_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdT
     filled = [info for info in all_infos if info.rows]
     if not filled:
         return IdType(next((s.dtype for s in all_infos if s.dtype is not None), np.dtype("int64")))
-    text = [info for info in filled if info.bounds is None]
+    text = [info for info in filled if info.is_text]
     if text:
         for other in filled:
-            if other.bounds:
+            if not other.is_text:
                 raise TypeError(
                     f"vertex IDs must be all integers or all strings, but there are strings in "
                     f"{text[0].name} and integers in {other.name}"
                 )
         return IdType(text[0].dtype)
-    bounds = [bound for info in filled for bound in info.bounds or ()]
+    if all(info.is_typed and info.dtype == filled[0].dtype for info in filled):
+        return IdType(filled[0].dtype)
+    own = [_decoded(ids) for ids in columns.values() if len(ids)]
+    extremes = [int(bound) for ids in own for bound in (ids.min(), ids.max())]
+    bounds = [bound for theirs in world.allgather_object(extremes) for bound in theirs]
     low, high = min(bounds), max(bounds)
     in_order = [info.dtype for name in columns for info in filled if info.name == name]
     for dtype in [*in_order, np.dtype("int64"), np.dtype("uint64")]:
@@ -111,17 +128,27 @@ def common_id_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdT
     raise ValueError(f"vertex IDs run from {low} to {high}, which no 64-bit integer type holds")
 
 
-def _inspect_column(name: str, ids: pd.Series) -> _ColumnInfo:
+def _has_nulls(ids: pd.Series) -> bool:
+    is_plain = isinstance(ids.dtype, np.dtype) and ids.dtype.kind in "iu"
+    return not is_plain and bool(ids.isna().any())
+
+
+def _decoded(ids: pd.Series) -> pd.Series:
     if isinstance(ids.dtype, pd.CategoricalDtype):
-        ids = ids.astype(ids.dtype.categories.dtype)
-    elif isinstance(ids.dtype, pd.ArrowDtype) and pa.types.is_dictionary(ids.dtype.pyarrow_dtype):
-        ids = ids.astype(pd.ArrowDtype(ids.dtype.pyarrow_dtype.value_type))
+        return ids.astype(ids.dtype.categories.dtype)
+    if isinstance(ids.dtype, pd.ArrowDtype) and pa.types.is_dictionary(ids.dtype.pyarrow_dtype):
+        return ids.astype(pd.ArrowDtype(ids.dtype.pyarrow_dtype.value_type))
+    return ids
+
+
+def _inspect_column(name: str, ids: pd.Series) -> _ColumnInfo:
+    ids = _decoded(ids)
     kind, untyped = pd.api.types.infer_dtype(ids), pd.api.types.is_object_dtype(ids.dtype)
     if kind == "string" or (not untyped and pd.api.types.is_string_dtype(ids.dtype)):
-        return _ColumnInfo(name, _TEXT if untyped else ids.dtype, len(ids))
+        return _ColumnInfo(name, _TEXT if untyped else ids.dtype, len(ids), is_text=True)
     if kind == "integer":
-        bounds = (int(ids.min()), int(ids.max())) if len(ids) else None
-        return _ColumnInfo(name, np.dtype("int64") if untyped else ids.dtype, len(ids), bounds)
+        dtype = np.dtype("int64") if untyped else ids.dtype
+        return _ColumnInfo(name, dtype, len(ids), is_typed=not untyped)
     if len(ids):
         found = f"{kind} objects" if untyped else ids.dtype
         raise TypeError(f"vertex IDs must be all integers or all strings, not {found} as in {name}")
@@ -133,20 +160,19 @@ def _limits(dtype: Any) -> tuple[int, int]:
     return limits.min, limits.max
 
 
-def hash_ids(ids: pd.Series) -> Array:
-    """Hash IDs from ``IdType.convert``. The hashes are the same in every process."""
-    return pd.util.hash_array(ids.to_numpy(), categorize=False)
+def as_uint64(ids: Ids) -> Array:
+    """Return integers' bits, or strings' hashes, which are the same in every process."""
+    if isinstance(ids, pd.Series):
+        return pd.util.hash_array(ids.to_numpy(), categorize=False)
+    return ids.view("uint64")
 
 
-def owners(hashes: Array, size: int) -> Array:
-    """Return the rank that owns each ID. Using the hash spreads any pattern of IDs evenly."""
-    return (hashes % np.uint64(size)).astype(np.min_scalar_type(size))
-
-
-def exchange_ids(comm: Communicator, ids: pd.Series, counts: Sequence[int]) -> pd.Series:
-    """Run ``alltoallv`` on converted IDs. Strings are not padded to the longest one's length."""
-    if ids.dtype != _TEXT:
-        return pd.Series(comm.alltoallv(ids.to_numpy(), counts)[0], copy=False)
+def exchange_ids(comm: Communicator, ids: Ids, counts: Sequence[int]) -> Ids:
+    """Run ``alltoallv`` on IDs. Strings are not padded to the longest one's length."""
+    if comm.size == 1:
+        return ids
+    if not isinstance(ids, pd.Series):
+        return comm.alltoallv(ids, counts)[0]
     chunks = pa.chunked_array(pa.array(ids, pa.large_string()))
     text = pa.concat_arrays([pa.array([], pa.large_string()), *chunks.chunks])
     offsets = np.frombuffer(text.buffers()[1], "int64", len(text) + 1)

@@ -11,9 +11,9 @@ import pandas as pd
 from ccl_session import Handle
 from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.rank_errors import raise_on_all_ranks
+from ccl_session.graph._kernels.arrays import NO_VERTEX
+from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.arrays import NO_VERTEX
-from ccl_session.graph._partition.block import CsrBlock
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.ids import IdType, exchange_ids
 
@@ -28,6 +28,8 @@ class GraphPartition:
     loops: Array  # By slot: whether the vertex has a loop.
     first_row: int  # The row label, in a result, of this rank's first vertex.
     num_vertices: int
+    stored_edges: int  # On all ranks.
+    mean_weight: float
     incoming: CsrBlock
     outgoing: CsrBlock | None = None
 
@@ -40,7 +42,7 @@ class LocalGraph:
         self.xp = handle.xp
         self.world = handle.world
         self.grid = Grid(handle, len(partition.loops))
-        self.incoming = Adjacency(self.grid, partition.incoming)
+        self.incoming = Adjacency(partition.incoming, self.grid.col, self.grid.row)
 
     @property
     def outgoing(self) -> Adjacency:
@@ -48,8 +50,8 @@ class LocalGraph:
         if not self.partition.directed:
             return self.incoming
         if self.partition.outgoing is None:
-            self.partition.outgoing = self.partition.incoming.transpose()
-        return Adjacency(self.grid, self.partition.outgoing)
+            self.partition.outgoing = self.incoming.transposed_block()
+        return Adjacency(self.partition.outgoing, self.grid.row, self.grid.col)
 
     def full(self, value: float, dtype: str = "float64") -> Array:
         """Return an array with ``value`` for every vertex, and zero in the unused slots."""
@@ -62,7 +64,10 @@ class LocalGraph:
 
         If any rank was given an ID that is not in the graph, all ranks raise.
         """
-        rows = values.index.get_indexer(self.partition.ids)
+        if len(values) == 1:  # A comparison is many times faster than hashing every ID.
+            rows = np.where(self.partition.ids == values.index[0], 0, -1)
+        else:
+            rows = values.index.get_indexer(self.partition.ids if len(values) else [])
         named = np.flatnonzero(rows >= 0)
         slots = np.full(len(values), -1)
         slots[rows[named]] = named
@@ -74,12 +79,20 @@ class LocalGraph:
 
     def ids_of(self, numbers: Array) -> Any:
         """Return the IDs of any vertex numbers, as a nullable array: ``NO_VERTEX`` becomes null."""
-        present = numbers != NO_VERTEX
-        asked, counts, places = self.grid.request(numbers[present])
-        answers = exchange_ids(self.world, self.partition.ids.take(to_host(asked)), counts)
+        numbers, ids, id_type = to_host(numbers), self.partition.ids, self.partition.id_type
+        absent = numbers == NO_VERTEX
+        places = numbers[~absent]
+        if self.world.size > 1:
+            asked, counts, places = self.grid.request(places)
+            answers = exchange_ids(self.world, id_type.to_array(ids, np).take(asked), counts)
+            ids = pd.Series(answers, copy=False)
+        if isinstance(id_type.dtype, np.dtype) and not id_type.is_text:
+            values = np.zeros(len(numbers), id_type.dtype)
+            values[~absent] = ids.to_numpy().take(places)
+            return pd.arrays.IntegerArray(values, absent)
         rows = np.full(len(numbers), -1)
-        rows[to_host(present)] = to_host(places)
-        return self.partition.id_type.to_output(answers, nullable=True).take(rows, allow_fill=True)
+        rows[~absent] = places
+        return id_type.to_output(ids, nullable=True).take(rows, allow_fill=True)
 
     def result(self, **columns: Any) -> pd.DataFrame:
         """Return this rank's rows of an algorithm's result."""

@@ -1,6 +1,7 @@
 """Renumbering: every vertex ID gets an owner and a number.
 
-A rank only ever holds the IDs in its own input and those that it owns.
+A rank only ever holds the IDs in its own input and those that it owns. Integers are renumbered
+where their arrays are, on the host or the GPU.
 """
 
 from __future__ import annotations
@@ -11,9 +12,15 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Communicator
-from ccl_session._common.arrays import Array
-from ccl_session.graph._partition.arrays import NO_VERTEX
-from ccl_session.graph._partition.ids import exchange_ids, hash_ids, owners
+from ccl_session._common.arrays import Array, get_array_module, to_host
+from ccl_session.graph._kernels import get_kernels
+from ccl_session.graph._kernels.arrays import NO_VERTEX, pack_keys, scatter_sum
+from ccl_session.graph._partition.grid import counts_per_span, exchange
+from ccl_session.graph._partition.ids import Ids, as_uint64, exchange_ids
+from ccl_session.graph._partition.ownership import Ownership, local_ranges
+
+# Every rank pays for the slots of the rank with the most vertices.
+_MAX_VERTEX_IMBALANCE = 1.5
 
 
 @dataclass(frozen=True)
@@ -26,66 +33,92 @@ class RenumberMap:
     sources: Array
     targets: Array
     vertices: Array
+    ids: Ids  # By code.
     numbers: Array  # By code.
-    hashes: Array  # By code.
     owned: pd.Series  # This rank's IDs, by slot.
     slots: int
+    ownership: Ownership
 
 
-def renumber(
-    world: Communicator, sources: pd.Series, targets: pd.Series, vertices: pd.Series
-) -> RenumberMap:
-    codes, ids = _encode([sources, targets, vertices])
-    uses = np.bincount(codes[0], minlength=len(ids)) + np.bincount(codes[1], minlength=len(ids))
-    seen = uses > 0
-    seen[codes[2]] = True
-    numbers, hashes = np.zeros(len(ids), "int32"), np.zeros(len(ids), "uint64")
-    seen_ids = pd.Series(ids[seen])
-    hashes[seen] = hash_ids(seen_ids)
-    numbers[seen], owned, slots = _request_numbers(world, seen_ids, hashes[seen], uses[seen])
-    return RenumberMap(codes[0], codes[1], codes[2], numbers, hashes, owned, slots)
+def renumber(world: Communicator, sources: Ids, targets: Ids, vertices: Ids) -> RenumberMap:
+    (sources, targets, vertices), ids = _encode([sources, targets, vertices])
+    xp = get_array_module(sources)
+    uses = xp.zeros(len(ids))
+    for column in sources, targets:
+        get_kernels(xp).tally(column, uses)
+    is_seen = uses > 0
+    is_seen[vertices] = True
+    seen = xp.flatnonzero(is_seen)
+
+    candidates = [Ownership(world.size)]
+    may_have_ranges = world.size > 1 and not isinstance(ids, pd.Series)
+    if may_have_ranges and (ranges := local_ranges(world, ids, uses, sources, targets)):
+        candidates.insert(0, ranges)
+    numbers = xp.zeros(len(ids), "int32")
+    for ownership in candidates:
+        numbers[seen], owned = _request_numbers(world, ownership, ids.take(seen), uses[seen])
+        counts = world.allgather(np.array([len(owned)]))
+        if counts.max() <= _MAX_VERTEX_IMBALANCE * counts.mean():
+            break
+    slots = max(1, int(counts.max()))
+    if slots * world.size > NO_VERTEX:
+        raise too_many_vertices()
+    return RenumberMap(sources, targets, vertices, ids, numbers, owned, slots, ownership)
 
 
 def too_many_vertices() -> ValueError:
     return ValueError(f"the graph has too many vertices: the limit is about {NO_VERTEX:,}")
 
 
-def _encode(columns: list[pd.Series]) -> tuple[list[Array], pd.Index]:
-    """Return each column as integer codes, and the ID of each code."""
+def _encode(columns: list[Ids]) -> tuple[list[Array], Ids]:
+    """Return each column as int64 codes, and the ID of each code."""
     lengths = [len(column) for column in columns]
-    if columns[0].dtype == "int64":
+    if isinstance(columns[0], pd.Series):
+        codes, index = pd.factorize(pd.concat(columns, ignore_index=True), size_hint=1)
+        ids = pd.Series(index)
+    else:
         # Small integers can be their own codes, which is several times faster than hashing.
-        arrays = [column.to_numpy() for column in columns]
-        largest = max(int(array.view("uint64").max(initial=0)) for array in arrays)
-        if largest < sum(lengths):
-            return arrays, pd.RangeIndex(largest + 1)
-    codes, ids = pd.factorize(pd.concat(columns, ignore_index=True), size_hint=1)
-    return np.split(codes, np.cumsum(lengths[:-1])), ids
+        xp = get_array_module(columns[0])
+        largest = max(
+            (int(as_uint64(column).max()) for column in columns if len(column)), default=0
+        )
+        if largest <= sum(lengths):
+            ids = xp.arange(largest + 1, dtype=columns[0].dtype)
+            return [column.view("int64") for column in columns], ids
+        if xp is np:
+            codes, ids = pd.factorize(np.concatenate(columns), size_hint=1)
+        else:
+            ids, codes = xp.unique(xp.concatenate(columns), return_inverse=True)
+    first, second = lengths[0], lengths[0] + lengths[1]
+    return [codes[:first], codes[first:second], codes[second:]], ids
 
 
 def _request_numbers(
-    world: Communicator, seen: pd.Series, hashes: Array, uses: Array
-) -> tuple[Array, pd.Series, int]:
+    world: Communicator, ownership: Ownership, seen: Ids, uses: Array
+) -> tuple[Array, pd.Series]:
     """Ask the owners for the numbers of the distinct IDs in this rank's input.
 
-    ``uses`` counts each ID's occurrences. Return the IDs' numbers, the IDs that this rank owns in
-    slot order, and the number of slots on each rank.
+    ``uses`` counts each ID's occurrences. Return the IDs' numbers, and the IDs that this rank owns
+    in slot order.
     """
-    destinations = owners(hashes, world.size)
-    order = np.argsort(destinations, kind="stable")
-    counts = np.bincount(destinations, minlength=world.size).tolist()
+    xp = get_array_module(uses)
+    destinations = ownership.owners(seen)
+    order = xp.argsort(destinations, kind="stable")
+    counts = counts_per_span(destinations[order], 1, world.size)
     asked = exchange_ids(world, seen.take(order), counts)
-    asked_uses, asked_counts = world.alltoallv(uses[order], counts)
+    (asked_uses,), asked_counts = exchange(world, counts, uses[order])
 
     # Sorted first, so that slots don't depend on how the input was partitioned.
-    codes, owned = pd.factorize(asked, sort=True)
-    by_degree = np.argsort(-np.bincount(codes, asked_uses), kind="stable")
-    slots = max(1, world.allreduce(len(owned), "max"))
-    if slots * world.size > NO_VERTEX:
-        raise too_many_vertices()
-    own_numbers = np.empty(len(owned), "int32")
-    own_numbers[by_degree] = np.arange(len(owned)) * world.size + world.rank
+    if isinstance(asked, pd.Series):
+        codes, owned = pd.factorize(asked, sort=True)
+    else:
+        owned, codes = xp.unique(asked, return_inverse=True)
+    degrees = xp.minimum(scatter_sum(codes, asked_uses, len(owned)), NO_VERTEX)
+    by_degree = xp.sort(pack_keys(NO_VERTEX - degrees, xp.arange(len(owned)))) & 0xFFFFFFFF
+    own_numbers = xp.empty(len(owned), "int32")
+    own_numbers[by_degree] = (xp.arange(len(owned)) * world.size + world.rank).astype("int32")
 
-    numbers = np.empty(len(seen), "int32")
-    numbers[order] = world.alltoallv(own_numbers[codes], asked_counts)[0]
-    return numbers, pd.Series(owned.take(by_degree)), slots
+    numbers = xp.empty(len(seen), "int32")
+    numbers[order] = exchange(world, asked_counts, own_numbers[codes])[0][0]
+    owned = owned.take(by_degree)
+    return numbers, pd.Series(owned if isinstance(owned, pd.Index) else to_host(owned))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ccl_session._common.arrays import Array
-from ccl_session.graph._partition.arrays import reduce_by_key, run_starts
-from ccl_session.graph._partition.block import CsrBlock
+from ccl_session import Communicator
+from ccl_session._common.arrays import Array, get_array_module
+from ccl_session.graph._kernels import get_kernels
 from ccl_session.graph._partition.grid import Grid, counts_per_span
 
 
@@ -21,39 +21,19 @@ def key_parts(grid: Grid, numbers: Array) -> tuple[Array, Array]:
 
 
 def shuffle_keys(
-    grid: Grid, keys: Array, weights: Array | None, combine: str | None
+    comm: Communicator, keys: Array, weights: Array | None, combine: str | None, cells: int
 ) -> tuple[Array, Array | None]:
-    """Exchange the edges, and return this rank's ascending ``CsrBlock`` keys and weights.
+    """Send each key to rank ``key // cells``. Return this rank's ascending keys and their weights.
 
-    Repeated edges are merged, unless their weights differ and there is no ``combine``. The argument
-    ``keys`` is overwritten.
+    ``combine`` says how to merge repeats, as for ``merge_keys``. The arguments are overwritten.
     """
-    keys, weights = _merge(keys, weights, combine)
-    if grid.world.size == 1:
+    merge_keys = get_kernels(get_array_module(keys)).merge_keys
+    keys, weights = merge_keys(keys, weights, combine)
+    if comm.size == 1:
         return keys, weights
-    cells = grid.col.span * grid.row.span
-    counts = counts_per_span(keys, cells, grid.world.size)
-    keys, _ = grid.world.alltoallv(keys, counts)
+    counts = counts_per_span(keys, cells, comm.size)
+    keys, _ = comm.alltoallv(keys, counts)
     if weights is not None:
-        weights, _ = grid.world.alltoallv(weights, counts)
-    keys -= grid.world.rank * cells
-    return _merge(keys, weights, combine)
-
-
-def shuffle(grid: Grid, majors: Array, minors: Array, weights: Array | None = None) -> CsrBlock:
-    """Return this rank's block of the edges between vertex numbers. Repeats add their weights."""
-    keys = key_parts(grid, majors)[0] + key_parts(grid, minors)[1]
-    keys, weights = shuffle_keys(grid, keys, weights, "sum")
-    return CsrBlock.from_keys(keys, weights, (grid.col.span, grid.row.span))
-
-
-def _merge(keys: Array, weights: Array | None, combine: str | None) -> tuple[Array, Array | None]:
-    if weights is None:
-        keys.sort()
-        return keys[run_starts(keys)], None
-    if combine:
-        return reduce_by_key(keys, weights, combine)
-    order = keys.argsort()
-    keys, weights = keys[order], weights[order]
-    keep = run_starts(keys) | run_starts(weights)
-    return keys[keep], weights[keep]
+        weights, _ = comm.alltoallv(weights, counts)
+    keys, weights = merge_keys(keys, weights, combine)
+    return keys, weights

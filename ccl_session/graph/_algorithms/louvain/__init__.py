@@ -11,7 +11,7 @@ import pandas as pd
 
 from ccl_session import Handle, progress
 from ccl_session._common.validation import check_integer, check_real
-from ccl_session.graph._algorithms.louvain.level import Level
+from ccl_session.graph._algorithms.louvain.level import Level, number_communities
 from ccl_session.graph._algorithms.louvain.multilevel import search
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
@@ -85,6 +85,7 @@ def _job(
     # The bar counts steps on all levels. It has no total, as their number isn't known in advance.
     steps = itertools.count(1)
     labels = search(finest, random, threshold, lambda: progress(grid.handle, next(steps)))
-    grid.handle.state[key] = finest.evaluate(labels).modularity
-    used = finest.used(labels[: len(graph.partition.ids)])
-    return graph.result(community=grid.fetch(labels, grid.enumerate_selected(used))[0])
+    grid.handle.state[key] = finest.modularity(labels)
+    is_vertex = grid.all_ranks.allgather(graph.full(True, "bool"))
+    numbers, _ = number_communities(labels[is_vertex], len(labels))
+    return graph.result(community=numbers[labels[grid.all_ranks.own]])

@@ -3,78 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import cast
+from dataclasses import replace
 
 import numpy as np
 
-from ccl_session import Handle
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.graph._algorithms.louvain.level import Level, build_adjacency
+from ccl_session.graph._algorithms.louvain.level import Level
 from ccl_session.graph._algorithms.louvain.local_moving import move_vertices
-from ccl_session.graph._partition.grid import Grid
+from ccl_session.graph._kernels.block import CsrBlock
+from ccl_session.graph._partition.adjacency import NeighbourLists
+from ccl_session.graph._partition.grid import ALONE, Axis
 
 # On a level with so few stored edges, communication takes all the time, and one bad move changes
 # the modularity noticeably. So each rank searches its own copy, and the best attempt is kept.
-_MAX_REPLICATED_EDGES = 2**12
-_ATTEMPTS = 8
-
-# A stand-in handle for searching such a copy. On one rank, every exchange is skipped or trivial.
-_SELF_COMM = SimpleNamespace(rank=0, size=1, ranks=[0], allreduce=lambda x, op="sum": x)
-_SINGLE_RANK = cast(
-    Handle,
-    SimpleNamespace(xp=np, size=1, shape=(1, 1), world=_SELF_COMM, row=_SELF_COMM, col=_SELF_COMM),
-)
+_MAX_REPLICATED_EDGES = 2**16
+# Attempts are repeated until they have had this many edges in all, or this many are made.
+_EDGES_IN_ATTEMPTS = 2**15
+_MAX_ATTEMPTS = 8
 
 
 def search(
     level: Level, random: np.random.Generator, threshold: float, on_step: Callable[[], None]
 ) -> Array:
-    """Return the community of each slot."""
-    grid = level.grid
-    is_replica = grid.handle is _SINGLE_RANK
-    if not is_replica and 0 < grid.world.allreduce(len(level.weights)) <= _MAX_REPLICATED_EDGES:
+    """Return the community of each vertex."""
+    comm, singletons = level.lists.minor.comm, level.singletons()
+    edges = comm.allreduce(len(level.lists.block.indices))
+    if not edges:
+        return singletons
+    if comm is not ALONE and edges <= _MAX_REPLICATED_EDGES:
         return _search_replicated(level, random, threshold, on_step)
-    singletons = grid.own_numbers()
     labels = move_vertices(level, singletons, random, threshold, on_step)
     if labels is singletons:
         return labels
     coarse, merged_into = level.coarsen(labels)
-    (labels,) = coarse.grid.fetch(merged_into, search(coarse, random, threshold, on_step))
+    if comm.allreduce(len(coarse.lists.block.indices)) == edges:
+        return labels  # No neighbours have merged: they have only changed places.
+    labels = search(coarse, random, threshold, on_step)[merged_into]
     return move_vertices(level, labels, random, threshold, on_step)
 
 
 def _search_replicated(
     level: Level, random: np.random.Generator, threshold: float, on_step: Callable[[], None]
 ) -> Array:
-    xp, world = level.grid.xp, level.grid.world
+    xp, world = level.lists.xp, level.lists.minor.comm
     connected, copy = _replicate(level)
-    modularity, found = -np.inf, np.zeros(len(connected), "int32")
-    for _ in range(world.rank, _ATTEMPTS, world.size):
-        attempt = copy.evaluate(search(copy, random, threshold, on_step))
-        if attempt.modularity > modularity:
-            modularity, found = attempt.modularity, attempt.labels
+    attempts = min(_EDGES_IN_ATTEMPTS // len(copy.lists.block.indices), _MAX_ATTEMPTS)
+    modularity, found = -np.inf, copy.singletons()
+    for _ in range(world.rank, max(attempts, world.size), world.size):
+        attempt = search(copy, random, threshold, on_step)
+        if (score := copy.modularity(attempt)) > modularity:
+            modularity, found = score, attempt
     winner = int(world.allgather(np.array([modularity])).argmax())
-    found = connected[world.broadcast(found, winner)]
-
-    labels = level.grid.own_numbers()
-    mine = connected % world.size == world.rank
-    labels[xp.asarray(connected[mine] // world.size)] = xp.asarray(found[mine])
-    return labels
+    labels = np.arange(len(level.strengths), dtype="int32")
+    labels[connected] = connected[world.broadcast(found, winner)]
+    return xp.asarray(labels)
 
 
 def _replicate(level: Level) -> tuple[Array, Level]:
-    """Return the numbers of the vertices that have edges, and their level in host memory."""
-    grid = level.grid
-    majors, minors, weights = map(
-        grid.world.allgatherv, (*level.adjacency.endpoints(), level.weights)
-    )
-    connected, codes = grid.xp.unique(grid.xp.concatenate([majors, minors]), return_inverse=True)
-    out_weights, in_weights = map(
-        to_host, grid.fetch(connected, level.out_weights, level.in_weights)
-    )
-    local_grid = Grid(_SINGLE_RANK, len(connected))
-    majors, minors = to_host(codes).reshape(2, -1)
-    adjacency = build_adjacency(local_grid, majors, minors, to_host(weights))
-    copy = Level(local_grid, adjacency, out_weights, in_weights, level.total, 0, level.resolution)
-    return to_host(connected), copy
+    """Return the vertices that have edges, and their level in host memory."""
+    block, world = level.lists.block, level.lists.minor.comm
+    lengths = world.allgather(np.diff(to_host(block.indptr)))
+    connected = np.flatnonzero(lengths)
+    neighbours = np.searchsorted(connected, world.allgatherv(to_host(block.indices)))
+    weights = None if block.weights is None else world.allgatherv(to_host(block.weights))
+    indptr = np.concatenate([[0], np.cumsum(lengths[connected])])
+    copy = CsrBlock(indptr, neighbours.astype("int32"), weights, len(connected))
+    axis = Axis(ALONE, len(connected), 1, 1)
+    strengths = to_host(level.strengths[block.xp.asarray(connected)])
+    return connected, replace(level, lists=NeighbourLists(copy, axis, axis), strengths=strengths)

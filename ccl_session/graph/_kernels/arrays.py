@@ -8,9 +8,6 @@ from ccl_session._common.arrays import Array, get_array_module
 
 NO_VERTEX = 2**31 - 1  # Above every vertex number, so that a minimum ignores it.
 
-# Indices that fill less than this fraction of their range are sorted, not put in a dense table.
-# Scanning such a table in every round would make a search along a long path quadratic.
-_DENSE_THRESHOLD = 1 / 16
 _UFUNCS = {"sum": "add", "min": "minimum", "max": "maximum"}
 
 
@@ -95,30 +92,3 @@ def reduce_by_key(keys: Array, values: Array, op: str) -> tuple[Array, Array]:
     groups = later - xp.arange(1, len(later) + 1)
     scatter_reduce(reduced, groups, values[later], op)
     return keys[first], reduced
-
-
-def min_by_index(indices: Array, numbers: Array, size: int) -> tuple[Array, Array]:
-    """Return the distinct indices, ascending, and the least vertex number of each.
-
-    All indices must be below ``size``.
-    """
-    xp = get_array_module(indices)
-    if len(indices) < _DENSE_THRESHOLD * size:
-        return reduce_by_key(indices, numbers, "min")
-    least = xp.full(size, NO_VERTEX, "int32")
-    xp.minimum.at(least, indices, numbers)
-    present = xp.flatnonzero(least != NO_VERTEX)
-    return present, least[present]
-
-
-def count_by_index(indices: Array, size: int) -> tuple[Array, Array]:
-    """Return the distinct indices, ascending, and the count of each as a float.
-
-    All indices must be below ``size``.
-    """
-    xp = get_array_module(indices)
-    if len(indices) < _DENSE_THRESHOLD * size:
-        return reduce_by_key(indices, xp.ones(len(indices)), "sum")
-    counts = scatter_sum(indices, None, size)
-    present = xp.flatnonzero(counts)
-    return present, counts[present]

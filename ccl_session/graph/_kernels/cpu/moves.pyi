@@ -1,0 +1,7 @@
+from ccl_session._common.arrays import Array
+from ccl_session.graph._kernels.block import Communities, CsrBlock
+
+def best_moves(
+    block: CsrBlock, state: Communities, rows: Array, sums: Array, at_once: bool
+) -> tuple[Array, float]: ...
+def apply_moves(state: Communities, moves: Array) -> None: ...

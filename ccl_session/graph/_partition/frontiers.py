@@ -1,0 +1,69 @@
+"""Frontiers that advance over all ranks' edges.
+
+In a round, each rank goes on from its own vertices for as long as its own edges lead to more of
+them. It then tells the ranks that hold those vertices' other edges, and all ranks send what they
+found for other ranks' vertices to the owners.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ccl_session._common.arrays import Array, get_array_module
+from ccl_session.graph._kernels.arrays import NO_VERTEX
+from ccl_session.graph._partition.grid import Axis
+
+
+class Frontier:
+    """One of the kernels' frontiers, and the exchanges between its rounds."""
+
+    def __init__(self, local: Any, major: Axis, minor: Axis) -> None:
+        self._local, self._major, self._minor = local, major, minor
+
+    def nearest(self) -> Any:
+        """Return the least ``limit`` for which this rank has a vertex to visit."""
+        return self._local.nearest()
+
+    def advance(self, limit: float) -> int:
+        """Run a round on all ranks, up to ``limit``. Return the number of this rank's visits."""
+        local = self._local
+        visits: int = local.advance(limit)
+        if self._major.comm.size > 1:
+            local.expand(*self._major.gather_from_others(*local.take_visited()))
+        if self._minor.comm.size > 1:
+            local.offer(*self._minor.send_to_owners(*local.take_updates()))
+        return visits
+
+
+class ShortestPaths(Frontier):
+    """Lowers distances along edges. A limit is a distance."""
+
+    @property
+    def distance(self) -> Array:
+        """Each slot's least distance so far, or ``inf``."""
+        return self._local.distance[self._minor.own]
+
+    @property
+    def parent(self) -> Array:
+        """The number of the vertex before each slot on its path, or ``NO_VERTEX``."""
+        return self._local.parent[self._minor.own]
+
+    def start(self, slots: Array) -> None:
+        """Make sources of some of this rank's vertices."""
+        xp, no_parents = get_array_module(slots), np.full(len(slots), NO_VERTEX, "int32")
+        self.offer(slots, xp.zeros(len(slots)), xp.asarray(no_parents))
+
+    def offer(self, slots: Array, distances: Array, parents: Array) -> None:
+        """Go on from those of this rank's vertices for which these distances are new lows."""
+        self._local.offer(slots.astype("int64", copy=False), distances, parents)
+
+
+class Peeling(Frontier):
+    """Removes vertices, which lowers their neighbours' degrees. A limit is a degree."""
+
+    @property
+    def core(self) -> Array:
+        """The limit at which each slot was removed, or -1."""
+        return self._local.core
