@@ -15,13 +15,16 @@ import numpy as np
 
 from ccl_session import Comms, Handle, progress
 from ccl_session.collectives.dtypes import NUMBER_TYPES, parse_dtype
+from ccl_session.selftest import pairwise, reductions
 from ccl_session.selftest.buffer_kinds import BufferKind
 from ccl_session.selftest.checker import Checker, NonBlocking
 from ccl_session.selftest.communicators import check_communicators
-from ccl_session.selftest.movement import check_movement, check_objects
-from ccl_session.selftest.reductions import OPERATIONS, check_reductions
+from ccl_session.selftest.movement import check_movement
+from ccl_session.selftest.objects import check_object_messages, check_objects
 
 __all__ = ["NUMBER_TYPES", "OPERATIONS", "Outcome", "run"]
+
+OPERATIONS = (*reductions.OPERATIONS, *pairwise.ON_PAIRS, "custom")
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def run(
     width : int, default 7
         The number of elements in a row of each buffer.
     all_roots : bool, default True
-        Whether to try every root in each case. If not, the root changes from case to case.
+        Whether to try every root and both scans in each case. If not, they take turns.
     nonblocking : bool, default False
         Whether to use the non-blocking form of each collective.
 
@@ -116,7 +119,13 @@ def _check(
             progress(handle, done, len(dtypes))
             check_movement(checker, dtype)
             for op in operations:
-                check_reductions(checker, op, dtype)
+                if op in pairwise.ON_PAIRS:
+                    pairwise.check_pairs(checker, op, dtype)
+                elif op != "custom":
+                    reductions.check_reductions(checker, op, dtype)
+        if "custom" in operations:
+            pairwise.check_custom(checker)
         check_objects(checker)
+        check_object_messages(checker)
         check_communicators(checker)
     return checker.verified, checker.refused, checker.failures, checker.digests

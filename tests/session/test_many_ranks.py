@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ccl_session import CollectiveMismatchError, Comms, CommsTimeoutError, selftest
+from ccl_session import ANY_SOURCE, CollectiveMismatchError, Comms, CommsTimeoutError, selftest
 from ccl_session.backends import bootstrap, open_fabric
 from ccl_session.backends.bootstrap import PeerInfo, make_bootstrap_infos
 from ccl_session.backends.protocol import BackendOptions, Message
@@ -106,6 +106,19 @@ def test_a_far_peer_is_dialled_until_it_comes(start_sparse):
 
     with start_sparse() as comms:
         assert comms.run(job) == [3, 4, 5, 0, 1, 2]
+
+
+@pytest.mark.parametrize("backend", HOST_BACKENDS[1:])
+def test_any_source_hears_a_far_peer_in_both_directions(start_sparse, backend):
+    def job(handle):
+        world = handle.world
+        if handle.rank in (0, 4):
+            world.send_object(handle.rank, (handle.rank + 3) % 6)
+        world.barrier()
+        return world.recv_object(ANY_SOURCE) if handle.rank in (1, 3) else None
+
+    with start_sparse(backend) as comms:
+        assert comms.run(job) == [None, 4, None, 0, None, None]
 
 
 def test_a_first_send_that_waits_for_its_far_receiver_is_reported(start_sparse):
