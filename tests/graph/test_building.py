@@ -42,6 +42,12 @@ def test_duplicates_combine_weights(comms, duplicates, expected):
     assert column(graph.sssp(ours, 2), "distance") == {1: expected, 2: 0}
 
 
+def test_an_undirected_loop_is_summed_once(comms):
+    ours = build(comms, [(1, 1, 1.0), (1, 1, 2.0), (1, 2, 5.0)], directed=False, duplicates="sum")
+    scores = graph.katz_centrality(ours, 1, tol=0, max_iter=1, normalized=False)
+    assert column(scores, "katz_centrality") == {1: 1 + 3 + 5, 2: 1 + 5}
+
+
 def test_repeats_need_a_choice_only_if_their_weights_differ(comms):
     edges = [("a", "b", 2.0), ("b", "c", 1.0), ("a", "b", 2.0)]
     assert build(comms, edges).num_edges == 2

@@ -89,3 +89,48 @@ def test_components_of_a_long_path_take_few_rounds(session):
     assert traffic["world"][0] < 250
     ends = results[0].compute().groupby("label")["vertex"].agg(["min", "max"])
     assert sorted(ends.to_numpy().tolist()) == [[0, 20_000], [20_001, 50_000]]
+
+
+def chain(ids):
+    return pd.DataFrame({"src": ids[:-1], "dst": ids[1:], "weight": 0.5})
+
+
+@pytest.mark.parametrize("search", [graph.bfs, graph.sssp])
+@pytest.mark.parametrize("first", [0, -(2**63), 2**64 - 3 * 20_000])
+def test_a_search_along_consecutive_ids_takes_few_rounds(session, search, first):
+    comms, ids = session(2, 2), list(range(first, first + 3 * 20_000, 3))
+    ours, results = Graph.from_edges(comms, chain(ids), weight="weight"), []
+    assert max(ours.edges_per_rank) < 1.1 * len(ids) / 4
+    traffic = calls_and_bytes(comms, lambda: results.append(search(ours, first)))
+    assert traffic["world"][0] < 60
+    result = results[0].compute().sort_values("vertex")
+    step = 1 if search is graph.bfs else 0.5
+    assert result["distance"].tolist() == [step * hops for hops in range(len(ids))]
+    assert result["predecessor"].tolist()[1:] == ids[:-1]
+
+
+@pytest.mark.parametrize(
+    "ends",
+    [
+        pytest.param((np.arange(4000), np.arange(4000) + 4000), id="edges between the ranges"),
+        pytest.param(np.add.outer([0, 1], np.r_[:4000, 2**40]), id="one distant ID"),
+        pytest.param(
+            np.hstack([np.triu_indices(64, 1), np.add.outer([0, 1], np.arange(64, 2080))]),
+            id="a range of few vertices",
+        ),
+    ],
+)
+def test_ranges_of_ids_are_not_used_where_they_would_be_unbalanced(session, ends):
+    comms = session(2, 2)
+    other_keys = comms.run(state_keys)[0]
+    with Graph.from_edges(comms, pd.DataFrame({"src": ends[0], "dst": ends[1]})) as ours:
+        assert max(ours.edges_per_rank) < 1.5 * ours.num_edges / 4
+        assert max(ids for ids, _ in comms.run(held, other_keys)) < 1.2 * ours.num_vertices / 4
+
+
+def test_a_search_with_scattered_ids_and_weights_of_all_sizes(session):
+    random = np.random.default_rng(0)
+    edges = chain(random.permutation(300)).assign(weight=10.0 ** random.integers(-300, 300, 299))
+    ours = Graph.from_edges(session(2, 1), edges, weight="weight")
+    result = graph.sssp(ours, int(edges["src"][0])).compute().set_index("vertex")
+    np.testing.assert_array_equal(result["distance"][edges["dst"]], edges["weight"].cumsum())

@@ -95,9 +95,10 @@ class Axis:
 
     def numbers(self, indices: Array) -> Array:
         """Convert indices to vertex numbers."""
-        members = indices // self.slots
-        owners = members * self.stride + self.comm.ranks[0]
-        return ((indices - members * self.slots) * self.world_size + owners).astype("int32")
+        # This is slot * size + owner. Products may wrap around, but their sum fits.
+        indices = indices.astype("int32", copy=False)
+        per_member = np.int32(self.stride - self.slots * self.world_size)
+        return indices * self.world_size + indices // self.slots * per_member + self.comm.ranks[0]
 
     def locate(self, numbers: Array) -> tuple[Array, Array]:
         """Return, for any vertex numbers, the first rank of their row or column and their index."""

@@ -17,6 +17,9 @@ from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.ids import IdType, exchange_ids
 
+# On so few ranks, each one needs so many of the IDs that asking for them by number is slower.
+_MAX_RANKS_TO_GATHER_IDS = 4
+
 
 @dataclass
 class GraphPartition:
@@ -64,13 +67,13 @@ class LocalGraph:
 
         If any rank was given an ID that is not in the graph, all ranks raise.
         """
-        if len(values) == 1:  # A comparison is many times faster than hashing every ID.
-            rows = np.where(self.partition.ids == values.index[0], 0, -1)
-        else:
-            rows = values.index.get_indexer(self.partition.ids if len(values) else [])
-        named = np.flatnonzero(rows >= 0)
         slots = np.full(len(values), -1)
-        slots[rows[named]] = named
+        if len(values) == 1:  # A comparison is many times faster than hashing every ID.
+            slots[:] = np.flatnonzero(self.partition.ids == values.index[0]).max(initial=-1)
+        elif len(values):
+            rows = values.index.get_indexer(self.partition.ids)
+            named = np.flatnonzero(rows >= 0)
+            slots[rows[named]] = named
         absent = values.index[slots < 0][:1].tolist()
         raise_on_all_ranks(
             self.world, ValueError(missing_vertex_message(role, absent[0])) if absent else None
@@ -80,28 +83,27 @@ class LocalGraph:
     def ids_of(self, numbers: Array) -> Any:
         """Return the IDs of any vertex numbers, as a nullable array: ``NO_VERTEX`` becomes null."""
         numbers, ids, id_type = to_host(numbers), self.partition.ids, self.partition.id_type
-        absent = numbers == NO_VERTEX
-        places = numbers[~absent]
-        if self.world.size > 1:
-            asked, counts, places = self.grid.request(places)
-            answers = exchange_ids(self.world, id_type.to_array(ids, np).take(asked), counts)
-            ids = pd.Series(answers, copy=False)
-        if isinstance(id_type.dtype, np.dtype) and not id_type.is_text:
-            values = np.zeros(len(numbers), id_type.dtype)
-            values[~absent] = ids.to_numpy().take(places)
-            return pd.arrays.IntegerArray(values, absent)
+        absent, size = numbers == NO_VERTEX, self.world.size
+        is_plain = isinstance(id_type.dtype, np.dtype) and not id_type.is_text
+        if is_plain and size <= _MAX_RANKS_TO_GATHER_IDS:
+            by_slot = np.zeros(self.grid.slots, id_type.dtype)
+            by_slot[: len(ids)] = ids.to_numpy()
+            by_number = self.grid.all_ranks.allgather(by_slot).reshape(size, -1).T.ravel()
+            return pd.arrays.IntegerArray(by_number.take(numbers, mode="clip"), absent)
+        asked, counts, places = self.grid.request(numbers[~absent])
+        answers = exchange_ids(self.world, id_type.to_array(ids, np).take(asked), counts)
         rows = np.full(len(numbers), -1)
         rows[~absent] = places
-        return id_type.to_output(ids, nullable=True).take(rows, allow_fill=True)
+        return id_type.to_output(pd.Series(answers), nullable=True).take(rows, allow_fill=True)
 
     def result(self, **columns: Any) -> pd.DataFrame:
-        """Return this rank's rows of an algorithm's result."""
+        """Return this rank's rows of an algorithm's result, which keep the given columns."""
         ids, first = self.partition.ids, self.partition.first_row
-        table = {"vertex": self.partition.id_type.to_output(ids)}
+        table = {"vertex": self.partition.id_type.to_output(ids).copy()}
         for name, values in columns.items():
             on_device = isinstance(values, self.xp.ndarray)
             table[name] = (to_host(values) if on_device else values)[: len(ids)]
-        return pd.DataFrame(table, index=pd.RangeIndex(first, first + len(ids)))
+        return pd.DataFrame(table, index=pd.RangeIndex(first, first + len(ids)), copy=False)
 
 
 def missing_vertex_message(role: str, vertex: object) -> str:

@@ -15,7 +15,7 @@ from ccl_session.graph._kernels.cpu import keys as _keys
 from ccl_session.graph._kernels.cpu import moves as _moves
 from ccl_session.graph._kernels.cpu import rows as _rows
 from ccl_session.graph._kernels.cpu.frontiers import Peeling, Relaxation
-from ccl_session.graph._kernels.cpu.keys import block_keys, hash_edges, pair_keys, tally
+from ccl_session.graph._kernels.cpu.keys import block_keys, hash_edges, tally
 from ccl_session.graph._kernels.cpu.moves import apply_moves
 from ccl_session.graph._kernels.cpu.rows import column_sums, find_roots
 from ccl_session.graph._kernels.cpu.threads import in_threads, split_rows, thread_count
@@ -44,6 +44,16 @@ __all__ = [
 
 # The cost of intersecting a row's lists is hard to foresee, so each thread takes many ranges.
 _RANGES_PER_THREAD = 16
+
+
+def pair_keys(majors: Array, minors: Array, as_major: Array, as_minor: Array, out: Array) -> None:
+    threads = thread_count(len(out))
+
+    def fill(i: int) -> None:
+        part = slice(len(out) * i // threads, len(out) * (i + 1) // threads)
+        _keys.pair_keys(majors[part], minors[part], as_major, as_minor, out[part])
+
+    in_threads(fill, threads)
 
 
 def merge_keys(
