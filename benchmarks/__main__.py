@@ -10,7 +10,17 @@ from importlib import metadata
 
 from benchmarks.harness import Row
 
-NAMES = ["jobs", "collectives", "network", "nccl", "graphs", "kmeans", "pytorch", "failures"]
+NAMES = [
+    "jobs",
+    "collectives",
+    "network",
+    "nccl",
+    "graphs",
+    "gpu_graphs",
+    "kmeans",
+    "pytorch",
+    "failures",
+]
 PACKAGES = [
     "distributed",
     "numpy",
