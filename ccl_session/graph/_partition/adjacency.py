@@ -88,12 +88,12 @@ class Adjacency:
     def shortest_paths(self) -> ShortestPaths:
         """Return a frontier that pushes distances from major to minor ends."""
         local = self.kernels.Relaxation(self.block, self.owned, self.major.all_numbers(self.xp))
-        return ShortestPaths(local, self.major, self.minor)
+        return ShortestPaths(local, self.block, self.major, self.minor)
 
     def peeling(self, degrees: Array) -> Peeling:
         """Return a frontier that removes vertices, from the given degree of each slot."""
         local = self.kernels.Peeling(self.block, self.owned, degrees)
-        return Peeling(local, self.major, self.minor)
+        return Peeling(local, self.block, self.major, self.minor)
 
     def spanning_forest(self) -> tuple[Array, Array, Array]:
         """Return few edges that connect the same vertices as this rank's block, as numbers.

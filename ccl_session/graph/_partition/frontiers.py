@@ -13,14 +13,19 @@ import numpy as np
 
 from ccl_session._common.arrays import Array, get_array_module
 from ccl_session.graph._kernels.arrays import NO_VERTEX
+from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.grid import Axis
 
 
 class Frontier:
     """One of the kernels' frontiers, and the exchanges between its rounds."""
 
-    def __init__(self, local: Any, major: Axis, minor: Axis) -> None:
+    def __init__(self, local: Any, block: CsrBlock, major: Axis, minor: Axis) -> None:
         self._local, self._major, self._minor = local, major, minor
+        if major.comm.size > 1:
+            has_edges = block.indptr[1:] > block.indptr[:-1]
+            has_edges[major.own] = False
+            self._has_edges_elsewhere = major.reduce_scatter(has_edges.view("uint8"), "max") > 0
 
     def nearest(self) -> Any:
         """Return the least ``limit`` for which this rank has a vertex to visit."""
@@ -31,7 +36,9 @@ class Frontier:
         local = self._local
         visits: int = local.advance(limit)
         if self._major.comm.size > 1:
-            local.expand(*self._major.gather_from_others(*local.take_visited()))
+            visited = local.take_visited()
+            shared = self._has_edges_elsewhere[visited[0]]
+            local.expand(*self._major.gather_from_others(*(column[shared] for column in visited)))
         if self._minor.comm.size > 1:
             local.offer(*self._minor.send_to_owners(*local.take_updates()))
         return visits
