@@ -154,6 +154,10 @@ class Group(ABC):
         """
         return None
 
+    def lend(self, library: str) -> int | None:
+        """Return a proxy of that communicator for a shared library, or None if it is unsuited."""
+        return None
+
 
 class TaggedTransport(ABC):
     """Messages between world ranks that are matched by tag, for ``isend`` and ``irecv``."""
@@ -236,6 +240,11 @@ class Fabric(ABC):
 
     def abort(self) -> None:  # noqa: B027
         """Abort all groups now, because another rank has. The abort signal must be set."""
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether native code may have made calls in this job, which nothing has recorded."""
+        return False
 
     def interrupt(self) -> bool:
         """Unblock any thread that cannot poll the abort signal, which must be set.

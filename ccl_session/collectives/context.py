@@ -134,7 +134,7 @@ class Context:
         self.threads.exclude_leftovers()
         self.abort_callbacks.fire()
         self.interrupt_if_aborted()
-        if self.requests or self.threads.calling:
+        if self.requests or self.threads.calling or self.fabric.is_lent:
             self.mark_broken()
         try:
             self.fabric.finish()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType, ModuleType
 from typing import Any, NoReturn, Self
@@ -172,29 +173,48 @@ class Handle:
             raise TypeError(f"callback must be callable, not {callback!r}")
         self._context.abort_callbacks.add(callback)
 
-    def blocking_native_handle(self) -> int:
+    def blocking_native_handle(self, library: str | os.PathLike[str] | None = None) -> int:
         """Return a blocking ``ncclComm_t`` of all ranks, for C++ code that cannot poll.
 
         RAFT is such code. All ranks must call this method. The first call builds the communicator,
-        and so does the first call after a rebuild. Calls made on the communicator have no deadline.
+        and so does the first call after a rebuild. Calls made on the communicator have no deadline,
+        and from then on every failed job leads to a rebuild.
+
+        Parameters
+        ----------
+        library : str or path-like, optional
+            The loaded shared library that will make the calls. The session then supervises them:
+            each waits for its kernels and fails when the job does, and the communicators that the
+            library splits off belong to the session. Only that library can use the result.
 
         Returns
         -------
         int
-            The ``ncclComm_t``, which is valid until the next rebuild.
+            The ``ncclComm_t``, which is valid until the next rebuild. After that, calls by
+            `library` return an error.
 
         Raises
         ------
         UnsupportedOpError
             On a host backend.
+        ValueError
+            If `library` is not loaded, or does not call the session's copy of NCCL.
         """
+        path = None if library is None else os.fspath(library)
         core = self.world._core
         if core.group.native_handle() is None:
             raise UnsupportedOpError(f"the {self.backend} backend has no native communicators")
         handle: int = core.call_composite(
             core.signature("blocking_native_handle"), core.group.blocking_native_handle
         )
-        return handle
+        if path is None:
+            return handle
+        if (proxy := core.group.lend(path)) is None:
+            raise ValueError(
+                f"library must be loaded, and linked to the session's copy of "
+                f"{self.backend.upper()}, but {path!r} is not"
+            )
+        return proxy
 
     def native_ucx_handles(self) -> tuple[int, list[int]]:
         """Return a UCXX worker and its endpoints to all ranks, for C++ code such as RAFT.

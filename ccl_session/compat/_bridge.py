@@ -1,19 +1,22 @@
-"""A rank's state as raft-dask keeps it, and the pylibraft ``Handle`` in it. Runs on workers."""
+"""A rank's state as raft-dask keeps it, and the pylibraft ``Handle`` in it."""
 
 from __future__ import annotations
 
 import ctypes
 import importlib.util
 import re
+import weakref
 from collections import UserDict
-from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from ccl_session import Handle
+from distributed import get_worker
+
+from ccl_session import Comms, Handle
 
 _STATE_KEY = "ccl_session.compat"
+_REGISTRATION_KEY = "ccl_session.compat.registration"
 
 
 class _NcclVariable:
@@ -33,29 +36,38 @@ class Bridge:
         self._handle = handle
         self._p2p = p2p
         self._verbose = verbose
-        self._hooks: list[Callable[[Any, Handle], None]] = []
+        self._has_subcommunicators = False
         self._built_at: int | None = None
         self._raft_handle: Any = None
 
     def raft_handle(self) -> Any:
         """Return the pylibraft handle, building a new one if the communicators were rebuilt.
 
-        A rebuild frees the old one's communicator. Building is collective, so all ranks must call.
+        A rebuild ends the old one's communicator. Building is collective, so all ranks must call.
         """
         if self._built_at != self._handle.rebuilds:
-            self._raft_handle = self._build(self._handle.blocking_native_handle())
+            self._raft_handle = self._build()
             self._built_at = self._handle.rebuilds
         return self._raft_handle
 
-    def add_hook(self, hook: Callable[[Any, Handle], None]) -> None:
-        """Apply ``hook`` to the current RAFT handle and to each later one."""
-        if hook not in self._hooks:
-            hook(self.raft_handle(), self._handle)
-            self._hooks.append(hook)
+    def add_subcommunicators(self, package: str) -> None:
+        """Split this and later handles as cuGraph does, if all ranks have the package."""
+        if self._has_subcommunicators:
+            return
+        # Splitting is collective, so it is for all ranks or none.
+        if self._handle.world.allreduce(int(bool(importlib.util.find_spec(package))), "min"):
+            self._split(self.raft_handle())
+            self._has_subcommunicators = True
 
-    def _build(self, native: int) -> Any:
+    def _split(self, raft_handle: Any) -> None:
+        comms = importlib.import_module("pylibcugraph.comms")
+        comms.init_subcomms(raft_handle, self._handle.shape[1])
+
+    def _build(self) -> Any:
         handle_type, utils = _load_raft()
         handle = self._handle
+        # RAFT's communicator is compiled into this module, also for cuML's and cuGraph's calls.
+        native = handle.blocking_native_handle(getattr(utils, "__file__", None))
         raft_handle = handle_type(n_streams=len(handle.streams))
         variable, place = _NcclVariable(native), (handle.size, handle.rank, self._verbose)
         if self._p2p:
@@ -64,8 +76,8 @@ class Bridge:
             utils.inject_comms_on_handle(raft_handle, variable, True, worker, endpoints, *place)
         else:
             utils.inject_comms_on_handle_coll_only(raft_handle, variable, *place)
-        for hook in self._hooks:
-            hook(raft_handle, handle)
+        if self._has_subcommunicators:
+            self._split(raft_handle)
         return raft_handle
 
 
@@ -86,15 +98,57 @@ def state_of(handle: Handle) -> RaftState:
     return state
 
 
-def open_bridge(handle: Handle, verbose: bool, p2p: bool) -> None:
-    """Build this rank's pylibraft handle. This is a job."""
+class _Registration:
+    """Lists a state where raft-dask looks for it, until ``Handle.state`` drops this object."""
+
+    def __init__(self, session_id: bytes, state: RaftState) -> None:
+        states = vars(get_worker()).setdefault("_raft_comm_state", {})
+        states[session_id] = state
+        weakref.finalize(self, _unregister, states, session_id, state).atexit = False
+
+
+def _unregister(states: dict[bytes, Any], session_id: bytes, state: RaftState) -> None:
+    if states.get(session_id) is state:
+        del states[session_id]
+
+
+def _open(handle: Handle, session_id: bytes, with_raft: bool, verbose: bool, p2p: bool) -> int:
     state = state_of(handle)
-    bridge = state.bridge or Bridge(handle, verbose, p2p)
-    bridge.raft_handle()
-    state.bridge = bridge
+    if _REGISTRATION_KEY not in handle.state:
+        handle.state[_REGISTRATION_KEY] = _Registration(session_id, state)
+    if with_raft:
+        bridge = state.bridge or Bridge(handle, verbose, p2p)
+        bridge.raft_handle()
+        # Given a session, cuGraph's initialize leaves this step out.
+        bridge.add_subcommunicators("cugraph")
+        state.bridge = bridge
+    return len(handle.streams)
 
 
-def probe(handle: Handle) -> tuple[bool, str | None]:
+def open_on_ranks(comms: Comms, with_raft: bool, verbose: bool = False) -> int:
+    """Fill each member's state, which may be repeated. Return the number of streams in a handle."""
+    arguments = comms.sessionId, with_raft, verbose, comms.ucx_initialized
+    return comms.options(name="raft-handle").run(_open, *arguments)[0]
+
+
+def find_obstacle(comms: Comms) -> tuple[str | None, bool]:
+    """Return why no pylibraft handle can be made, if so, and whether any worker has pylibraft."""
+    if comms.backend != "nccl":
+        return (
+            f"a pylibraft Handle needs the nccl backend, but this session has {comms.backend}",
+            False,
+        )
+    installed, problems = zip(*comms.run(_probe), strict=True)
+    reasons = [
+        f"on {worker}, {problem}"
+        for worker, problem in zip(comms.worker_addresses, problems, strict=True)
+        if problem
+    ]
+    message = "\n".join(["no pylibraft Handle can be made:", *reasons])
+    return message if reasons else None, any(installed)
+
+
+def _probe(handle: Handle) -> tuple[bool, str | None]:
     """Return whether pylibraft is installed, and why it can't be used, if so. This is a job."""
     installed = importlib.util.find_spec("pylibraft") is not None
     try:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import importlib.util
 import math
 from contextlib import ExitStack
 from typing import Any
@@ -276,13 +274,5 @@ def _short_side() -> int:
 
 
 def _add_subcommunicators(handle: ccl_session.Handle) -> None:
-    bridge = _bridge.state_of(handle).bridge
-    # Splitting is collective, so it is for all ranks or none.
-    if bridge and handle.world.allreduce(
-        int(bool(importlib.util.find_spec("pylibcugraph"))), "min"
-    ):
-        bridge.add_hook(_split_as_cugraph_does)
-
-
-def _split_as_cugraph_does(raft_handle: Any, handle: ccl_session.Handle) -> None:
-    importlib.import_module("pylibcugraph.comms").init_subcomms(raft_handle, handle.shape[1])
+    if bridge := _bridge.state_of(handle).bridge:
+        bridge.add_subcommunicators("pylibcugraph")

@@ -17,6 +17,9 @@ __all__ = ["Comms", "get_raft_comm_state", "local_handle"]
 class Comms(ccl_session.Comms):
     """A ``ccl_session.Comms`` that takes raft-dask's arguments, in raft-dask's order.
 
+    It also keeps each member's state where raft-dask's own functions look for it, so cuGraph's
+    ``initialize(comms=...)`` accepts it.
+
     Parameters
     ----------
     comms_p2p : bool, default False
@@ -117,7 +120,7 @@ class Comms(ccl_session.Comms):
         RuntimeWarning
             If ``raft_handle`` is None, and a worker has pylibraft but the handles cannot be made.
         """
-        before = self.generation, self.nccl_initialized
+        before = self.generation, self.status in ("live", "broken")
         super().init(workers)
         if before != (self.generation, True):
             try:
@@ -158,27 +161,15 @@ class Comms(ccl_session.Comms):
         return self
 
     def _open_bridge(self) -> None:
-        required = self._wants_bridge
-        if self.backend != "nccl" and required:
-            raise ccl_session.BackendUnavailableError(
-                f"raft_handle=True needs the nccl backend, but this session has {self.backend}"
-            )
-        if self.backend != "nccl" or not (required or required is None):
-            return
-        installed, problems = zip(*self.run(_bridge.probe), strict=True)
-        reasons = [
-            f"on {worker}, {problem}"
-            for worker, problem in zip(self.worker_addresses, problems, strict=True)
-            if problem
-        ]
-        if not reasons:
-            self.options(name="raft-handle").run(_bridge.open_bridge, self.verbose, self.comms_p2p)
-            return
-        message = "\n".join(["no pylibraft Handle can be made:", *reasons])
-        if required:
-            raise ccl_session.BackendUnavailableError(message)
-        if any(installed):
-            warn(message, RuntimeWarning)
+        with_raft = self._wants_bridge in (None, True)
+        if with_raft:
+            obstacle, is_installed = _bridge.find_obstacle(self)
+            if obstacle and self._wants_bridge:
+                raise ccl_session.BackendUnavailableError(obstacle)
+            if obstacle and is_installed:
+                warn(obstacle, RuntimeWarning)
+            with_raft = not obstacle
+        _bridge.open_on_ranks(self, with_raft, self.verbose)
 
 
 def get_raft_comm_state(

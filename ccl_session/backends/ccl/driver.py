@@ -59,6 +59,8 @@ class Driver:
         self.device = cupy.cuda.Device()
         #: In order of creation, which is the same on all their ranks.
         self._comms: list[NativeComm] = []
+        #: Those on which a thread is making a call for native code.
+        self._in_lent_calls: list[NativeComm] = []
         self._aborter: threading.Thread | None = None
         self._revokers: list[threading.Thread] = []
         self._freeing: threading.Thread | None = None
@@ -136,6 +138,23 @@ class Driver:
                 self.launcher.abort_signal.check()
                 thread.join(_FREE_POLL_SECONDS)
 
+    def adopt(self, comm: NativeComm) -> NativeComm:
+        """Own a communicator that native code is about to create."""
+        self._comms.append(comm)
+        return comm
+
+    @contextmanager
+    def lent_call(self, comms: Sequence[NativeComm]) -> Iterator[None]:
+        """Enclose a call that any thread makes for native code, so that an abort waits for it."""
+        self._in_lent_calls.extend(comms)
+        try:
+            self.launcher.abort_signal.check()
+            yield
+            self.launcher.abort_signal.check()  # An abort may have ended the call.
+        finally:
+            for comm in comms:
+                self._in_lent_calls.remove(comm)
+
     def check_async_errors(self) -> None:
         """Raise if the library reports that a queued call has failed."""
         for comm in list(self._comms):
@@ -159,6 +178,14 @@ class Driver:
                     self._in_thread(self._revoke if comm.is_ready else self._abort, comm)
                     for comm in self._comms
                 ]
+
+    def stop_and_wait(self) -> None:
+        """Revoke, or else abort, and wait briefly. The caller may not release the GIL again."""
+        if self.library.has("ncclCommRevoke"):
+            self.revoke()
+        deadline = clock() + _SINGLE_ABORT_SECONDS
+        for thread in self._revokers or [self.abort()]:
+            thread.join(max(deadline - clock(), 0))
 
     def abort(self) -> threading.Thread:
         """Abort and free every communicator in a new thread, and return that thread.
@@ -206,6 +233,7 @@ class Driver:
     def _abort_order(self) -> list[NativeComm]:
         """Put the stuck communicator first, as an abort waits for all communicators' kernels."""
         stuck = self.launcher.in_flight.oldest_comm or self.launcher.entered
+        stuck = stuck or next(iter(self._in_lent_calls), None)
         comms = [comm for comm in self._comms if comm.handle or comm is stuck]
         return sorted(comms, key=lambda comm: comm is not stuck)
 
@@ -225,9 +253,11 @@ class Driver:
     def _wait_until_left(self, comm: NativeComm, seconds: float) -> bool:
         """Wait until no thread is in the library with ``comm``. Return False on a timeout."""
         deadline = clock() + seconds
-        while self.launcher.entered is comm and clock() < deadline:
+        while self.launcher.entered is comm or comm in self._in_lent_calls:
+            if clock() >= deadline:
+                return False
             time.sleep(0.001)
-        return self.launcher.entered is not comm
+        return True
 
     def _in_thread(self, function: Callable[..., object], *args: object) -> threading.Thread:
         def run() -> None:

@@ -144,14 +144,17 @@ class CclFabric(Fabric):
         self.driver.check_async_errors()
         self._resources.handle_exported = False
 
+    @property
+    def is_lent(self) -> bool:
+        return self._resources.handle_exported or self._resources.blocking_handle_exported
+
     def interrupt(self) -> bool:
-        if self._resources.handle_exported or self.driver.has_open_calls:
+        if self.is_lent or self.driver.has_open_calls:
             self.abort()
         return self._host.interrupt() or self.driver.is_stopped
 
     def abort(self) -> None:
-        exported = self._resources.handle_exported or self._resources.blocking_handle_exported
-        if exported and self.driver.library.has("ncclCommRevoke"):
+        if self.is_lent and self.driver.library.has("ncclCommRevoke"):
             self.driver.revoke()
         else:
             self.driver.abort()

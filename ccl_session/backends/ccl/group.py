@@ -123,6 +123,10 @@ class CclGroup(Group):
             self._resources.blocking_handle_exported = True
         return self._blocking_comm.handle
 
+    def lend(self, library: str) -> int | None:
+        assert self._blocking_comm is not None
+        return self._resources.loan.lend(self._blocking_comm, library)
+
     def _collective(
         self, operations: Iterable[NativeOp], scalar: bytes | None = None
     ) -> NativeSchedule:

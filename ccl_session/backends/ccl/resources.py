@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ccl_session.backends.ccl.driver import Driver
+from ccl_session.backends.ccl.lending import Loan
 from ccl_session.backends.ccl.schedules import Streams
 from ccl_session.backends.host.fabric import HostFabric
 
@@ -34,6 +35,7 @@ class GpuResources:
         self.handle_exported = False
         #: Whether it was ever given a blocking one, which it may use in any job.
         self.blocking_handle_exported = False
+        self.loan = Loan(driver, cupy)
 
     def wait_for_device(self) -> None:
         """Wait for all work on the GPU, and raise if an abort ended the wait."""

@@ -179,15 +179,22 @@ EXPORT int ncclCommInitRankConfig(struct comm **out, int size, struct id id, int
 #if VERSION >= 21801
 /* As the real one may, it reports success while it is still running. */
 EXPORT int ncclCommSplit(struct comm *parent, int color, int key, struct comm **out, struct config *config) {
-    int status = require_ready(parent) ?: check_config(config);
+    int status = require_ready(parent) ?: config ? check_config(config) : OK;
     if (status) return status;
     char name[NAME_BYTES];
     parent->splits++;
     parcel_post(seat_name(name, parent, parent->rank), &(struct choice){color, key}, sizeof(struct choice), NULL, 0);
     *out = NULL;
-    parent->child_blocking = config->blocking;
-    parent->child = out, parent->caller = pthread_self(), parent->state = IN_PROGRESS;
-    return OK;
+    parent->child_blocking = config ? config->blocking : parent->blocking;
+    parent->child = out, parent->caller = pthread_self();
+    if (!parent->blocking) {
+        parent->state = IN_PROGRESS;
+        return OK;
+    }
+    parent->callers++;
+    while ((status = advance_split(parent)) == IN_PROGRESS && !parent->stopped) usleep(100);
+    parent->callers--;
+    return status == IN_PROGRESS ? SYSTEM_ERROR : status;
 }
 #endif
 
@@ -224,6 +231,13 @@ EXPORT int ncclCommAbort(struct comm *comm) {
     note("free comm=%lx", comm->name);
     aborting--;
     return OK;
+}
+
+EXPORT int ncclCommDestroy(struct comm *comm) { return ncclCommAbort(comm); }
+
+EXPORT int ncclCommCount(struct comm *comm, int *count) {
+    if (require_alive(comm)) return INVALID_ARGUMENT;
+    return *count = comm->size, OK;
 }
 
 EXPORT int ncclGetVersion(int *version) { return *version = VERSION, OK; }

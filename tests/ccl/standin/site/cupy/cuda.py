@@ -67,6 +67,10 @@ class _Runtime:
     def eventQuery(self, event):
         return 0 if _device.event_is_complete(event) else 600
 
+    def streamQuery(self, stream):
+        _device.event_record(event := _device.event_create(), stream)
+        return self.eventQuery(event)
+
     def streamWaitEvent(self, stream, event):
         assert stream not in _destroyed
         _device.stream_wait_event(stream, event)

@@ -1,0 +1,218 @@
+"""A shared library that keeps, splits and aborts the blocking communicator, as RAFT does."""
+
+import ctypes
+import functools
+import os
+import subprocess
+import time
+from ctypes import byref, c_int, c_size_t, c_void_p
+
+import numpy as np
+import pytest
+
+from ccl_session import Comms, CommsError, CommsTimeoutError, local_handle
+from ccl_session.backends.ccl.binding import INVALID_USAGE
+from tests.ccl.standin import SOURCES
+from tests.conftest import backend_options
+from tests.helpers import DEADLINE, assert_works, until
+
+FLOAT64, SUM = 8, 0
+PLACES = "child", "connecting", "split"
+
+
+@functools.cache
+def kept():
+    """One for each process, as a library's own variables would be."""
+    return {}
+
+
+class Borrower:
+    """A communicator as the library holds it. Like cuGraph's, its calls keep the GIL."""
+
+    def __init__(self, path, comm, xp):
+        self.path, self.api, self.comm, self.xp = path, ctypes.PyDLL(path), c_void_p(comm), xp
+
+    def call(self, name, *arguments):
+        return getattr(self.api, f"call_nccl{name}")(*arguments)
+
+    def start_sum(self, x):
+        data = c_void_p(x.data.ptr)
+        return self.call("AllReduce", data, data, c_size_t(1), FLOAT64, SUM, self.comm, None)
+
+    def sum(self, value):
+        if status := self.start_sum(x := self.xp.full(1, value, "float64")):
+            raise RuntimeError(f"NCCL's result is {status}")
+        return x.item()
+
+    def split(self, color):
+        child = c_void_p()
+        if status := self.call("CommSplit", self.comm, color, 0, byref(child), None):
+            raise RuntimeError(f"NCCL's result is {status}")
+        return Borrower(self.path, child.value, self.xp)
+
+    def query(self, name):
+        answer = c_int()
+        return self.call(name, self.comm, byref(answer)), answer.value
+
+
+def borrow(handle, path):
+    ctypes.PyDLL(path)
+    kept()["world"] = Borrower(path, handle.blocking_native_handle(path), handle.xp)
+    kept()["child"] = kept()["world"].split(0)
+
+
+@pytest.fixture(scope="module")
+def link(tmp_path_factory):
+    """Builds the library against a session's NCCL, and lends it a communicator."""
+    paths = {}
+
+    def link(comms):
+        nccl = comms.members[0]["path"]
+        if nccl not in paths:
+            paths[nccl] = path = str(tmp_path_factory.mktemp("borrower") / "libborrower.so")
+            flags = "-shared", "-fPIC", "-Wl,-z,relro,-z,now", "-o", path
+            subprocess.check_call(
+                [os.environ.get("CC", "cc"), *flags, SOURCES / "borrower.c", nccl]
+            )
+        comms.run(borrow, paths[nccl])
+        return paths[nccl]
+
+    return link
+
+
+@pytest.fixture(scope="module")
+def _real(client):
+    with Comms(client, n_workers=3, timeout=20, **backend_options("gpu")) as comms:
+        yield comms
+
+
+@pytest.fixture(params=["nccl", pytest.param("real", marks=pytest.mark.gpu)])
+def comms(request):
+    """Three ranks, of the stand-in or on a real GPU. The stand-in sees a use after abort."""
+    if request.param == "real":
+        return request.getfixturevalue("_real")
+    rig = request.getfixturevalue("rig")
+    rig.equip(request.param, "sm90")
+    return rig.start("nccl")
+
+
+def sums(handle):
+    return [kept()[name].sum(handle.rank) for name in ("world", "child")]
+
+
+def assert_it_can_start_again(comms, path):
+    def use_old(handle):
+        world, child = kept()["world"], kept()["child"]
+        x = handle.xp.ones(1)
+        return world.start_sum(x), child.start_sum(x), child.call("CommDestroy", child.comm)
+
+    assert_works(comms)
+    assert comms.run(use_old) == [(INVALID_USAGE, INVALID_USAGE, 0)] * 3
+    comms.run(borrow, path)
+    assert comms.run(sums) == [[3, 3]] * 3
+
+
+def test_calls_groups_and_splits_work(comms, link):
+    def job(handle):
+        world, xs = kept()["world"], [handle.xp.full(1, n, "float64") for n in (1, 2)]
+        pair = world.split(handle.rank // 2)
+        statuses = world.call("GroupStart"), *map(world.start_sum, xs), world.call("GroupEnd")
+        assert (statuses, world.query("CommGetAsyncError")) == ((0,) * 4, (0, 0))
+        return [x.item() for x in xs], pair.query("CommCount")[1], pair.sum(1)
+
+    link(comms)
+    assert comms.run(job) == [([3, 6], 2, 2), ([3, 6], 2, 2), ([3, 6], 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("comms", "stuck_in"),
+    [
+        *(("nccl", place) for place in PLACES),
+        ("nccl-2.23", "child"),  # It has no ncclCommRevoke.
+        *(pytest.param("real", place, marks=pytest.mark.gpu) for place in PLACES),
+    ],
+    indirect=["comms"],
+)
+def test_a_failure_frees_ranks_that_use_what_they_kept(comms, link, stuck_in):
+    def job(handle):
+        if handle.rank == 1:
+            time.sleep(0.2)
+            raise KeyError("rank one's own")
+        if stuck_in == "split":
+            kept()["world"].split(0)
+        kept()["child"].sum(1)
+
+    path = link(comms)
+    if stuck_in != "connecting":
+        comms.run(sums)
+    with pytest.raises(KeyError, match="rank one's own"):
+        comms.run(job)
+    assert_it_can_start_again(comms, path)
+
+
+def test_an_abort_by_the_library_is_not_repeated(comms, link):
+    def job(handle):
+        if handle.rank == 0:
+            return kept()["world"].call("CommAbort", kept()["world"].comm)
+        return kept()["child"].sum(1)
+
+    path = link(comms)
+    with pytest.raises(CommsError, match="native code has aborted"):
+        comms.run(job)
+    assert_it_can_start_again(comms, path)
+
+
+@pytest.fixture
+def standin(rig):
+    rig.equip("nccl", "sm90")
+    return rig.start("nccl")
+
+
+def test_an_asynchronous_error_fails_the_job(rig, standin, link):
+    path = link(standin)
+    rig.set_fault(2, "link-breaks")
+    with pytest.raises(CommsError, match="remote error"):
+        standin.run(sums)
+    rig.set_fault(2, "")
+    assert_it_can_start_again(standin, path)
+
+
+def test_job_timeout_ends_a_call(standin, link):
+    path = link(standin)
+    with pytest.raises(CommsTimeoutError):
+        standin.options(job_timeout=0.5).run(lambda handle: handle.rank or kept()["child"].sum(1))
+    assert_it_can_start_again(standin, path)
+
+
+def test_any_failed_job_leads_to_a_rebuild(standin, link):
+    path = link(standin)
+    with pytest.raises(ZeroDivisionError):
+        standin.run(lambda handle: 1 / 0)
+    assert_it_can_start_again(standin, path)
+
+
+@pytest.mark.parametrize("end", ["recover", "destroy"])
+def test_the_end_of_a_session_frees_a_task(standin, link, end):
+    def is_in_a_call(session_id, dask_worker):
+        return bool(local_handle(session_id, dask_worker)._context.fabric.driver._in_lent_calls)
+
+    link(standin)
+    client, first = standin.client, standin.worker_addresses[:1]
+    task = client.submit(lambda: kept()["child"].sum(1), workers=first, pure=False)
+    until(lambda: any(client.run(is_in_a_call, standin.session_id).values()))
+    getattr(standin, end)()
+    with pytest.raises(RuntimeError, match=f"result is {INVALID_USAGE}"):
+        task.result(timeout=DEADLINE)
+
+
+def test_other_communicators_pass_through(standin, link):
+    def job(handle, path):
+        return Borrower(path, handle.blocking_native_handle(), handle.xp).sum(1)
+
+    assert standin.run(job, link(standin)) == [3] * 3
+
+
+def test_a_library_without_the_sessions_nccl_is_refused(standin):
+    for path in (np._core._multiarray_umath.__file__, "/no/such/library.so"):
+        with pytest.raises(ValueError, match="must be loaded, and linked to the session's copy"):
+            standin.run(lambda handle, path: handle.blocking_native_handle(path), path)
