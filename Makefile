@@ -3,13 +3,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_DASK := 2026.7.1
+RAPIDS := 26.10.0
 # tests/conftest.py chooses the number of processes; ARGS="-n 0" runs all tests in one. Work
 # stealing keeps neighbouring tests together, so they share their clusters.
 PARALLEL := --numprocesses auto --dist worksteal
 # An install compiles these, so a change to one installs again.
 BUILD_INPUTS := pyproject.toml setup.py $(shell find ccl_session -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test test-fast lint docs examples test-oldest test-asan wheel bench compiler
+.PHONY: demo test test-fast lint docs examples test-oldest test-rapids test-asan wheel bench compiler
 
 demo: $(VENV)/.installed
 	$(BIN)/ccl-session demo $(ARGS)
@@ -48,6 +49,13 @@ test-oldest: $(VENV)/.installed-test
 		"import distributed; assert distributed.__version__ == '$(OLDEST_DASK)'"
 	PYTHONPATH=$(abspath $(VENV))/oldest-dask $(BIN)/pytest $(PARALLEL) \
 		tests/session -k "not ucx" $(ARGS)
+
+# Only the Python code of these packages is used, so their large dependencies are left out.
+test-rapids: $(VENV)/.installed-test
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/rapids \
+		cugraph-cu13==$(RAPIDS) cuml-cu13==$(RAPIDS) raft-dask-cu13==$(RAPIDS)
+	CCL_SESSION_TEST_RAPIDS=$(abspath $(VENV))/rapids $(BIN)/pytest \
+		tests/compat/test_rapids_source.py $(ARGS)
 
 # In a copy of the tree, so that the instrumented modules replace no others.
 test-asan: $(VENV)/.installed-test

@@ -1,1 +1,1 @@
-"""The names of raft-dask and of cuGraph's comms module, and a way to lend a session to cuML."""
+"""The names of raft-dask and of cuGraph's comms module, and adapters for cuML and XGBoost."""

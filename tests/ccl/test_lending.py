@@ -2,21 +2,17 @@
 
 import ctypes
 import functools
-import os
-import subprocess
 import time
-from ctypes import byref, c_int, c_size_t, c_void_p
 
 import numpy as np
 import pytest
 
 from ccl_session import Comms, CommsError, CommsTimeoutError, local_handle
 from ccl_session.backends.ccl.binding import INVALID_USAGE
-from tests.ccl.standin import SOURCES
+from tests.ccl.borrower import Borrower, build_borrower
 from tests.conftest import backend_options
 from tests.helpers import DEADLINE, assert_works, until
 
-FLOAT64, SUM = 8, 0
 PLACES = "child", "connecting", "split"
 
 
@@ -24,35 +20,6 @@ PLACES = "child", "connecting", "split"
 def kept():
     """One for each process, as a library's own variables would be."""
     return {}
-
-
-class Borrower:
-    """A communicator as the library holds it. Like cuGraph's, its calls keep the GIL."""
-
-    def __init__(self, path, comm, xp):
-        self.path, self.api, self.comm, self.xp = path, ctypes.PyDLL(path), c_void_p(comm), xp
-
-    def call(self, name, *arguments):
-        return getattr(self.api, f"call_nccl{name}")(*arguments)
-
-    def start_sum(self, x):
-        data = c_void_p(x.data.ptr)
-        return self.call("AllReduce", data, data, c_size_t(1), FLOAT64, SUM, self.comm, None)
-
-    def sum(self, value):
-        if status := self.start_sum(x := self.xp.full(1, value, "float64")):
-            raise RuntimeError(f"NCCL's result is {status}")
-        return x.item()
-
-    def split(self, color):
-        child = c_void_p()
-        if status := self.call("CommSplit", self.comm, color, 0, byref(child), None):
-            raise RuntimeError(f"NCCL's result is {status}")
-        return Borrower(self.path, child.value, self.xp)
-
-    def query(self, name):
-        answer = c_int()
-        return self.call(name, self.comm, byref(answer)), answer.value
 
 
 def borrow(handle, path):
@@ -69,11 +36,7 @@ def link(tmp_path_factory):
     def link(comms):
         nccl = comms.members[0]["path"]
         if nccl not in paths:
-            paths[nccl] = path = str(tmp_path_factory.mktemp("borrower") / "libborrower.so")
-            flags = "-shared", "-fPIC", "-Wl,-z,relro,-z,now", "-o", path
-            subprocess.check_call(
-                [os.environ.get("CC", "cc"), *flags, SOURCES / "borrower.c", nccl]
-            )
+            paths[nccl] = build_borrower(nccl, tmp_path_factory.mktemp("borrower"))
         comms.run(borrow, paths[nccl])
         return paths[nccl]
 
