@@ -14,7 +14,16 @@ import click
 from ccl_session.cli import main
 from ccl_session.session.client.launcher import JobLauncher
 
-MODULES = ["", ".graph", ".ml", ".compat.raft", ".compat.cugraph", ".testing"]
+MODULES = [
+    "",
+    ".graph",
+    ".ml",
+    ".compat.raft",
+    ".compat.cugraph",
+    ".compat.cuml",
+    ".compat.xgboost",
+    ".testing",
+]
 #: Classes that are in no ``__all__``, but whose instances a public method returns.
 RETURNED_CLASSES = {f"{cls.__module__}.{cls.__name__}": cls for cls in [JobLauncher]}
 

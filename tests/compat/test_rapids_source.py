@@ -78,8 +78,8 @@ class Finder:
         pass
 
 
-def load_rapids(site, dask_worker=None):
-    if dask_worker:
+def load_rapids(site):
+    if "STANDIN_DEVICE" in os.environ:
         importlib.import_module("cupy")  # A worker needs the stand-in that works.
     importlib.import_module("dask.dataframe")  # Before it could mistake the stand-ins for cuDF.
     sys.meta_path.insert(0, Finder())
@@ -93,6 +93,8 @@ def load_rapids(site, dask_worker=None):
 @pytest.fixture
 def comms(rig, start_raft, _borrower):
     standins.install(_borrower)
+    rig.client.run_on_scheduler(standins.install, _borrower)
+    rig.client.run_on_scheduler(load_rapids, SITE)
     files = {load_rapids(SITE), *rig.client.run(load_rapids, SITE).values()}
     assert files == {str(Path(SITE, "cugraph/dask/comms/comms.py"))}
     return start_raft(prows=1)
@@ -111,7 +113,7 @@ def spread(comms, *shape):
 def test_cugraph_and_cuml_on_one_session(comms):
     import cugraph.dask.comms.comms as cugraph_comms
     from cuml.dask.cluster import KMeans
-    from cuml.dask.decomposition import TruncatedSVD
+    from cuml.dask.decomposition import PCA
     from cuml.dask.linear_model import LinearRegression, Ridge
 
     def task(session_id):
@@ -129,7 +131,7 @@ def test_cugraph_and_cuml_on_one_session(comms):
     assert client.gather(tasks) == [(3, [3, 3, 1])] * 3
 
     with use_session(comms):
-        models = [KMeans(n_clusters=2).fit(X), TruncatedSVD().fit(X)]
+        models = [KMeans(n_clusters=2).fit(X), PCA().fit(X)]
         models += [kind().fit(X, y) for kind in (LinearRegression, Ridge)]
     assert [model.get_combined_model().n_rows_ for model in models] == [21] * 4
     assert created(comms) == [4] * 3

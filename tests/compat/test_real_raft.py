@@ -1,11 +1,12 @@
 """RAFT's own C++ self-tests, on four NCCL ranks of a session, and dask-cuda's cluster."""
 
 import importlib.util
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import pytest
-from distributed import Client
+from distributed import Client, get_worker
 
 from ccl_session import UnsupportedOpError
 from ccl_session.compat import cugraph
@@ -90,6 +91,31 @@ def test_raft_works_again_after_a_failed_job(comms):
     assert_works(comms)
     assert on_each_member(comms, perform, "comms_allreduce", 0) == [True] * 4
     assert created(comms) == [8] * 4
+
+
+def test_raft_dask_s_own_lookup_finds_the_session(comms):
+    def task(session_id):
+        from raft_dask.common import perform_test_comms_allreduce
+        from raft_dask.common.comms import get_raft_comm_state
+
+        state = get_raft_comm_state(session_id, get_worker())
+        return state["wid"], state["nworkers"], perform_test_comms_allreduce(state["handle"], 0)
+
+    assert on_each_member(comms, task) == [(rank, 4, True) for rank in range(4)]
+
+
+@pytest.mark.parametrize(("name", "argument"), [("comms_allreduce", 0), ("comm_split", 2)])
+def test_a_failure_frees_ranks_from_raft_s_calls(comms, name, argument):
+    def job(handle, session_id, fails):
+        if fails and handle.rank == 1:
+            time.sleep(0.5)
+            raise KeyError("rank one's own")
+        return perform(session_id, name, argument)
+
+    assert comms.run(job, comms.sessionId, False) == [True] * 4
+    with pytest.raises(KeyError, match="rank one's own"):
+        comms.run(job, comms.sessionId, True)
+    assert comms.run(job, comms.sessionId, False) == [True] * 4
 
 
 def test_cugraph_s_usual_start(client):

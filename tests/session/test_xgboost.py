@@ -97,7 +97,7 @@ def test_a_silent_rank_is_waited_for_only_so_long(comms, flag):
                 xgboost.collective.allreduce(np.ones(1), xgboost.collective.Op.SUM)
 
     try:
-        with pytest.raises(xgboost.core.XGBoostError, match="Allreduce failed"):
+        with pytest.raises(xgboost.core.XGBoostError, match="Poll timeout"):
             comms.run(job, released := flag("released"))
     finally:
         released.set()
