@@ -253,6 +253,10 @@ class Fabric(ABC):
         """Whether native code may have made calls in this job, which nothing has recorded."""
         return False
 
+    def longest_lent_call(self) -> float:
+        """Return the seconds for which a supervised call by native code has been under way."""
+        return 0.0
+
     def interrupt(self) -> bool:
         """Unblock any thread that cannot poll the abort signal, which must be set.
 

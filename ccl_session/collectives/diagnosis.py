@@ -44,6 +44,8 @@ class Snapshot:
     buffered: list[Meeting]
     #: Whether the job's function has returned on this rank.
     returned: bool
+    #: Whether a supervised call by native code, of which there is no record, is waiting.
+    waits_in_native_call: bool = False
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
@@ -94,7 +96,8 @@ class Diagnosis:
 
     def waits(self) -> list[str]:
         """Describe each call in which ranks wait, and the ranks that have not reached it."""
-        return [
+        native = self._in_native_calls()
+        return [f"  {name_ranks(native)} waiting in a call by native code"] * bool(native) + [
             f"{_describe(calls, 'waiting in')}"
             + (f"\n    for {name_ranks(late)}" if (late := self._late(meeting)) else "")
             for meeting, calls in list(self._waiters.items())[:_MAX_LINES]
@@ -103,7 +106,12 @@ class Diagnosis:
     def awaited(self) -> set[int]:
         """Return the ranks that others are waiting for, and that are not waiting themselves."""
         late = {rank for meeting in self._waiters for rank in self._late(meeting)}
+        if native := self._in_native_calls():
+            late = (late or set(self._snapshots)) - native  # Such a call may involve any rank.
         return late - {rank for rank, shot in self._snapshots.items() if shot.waiting}
+
+    def _in_native_calls(self) -> set[int]:
+        return {rank for rank, shot in self._snapshots.items() if shot.waits_in_native_call}
 
     def _partners(self, end: ChannelEnd) -> list[tuple[int, ChannelEnd]]:
         channel, receiving = end

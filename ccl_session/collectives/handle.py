@@ -177,15 +177,15 @@ class Handle:
         """Return a blocking ``ncclComm_t`` of all ranks, for C++ code that cannot poll.
 
         RAFT is such code. All ranks must call this method. The first call builds the communicator,
-        and so does the first call after a rebuild. Calls made on the communicator have no deadline,
-        and from then on every failed job leads to a rebuild.
+        and so does the first call after a rebuild. From then on, every failed job leads to a
+        rebuild. Without `library`, calls made on the communicator have no deadline.
 
         Parameters
         ----------
         library : str or path-like, optional
             The loaded shared library that will make the calls. The session then supervises them:
-            each waits for its kernels and fails when the job does, and the communicators that the
-            library splits off belong to the session. Only that library can use the result.
+            each waits for its kernels, and fails with the job or after ``timeout``. Communicators
+            that it splits off belong to the session. Only that library can use the result.
 
         Returns
         -------

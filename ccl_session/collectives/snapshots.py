@@ -42,7 +42,7 @@ class CallMonitor:
     def longest_wait(self) -> float:
         """Return the seconds for which the oldest running deadline has run."""
         starts = self._deadline_starts(self._recorder.waits, *self._in_flight()).values()
-        return clock() - min(starts) if starts else 0.0
+        return max(clock() - min(starts) if starts else 0.0, self._longest_lent_call())
 
     def oldest_request_age(self) -> float:
         return max((clock() - call.started for call in self._pending()), default=0.0)
@@ -77,7 +77,12 @@ class CallMonitor:
             queue_head=_meetings(head) if head else [],
             buffered=[_meetings(call)[0] for call in waiting if self._is_buffered_send(call)],
             returned=returned,
+            waits_in_native_call=self._longest_lent_call() > STALL_SECONDS,
         )
+
+    def _longest_lent_call(self) -> float:
+        fabric = self.fabric
+        return fabric.longest_lent_call() if fabric else 0.0
 
     def _in_flight(self) -> tuple[list[Call], float]:
         fabric = self.fabric

@@ -36,7 +36,7 @@ class Comms(ccl_session.Comms):
     raft_handle : bool, optional
         Whether ``local_handle`` returns a pylibraft ``Handle`` instead of a ``ccl_session.Handle``.
         By default it does if the backend is NCCL and every worker has pylibraft and raft-dask. That
-        takes a fourth, blocking communicator, whose calls have no timeout.
+        takes a fourth, blocking communicator.
     **settings : dict
         Other arguments of ``ccl_session.Comms``.
 

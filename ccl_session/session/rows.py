@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 import zlib
 from collections.abc import Sequence
 from types import ModuleType
@@ -53,7 +54,11 @@ def take_to_host(rows: Rows, start: int, stop: int) -> Rows:
     part = take(rows, start, stop)
     if is_frame(part):
         return part.to_pandas() if hasattr(part, "to_pandas") else part
-    return part.get() if type(part).__module__.startswith("cupy") else part
+    return part.get() if _is_on_device(part) else part
+
+
+def _is_on_device(rows: Rows) -> bool:
+    return type(rows).__module__.startswith("cupy")
 
 
 def describe(rows: Rows, what: str = "a partition") -> tuple[int, Rows]:
@@ -171,17 +176,21 @@ def assemble(meta: Rows, parts: Sequence[Rows]) -> Rows:
 
 def assemble_strips(meta: Rows, strips: Sequence[Sequence[Rows]]) -> Rows:
     """Like ``assemble``, where each part is a strip of pieces that lie side by side."""
-    if not is_numeric_array(meta) or all(len(strip) == 1 for strip in strips):
+    if not is_numeric_array(meta) or sum(map(len, strips)) < 2:
         return assemble(meta, [join_columns(strip) for strip in strips])
     # Joining twice would copy twice.
-    shape = sum(count(strip[0]) for strip in strips), meta.shape[1]
-    whole, top = np.empty_like(strips[0][0], meta.dtype, order="C", shape=shape), 0
+    xp = sys.modules["cupy"] if _is_on_device(strips[0][0]) else np
+    whole = xp.empty((sum(count(strip[0]) for strip in strips), *meta.shape[1:]), meta.dtype)
+    top = 0
     for strip in strips:
-        left = 0
+        band, left = whole[top : top + count(strip[0])], 0
         for piece in strip:
-            whole[top : top + count(piece), left : left + piece.shape[1]] = piece
-            left += piece.shape[1]
-        top += count(strip[0])
+            if meta.ndim != 2:
+                band[...] = piece
+            else:
+                band[:, left : left + piece.shape[1]] = piece
+                left += piece.shape[1]
+        top += len(band)
     return whole
 
 

@@ -140,11 +140,18 @@ def test_an_asynchronous_error_fails_the_job(rig, standin, link):
     assert_it_can_start_again(standin, path)
 
 
-def test_job_timeout_ends_a_call(standin, link):
-    path = link(standin)
-    with pytest.raises(CommsTimeoutError):
-        standin.options(job_timeout=0.5).run(lambda handle: handle.rank or kept()["child"].sum(1))
-    assert_it_can_start_again(standin, path)
+def test_a_call_has_the_usual_deadline_in_a_job_and_in_a_task(rig, link):
+    rig.equip("nccl", "sm90")
+    comms = rig.start("nccl", timeout=3)
+    path = link(comms)
+    with pytest.raises(CommsTimeoutError, match="rank 0 waiting in a call by native") as caught:
+        comms.options(timeout=0.5).run(lambda handle: handle.rank or kept()["child"].sum(1))
+    assert list(caught.value.ranks) == [1, 2]
+    assert_it_can_start_again(comms, path)
+    task = comms.client.submit(lambda: kept()["child"].sum(1), workers=rig.workers[:1], pure=False)
+    with pytest.raises(RuntimeError, match=f"result is {INVALID_USAGE}"):
+        task.result(timeout=DEADLINE)
+    assert_it_can_start_again(comms, path)
 
 
 def test_any_failed_job_leads_to_a_rebuild(standin, link):
@@ -157,7 +164,7 @@ def test_any_failed_job_leads_to_a_rebuild(standin, link):
 @pytest.mark.parametrize("end", ["recover", "destroy"])
 def test_the_end_of_a_session_frees_a_task(standin, link, end):
     def is_in_a_call(session_id, dask_worker):
-        return bool(local_handle(session_id, dask_worker)._context.fabric.driver._in_lent_calls)
+        return bool(local_handle(session_id, dask_worker)._context.fabric.longest_lent_call())
 
     link(standin)
     client, first = standin.client, standin.worker_addresses[:1]

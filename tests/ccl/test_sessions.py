@@ -125,3 +125,11 @@ def test_only_the_root_location_loads_the_library_beside_the_workers(rig):
         "scheduler": ({library.name}, {library.name}),
     }
     assert [event.pid for event in rig.events("id")] == [rig.pids[0], *pids]
+
+
+def test_shards_change_their_layout_on_the_device(rig):
+    comms, X = rig.start("rccl", prows=1), np.arange(77.0).reshape(11, 7)
+    blocks = comms.distribute(comms.distribute(X), layout="blocks")
+    for shards, axis in [(blocks, 1), (comms.distribute(blocks), 0)]:
+        parts = comms.run(lambda handle, part: part.get().tolist(), shards)
+        assert parts == [part.tolist() for part in np.array_split(X, SIZE, axis)]

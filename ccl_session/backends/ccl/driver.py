@@ -59,8 +59,8 @@ class Driver:
         self.device = cupy.cuda.Device()
         #: In order of creation, which is the same on all their ranks.
         self._comms: list[NativeComm] = []
-        #: Those on which a thread is making a call for native code.
-        self._in_lent_calls: list[NativeComm] = []
+        #: The calls that threads are making for native code: each one's start and communicators.
+        self._lent_calls: list[tuple[float, Sequence[NativeComm]]] = []
         self._aborter: threading.Thread | None = None
         self._revokers: list[threading.Thread] = []
         self._freeing: threading.Thread | None = None
@@ -146,14 +146,20 @@ class Driver:
     @contextmanager
     def lent_call(self, comms: Sequence[NativeComm]) -> Iterator[None]:
         """Enclose a call that any thread makes for native code, so that an abort waits for it."""
-        self._in_lent_calls.extend(comms)
+        self._lent_calls.append(call := (clock(), comms))
         try:
             self.launcher.abort_signal.check()
             yield
             self.launcher.abort_signal.check()  # An abort may have ended the call.
         finally:
-            for comm in comms:
-                self._in_lent_calls.remove(comm)
+            self._lent_calls.remove(call)
+
+    def longest_lent_call(self) -> float:
+        return max((clock() - started for started, _ in list(self._lent_calls)), default=0.0)
+
+    @property
+    def _in_lent_calls(self) -> list[NativeComm]:
+        return [comm for _, comms in list(self._lent_calls) for comm in comms]
 
     def check_async_errors(self) -> None:
         """Raise if the library reports that a queued call has failed."""

@@ -148,6 +148,9 @@ class CclFabric(Fabric):
     def is_lent(self) -> bool:
         return self._resources.handle_exported or self._resources.blocking_handle_exported
 
+    def longest_lent_call(self) -> float:
+        return self.driver.longest_lent_call()
+
     def interrupt(self) -> bool:
         if self.is_lent or self.driver.has_open_calls:
             self.abort()
