@@ -111,20 +111,6 @@ class CommunicatorCore(Dispatcher):
         self.abort_signal = AbortSignal(lambda error: None)
         self.abort_signal.set(StaleCommunicatorError(f"{self.name} {reason}"))
 
-    def parse_counts(self, counts: Iterable[int], total: int | None = None) -> tuple[int, ...]:
-        try:
-            listed = counts.tolist() if hasattr(counts, "tolist") else counts
-            parsed = tuple(map(operator.index, listed))
-        except TypeError:
-            raise TypeError(f"counts must be a sequence of integers, not {counts!r}") from None
-        if len(parsed) != self.size:
-            raise ValueError(f"counts has {len(parsed)} entries for {self.size} ranks")
-        if min(parsed) < 0:
-            raise ValueError(f"counts must not be negative: {list(parsed)}")
-        if total is not None and sum(parsed) != total:
-            raise ValueError(f"counts add up to {sum(parsed)}, but x has {total} rows")
-        return parsed
-
     def even_counts(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         if rows_of(shape) % self.size:
             raise ValueError(

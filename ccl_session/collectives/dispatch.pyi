@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ccl_session.backends.work import AbortSignal, Schedule
@@ -57,6 +57,8 @@ class Dispatcher:
         """Do the same as ``parse_rank``, but allow None, which means no peer."""
     def parse_rank(self, name: str, value: Any) -> int:
         """Return the value of the argument ``name`` as a rank of this communicator, or raise."""
+    def parse_counts(self, counts: Iterable[int], total: int | None = None) -> tuple[int, ...]:
+        """Return a number of rows for each rank, which add up to ``total`` if given, or raise."""
     def call(
         self,
         planner: Callable[..., Plan],

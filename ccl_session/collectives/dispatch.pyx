@@ -6,6 +6,7 @@ from threading import Lock
 cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongAndOverflow
+from cpython.number cimport PyNumber_Index
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport PyObject
 from libc.string cimport memcmp, memset
@@ -133,6 +134,22 @@ cdef class Dispatcher:
         if not 0 <= rank < self.size:
             raise ValueError(f"{name}={rank} is not a rank of {self.name}, of size {self.size}")
         return rank
+
+    def parse_counts(self, counts, total=None):
+        cdef tuple parsed
+        try:
+            is_array = type(counts) is not list and hasattr(counts, "tolist")
+            parsed = tuple([PyNumber_Index(n) for n in (counts.tolist() if is_array else counts)])
+        except TypeError:
+            raise TypeError(f"counts must be a sequence of integers, not {counts!r}") from None
+        if len(parsed) != self.size:
+            raise ValueError(f"counts has {len(parsed)} entries for {self.size} ranks")
+        for count in parsed:
+            if count < 0:
+                raise ValueError(f"counts must not be negative: {list(parsed)}")
+        if total is not None and sum(parsed) != total:
+            raise ValueError(f"counts add up to {sum(parsed)}, but x has {total} rows")
+        return parsed
 
     def call(self, planner, bint blocking, x, out, dtype, first=None, second=None, third=None):
         cdef Extent source = Extent(NULL, 0), target = Extent(NULL, 0)

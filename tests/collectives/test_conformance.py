@@ -1,5 +1,7 @@
 """The one conformance suite, on every backend."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -112,14 +114,33 @@ class Tensors(HostArrays):
     ),
 )
 def test_other_kinds_of_buffer(client, session, backend, grid, buffer_kind):
-    if isinstance(buffer_kind, Tensors):
-        from importlib.util import find_spec
-
-        if find_spec("torch") is None:
-            pytest.skip("PyTorch is not installed")
+    if isinstance(buffer_kind, Tensors) and find_spec("torch") is None:
+        pytest.skip("PyTorch is not installed")
     options = {"communicators": ["world"], "dtypes": SOME_TYPES, "all_roots": False}
     assert_conforms(
         session(*grid, backend), buffer_kind=buffer_kind, operations=["sum", "avg"], **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("backend", "buffer_kind", "nonblocking"),
+    [
+        pytest.param("gpu", BufferKind(), False, marks=gpu, id="cupy"),
+        pytest.param("gpu", Tensors("cuda"), True, marks=gpu, id="cuda tensors"),
+        pytest.param("tcp", Tensors("cpu"), True, marks=pytest.mark.cluster, id="cpu tensors"),
+    ],
+)
+def test_operations_that_ranks_compute_themselves(session, backend, buffer_kind, nonblocking):
+    if isinstance(buffer_kind, Tensors) and find_spec("torch") is None:
+        pytest.skip("PyTorch is not installed")
+    assert_conforms(
+        session(1, 3, backend),
+        communicators=["world"],
+        dtypes=["bool", "int16", "float32", "bfloat16", "float8_e4m3fn"],
+        operations=["sum", "max", "lxor", "minloc", "custom"],
+        buffer_kind=buffer_kind,
+        all_roots=False,
+        nonblocking=nonblocking,
     )
 
 
