@@ -21,6 +21,10 @@ HOST_GRIDS = [
     pytest.param((5, 1), marks=pytest.mark.cluster),
 ]
 SOME_TYPES = ["bool", "int16", "int64", "float32", "bfloat16", "complex64", "float8_e4m3fn"]
+#: The others send what these do, so they need not run on every transport.
+DISTINCT_ON_THE_WIRE = [
+    op for op in selftest.OPERATIONS if op not in ("land", "lor", "lxor", "maxloc")
+]
 
 
 def assert_conforms(comms, **options):
@@ -32,14 +36,15 @@ def assert_conforms(comms, **options):
 @pytest.mark.parametrize("backend", HOST_BACKENDS)
 @pytest.mark.parametrize("grid", HOST_GRIDS, ids=str)
 def test_host_backends(session, backend, grid):
-    assert_conforms(session(*grid, backend))
+    operations = selftest.OPERATIONS if backend == "tcp" else DISTINCT_ON_THE_WIRE
+    assert_conforms(session(*grid, backend), operations=operations)
 
 
 @pytest.mark.parametrize("backend", MORE_HOST_BACKENDS)
 def test_shared_memory_beside_the_network(session, backend):
     comms = session(3, 2, backend)
     assert comms.run(hosts_of) == [[0, 1, 0, 1, 0, 5] if "mixed" in backend else [0] * 6] * 6
-    assert_conforms(comms, all_roots=False)
+    assert_conforms(comms, operations=DISTINCT_ON_THE_WIRE, all_roots=False)
 
 
 @pytest.mark.parametrize(
