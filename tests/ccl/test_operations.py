@@ -6,6 +6,7 @@ import pytest
 from ccl_session import ANY_SOURCE, ANY_TAG, CollectiveMismatchError, ReduceOp, UnsupportedOpError
 from ccl_session.backends.ccl.kernels import OPS
 from tests.ccl.jobs import RANK_SUMS, assert_counts_agree, rank_sums, raw_allreduce
+from tests.collectives import test_derived, test_mpi_operations, test_object_messages
 
 BITS = np.array([[0b1100, 0b0111, -1], [0b1010, 0b0110, 5], [0b1001, 0b1110, 4]], np.int32)
 BITWISE = {"band": np.bitwise_and, "bor": np.bitwise_or, "bxor": np.bitwise_xor}
@@ -58,6 +59,7 @@ def test_the_librarys_integer_avg_wraps_and_ours_does_not(rig):
 def test_objects_pass_on_the_host_while_a_collective_is_stuck_on_the_gpu(pair):
     def job(handle):
         world, x = handle.world, handle.xp.ones(1)
+        world.allreduce(x).item()  # A first call may wait for its peer, in order to connect.
         if handle.rank == 1:
             note = world.recv_object(ANY_SOURCE, ANY_TAG)
         world.allreduce(x, out=x)
@@ -77,3 +79,16 @@ def test_a_wait_for_an_object_behind_a_stuck_collective_is_diagnosed(pair):
     with pytest.raises(CollectiveMismatchError, match=r"(?s)no rank can send.*barrier"):
         pair.run(job)
     assert pair.run(lambda handle: handle.world.alltoall_object([handle.rank] * 2)) == [[0, 1]] * 2
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_what_mpi_programs_need_runs_without_comms_p2p(rig, check):
+    comms = rig.start("rccl", prows=1, check=check)
+    test_derived.test_only_members_make_a_group_and_it_is_built_once_until_freed(comms)
+    test_object_messages.test_a_task_farm(comms)
+    test_object_messages.test_a_halo_exchange_needs_no_special_case_at_the_ends(comms)
+    test_mpi_operations.test_scans_of_scalars_into_out_and_of_nothing(comms)
+    test_mpi_operations.test_pairs_as_tuples_and_records_keep_a_large_index_exact(comms)
+    test_mpi_operations.test_a_custom_function_gets_whole_operands_of_the_callers_kind(comms)
+    test_mpi_operations.test_any_rank_may_give_gatherv_the_counts(comms)
+    test_mpi_operations.test_wrong_counts_at_the_root_of_gatherv_fail_the_job(comms)
