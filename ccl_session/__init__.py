@@ -6,6 +6,7 @@ import importlib
 from types import ModuleType
 
 from ccl_session.collectives.channels import ANY_SOURCE, ANY_TAG
+from ccl_session.collectives.checkpoint import Checkpoint
 from ccl_session.collectives.communicator import Communicator
 from ccl_session.collectives.handle import Handle
 from ccl_session.collectives.mailbox import Status
@@ -32,6 +33,7 @@ __all__ = [
     "ANY_SOURCE",
     "ANY_TAG",
     "BackendUnavailableError",
+    "Checkpoint",
     "CollectiveMismatchError",
     "Comms",
     "CommsError",

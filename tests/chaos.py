@@ -3,6 +3,10 @@
     python -m tests.chaos --backend tcp --rounds 50 --seed 1
 
 Every job's result is checked. Every fault must end in its own error, and in time.
+
+    python -m tests.chaos --backend tcp --kills 100 --seed 1
+
+This kills workers under a graph and ML pipeline with retries instead; see chaos_retries.py.
 """
 
 import argparse
@@ -163,12 +167,23 @@ if __name__ == "__main__":
     hosts = [name + topology for name in ("tcp", "ucx") for topology in ("", "-network", "-mixed")]
     parser.add_argument("--backend", default="tcp", choices=[*hosts, "gpu"])
     parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("--kills", type=int, default=0)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    faulthandler.dump_traceback_later(60 + 100 * options.rounds, exit=True)
-    from tests import chaos  # Workers then import the jobs instead of unpickling them.
+    faulthandler.dump_traceback_later(60 + 100 * (options.kills or options.rounds), exit=True)
+    from tests import (  # Workers then import the jobs instead of unpickling them.
+        chaos,
+        chaos_retries,
+    )
 
     with local_cluster(4, silence_logs=logging.ERROR) as cluster, Client(cluster) as client:
         start = time.monotonic()
-        seen = chaos.unleash(client, options.backend, options.rounds, options.seed)
+        if options.kills:
+            logging.getLogger("ccl_session").setLevel(logging.ERROR)
+            seen, sizes = chaos_retries.unleash_on_pipeline(
+                client, options.backend, options.kills, options.seed
+            )
+            print(f"passes of the pipeline, by the session's size at their end: {dict(sizes)}")
+        else:
+            seen = chaos.unleash(client, options.backend, options.rounds, options.seed)
         print(f"{dict(seen)} in {time.monotonic() - start:.0f} s: no hang, no wrong result")

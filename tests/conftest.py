@@ -14,6 +14,7 @@ from distributed import Client, LocalCluster
 from distributed.utils import get_mp_context
 
 from ccl_session import Comms
+from ccl_session._common import checkpoints
 from tests import tiers
 from tests.helpers import LITTLE_MONITORING
 from tests.threads import ThreadComms
@@ -102,6 +103,13 @@ def local_cluster(n_workers, **options):
         "scheduler_kwargs": {"dashboard": False},
     }
     return LocalCluster(n_workers=n_workers, **defaults | options)
+
+
+@pytest.fixture
+def saving_at_every_step(monkeypatch):
+    """For threaded ranks, which share this process."""
+    monkeypatch.setattr(checkpoints, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "WORK_PER_SAVE", 0)
 
 
 @pytest.fixture(scope="session")

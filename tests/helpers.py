@@ -114,6 +114,7 @@ def _on_scheduler(dask_scheduler):
     coordinator = plugin.coordinator
     parts = [coordinator.sessions, coordinator.operations, coordinator.attempts]
     parts += [plugin.jobs_with_tasks, coordinator.connections.by_worker, coordinator.queue._queues]
+    parts += [coordinator.replicas.entries, coordinator.results.expected]
     return sum(map(len, parts))
 
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from ccl_session.backends.protocol import Group
+from ccl_session.collectives.checkpoint import Checkpoint
 from ccl_session.collectives.communicator import Communicator
 from ccl_session.collectives.context import Context
 from ccl_session.errors import UnsupportedOpError
@@ -60,6 +61,9 @@ class Handle:
         The backend's array library: CuPy on a GPU backend, and NumPy on a host backend.
     state : dict
         Storage on this rank that is kept from job to job. It starts empty in each generation.
+        After a retry's recovery, reading a key that was lost raises `CommsError`.
+    checkpoint : Checkpoint
+        Saves the running job's progress for a retry.
     generation : int
         How many times the session has been formed again, starting from 0.
     rebuilds : int
@@ -115,6 +119,7 @@ class Handle:
         self._context = context
         self._on_progress: Callable[[float, float | None, Mapping[str, object]], None] | None = None
         self.world = Communicator(context, "world", "world", world)
+        self.checkpoint = Checkpoint(self.world._core)
         #: The communicators that are built with the world, and the parts of it that each is among.
         self._parts: dict[Communicator, list[list[int]]] = {}
         self.row = self._add_axis("row", shape, 1)

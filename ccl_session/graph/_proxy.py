@@ -1,28 +1,37 @@
-"""The client's side of a graph: it builds, rebuilds and frees the partitions on the ranks."""
+"""The client's side of a graph: it builds and frees the partitions on the ranks."""
 
 from __future__ import annotations
 
+import copy
 import threading
 import uuid
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 
 from ccl_session import Comms, CommsError, Handle, PerRank
 from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
 from ccl_session.graph._partition.local import LocalGraph, missing_vertex_message
+from ccl_session.graph._partition.ownership import split_by_owner
+
+_T = TypeVar("_T")
+
+
+class ByVertex(NamedTuple):
+    """An argument of which each rank gets the entries of its own vertices, on whatever grid."""
+
+    values: pd.Series
 
 
 class GraphProxy:
     """Stands for a graph's partitions on the client, and launches the jobs that use them.
 
     It owns one entry in every rank's ``handle.state``, which it releases when it is closed or
-    collected. Any client thread may use it; a lock keeps two from rebuilding at once.
+    collected. Any client thread may use it; a lock keeps two from building it at once.
     """
 
     def __init__(self, comms: Comms, spec: EdgeListSpec, edges: Any, vertices: Any) -> None:
@@ -30,26 +39,31 @@ class GraphProxy:
         self.spec = spec
         self.closed = False
         self._key = f"graph-{uuid.uuid4().hex}"
-        self._rebuilding = threading.Lock()
-        # An edge list in the client's memory is not kept, so such a graph can't be rebuilt.
-        self._dask_inputs = (edges, vertices) if isinstance(edges, dd.DataFrame) else None
+        self._building = threading.Lock()
+        #: What to build the graph from again after a recovery.
+        self._inputs: tuple[Any, Any] | None = None
+        if isinstance(edges, dd.DataFrame):
+            self._inputs = edges, vertices
+        elif comms.retries:
+            # Only now is an edge list worth a copy in the client's memory.
+            self._inputs = edges, vertices = copy.deepcopy((edges, vertices))
         self._release: Callable[[], object] = weakref.finalize(self, comms.release, self._key)
         try:
-            self._build(edges, vertices)
+            self.with_retries("build-graph", lambda: self._build(edges, vertices))
         except BaseException:
             self.close()
             raise
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle a copy, as for a Dask task, that neither frees nor rebuilds the partitions."""
-        return vars(self) | {"_rebuilding": None, "_release": None, "_dask_inputs": None}
+        """Pickle a copy, as for a Dask task, that neither frees the partitions nor builds them."""
+        return vars(self) | {"_building": None, "_release": None, "_inputs": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _rebuilding=threading.Lock(), _release=lambda: None)
+        vars(self).update(state, _building=threading.Lock(), _release=lambda: None)
 
     def _build(self, edges: Any, vertices: Any) -> None:
         comms = self.comms
-        generation, can_be_rebuilt = comms.generation, self._dask_inputs is not None
+        generation, can_be_rebuilt = comms.generation, self._inputs is not None
         with ExitStack() as stack:
             edges = stack.enter_context(closing(comms.distribute(edges)))
             if not isinstance(vertices, range):
@@ -71,53 +85,67 @@ class GraphProxy:
             return "its session is closed"
         if self._generation == self.comms.generation:
             return None
-        return "lost" if self._dask_inputs is None else "to be rebuilt on its next use"
+        return "lost" if self._inputs is None else "to be rebuilt on its next use"
 
     def ensure_built(self) -> None:
-        with self._rebuilding:
+        with self._building:
             if self.closed:
                 raise ValueError("the graph is closed")
             if self._generation == self.comms.generation:
                 return
-            if self._dask_inputs is None:
+            if self._inputs is None:
                 raise CommsError(
                     "the graph was lost in destroy() or recover(); build it again. Only a graph "
-                    "made from a Dask DataFrame or a file is rebuilt by itself, and not through "
-                    "a pickled copy."
+                    "made from a Dask DataFrame or a file is rebuilt by itself, or any in a "
+                    "session with retries, and not through a pickled copy."
                 )
-            self._build(*self._dask_inputs)
+            inputs = self._inputs
+            self.with_retries("build-graph", lambda: self._build(*inputs))
 
     def close(self) -> None:
-        self.closed, self._dask_inputs = True, None
+        self.closed, self._inputs = True, None
         self._release()
 
-    def compute(self, name: str, job: Callable[..., pd.DataFrame], *args: Any) -> dd.DataFrame:
+    def run_algorithm(
+        self, name: str, job: Callable[..., pd.DataFrame], *args: Any
+    ) -> dd.DataFrame:
         """Run ``job(LocalGraph, *args)`` on every rank, and join its frames in a Dask DataFrame."""
-        futures = self.comms.options(name=name).submit(_run_on_rank, self._key, job, *args)
-        result: dd.DataFrame = self.comms.collect(futures).to_dask()
-        return result
+
+        def attempt() -> dd.DataFrame:
+            self.ensure_built()
+            launcher, own = self.comms.options(name=name), map(self._split_if_by_vertex, args)
+            futures = launcher.submit(_run_on_rank, self._key, job, *own)
+            result: dd.DataFrame = self.comms.collect(futures).to_dask()
+            return result
+
+        return self.with_retries(name, attempt)
+
+    def with_retries(self, name: str, attempt: Callable[[], _T]) -> _T:
+        """Call the function again if a worker is lost. The log and errors call it by this name."""
+        attempt.__name__ = name
+        return self.comms.with_retries(attempt)
 
     def check_non_negative_weights(self, name: str) -> None:
         if self.info.negative_edge:
             raise ValueError(f"{name} takes no negative weight, but {self.info.negative_edge}")
 
-    def split_by_owner(self, role: str, values: pd.Series) -> PerRank:
-        """Split a Series that is indexed by vertex ID, so that each rank gets its own vertices."""
+    def by_vertex(self, role: str, values: pd.Series) -> ByVertex:
+        """Check a Series that is indexed by vertex ID, to be an argument of ``run_algorithm``."""
         id_type = self.info.id_type
         if invalid_ids := id_type.invalid_ids(values.index):
             raise ValueError(
                 f"{missing_vertex_message(role, invalid_ids[0])}, whose IDs are {id_type.dtype}"
             )
-        ids = id_type.convert(pd.Series(values.index))
-        ranks = self.info.ownership.owners(id_type.to_array(ids, np))
-        order = np.argsort(ranks, kind="stable")
-        cuts = np.searchsorted(ranks[order], range(1, self.comms.size))
-        values = values.set_axis(pd.Index(ids))
-        return PerRank([values.take(rows) for rows in np.split(order, cuts)])
+        return ByVertex(values)
 
-    def locate_source(self, vertex: object) -> PerRank:
-        """Like ``split_by_owner``, for the source vertex of a search."""
-        return self.split_by_owner("source", pd.Series([0], pd.Series([vertex], dtype=object)))
+    def locate_source(self, vertex: object) -> ByVertex:
+        """Like ``by_vertex``, for the source vertex of a search."""
+        return self.by_vertex("source", pd.Series([0], pd.Series([vertex], dtype=object)))
+
+    def _split_if_by_vertex(self, argument: Any) -> Any:
+        if not isinstance(argument, ByVertex):
+            return argument
+        return PerRank(split_by_owner(argument.values, self.info.id_type, self.info.ownership))
 
 
 def _describe_change(before: GraphInfo, now: GraphInfo) -> str | None:

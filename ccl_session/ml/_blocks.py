@@ -86,7 +86,7 @@ def _summary_job(handle: Handle, fn: JobFunction, part: Any, spec: MatrixSpec, *
 
 def _host_job(handle: Handle, fn: JobFunction, part: Any, spec: MatrixSpec, *args: Any) -> Any:
     summary, output = fn(load_block(handle, part, spec), *args)
-    return summary if handle.rank == 0 else None, to_host(output.values)
+    return summary if handle.rank == 0 else None, handle.shape, to_host(output.values)
 
 
 def _fields_job(handle: Handle, fn: JobFunction, part: Any, spec: MatrixSpec, *args: Any) -> Any:
@@ -129,8 +129,8 @@ class BlockMatrix(SessionMatrix):
         """
         arguments = fn, self.shards, self.input.spec, *args
         if not self.input.is_distributed:
-            summaries, parts = zip(*self._jobs.run(_host_job, *arguments), strict=True)
-            whole = _join(parts, self.comms.shape[1]) if in_blocks else np.concatenate(parts)
+            summaries, grids, parts = zip(*self._jobs.run(_host_job, *arguments), strict=True)
+            whole = _join(parts, grids[0][1]) if in_blocks else np.concatenate(parts)
             return summaries[0], wrap_output(whole, self.input.index, columns)
         summary, (futures,) = self._split_fields(self._jobs.submit(_fields_job, *arguments), 1)
         output = self.comms.collect(futures, like=self.shards if in_blocks else None)

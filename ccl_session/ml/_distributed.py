@@ -73,8 +73,8 @@ def _without_summary(fn: JobFunction, *args: Any) -> tuple[None, Array]:
     return None, fn(*args)
 
 
-def _field(result: tuple[Any, ...], number: int, *after: Any) -> Any:
-    return result[number]
+def _field(result: tuple[Any, ...] | None, number: int, *after: Any) -> Any:
+    return None if result is None else result[number]  # A rank that was gone in a retry has None.
 
 
 _shards_cache: ContextVar[list[tuple[Any, Shards]] | None] = ContextVar("shards", default=None)
@@ -99,13 +99,13 @@ def session_for(owner: str, comms: Any, *data: Any) -> Comms:
     return check_comms(comms)
 
 
-def distribute(comms: Comms, data: Any) -> Shards:
+def distribute(comms: Comms, data: Any, owner: str = "shards") -> Shards:
     check_synchronous(comms, "ccl_session.ml")
     cache = _shards_cache.get()
     for known, shards in cache or ():
         if known is data and shards.comms is comms:
             return shards
-    shards = comms.distribute(data)
+    shards = comms.distribute(data, owner=owner)
     if cache is not None:
         cache.append((data, shards))
     return shards
@@ -151,15 +151,18 @@ class SessionMatrix:
 
     def _take(self, futures: Sequence[Any], rank: int, number: int, *after: Any) -> Any:
         # A task that is strictly pinned would wait for ever if its worker were lost.
-        where = {"workers": [self.comms.worker_addresses[rank]], "allow_other_workers": True}
+        workers = self.comms.worker_addresses
+        where = {"workers": [workers[rank % len(workers)]], "allow_other_workers": True}
         return self.comms.client.submit(_field, futures[rank], number, *after, pure=False, **where)
 
 
 class DistributedMatrix(SessionMatrix):
     """An input whose whole rows are on the ranks of a session."""
 
-    def __init__(self, comms: Comms, checked: MatrixInput, name: str) -> None:
-        super().__init__(comms, checked, distribute(comms, checked.data), name)
+    def __init__(
+        self, comms: Comms, checked: MatrixInput, name: str, owner: str = "shards"
+    ) -> None:
+        super().__init__(comms, checked, distribute(comms, checked.data, owner), name)
 
     @property
     def argument(self) -> MatrixArgument:

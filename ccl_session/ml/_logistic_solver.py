@@ -14,6 +14,7 @@ import scipy.optimize
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.checkpoints import CheckpointTimer
 from ccl_session.ml._labels import encode_labels
 from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._moments import moments
@@ -24,7 +25,7 @@ ROUND = 10
 DENSE_CURVATURE_LIMIT = 1024
 # Below this scaled gradient, the rounding of the loss may hide all progress.
 RESOLUTION = 1e-7
-_STOP, _GRADIENT, _CURVATURE = range(3)
+_STOP, _GRADIENT, _CURVATURE, _SAVE = range(4)
 
 
 class LogisticParams(NamedTuple):
@@ -71,6 +72,7 @@ class _Objective:
         self.penalty = np.append(np.full(self.rows.width, params.strength / weight), 0)
         self.constant = float(params.intercept)
         self.evaluations = 0
+        self._checkpoints = CheckpointTimer(self.handle)
 
     def serve(self) -> None:
         """Evaluate rank 0's requests until it calls ``stop``. All other ranks run this."""
@@ -79,6 +81,10 @@ class _Objective:
 
     def stop(self) -> None:
         self._call(np.append(_STOP, np.zeros(self.shape)))
+
+    def save_if_due(self, point: Array, steps: int) -> None:
+        if self._checkpoints.is_due_here():
+            self._call(np.append(_SAVE, point), steps)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         sums = self._call(np.append(_GRADIENT, point))
@@ -90,10 +96,13 @@ class _Objective:
         sums = self._call(np.append(_CURVATURE, point))
         return sums + (self.penalty if sums.ndim == 1 else np.diag(self.penalty))
 
-    def _call(self, request: Array) -> Array:
+    def _call(self, request: Array, steps: int = 0) -> Array:
         self.handle.world.broadcast(request, out=request)
         if request[0] == _STOP:
             return None
+        if request[0] == _SAVE:
+            self._checkpoints.save((request[1:].reshape(self.shape), steps))
+            return request
         self.evaluations += 1
         progress(self.handle, self.evaluations)
         local_sums = self._gradient if request[0] == _GRADIENT else self._curvature
@@ -161,7 +170,7 @@ def _round(objective: _Objective, start: Array, steps: int, tol: float) -> tuple
 
 
 def _minimise(objective: _Objective, params: LogisticParams) -> tuple[Array, int, bool]:
-    point, steps = np.zeros(objective.shape), 0
+    point, steps = objective.handle.checkpoint.load() or (np.zeros(objective.shape), 0)
     while steps < params.max_iter:
         length = min(max(ROUND, steps // 2), params.max_iter - steps)
         point, result = _round(objective, point, length, params.tol)
@@ -171,6 +180,7 @@ def _minimise(objective: _Objective, params: LogisticParams) -> tuple[Array, int
             return point, steps, gradient <= max(params.tol, RESOLUTION)
         if result.nit < length and gradient <= RESOLUTION:
             return point, steps, True
+        objective.save_if_due(point, steps)
     return point, steps, False
 
 

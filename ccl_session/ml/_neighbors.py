@@ -24,6 +24,10 @@ from ccl_session.ml._rows import Rows
 from ccl_session.ml._rowwise import apply_without_session
 
 
+def _index_matrix(comms: Comms, checked: MatrixInput, name: str) -> DistributedMatrix:
+    return DistributedMatrix(comms, checked, name, owner="models")
+
+
 class _Index:
     """The fitted rows. They stay on the ranks during the session, and are readable after it."""
 
@@ -62,7 +66,7 @@ class _Index:
                 # The copy is lost with a worker, but the user's Shards may be recomputable.
                 with suppress(CommsError, ValueError):
                     self._copy_shards(user_matrix)
-            self._matrix = DistributedMatrix(
+            self._matrix = _index_matrix(
                 comms, self.input if is_original else self._portable_input, "kneighbors"
             )
             self._generation = comms.generation
@@ -143,7 +147,7 @@ class NearestNeighbors(Estimator):
         """
         check_integer("n_neighbors", self.n_neighbors)
         check_choice("metric", self.metric, *METRICS)
-        with self._fitting(X) as matrix:
+        with self._fitting_as(_index_matrix, X) as matrix:
             if not isinstance(X, Shards):  # Shards are checked when _Index copies them.
                 matrix.run(_validate_only)
             self._index = _Index(matrix.input, matrix)

@@ -24,6 +24,14 @@ properties:
         type: [integer, "null"]
         minimum: 1
         description: Wait for this many workers, and take that many.
+      min-workers:
+        type: [integer, "null"]
+        minimum: 1
+        description: Go on with this many workers, if n-workers are not there in time.
+      retries:
+        type: integer
+        minimum: 0
+        description: How often a job is run again after a worker was lost.
       comms-p2p:
         type: boolean
         description: On a GPU backend, also connect UCX for tagged messages.

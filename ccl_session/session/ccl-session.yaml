@@ -4,6 +4,8 @@ ccl-session:
   pcols: null
   mesh: null
   n-workers: null
+  min-workers: null
+  retries: 0
   comms-p2p: false
   nccl-root-location: worker
   timeout: 600

@@ -9,20 +9,18 @@ from __future__ import annotations
 import asyncio
 import inspect
 import pickle
-import struct
 import threading
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import distributed
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, Scheduler, Worker, secede
 from distributed.comm import Comm, connect, tcp
-from distributed.protocol import to_serialize
 
 from ccl_session.session.failure import Failure
 
@@ -36,6 +34,7 @@ _NEEDED_IN_PACKAGE = (
     "utils.thread_state",
     "worker._worker_cvar",
     "worker_state_machine.SecedeEvent",
+    "client.FutureState.set_error",
     "client.FutureState.wait",
     *(
         f"scheduler.TaskState.{name}"
@@ -43,8 +42,10 @@ _NEEDED_IN_PACKAGE = (
             "annotations",
             "exception_blame",
             "exception_text",
+            "loose_restrictions",
             "processing_on",
             "who_wants",
+            "worker_restrictions",
         )
     ),
     *(f"worker_state_machine.TaskState.{name}" for name in ("waiting_for_data", "who_has")),
@@ -55,6 +56,7 @@ _NEEDED_ON_INSTANCE = {
         "connection_args",
         "handlers",
         "idle_since",
+        "running",
         "stimulus_cancel",
         "stimulus_queue_slots_maybe_opened",
         "tasks",
@@ -66,9 +68,12 @@ _NEEDED_ON_INSTANCE = {
     Worker: (
         "active_threads",
         "active_threads_lock",
+        "connection_args",
         "handle_stimulus",
         "handlers",
+        "memory_manager.memory_limit",
         "rpc.available",
+        "scheduler",
         "state.executing",
         "state.long_running",
         "state.nthreads",
@@ -87,8 +92,8 @@ _NEEDED_PARAMETERS = {
 _JOB = "ccl-session-job"
 #: The annotation on the tasks of a job that has ended, which must never run again.
 _ENDED = "ccl-session-ended"
-_LENGTH = struct.Struct("<Q")
-_READ_BYTES = 1 << 26
+#: The annotation of a task that loads a kept result, and the "worker" that it waits for until then.
+_HELD = "ccl-session-results"
 
 
 def describe_missing_interfaces(process: Client | Scheduler | Worker) -> str | None:
@@ -124,49 +129,10 @@ def _stimulus() -> str:
     return f"ccl-session-{uuid.uuid4().hex}"
 
 
-class BytePipe:
-    """Sends messages of bytes over a Dask connection, in order and without waiting.
-
-    On TCP and TLS they go straight onto the stream: Dask's framing would double a job's latency.
-    """
-
-    def __init__(self, comm: Comm) -> None:
-        self._comm = comm
-        self._stream = comm.stream if isinstance(comm, tcp.TCP) else None
-        self._last_write: asyncio.Future[None] | None = None
-        comm.deserialize = True
-
-    def write(self, data: bytes) -> None:
-        if self._stream is None:
-            self._last_write = asyncio.ensure_future(self._write_after(self._last_write, data))
-            return
-        with suppress(OSError):  # The reader finds the connection closed, too.
-            if len(data) < 1 << 16:
-                self._stream.write(_LENGTH.pack(len(data)) + data)
-                return
-            self._stream.write(_LENGTH.pack(len(data)))
-            for start in range(0, len(data), _READ_BYTES):
-                self._stream.write(memoryview(data)[start : start + _READ_BYTES])
-
-    async def read(self) -> Any:
-        if self._stream is None:
-            return (await self._comm.read())[0]
-        (length,) = _LENGTH.unpack(await self._stream.read_bytes(_LENGTH.size))
-        if length < 1 << 16:
-            return await self._stream.read_bytes(length)
-        data = memoryview(bytearray(length))
-        for start in range(0, length, _READ_BYTES):
-            await self._stream.read_into(data[start : start + _READ_BYTES])  # type: ignore[arg-type]
-        return data
-
-    def close(self) -> None:
-        self._comm.abort()
-
-    async def _write_after(self, earlier: asyncio.Future[None] | None, data: bytes) -> None:
-        if earlier is not None:
-            await earlier
-        with suppress(OSError):
-            await self._comm.write([to_serialize(data)])
+def stream_of(comm: Comm) -> Any:
+    """Take over a connection, and return its tornado stream, or None unless it is TCP or TLS."""
+    comm.deserialize = True
+    return comm.stream if isinstance(comm, tcp.TCP) else None
 
 
 async def call_stream_handler(comm: Comm, handler: str, **kwargs: object) -> Any:
@@ -214,6 +180,18 @@ def start_tasks(
     return futures
 
 
+def start_held_tasks(
+    client: Client, function: Callable[[str], Awaitable[Any]], results_id: str, keys: Sequence[str]
+) -> list[Future[Any]]:
+    """Submit ``function(key)`` for each key, to start only at ``release_held_task``."""
+    graph = {key: Task(key, function, key) for key in keys}
+    with dask.annotate(
+        workers=_HELD, allow_other_workers=False, retries=0, priority=10**6, **{_HELD: results_id}
+    ):
+        futures: list[Future[Any]] = client.get(graph, list(keys), sync=False)
+    return futures
+
+
 def copy_future(future: Future[Any]) -> Future[Any]:
     """Return another reference to the task, which the user's ``release`` does not drop."""
     return Future(future.key, future.client)
@@ -227,6 +205,13 @@ async def first_done(futures: Sequence[Future[Any]]) -> Future[Any]:
         for wait in waits:
             wait.cancel()
     return waits[done.pop()]
+
+
+def fail_futures(futures: Iterable[Future[Any]], failure: Failure) -> None:
+    """Give unfinished futures an error on this client alone, as their scheduler does not answer."""
+    for future in futures:
+        if future._state is not None and not future.done():
+            future._state.set_error(failure.exception, failure.traceback)
 
 
 async def gather(client: Client, futures: Sequence[Future[Any]]) -> list[Any]:
@@ -305,6 +290,15 @@ def settle_failed_fetches(worker: Worker, key: str) -> dict[Any, BaseException]:
     return errors
 
 
+async def ask_scheduler(worker: Worker, handler: str, **arguments: object) -> Any:
+    return await getattr(worker.scheduler, handler)(**arguments)
+
+
+async def connect_to_worker(worker: Worker, address: str) -> Comm:
+    comm: Comm = await connect(address, **worker.connection_args)
+    return comm
+
+
 def bind_thread_to_worker(worker: Worker) -> None:
     """Make ``get_worker()`` work in the calling thread."""
     distributed.worker._worker_cvar.set(worker)
@@ -329,6 +323,11 @@ def is_dask_thread(worker: Worker) -> bool:
     )
 
 
+def memory_limit(worker: Worker) -> int:
+    """Return the worker's memory limit in bytes, or 0 if it has none."""
+    return worker.memory_manager.memory_limit or 0
+
+
 def thread_count(worker: Worker) -> int:
     return worker.state.nthreads
 
@@ -339,7 +338,7 @@ def thread_count(worker: Worker) -> int:
 async def run_and_connect(
     scheduler: Scheduler, worker: str, function: Callable[..., Any]
 ) -> tuple[Comm, dict[str, Any]]:
-    """Run a function on the worker, and return the open connection with the response."""
+    """Run a function on a worker or a nanny, and return the open connection with the response."""
     comm = await connect(worker, **scheduler.connection_args)
     try:
         await comm.write({"op": "run", "function": pickle.dumps(function)})
@@ -356,6 +355,63 @@ def present_workers(scheduler: Scheduler) -> dict[str, Any]:
     return {ws.address: ws.name for ws in scheduler.workers.values() if ws.status in staying}
 
 
+def hosts_of_workers(scheduler: Scheduler) -> dict[str, str]:
+    return {worker: scheduler.workers[worker].host for worker in present_workers(scheduler)}
+
+
+class WorkerMemory(NamedTuple):
+    """A worker's memory in bytes, as of its last heartbeat."""
+
+    process: int
+    managed: int
+    limit: int
+    nanny: str | None
+    pid: int
+
+
+def watch_memory(scheduler: Scheduler, worker: str) -> Callable[[], WorkerMemory | None]:
+    """Return a function that reads a worker's memory, even after Dask has removed the worker."""
+    state = scheduler.workers.get(worker)
+
+    def read() -> WorkerMemory | None:
+        if state is None:
+            return None
+        process, managed = state.metrics.get("memory", 0), state.metrics.get("managed_bytes", 0)
+        return WorkerMemory(process, managed, state.memory_limit or 0, state.nanny, state.pid)
+
+    return read
+
+
+def worker_memory(scheduler: Scheduler, worker: str) -> WorkerMemory | None:
+    return watch_memory(scheduler, worker)()
+
+
+async def was_terminated_for_memory(scheduler: Scheduler, memory: WorkerMemory) -> bool:
+    """Ask the worker's nanny. The event that it logs may reach the scheduler after the loss."""
+    if not memory.nanny:
+        return False
+    comm, reply = await run_and_connect(scheduler, memory.nanny, _last_terminated_pid)
+    comm.abort()
+    return bool(reply["result"] == memory.pid)
+
+
+def _last_terminated_pid(dask_worker: Any) -> int:
+    pid: int = dask_worker.memory_manager._last_terminated_pid
+    return pid
+
+
+def paused_workers(scheduler: Scheduler) -> list[str]:
+    """Return the paused workers, except those that still run a task, whose end may free memory."""
+    if len(scheduler.running) == len(scheduler.workers):
+        return []
+    return [
+        state.address
+        for state in scheduler.workers.values()
+        if state.status == distributed.core.Status.paused
+        and all(_JOB in (task.annotations or {}) for task in state.executing)
+    ]
+
+
 def reset_idle_timeout(scheduler: Scheduler) -> None:
     """Keep the scheduler from closing as idle: Dask does not see a job that has no tasks."""
     scheduler.idle_since = None
@@ -364,6 +420,26 @@ def reset_idle_timeout(scheduler: Scheduler) -> None:
 def job_of(scheduler: Scheduler, key: Any) -> str | None:
     task = scheduler.tasks.get(key)
     return task.annotations.get(_JOB) if task is not None and task.annotations else None
+
+
+def has_task(scheduler: Scheduler, key: str) -> bool:
+    return key in scheduler.tasks
+
+
+def results_of(scheduler: Scheduler, key: Any) -> tuple[str, bool] | None:
+    """If this is a task of ``start_held_tasks``, return its ID and whether its job has failed."""
+    task = scheduler.tasks.get(key)
+    notes = task.annotations or {} if task is not None else {}
+    return (notes[_HELD], _ENDED in notes) if _HELD in notes else None
+
+
+def release_held_task(scheduler: Scheduler, key: str, worker: str) -> None:
+    """Let a held task run: on this worker if it can, and otherwise, or later again, on any."""
+    task = scheduler.tasks.get(key)
+    if task is not None and not task.loose_restrictions:
+        task.worker_restrictions, task.loose_restrictions = {worker}, True
+        if task.state == "no-worker":
+            scheduler.transitions({key: "processing"}, _stimulus())
 
 
 def waits_for_inputs(scheduler: Scheduler, key: str) -> bool:

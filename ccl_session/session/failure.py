@@ -7,7 +7,7 @@ import sys
 import traceback
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from types import TracebackType
 from typing import Any
@@ -16,16 +16,28 @@ import cloudpickle
 from tblib import pickling_support
 
 from ccl_session.backends.protocol import LinkBrokenError
-from ccl_session.errors import CollectiveMismatchError, CommsError, CommsTimeoutError
+from ccl_session.collectives.state import StateLostError
+from ccl_session.errors import (
+    CollectiveMismatchError,
+    CommsError,
+    CommsTimeoutError,
+    WorkerLostError,
+)
+
+
+class SessionRecoveredError(CommsError):
+    """The session was formed again between a job's submission and its start."""
 
 
 class FailureKind(Enum):
-    """What a rank knows of its own failure. The scheduler finds the cause of all but the first."""
+    """What is known of a failure. The scheduler finds the cause of the middle three."""
 
     RAISED = auto()
     TIMED_OUT = auto()
     MISMATCHED = auto()
     DISCONNECTED = auto()
+    #: The session lost a member or was formed again, so the job may succeed if it is retried.
+    SESSION_CHANGED = auto()
 
 
 _MOST_FRAMES = 60
@@ -33,6 +45,9 @@ _KINDS: dict[type, FailureKind] = {
     CommsTimeoutError: FailureKind.TIMED_OUT,
     CollectiveMismatchError: FailureKind.MISMATCHED,
     LinkBrokenError: FailureKind.DISCONNECTED,
+    WorkerLostError: FailureKind.SESSION_CHANGED,
+    SessionRecoveredError: FailureKind.SESSION_CHANGED,
+    StateLostError: FailureKind.SESSION_CHANGED,
 }
 
 
@@ -62,6 +77,11 @@ class Failure:
         error = CancelledError("the job, or an input of it, was cancelled")
         return cls(pickle.dumps(error), pickle.dumps(None), str(error), is_cancellation=True)
 
+    def with_note(self, note: str) -> Failure:
+        if self.is_cancellation:
+            return self
+        return replace(Failure.of(self.unpack(), note), kind=self.kind)
+
     def unpack(self) -> BaseException:
         try:
             error: BaseException = pickle.loads(self.exception)
@@ -84,7 +104,7 @@ class Failure:
             data = _pickle_error(error.with_traceback(frames))
         except Exception:
             data = _pickle_error(_picklable_substitute(error, text))
-        return cls(data, pickle.dumps(frames), text, _KINDS.get(type(error), FailureKind.RAISED))
+        return cls(data, pickle.dumps(frames), text, kind_of(error))
 
 
 class RemoteError(Exception):
@@ -93,6 +113,12 @@ class RemoteError(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.text)
         self.failure = failure
+
+
+def kind_of(error: BaseException) -> FailureKind:
+    if isinstance(error, RemoteError):
+        return error.failure.kind
+    return _KINDS.get(type(error), FailureKind.RAISED)
 
 
 def _as_exception(error: BaseException) -> Exception:

@@ -1,6 +1,7 @@
 """The messages between client, scheduler and workers, and the values that they carry.
 
-The scheduler is in the middle: clients and workers never talk to each other.
+The scheduler is in the middle: clients and workers never talk to each other. Workers talk to each
+other only to fetch replicas.
 """
 
 from __future__ import annotations
@@ -15,12 +16,16 @@ from ccl_session.backends.protocol import ProbeResult
 from ccl_session.collectives.diagnosis import Snapshot
 from ccl_session.collectives.flight_recorder import CallDigests
 from ccl_session.session.failure import Failure, FailureKind
+from ccl_session.session.holdings import Holdings
+from ccl_session.session.pickled import Pickled
 from ccl_session.session.rpc import Reply, Rpc
 from ccl_session.session.settings import Settings
 
 PLUGIN_NAME = "ccl-session"
 #: The Dask handler, on the scheduler and on workers, that opens an ``RpcConnection``.
 RPC_HANDLER = "ccl_session_link"
+#: The worker's handler that serves replicas, and the scheduler's that says where one is.
+REPLICA_HANDLER, LOCATE_HANDLER = "ccl_session_replicas", "ccl_session_locate"
 JOB_IN_JOB = (
     "a job cannot start or manage a job: its own worker would never be free for it. "
     "Call the function with the job's handle instead"
@@ -65,6 +70,10 @@ class RankSpec(NamedTuple):
     shape: tuple[int, int]
     generation: int
     rank: int
+    #: The ``repr`` of each key that ``Handle.state`` lost in a recovery.
+    lost_keys: frozenset[str] = frozenset()
+    #: Whether the session recovered by itself, so that the user may not know of that loss.
+    is_automatic: bool = False
 
 
 class RequestHeader(NamedTuple):
@@ -78,6 +87,43 @@ class RequestHeader(NamedTuple):
     show_progress: bool = False
 
 
+class RetrySpec(NamedTuple):
+    """A job's place among the attempts at it."""
+
+    #: The name of its checkpoint, which is the same in every attempt.
+    checkpoint: str
+    is_retry: bool
+    can_retry: bool
+
+
+class Stored(NamedTuple):
+    """A value that a worker has put into its ``ReplicaStore``."""
+
+    key: str
+    nbytes: int
+    #: The value itself, if it is small. The worker then keeps no copy.
+    inline: Pickled | None
+
+
+class Location(NamedTuple):
+    """Where a stored value is."""
+
+    holders: list[str]
+    inline: Pickled | None
+
+
+class CheckpointKeys(NamedTuple):
+    """The replicas that make up a complete checkpoint."""
+
+    shared: str
+    #: By the rank that saved each.
+    parts: dict[int, str]
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.shared, *self.parts.values()]
+
+
 class JobSpec(NamedTuple):
     """A job, as the client gives it to the scheduler."""
 
@@ -86,8 +132,8 @@ class JobSpec(NamedTuple):
     job_timeout: float | None
     #: The pickled function and arguments, and each rank's pickled ``PerRank`` values. The
     #: scheduler never unpickles them.
-    shared_payload: bytes
-    rank_payloads: list[bytes] | None
+    shared_payload: Pickled
+    rank_payloads: list[Pickled] | None
     #: The keys of the Dask tasks that bring each rank its inputs and take its result, if any.
     task_keys: list[str] | None
     #: Whether the results go back to the client, instead of into those tasks.
@@ -96,6 +142,9 @@ class JobSpec(NamedTuple):
     is_counted: bool
     #: The ID of the job, if any, through whose arguments the submitter got the session.
     parent_job: str
+    retry: RetrySpec | None = None
+    #: If the results are to be kept as replicas: the ID of their ``ExpectResults``.
+    results_id: str | None = None
 
 
 class RankResult(NamedTuple):
@@ -105,9 +154,12 @@ class RankResult(NamedTuple):
     #: Whether a call was interrupted, so that the communicators must be rebuilt.
     is_broken: bool
     digests: CallDigests
-    pickled_value: bytes | None
+    pickled_value: Pickled | None
     #: The rank's traffic so far, if the job added to it.
     traffic: Traffic | None
+    stored: Stored | None = None
+    #: The ``repr`` of each key in ``Handle.state``, if the job changed them.
+    state_keys: frozenset[str] | None = None
 
 
 class ProbeRefusal(NamedTuple):
@@ -147,6 +199,16 @@ class Ping(Rpc[None]):
 
 
 @dataclass(frozen=True)
+class HoldingsChanged(Rpc[None]):
+    """From a worker to the scheduler, and on to the session's clients."""
+
+    session_id: str
+    generation: int
+    rank: int
+    holdings: Holdings
+
+
+@dataclass(frozen=True)
 class MakeUniqueId(Rpc[bytes]):
     """From the scheduler to the worker or the client that ``nccl_root_location`` names."""
 
@@ -173,6 +235,8 @@ class Recover(Rpc[list[str]]):
 
     header: RequestHeader
     workers: Sequence[Hashable] | None
+    #: For a retry: do nothing if the session is live or is being recovered.
+    is_automatic: bool = False
 
 
 @dataclass(frozen=True)
@@ -183,7 +247,7 @@ class Subscribe(Rpc[SessionInfo | None]):
 
 
 @dataclass(frozen=True)
-class SubmitJob(Rpc[list[bytes]]):
+class SubmitJob(Rpc[list[Pickled]]):
     """Run a job. The reply has each rank's pickled result, if the job returns them."""
 
     header: RequestHeader
@@ -199,6 +263,37 @@ class JobTasksEnded(Rpc[None]):
 
 
 @dataclass(frozen=True)
+class ExpectResults(Rpc[None]):
+    """A job will leave its results under these keys, in one of its attempts."""
+
+    header: RequestHeader
+    keys: list[str]
+
+
+@dataclass(frozen=True)
+class FailResults(Rpc[None]):
+    """The last attempt has failed, so the futures get this error."""
+
+    results_id: str
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class ForgetResults(Rpc[None]):
+    """The client has seen one of the futures end, so all of their tasks have arrived."""
+
+    results_id: str
+
+
+@dataclass(frozen=True)
+class DropCheckpoints(Rpc[None]):
+    """No further attempt will come for the checkpoints whose names begin like this."""
+
+    session_id: str
+    prefix: str
+
+
+@dataclass(frozen=True)
 class Cancel(Rpc[None]):
     request_id: str
 
@@ -209,6 +304,7 @@ class Release(Rpc[None]):
 
     header: RequestHeader
     pickled_key: bytes
+    key_repr: str
 
 
 @dataclass(frozen=True)
@@ -227,6 +323,14 @@ class QueryRanks(Rpc[list[Reply | None]]):
     require_all: bool = True
 
 
+@dataclass(frozen=True)
+class CheckMembers(Rpc[object]):
+    """The client has waited this long for Dask. Raise if a member is lost, silent or paused."""
+
+    header: RequestHeader
+    waited: float
+
+
 FromClient: TypeAlias = (
     Ping
     | Init
@@ -234,10 +338,15 @@ FromClient: TypeAlias = (
     | Subscribe
     | SubmitJob
     | JobTasksEnded
+    | ExpectResults
+    | FailResults
+    | ForgetResults
+    | DropCheckpoints
     | Cancel
     | Release
     | Destroy
     | QueryRanks[Any]
+    | CheckMembers
 )
 
 
@@ -273,7 +382,9 @@ class ShowProgress(Rpc[None]):
     metrics: str
 
 
-ToClient: TypeAlias = SessionChanged | RankLost | TrafficChanged | ShowProgress | MakeUniqueId
+ToClient: TypeAlias = (
+    SessionChanged | RankLost | TrafficChanged | HoldingsChanged | ShowProgress | MakeUniqueId
+)
 
 
 # From the scheduler to a worker
@@ -315,11 +426,16 @@ class RankJob(Rpc[RankResult]):
     #: From ``rank_key``.
     key: str
     timeout: float
-    shared_payload: bytes
-    rank_payload: bytes | None
+    shared_payload: Pickled
+    rank_payload: Pickled | None
     returns_results: bool
     is_counted: bool
     show_progress: bool
+    #: The key under which to keep the result as a replica.
+    result_key: str | None = None
+    checkpoint: CheckpointKeys | None = None
+    is_retry: bool = False
+    can_retry: bool = False
 
 
 @dataclass(frozen=True)
@@ -384,6 +500,25 @@ class GetTimeline(Rpc[list[TimedCall]]):
     session_id: str
 
 
+@dataclass(frozen=True)
+class CopyReplica(Rpc[None]):
+    """Fetch a replica from its holder, and keep it."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class DropReplica(Rpc[None]):
+    key: str
+
+
+@dataclass(frozen=True)
+class GetReplica(Rpc[Pickled]):
+    """The only message from one worker to another."""
+
+    key: str
+
+
 ToMember: TypeAlias = (
     Connect
     | RankJob
@@ -396,7 +531,9 @@ ToMember: TypeAlias = (
     | GetStats
     | GetTimeline
 )
-ToWorker: TypeAlias = Ping | Probe | MakeUniqueId | Prepare | GetActivity | ToMember
+ToWorker: TypeAlias = (
+    Ping | Probe | MakeUniqueId | Prepare | GetActivity | CopyReplica | DropReplica | ToMember
+)
 
 
 # From a worker to the scheduler
@@ -449,5 +586,21 @@ class AttemptProgress(Rpc[None]):
     metrics: str
 
 
+@dataclass(frozen=True)
+class SaveCheckpoint(Rpc[CheckpointKeys]):
+    """One rank's pieces of a checkpoint. The reply comes when the checkpoint is complete."""
+
+    attempt: int
+    rank: int
+    shared: Stored | None
+    part: Stored | None
+
+    @property
+    def pieces(self) -> list[Stored]:
+        return [piece for piece in (self.shared, self.part) if piece is not None]
+
+
 AttemptUpdate: TypeAlias = AttemptFailed | AttemptStalled | CallInterrupted | AttemptProgress
-FromWorker: TypeAlias = Ping | InputsReady | RebuildNeeded | AttemptUpdate
+FromWorker: TypeAlias = (
+    Ping | InputsReady | RebuildNeeded | HoldingsChanged | SaveCheckpoint | AttemptUpdate
+)

@@ -6,19 +6,21 @@ Futures, ``PerRank`` values and Shards become placeholders, which each rank fill
 from __future__ import annotations
 
 import functools
-import io
 import linecache
 import marshal
-import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, TypeAlias
 
 import cloudpickle
 from distributed import Future
+
+from ccl_session.session.pickled import Pickled
+
+Grid: TypeAlias = tuple[int, int]
 
 
 class PerRank:
@@ -51,39 +53,60 @@ class PerRank:
         return f"<PerRank of {len(self.values)} values>"
 
 
+class PerRankOfGrid(PerRank):
+    """A ``PerRank`` whose values follow from the grid, so that it fits any grid of a retry."""
+
+    def __init__(self, values: Iterable[Any], value_at: Callable[[Grid, int], Any]) -> None:
+        super().__init__(values)
+        #: Gives a rank's value, on that rank.
+        self.value_at = value_at
+
+
 class DistributedArgument(ABC):
     """A job argument of which each rank already holds its part: the base of ``Shards``."""
 
     @abstractmethod
-    def _locate(self, session_id: str) -> tuple[str, Sequence[Future[Any]]]:
-        """Return its key on the ranks, and for each rank a future to wait for, if need be."""
+    def _key_in(self, session_id: str) -> str:
+        """Return its key on the ranks, or raise if a job of this session cannot use it."""
+
+    @abstractmethod
+    def _arriving(self) -> Sequence[Future[Any]]:
+        """Place it again if a recovery has lost it, and return each rank's future of that."""
 
 
 @dataclass
 class Payload:
     """A pickled job, with what the client must keep alive until the job ends."""
 
-    shared: bytes = b""
+    session_id: str
+    size: int
+    #: Whether the job may be run again, on a grid of another size.
+    may_be_retried: bool
+    shared: Pickled = field(init=False)
     #: Each rank's pickled ``PerRank`` values, if there are any.
-    by_rank: list[bytes] | None = None
-    #: The futures that each rank needs, by key.
-    inputs: list[dict[Any, Future[Any]]] = field(default_factory=list)
-    #: Must outlive the job, as dropping them frees their data.
-    distributed: list[DistributedArgument] = field(default_factory=list)
+    by_rank: list[Pickled] | None = None
+    #: The futures among the arguments, by rank or None for all ranks, and then by key.
+    futures: dict[int | None, dict[Any, Future[Any]]] = field(default_factory=dict)
+    #: Emptied once their values are pickled.
+    per_rank: list[PerRank] = field(default_factory=list)
+    #: By key. They must outlive the job, as dropping them frees their data.
+    distributed: dict[str, DistributedArgument] = field(default_factory=dict)
+
+    def inputs(self, size: int) -> list[dict[Any, Future[Any]]]:
+        """Return the futures that each rank must wait for in an attempt, by key."""
+        inputs = [self.futures.get(None, {}) | self.futures.get(rank, {}) for rank in range(size)]
+        for argument in self.distributed.values():
+            for own, future in zip(inputs, argument._arriving(), strict=False):
+                own[future.key] = future
+        return inputs
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles for one rank, or with ``rank=None`` for all of them."""
 
-    def __init__(self, payload: Payload, session_id: str, rank: int | None) -> None:
-        self._file = io.BytesIO()
-        super().__init__(self._file, protocol=5)
-        self._payload, self._session_id, self._rank = payload, session_id, rank
-        self.per_rank: list[PerRank] = []
-
-    def pickle(self, obj: object) -> bytes:
-        self.dump(obj)
-        return self._file.getvalue()
+    def __init__(self, payload: Payload, rank: int | None, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._payload, self._rank = payload, rank
 
     def reducer_override(self, obj: Any) -> Any:
         payload, rank = self._payload, self._rank
@@ -91,38 +114,37 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # cloudpickle drops the file's name, which errors need to show the user's line.
             return _load_code, (marshal.dumps(obj), _cell_source(obj.co_filename))
         if isinstance(obj, Future):
-            for inputs in payload.inputs if rank is None else [payload.inputs[rank]]:
-                inputs[obj.key] = obj
+            payload.futures.setdefault(rank, {})[obj.key] = obj
             return _fill, ("input", obj.key)
         if isinstance(obj, DistributedArgument):
-            key, arriving = obj._locate(self._session_id)
-            payload.distributed.append(obj)
-            for inputs, future in zip(payload.inputs, arriving, strict=False):
-                inputs[future.key] = future
+            key = obj._key_in(payload.session_id)
+            payload.distributed[key] = obj
             return _fill, ("distributed", key)
+        if isinstance(obj, PerRankOfGrid) and payload.may_be_retried:
+            return _fill, ("of-grid", obj.value_at)
         if isinstance(obj, PerRank):
-            if len(obj.values) != len(payload.inputs):
-                raise ValueError(
-                    f"PerRank has {len(obj.values)} values for {len(payload.inputs)} ranks"
-                )
+            if len(obj.values) != payload.size:
+                raise ValueError(f"PerRank has {len(obj.values)} values for {payload.size} ranks")
             if rank is not None:
                 return _same, (obj.values[rank],)
-            self.per_rank.append(obj)
-            return _fill, ("per-rank", len(self.per_rank) - 1)
+            payload.per_rank.append(obj)
+            return _fill, ("per-rank", len(payload.per_rank) - 1)
         return super().reducer_override(obj)
 
 
-def pack(session_id: str, size: int, call: object) -> Payload:
-    payload = Payload(inputs=[{} for _ in range(size)])
-    pickler = _Pickler(payload, session_id, None)
-    payload.shared = pickler.pickle(call)
-    if pickler.per_rank:
+def pack(session_id: str, size: int, call: object, may_be_retried: bool = False) -> Payload:
+    """Pickle a job as it is now. Every attempt gets these same arguments."""
+    payload = Payload(session_id, size, may_be_retried)
+
+    def pickle_for(rank: int | None, obj: object) -> Pickled:
+        return Pickled.of(obj, copy=True, pickler=functools.partial(_Pickler, payload, rank))
+
+    payload.shared = pickle_for(None, call)
+    if payload.per_rank:
         payload.by_rank = [
-            _Pickler(payload, session_id, rank).pickle(
-                [arg.values[rank] for arg in pickler.per_rank]
-            )
-            for rank in range(size)
+            pickle_for(rank, [arg.values[rank] for arg in payload.per_rank]) for rank in range(size)
         ]
+        payload.per_rank.clear()
     return payload
 
 
@@ -130,18 +152,25 @@ _fillers: ContextVar[dict[str, Callable[[Any], Any]]] = ContextVar("fillers")
 
 
 def unpack(
-    shared: bytes, own: bytes | None, inputs: Mapping[Any, Any], local_part: Callable[[str], Any]
+    shared: Pickled,
+    own: Pickled | None,
+    place: tuple[Grid, int],
+    inputs: Mapping[Any, Any],
+    local_part: Callable[[str], Any],
 ) -> Any:
-    """Unpickle a job on one rank, given the values of its futures and its part of any Shards."""
-    values = functools.cache(lambda: pickle.loads(own or b"")) if own else list
+    """Unpickle a job on one rank, given its grid and rank, its futures' values and its Shards."""
+    for part in filter(None, (shared, own)):
+        part.require_received("this worker", "the job's arguments")
+    values = functools.cache(own.load) if own else list
     fillers = {
         "input": inputs.__getitem__,
         "distributed": local_part,
         "per-rank": lambda index: values()[index],
+        "of-grid": lambda value_at: value_at(*place),
     }
     token = _fillers.set(fillers)
     try:
-        return pickle.loads(shared)
+        return shared.load()
     finally:
         _fillers.reset(token)
 

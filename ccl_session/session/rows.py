@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from dask.sizeof import sizeof
 
 Rows = Any
 _SAMPLE_SIDE = 64
@@ -64,6 +65,11 @@ def _is_on_device(rows: Rows) -> bool:
 def describe(rows: Rows, what: str = "a partition") -> tuple[int, Rows]:
     """Return the number of rows, and their meta: an empty host object of the same type."""
     return count(rows, what), take_to_host(rows, 0, 0).copy()
+
+
+def nbytes(rows: Rows) -> int:
+    """Estimate the size of a copy. Dask's own estimate of a broadcast array is that of one item."""
+    return max(int(sizeof(rows)), rows.nbytes if isinstance(rows, np.ndarray) else 0)
 
 
 def fingerprint(rows: Rows) -> int:

@@ -18,8 +18,9 @@ from typing import Any, Generic, TypeVar
 
 from distributed.comm import Comm
 
-from ccl_session.session.dask_internals import BytePipe
 from ccl_session.session.failure import Failure, RemoteError
+from ccl_session.session.pickled import set_aside_large
+from ccl_session.session.pipe import FramePipe
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class RpcConnection:
     def __init__(self, comm: Comm, handler: Callable[[Any], object]) -> None:
         self.closed = False
         self.last_heard = monotonic()
-        self._pipe = BytePipe(comm)
+        self._pipe = FramePipe(comm)
         self._handler = handler
         self._numbers = itertools.count(_NO_REPLY + 1)
         self._awaiting_reply: dict[int, asyncio.Future[Any]] = {}
@@ -73,13 +74,14 @@ class RpcConnection:
         """Handle messages and replies until the connection ends."""
         try:
             while True:
-                number, body = pickle.loads(await self._pipe.read())
+                stream, buffers = await self._pipe.read()
+                number, body = pickle.loads(stream, buffers=buffers)
                 self.last_heard = monotonic()
                 if isinstance(body, Rpc):
                     self._handle(number, body)
                 else:
                     self._receive_reply(number, *body)
-                del body  # It may be large, and the next message may be long in coming.
+                del body, buffers  # They may be large, and the next message may be long in coming.
         except OSError:
             pass
         finally:
@@ -95,7 +97,9 @@ class RpcConnection:
 
     def _send(self, number: int, body: Rpc[Any] | tuple[object, Failure | None]) -> None:
         if not self.closed:
-            self._pipe.write(pickle.dumps((number, body), protocol=5))
+            buffers: list[memoryview] = []
+            stream = pickle.dumps((number, body), 5, buffer_callback=set_aside_large(buffers))
+            self._pipe.write(stream, buffers)
 
     def _receive_reply(self, number: int, value: object, failure: Failure | None) -> None:
         future = self._awaiting_reply.pop(number, None)

@@ -20,7 +20,14 @@ _DEFAULTS = yaml.safe_load(files(__package__).joinpath("ccl-session.yaml").read_
 dask.config.update_defaults(_DEFAULTS)
 
 _CHOICES = {"backend": ("auto", *BACKENDS), "nccl_root_location": ("worker", "scheduler", "client")}
-_LEAST = {"prows": 1, "pcols": 1, "n_workers": 1, "streams_per_handle": 0}
+_LEAST = {
+    "prows": 1,
+    "pcols": 1,
+    "n_workers": 1,
+    "min_workers": 1,
+    "retries": 0,
+    "streams_per_handle": 0,
+}
 
 
 def parse_seconds(name: str, value: Any) -> float:
@@ -34,6 +41,14 @@ def parse_seconds(name: str, value: Any) -> float:
     return seconds
 
 
+def parse_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if int(value) < _LEAST[name]:
+        raise ValueError(f"{name}={value} must be at least {_LEAST[name]}")
+    return int(value)
+
+
 def _checked(name: str, value: Any) -> Any:
     if name in _CHOICES:
         if not isinstance(value, str) or value.lower() not in _CHOICES[name]:
@@ -43,14 +58,17 @@ def _checked(name: str, value: Any) -> Any:
         return parse_mesh(value)
     if name.endswith("timeout"):
         return parse_seconds(name, value)
-    if value is None and name in ("prows", "pcols", "n_workers", "interface", "library"):
+    if value is None and name in (
+        "prows",
+        "pcols",
+        "n_workers",
+        "min_workers",
+        "interface",
+        "library",
+    ):
         return None
     if name in _LEAST:
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-            raise TypeError(f"{name} must be an integer, not {value!r}")
-        if int(value) < _LEAST[name]:
-            raise ValueError(f"{name}={value} must be at least {_LEAST[name]}")
-        return int(value)
+        return parse_count(name, value)
     if name in ("interface", "library"):
         if not isinstance(value, str):
             raise TypeError(f"{name} must be a string, not {value!r}")
@@ -69,6 +87,8 @@ class Settings:
     pcols: int | None
     mesh: Mesh | None
     n_workers: int | None
+    min_workers: int | None
+    retries: int
     comms_p2p: bool
     nccl_root_location: str
     timeout: float
@@ -102,6 +122,11 @@ class Settings:
                     )
         if settings.n_workers is not None:
             settings.grid(settings.n_workers)
+            if (settings.min_workers or 0) > settings.n_workers:
+                raise ValueError(
+                    f"min_workers={settings.min_workers} is more than "
+                    f"n_workers={settings.n_workers}"
+                )
         return settings
 
     @classmethod
@@ -112,6 +137,25 @@ class Settings:
         return cls(
             **{field.name: _checked(field.name, values[field.name]) for field in fields(cls)}
         )
+
+    def advice_after_loss(self, survivors: int) -> str:
+        """Say how a session with these settings can go on."""
+        if not survivors or not self.fits(survivors):
+            return "start a worker in its place, unless a nanny does, and call recover()"
+        if self.n_workers is not None and survivors < (self.min_workers or self.n_workers):
+            return (
+                f"call recover() to wait for n_workers={self.n_workers}, or list the workers that "
+                "remain in recover(workers=...) to go on with those"
+            )
+        return "call recover() to go on with the workers that remain"
+
+    def fits(self, size: int) -> bool:
+        """Return whether the settings allow a grid of this size."""
+        try:
+            self.grid(size)
+        except ValueError:
+            return False
+        return True
 
     def grid(self, size: int) -> tuple[int, int]:
         """Return the squarest grid of this size that the settings allow, preferring a tall one."""

@@ -21,20 +21,20 @@ SIZE = 3
 LOOPBACK = BackendOptions("127.0.0.1", "lo")
 
 
-def _serve(kind, options):
-    async def serve():
+def serve(kind, options):
+    async def run():
         async with kind(host="127.0.0.1", dashboard_address="127.0.0.1:0", **options) as server:
             await server.finished()
 
     logging.disable(logging.INFO)
     with dask.config.set(LITTLE_MONITORING):
-        asyncio.run(serve())
+        asyncio.run(run())
 
 
 def _serve_scheduler(options):
     # No worker dies here, so a broken link need not wait long for a death that would explain it.
     with mock.patch("ccl_session.session.scheduler.operation._LOSS_SECONDS", 0.1):
-        _serve(Scheduler, {"port": 0, **options})
+        serve(Scheduler, {"port": 0, **options})
 
 
 def use_standin(device):
@@ -45,7 +45,7 @@ def use_standin(device):
 def _serve_worker(device, options):
     use_standin(device)
     sys.modules["ucxx"] = None  # so that "auto" falls back to tcp on every machine
-    _serve(Worker, {"nthreads": 1, "memory_limit": 0, **options})
+    serve(Worker, {"nthreads": 1, "memory_limit": 0, **options})
 
 
 @contextmanager

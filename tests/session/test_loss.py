@@ -282,7 +282,7 @@ def test_moving_to_other_workers_while_jobs_fail(bare, start):
         finally:
             done.set()
     assert jobs.result() == sorted(set(jobs.result()))
-    assert errors - {"the session was recovered after this job was made; give it again"} == {
+    assert errors - {"the session was recovered after this job was submitted; submit it again"} == {
         "division by zero"
     }
 

@@ -1,6 +1,5 @@
 """The part of the ``Comms`` API that algorithms use, on ranks that are threads."""
 
-import pickle
 import queue
 import threading
 import time
@@ -74,7 +73,7 @@ class ThreadComms(Comms):
     """
 
     # These replace the base class's properties.
-    backend, generation, client = "tcp", 0, InlineClient()
+    backend, generation, retries, client = "tcp", 0, 0, InlineClient()
     session_id = shape = size = status = worker_addresses = None
 
     def __init__(self, prows, pcols=1, *, mesh=None, timeout=DEADLINE, grace=1.0):
@@ -85,8 +84,13 @@ class ThreadComms(Comms):
         #: By the name of a Dask array, the rank for each of its chunks.
         self.pinned = {}
         self._errors = []
+        self.replicas = internals.ReplicasInMemory(self.size)
+        #: What jobs are told: the checkpoint to resume from, and whether to save new ones.
+        self.checkpoint, self.can_retry = None, False
         self._ranks = [
-            internals.Rank(self.session_id, rank, self.shape, mesh, self._errors.append)
+            internals.Rank(
+                self.session_id, rank, self.shape, mesh, self._errors.append, self.replicas
+            )
             for rank in range(self.size)
         ]
         self._threads = list(map(RankThread, self.worker_addresses))
@@ -113,7 +117,9 @@ class ThreadComms(Comms):
         return self
 
     def run(self, fn, /, *args, **kwargs):
-        jobs = internals.pack(self.session_id, self.size, (fn, args, kwargs))
+        jobs = internals.pack(
+            self.session_id, self.size, (fn, args, kwargs), self.checkpoint, self.can_retry
+        )
         with self._lock:
             try:
                 results = self._on_ranks(internals.Rank.run, jobs)
@@ -123,17 +129,27 @@ class ThreadComms(Comms):
                 if self.status == "live" and not internals.can_go_on(self._ranks):
                     self._connect()
                 raise
-        return list(map(pickle.loads, results))
+        return [result.load(copy=True) for result in results]
 
     def submit(self, fn, /, *args, **kwargs):
         job = _settle(Future(), partial(self.run, fn, *args, **kwargs))
         return [self.client.submit(list.__getitem__, job, rank) for rank in range(self.size)]
 
-    def distribute(self, data, like=None, *, layout=None):
+    def distribute(self, data, like=None, *, layout=None, owner="shards"):
         return shards.distribute(self, data, like, layout)
+
+    def with_retries(self, function, /, *args, **kwargs):
+        return function(*args, **kwargs)
 
     def collect(self, futures, like=None):
         return shards.collect(self, [future.result() for future in futures], like)
+
+    def resumed(self, number, prows, pcols):
+        """Returns a new session, whose jobs find this one's checkpoint of that number."""
+        comms = ThreadComms(prows, pcols)
+        comms.replicas.values = self.replicas.values
+        comms.checkpoint = self.replicas.checkpoints[number]
+        return comms
 
     def keep_rows(self, key, parts):
         for thread, rank, part in zip(self._threads, self._ranks, parts, strict=True):

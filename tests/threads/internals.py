@@ -4,6 +4,7 @@ import itertools
 import pickle
 import secrets
 import threading
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 from ccl_session.backends.bootstrap import make_bootstrap_infos
@@ -25,6 +26,7 @@ from ccl_session.session.worker.member import FAILED, Member
 
 __all__ = [
     "Rank",
+    "ReplicasInMemory",
     "RowsOnRanks",
     "assemble",
     "bootstrap",
@@ -41,11 +43,44 @@ __all__ = [
 _attempts = itertools.count()
 
 
+class ReplicasInMemory:
+    """Stands in for the workers' stores and the scheduler's directory of a session's ranks."""
+
+    def __init__(self, size):
+        #: Each complete checkpoint's keys, in order.
+        self.checkpoints = []
+        self.values = {}
+        self._size, self._lock, self._requests = size, threading.Lock(), {}
+
+    def put(self, key, value):
+        self.values[key] = value
+        return messages.Stored(key, value.nbytes, None)
+
+    def fetch(self, key):
+        (future := Future()).set_result(self.values[key])
+        return future
+
+    def save_checkpoint(self, request):
+        with self._lock:
+            future = self._requests[request] = Future()
+            if len(self._requests) == self._size:
+                requests, self._requests = self._requests, {}
+                (shared,) = (each.shared.key for each in requests if each.shared)
+                parts = {each.rank: each.part.key for each in requests if each.part}
+                self.checkpoints.append(messages.CheckpointKeys(shared, parts))
+                for waiting in requests.values():
+                    waiting.set_result(self.checkpoints[-1])
+        return future
+
+    def nbytes(self):
+        return 0
+
+
 class RowsOnRanks:
     """Makes a subclass of ``Shards`` reach each rank as the rows that it keeps under ``key``."""
 
-    def _locate(self, session_id):
-        return self.key_in(session_id), []
+    def _key_in(self, session_id):
+        return self.key_in(session_id)
 
 
 def bootstrap(session_id, peer_infos):
@@ -54,7 +89,7 @@ def bootstrap(session_id, peer_infos):
     return [messages.Connect(session_id, attempt, info) for info in infos]
 
 
-def pack(session_id, size, call):
+def pack(session_id, size, call, checkpoint, can_retry):
     """Pickles ``(function, args, kwargs)`` as a session does, into one message for each rank."""
     attempt, packed = next(_attempts), payload.pack(session_id, size, call)
     return [
@@ -69,6 +104,8 @@ def pack(session_id, size, call):
             returns_results=True,
             is_counted=True,
             show_progress=False,
+            checkpoint=checkpoint,
+            can_retry=can_retry,
         )
         for own in packed.by_rank or [None] * size
     ]
@@ -84,10 +121,11 @@ def can_go_on(ranks):
 class Rank:
     """A worker's part in a session. Only ``stop`` and ``stats`` may be called from any thread."""
 
-    def __init__(self, session_id, rank, shape, mesh, on_error):
+    def __init__(self, session_id, rank, shape, mesh, on_error, replicas):
         worker = SimpleNamespace(
             address=f"inproc://rank-{rank}",
             thread_id=None,
+            memory_manager=SimpleNamespace(memory_limit=0),
             state=SimpleNamespace(nthreads=1),
             active_threads={},
             active_threads_lock=threading.Lock(),
@@ -98,7 +136,7 @@ class Rank:
             if isinstance(message, messages.AttemptFailed):
                 on_error(message.failure.unpack())
 
-        self.member = Member(worker, session_id, spec, notify)
+        self.member = Member(worker, session_id, spec, notify, replicas)
 
     def prepare(self):
         """Drops any connections, and returns this rank's entry for ``bootstrap``."""
@@ -108,7 +146,7 @@ class Rank:
         self.member.connect(message)
 
     def run(self, job):
-        """Returns the pickled result. An error goes to ``on_error`` instead."""
+        """Returns the ``Pickled`` result. An error goes to ``on_error`` instead."""
         member = self.member
         member.attempt = Attempt(job.attempt)
         member.context.reserve_for_job()

@@ -60,7 +60,7 @@ def bfs(g: Graph, source: int | str) -> dd.DataFrame:
     3           <NA>         <NA>
     """
     proxy = get_proxy(g)
-    return proxy.compute("bfs", _job, proxy.locate_source(source))
+    return proxy.run_algorithm("bfs", _job, proxy.locate_source(source))
 
 
 def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:

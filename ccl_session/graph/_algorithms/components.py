@@ -49,7 +49,7 @@ def connected_components(g: Graph) -> dd.DataFrame:
     >>> sorted(sorted(vertices) for _, vertices in labels.groupby("label")["vertex"])
     [[0, 1, 2], [3, 4]]
     """
-    return get_proxy(g).compute("connected-components", _job)
+    return get_proxy(g).run_algorithm("connected-components", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:

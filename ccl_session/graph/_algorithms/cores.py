@@ -42,7 +42,7 @@ def core_number(g: Graph) -> dd.DataFrame:
     >>> graph.core_number(g).compute().sort_values("vertex")["core_number"].tolist()
     [2, 2, 2, 1]
     """
-    return get_proxy(g).compute("core-number", _job)
+    return get_proxy(g).run_algorithm("core-number", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:

@@ -44,7 +44,7 @@ def degrees(g: Graph) -> dd.DataFrame:
     2            2          1           1
     3            1          0           1
     """
-    return get_proxy(g).compute("degrees", _job)
+    return get_proxy(g).run_algorithm("degrees", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:

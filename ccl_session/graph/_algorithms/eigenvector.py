@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import dask.dataframe as dd
 import pandas as pd
@@ -59,18 +60,18 @@ def eigenvector_centrality(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000)
     stopping = StoppingCriterion.checked("eigenvector_centrality", tol, max_iter)
     proxy = get_proxy(g)
     proxy.check_non_negative_weights("eigenvector_centrality")
-    return proxy.compute("eigenvector", _job, stopping)
+    return proxy.run_algorithm("eigenvector", _job, stopping)
 
 
 def _job(graph: LocalGraph, stopping: StoppingCriterion) -> pd.DataFrame:
-    scores = stopping.run(graph, _steps(graph))
+    scores = stopping.run(graph, partial(_steps, graph))
     length = graph.grid.sum(scores * scores)[0] ** 0.5
     return graph.result(eigenvector_centrality=safe_divide(scores, length))
 
 
-def _steps(graph: LocalGraph) -> Iterator[tuple[Array, Array]]:
+def _steps(graph: LocalGraph, saved: Array | None) -> Iterator[tuple[Array, Array]]:
     multiply = scaled_product(graph, graph.incoming)
-    scores = graph.full(1 / max(graph.partition.num_vertices, 1))
+    scores = graph.full(1 / max(graph.partition.num_vertices, 1)) if saved is None else saved
     while True:
         received = multiply(scores)
         total = graph.grid.sum(received)[0]

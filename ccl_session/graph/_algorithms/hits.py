@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
+from operator import itemgetter
 
 import dask.dataframe as dd
 import pandas as pd
@@ -57,21 +59,21 @@ def hits(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
     stopping = StoppingCriterion.checked("hits", tol, max_iter)
     proxy = get_proxy(g)
     proxy.check_non_negative_weights("hits")
-    return proxy.compute("hits", _job, stopping)
+    return proxy.run_algorithm("hits", _job, stopping)
 
 
 def _job(graph: LocalGraph, stopping: StoppingCriterion) -> pd.DataFrame:
-    hubs, authorities = stopping.run(graph, _steps(graph))
+    hubs, authorities = stopping.run(graph, partial(_steps, graph), itemgetter(0))
     return graph.result(hubs=hubs, authorities=authorities)
 
 
-def _steps(graph: LocalGraph) -> Iterator[tuple[Array, tuple[Array, Array]]]:
+def _steps(graph: LocalGraph, saved: Array | None) -> Iterator[tuple[Array, tuple[Array, Array]]]:
     def scaled(scores: Array) -> Array:
         return safe_divide(scores, graph.grid.sum(scores)[0])
 
     from_sources = scaled_product(graph, graph.incoming)
     from_targets = scaled_product(graph, graph.outgoing)
-    hubs = scaled(graph.full(1))
+    hubs = scaled(graph.full(1)) if saved is None else saved
     while True:
         authorities = scaled(from_sources(hubs))
         last, hubs = hubs, scaled(from_targets(authorities))

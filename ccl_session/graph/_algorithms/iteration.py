@@ -11,6 +11,7 @@ import numpy as np
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array
+from ccl_session._common.checkpoints import CheckpointTimer
 from ccl_session._common.validation import check_integer, check_real
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.local import LocalGraph
@@ -44,16 +45,27 @@ class StoppingCriterion:
             hint and f"; {hint}",
         )
 
-    def run(self, graph: LocalGraph, steps: Iterator[tuple[Array, _State]]) -> _State:
-        """Advance ``steps`` until they converge, and return the last state.
+    def run(
+        self,
+        graph: LocalGraph,
+        iterate: Callable[[Array | None], Iterator[tuple[Array, _State]]],
+        vector_of: Callable[[_State], Array] = lambda state: state,
+    ) -> _State:
+        """Advance the steps of ``iterate`` until they converge, and return the last state.
 
         Each step yields its change, which is a scalar that is equal on all ranks, and its state.
+        A checkpoint holds the state's vector, from which ``iterate`` goes on in a retry. Otherwise
+        it is given None.
         """
-        interval = 1 if graph.xp is np else _STEPS_PER_GPU_CHECK
-        for step in range(1, self.max_iter + 1):
+        handle, interval = graph.grid.handle, 1 if graph.xp is np else _STEPS_PER_GPU_CHECK
+        done, checkpoints = handle.checkpoint.load() or 0, CheckpointTimer(handle)
+        steps = iterate(graph.by_slot(handle.checkpoint.load_parts().values()) if done else None)
+        for step in range(done + 1, self.max_iter + 1):
             with np.errstate(all="ignore"):  # Overflow is reported below.
                 measure, state = next(steps)
-            progress(graph.grid.handle, step, None if self.tol else self.max_iter)
+            progress(handle, step, None if self.tol else self.max_iter)
+            if step < self.max_iter and checkpoints.is_due():
+                checkpoints.save(step, graph.by_id(vector_of(state)))
             if step < self.max_iter and (not self.tol or step % interval):
                 continue
             change = float(measure)

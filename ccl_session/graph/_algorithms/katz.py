@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import dask.dataframe as dd
 import pandas as pd
@@ -72,13 +73,13 @@ def katz_centrality(
     normalized = check_bool("normalized", normalized)
     hint = "alpha must be below 1 / the largest eigenvalue of the adjacency matrix"
     stopping = StoppingCriterion.checked("katz_centrality", tol, max_iter, hint)
-    return get_proxy(g).compute("katz", _job, alpha, beta, normalized, stopping)
+    return get_proxy(g).run_algorithm("katz", _job, alpha, beta, normalized, stopping)
 
 
 def _job(
     graph: LocalGraph, alpha: float, beta: float, normalized: bool, stopping: StoppingCriterion
 ) -> pd.DataFrame:
-    scores = beta * stopping.run(graph, _steps(graph, alpha))
+    scores = beta * stopping.run(graph, partial(_steps, graph, alpha))
     if normalized:
         # Scale by the L1 norm first, or the squares could overflow.
         scores = safe_divide(scores, graph.grid.sum(abs(scores))[0])
@@ -86,9 +87,10 @@ def _job(
     return graph.result(katz_centrality=scores)
 
 
-def _steps(graph: LocalGraph, alpha: float) -> Iterator[tuple[Array, Array]]:
+def _steps(graph: LocalGraph, alpha: float, saved: Array | None) -> Iterator[tuple[Array, Array]]:
     multiply = graph.incoming.product()
-    scores = ones = graph.full(1)
+    ones = graph.full(1)
+    scores = ones if saved is None else saved
     while True:
         last, scores = scores, alpha * multiply(scores) + ones
         yield graph.grid.sum(abs(scores - last))[0] / max(graph.partition.num_vertices, 1), scores

@@ -82,10 +82,8 @@ def pagerank(
     proxy.check_non_negative_weights("pagerank")
     restart_by_id = None
     if personalization is not None:
-        restart_by_id = proxy.split_by_owner(
-            "personalization", _restart_probabilities(personalization)
-        )
-    return proxy.compute("pagerank", _job, alpha, restart_by_id, dtype, stopping)
+        restart_by_id = proxy.by_vertex("personalization", _restart_probabilities(personalization))
+    return proxy.run_algorithm("pagerank", _job, alpha, restart_by_id, dtype, stopping)
 
 
 def _restart_probabilities(personalization: Any) -> pd.Series:
@@ -123,7 +121,11 @@ def _job(
         restart[graph.slots_of(restart_by_id, "personalization")] = graph.xp.asarray(
             restart_by_id.to_numpy()
         )
-    return graph.result(pagerank=stopping.run(graph, _steps(graph, alpha, restart, uniform)))
+
+    def iterate(saved: Array | None) -> Iterator[tuple[Array, Array]]:
+        return _steps(graph, alpha, restart, uniform if saved is None else saved)
+
+    return graph.result(pagerank=stopping.run(graph, iterate))
 
 
 def _steps(

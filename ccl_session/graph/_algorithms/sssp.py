@@ -57,7 +57,7 @@ def sssp(g: Graph, source: int | str) -> dd.DataFrame:
     """
     proxy = get_proxy(g)
     proxy.check_non_negative_weights("sssp")
-    return proxy.compute("sssp", _job, proxy.locate_source(source))
+    return proxy.run_algorithm("sssp", _job, proxy.locate_source(source))
 
 
 def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:

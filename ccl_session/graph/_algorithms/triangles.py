@@ -46,7 +46,7 @@ def triangle_count(g: Graph) -> dd.DataFrame:
     >>> graph.triangle_count(g).compute().sort_values("vertex")["triangle_count"].tolist()
     [1, 1, 1, 0]
     """
-    return get_proxy(g).compute("triangle-count", _job)
+    return get_proxy(g).run_algorithm("triangle-count", _job)
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:

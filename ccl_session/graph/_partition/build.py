@@ -100,6 +100,7 @@ def build(
     partition = GraphPartition(
         directed=spec.directed,
         id_type=id_type,
+        ownership=ownership,
         ids=ids,
         loops=on_device(loops),
         first_row=int(counts[: handle.rank, 0].sum()),

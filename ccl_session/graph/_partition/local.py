@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,7 @@ from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.ids import IdType, exchange_ids
+from ccl_session.graph._partition.ownership import Ownership, split_by_owner
 
 # On so few ranks, each one needs so many of the IDs that asking for them by number is slower.
 _MAX_RANKS_TO_GATHER_IDS = 4
@@ -27,6 +30,7 @@ class GraphPartition:
 
     directed: bool
     id_type: IdType
+    ownership: Ownership
     ids: pd.Series  # By slot.
     loops: Array  # By slot: whether the vertex has a loop.
     first_row: int  # The row label, in a result, of this rank's first vertex.
@@ -79,6 +83,21 @@ class LocalGraph:
             self.world, ValueError(missing_vertex_message(role, absent[0])) if absent else None
         )
         return self.xp.asarray(slots)
+
+    def by_id(self, values: Array) -> pd.Series:
+        """Return this rank's values by vertex ID, a form that does not depend on the grid."""
+        ids = self.partition.ids
+        return pd.Series(to_host(values)[: len(ids)], pd.Index(ids), copy=False)
+
+    def by_slot(self, parts: Iterable[pd.Series]) -> Array:
+        """Undo ``by_id``, whichever ranks now have its results. All ranks must call this."""
+        id_type, ownership = self.partition.id_type, self.partition.ownership
+        splits = [split_by_owner(part, id_type, ownership) for part in parts]
+        outgoing = ([split[rank] for split in splits] for rank in range(self.world.size))
+        own = pd.concat(itertools.chain.from_iterable(self.world.alltoall_object(outgoing)))
+        values = self.full(0, own.dtype.name)
+        values[self.slots_of(own, "the checkpoint's")] = self.xp.asarray(own.to_numpy())
+        return values
 
     def ids_of(self, numbers: Array) -> Any:
         """Return the IDs of any vertex numbers, as a nullable array: ``NO_VERTEX`` becomes null."""

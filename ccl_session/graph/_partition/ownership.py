@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from ccl_session import Communicator
 from ccl_session._common.arrays import Array, get_array_module, to_host
 from ccl_session.graph._kernels.arrays import scatter_sum
 from ccl_session.graph._kernels.plain import mix
-from ccl_session.graph._partition.ids import Ids, as_uint64
+from ccl_session.graph._partition.ids import Ids, IdType, as_uint64
 
 _BINS_PER_RANK = 256
 _MAX_EDGE_IMBALANCE = 1.1
@@ -34,6 +35,16 @@ class Ownership:
             xp = get_array_module(ids)
             ranks = xp.searchsorted(xp.asarray(np.array(self.cuts, ids.dtype)), ids, side="right")
         return ranks.astype(np.min_scalar_type(self.size))
+
+
+def split_by_owner(values: pd.Series, id_type: IdType, ownership: Ownership) -> list[pd.Series]:
+    """Split a Series that is indexed by vertex ID into a part for each rank."""
+    ids = id_type.convert(pd.Series(values.index))
+    ranks = ownership.owners(id_type.to_array(ids, np))
+    order = np.argsort(ranks, kind="stable")
+    cuts = np.searchsorted(ranks[order], range(1, ownership.size))
+    values = values.set_axis(pd.Index(ids))
+    return [values.take(rows) for rows in np.split(order, cuts)]
 
 
 def local_ranges(

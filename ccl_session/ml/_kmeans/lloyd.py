@@ -9,6 +9,7 @@ import numpy as np
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.checkpoints import CheckpointTimer
 from ccl_session.ml._kmeans import seeding
 from ccl_session.ml._kmeans.assign import assign, nearest, squared_distances
 from ccl_session.ml._kmeans.gathering import sample_median, smallest_rows
@@ -34,35 +35,64 @@ class KMeansResult(NamedTuple):
     clusters_used: int
 
 
+class _Run(NamedTuple):
+    """A finished run from one start."""
+
+    inertia: float
+    centres: Array
+    steps: int
+
+
+class _Checkpoint(NamedTuple):
+    """How far the fit has come. None of it depends on how the rows are spread."""
+
+    best: _Run | None
+    rng: np.random.Generator
+    run: int = 0
+    #: The steps done in that run, and the centres after them.
+    step: int = 0
+    centres: Array = None
+
+
 def fit(local: LocalMatrix, weights: Any, params: LloydParams) -> tuple[KMeansResult, Array]:
     """Return the result of the best run, and this rank's labels."""
     # As in scikit-learn, the tolerance doesn't depend on the weights.
     tolerance = params.tol * moments(local).variance.mean() if params.tol else 0.0
     local = with_weights(local, weights)
-    rows, rng = local.rows, np.random.default_rng(params.seed)
+    rows, handle = local.rows, local.handle
     centred = rows.centred_at(sample_median(local))
     # Runs that find the same clustering differ by rounding, so a later run must win by a margin.
     margin = 1 - 8 * float(np.finfo(rows.dtype).eps) - 1e-12
+    resumed = handle.checkpoint.load() or _Checkpoint(None, np.random.default_rng(params.seed))
+    best, rng, checkpoints = resumed.best, resumed.rng, CheckpointTimer(handle)
 
-    def run(number: int) -> tuple[float, Array, int, Array]:
-        def on_step(step: int) -> None:
-            progress(local.handle, number * params.max_iter + step, params.runs * params.max_iter)
+    def run(number: int) -> tuple[_Run, Array]:
+        def on_step(step: int, centres: Array, is_last: bool) -> None:
+            progress(handle, number * params.max_iter + step, params.runs * params.max_iter)
+            if not is_last and checkpoints.is_due():
+                uncentred = to_host(centres) + to_host(centred.origin)
+                checkpoints.save(_Checkpoint(best, rng, number, step, uncentred))
 
-        start = _initial_centres(local, params, rng)
-        centres, steps = _iterate(local, centred, start, params.max_iter, tolerance, on_step)
+        done = resumed.step if number == resumed.run else 0
+        start = resumed.centres if done else _initial_centres(local, params, rng)
+        steps = range(done + 1, params.max_iter + 1)
+        centres, last_step = _iterate(local, centred, start, steps, tolerance, on_step)
         labels = nearest(rows, centres)
         inertia = seeding.checked_cost(local, squared_distances(rows, centres, labels))
-        return inertia, centres, steps, labels
+        return _Run(inertia, centres, last_step), labels
 
-    best = run(0)
-    for number in range(1, params.runs):
-        other = run(number)
-        best = other if other[0] < best[0] * margin else best
-    inertia, centres, steps, labels = best
+    labels = None
+    for number in range(resumed.run, params.runs):
+        other, other_labels = run(number)
+        if best is None or other.inertia < best.inertia * margin:
+            best, labels = other, other_labels
+    assert best is not None
+    if labels is None:  # The best run was an earlier attempt's.
+        labels = nearest(rows, best.centres)
     used = rows.xp.zeros(params.clusters, np.int32)
     used[labels] = 1
-    clusters_used = int(local.handle.world.allreduce(used, "max").sum())
-    return KMeansResult(centres, inertia, steps, clusters_used), labels
+    clusters_used = int(handle.world.allreduce(used, "max").sum())
+    return KMeansResult(best.centres, best.inertia, best.steps, clusters_used), labels
 
 
 def _initial_centres(local: LocalMatrix, params: LloydParams, rng: np.random.Generator) -> Array:
@@ -76,9 +106,9 @@ def _iterate(
     local: LocalMatrix,
     rows: Rows,
     start: Array,
-    max_iter: int,
+    steps: range,
     tolerance: float,
-    on_step: Callable[[int], None],
+    on_step: Callable[[int, Array, bool], None],
 ) -> tuple[Array, int]:
     """Run Lloyd's iteration. A step has one allreduce, and copies three numbers to the host."""
     xp, origin = rows.xp, to_host(rows.origin)
@@ -86,7 +116,7 @@ def _iterate(
     running = RunningSums(rows, local.weights, len(centres))
     message = xp.empty(len(centres) * (rows.width + 1) + 1)
     sums = message[:-1].reshape(len(centres), -1)
-    for step in range(1, max_iter + 1):
+    for step in steps:
         labels = assign(rows, centres)
         sums[...], message[-1] = running.update(labels)
         local.handle.world.allreduce(message, out=message)
@@ -100,8 +130,9 @@ def _iterate(
             )
             shift = float(xp.square(moved - centres).sum())
         centres = moved
-        on_step(step)
-        if not changed or shift <= tolerance:
+        is_last = not changed or shift <= tolerance or step == steps[-1]
+        on_step(step, centres, is_last)
+        if is_last:
             break
     return (to_host(centres) + origin).astype(rows.dtype), step
 

@@ -6,24 +6,30 @@ import copy
 import os
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Any, ParamSpec, Self, TypeVar
 
+from dask.utils import funcname
 from distributed import Client, Future, get_client
 
 from ccl_session.backends import GPU_BACKENDS
 from ccl_session.errors import BackendUnavailableError
 from ccl_session.session.client import placement, reprs
+from ccl_session.session.client.collecting import collect
 from ccl_session.session.client.history import replace_in_output_history
 from ccl_session.session.client.launcher import JobLauncher
 from ccl_session.session.client.layout import LayoutName
 from ccl_session.session.client.proxy import SessionProxy
 from ccl_session.session.client.reference import SessionReference, parse_workers
+from ccl_session.session.client.retries import retrying
 from ccl_session.session.client.shards import Shards
 from ccl_session.session.client.sync import FutureGenerator, hide_client_frames
 from ccl_session.session.dask_internals import describe_missing_interfaces
-from ccl_session.session.settings import Settings, parse_seconds
+from ccl_session.session.holdings import OWNERS
+from ccl_session.session.settings import Settings, parse_count, parse_seconds
 
 _T = TypeVar("_T")
+_P = ParamSpec("_P")
 
 
 class Comms:
@@ -49,6 +55,12 @@ class Comms:
     n_workers : int, optional
         Make `init` and `recover` wait for this many workers, and take that many. By default they
         take the workers that are there.
+    min_workers : int, optional
+        The fewest workers to go on with, if `n_workers` are not there within `init_timeout`.
+        Without `n_workers`, the number to wait for.
+    retries : int, optional
+        How often a job is run again after a worker was lost. The session then recovers by itself,
+        and keeps a second copy of each result. The default is 0.
     comms_p2p : bool, optional
         On a GPU backend, also connect UCX, for ``isend`` and ``irecv``. False by default.
     nccl_root_location : {"worker", "scheduler", "client"}, optional
@@ -101,6 +113,8 @@ class Comms:
         pcols: int | None = None,
         mesh: Mapping[str, int] | None = None,
         n_workers: int | None = None,
+        min_workers: int | None = None,
+        retries: int | None = None,
         comms_p2p: bool | None = None,
         nccl_root_location: str | None = None,
         timeout: float | str | None = None,
@@ -118,6 +132,8 @@ class Comms:
             pcols=pcols,
             mesh=mesh,
             n_workers=n_workers,
+            min_workers=min_workers,
+            retries=retries,
             comms_p2p=comms_p2p,
             nccl_root_location=nccl_root_location,
             timeout=timeout,
@@ -179,6 +195,11 @@ class Comms:
         That happens at each `recover`, and at an `init` after `destroy`.
         """
         return self._proxy.info.generation if self._proxy.info else 0
+
+    @property
+    def retries(self) -> int:
+        """How often a job is run again after a worker was lost, unless `options` says otherwise."""
+        return self._proxy.settings.retries
 
     @property
     def worker_addresses(self) -> list[str]:
@@ -244,7 +265,9 @@ class Comms:
         """Form the session again, after a worker was lost or in order to resize it.
 
         `Handle.state` starts empty. The backend is kept, and so is a ``prows``, ``pcols`` or
-        ``mesh`` that was given. Shards of a Dask collection are placed again at their next use.
+        ``mesh`` that was given. Workers may get other ranks than before. Shards and graphs are
+        placed again at their next use if they were made of a Dask collection or a file, or if the
+        session has ``retries``. Others are lost, and must be made again.
 
         Parameters
         ----------
@@ -313,7 +336,8 @@ class Comms:
         CommsTimeoutError
             If a call waits longer than ``timeout``.
         WorkerLostError
-            If a member has died or left. Call `recover`.
+            If a member has died or left, and ``retries`` allows no further attempt. Call `recover`,
+            which empties `Handle.state`, and run the job again.
         SessionClosedError
             If the session is not open.
 
@@ -348,7 +372,8 @@ class Comms:
         Returns
         -------
         list of distributed.Future
-            One for each rank's result, in rank order.
+            One for each rank's result, in rank order. If a retry runs on fewer ranks, the last
+            futures give None.
 
         Raises
         ------
@@ -369,6 +394,7 @@ class Comms:
         timeout: float | str | None = None,
         job_timeout: float | str | None = None,
         name: str | None = None,
+        retries: int | None = None,
     ) -> JobLauncher:
         """Choose options for jobs, whose own keyword arguments all go to their function.
 
@@ -381,6 +407,8 @@ class Comms:
         name : str, optional
             The job's name in progress bars, errors and Dask's dashboard. By default it is the
             function's.
+        retries : int, optional
+            Replaces the session's ``retries``.
 
         Returns
         -------
@@ -404,11 +432,68 @@ class Comms:
             None if timeout is None else parse_seconds("timeout", timeout),
             None if job_timeout is None else parse_seconds("job_timeout", job_timeout),
             name,
+            None if retries is None else parse_count("retries", retries),
         )
 
     @hide_client_frames
+    def with_retries(
+        self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> _T:
+        """Call a function on the client, and if a worker is lost, recover and call it again.
+
+        This is for an algorithm of several jobs that depend on each other through `Handle.state`.
+        It makes up to the session's ``retries`` further attempts, and the jobs inside are not
+        retried one by one. Each job gets the checkpoint of its counterpart in the last attempt: the
+        one with the same name, and the same number among the jobs of that name.
+
+        Parameters
+        ----------
+        function : callable
+            It must wait for the jobs that it submits, and make the same ones in every attempt. The
+            session may have another size each time.
+        *args, **kwargs
+            Passed to `function`.
+
+        Returns
+        -------
+        object
+            What `function` returned.
+
+        Raises
+        ------
+        WorkerLostError
+            If no retry is left. Other errors are raised at once.
+        TypeError
+            If the client is asynchronous.
+
+        Examples
+        --------
+        >>> def two_jobs():
+        ...     comms.run(lambda handle: handle.state.update(square=handle.rank**2))
+        ...     return sum(comms.run(lambda handle: handle.state.pop("square")))
+        >>> comms.with_retries(two_jobs)
+        14
+        """
+        if self.client.asynchronous:
+            raise TypeError("with_retries needs a synchronous client")
+        if not self.retries:
+            return function(*args, **kwargs)
+
+        def attempt() -> FutureGenerator[_T]:
+            yield from ()
+            return function(*args, **kwargs)
+
+        result: _T = self._proxy.sync(retrying(self._proxy, funcname(function), attempt))
+        return result
+
+    @hide_client_frames
     def distribute(
-        self, data: Any, like: Shards | None = None, *, layout: LayoutName | None = None
+        self,
+        data: Any,
+        like: Shards | None = None,
+        *,
+        layout: LayoutName | None = None,
+        owner: str = "shards",
     ) -> Shards:
         """Spread an array or frame over the ranks, where it stays between jobs.
 
@@ -431,6 +516,8 @@ class Comms:
             rank at (i, j) in the grid block (i, j) of 2D data. Both split as evenly as
             ``numpy.array_split``, whatever the chunks. By default every rank gets whole rows, which
             are contiguous if `data` is on the client or in blocks.
+        owner : {"shards", "graphs", "models", "state"}, default "shards"
+            Where `stats` lists the memory. This is for a library that keeps Shards of its own.
 
         Returns
         -------
@@ -444,6 +531,9 @@ class Comms:
         ValueError
             If `like` has another number of rows, another layout or another session, or if blocks
             are asked of data that is not 2D.
+        MemoryError
+            If the data would take a worker past the mark at which Dask terminates it, or does not
+            fit into a GPU's free memory. Nothing is placed.
 
         Examples
         --------
@@ -455,9 +545,11 @@ class Comms:
         >>> comms.run(lambda handle, block: block.tolist(), a)
         [[[1, 2]], [[3]], [[4, 5]], [[6]]]
         """
-        shards: Shards = self._proxy.sync(
-            placement.distribute(self._new_shards, self._proxy, data, like, layout)
-        )
+        if owner not in OWNERS:
+            raise ValueError(f"owner must be one of {', '.join(OWNERS)}, not {owner!r}")
+        new_shards = partial(self._new_shards, owner)
+        attempt = partial(placement.distribute, new_shards, self._proxy, data, like, layout)
+        shards: Shards = self._proxy.sync(retrying(self._proxy, "distribute", attempt))
         return shards
 
     @hide_client_frames
@@ -467,7 +559,8 @@ class Comms:
         Parameters
         ----------
         futures : list of distributed.Future
-            What `submit` returned. Each result must be an array or a frame.
+            What `submit` returned. Each result must be an array or a frame. The None of a rank that
+            was gone in a retry is skipped.
         like : Shards, optional
             The results have one row for each row of these, and take their order. If these are
             blocks, so are the results, which may have other widths. By default the results are
@@ -492,7 +585,7 @@ class Comms:
         >>> squares.to_dask().compute().tolist()
         [0, 1, 4, 9, 16, 25]
         """
-        return placement.collect(self._new_shards, self._proxy, futures, like)
+        return collect(self._new_shards, self._proxy, futures, like)
 
     def release(self, key: Hashable) -> None:
         """Drop a key from every rank's `Handle.state`, after this thread's earlier jobs.
@@ -515,7 +608,10 @@ class Comms:
             For each rank: ``rank``, ``worker``, ``communicators_created``, ``rebuilds``, ``jobs``,
             ``bytes_sent`` (through shared memory, TCP or UCX), and ``calls``. The last holds, by
             communicator and then by the name of the call, ``calls``, ``bytes`` and ``seconds``.
-            On a GPU the seconds are those of the host, which only queues the work.
+            On a GPU the seconds are those of the host, which only queues the work. ``memory`` has
+            the worker's ``process`` size and its ``limit``, the ``replicas`` of checkpoints and
+            results on it, and what the session holds on the ``host`` and on the ``gpu``. Those two
+            are estimates by owner: ``shards``, ``graphs``, ``models`` and ``state``. All are bytes.
 
         Raises
         ------
@@ -635,8 +731,8 @@ class Comms:
     def _proxy(self) -> SessionProxy:
         return self._session.proxy
 
-    def _new_shards(self) -> Shards:
-        return Shards(self, self._session)
+    def _new_shards(self, owner: str = "shards") -> Shards:
+        return Shards(self, self._session, owner)
 
     def _then_self(self, generator: FutureGenerator[None]) -> Self:
         def wait() -> FutureGenerator[Self]:

@@ -9,7 +9,6 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
 from threading import RLock
-from time import monotonic
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, assert_never
 
 from distributed import Client
@@ -19,8 +18,10 @@ from ccl_session.errors import BackendUnavailableError, CommsTimeoutError, Sessi
 from ccl_session.session import dask_internals, messages
 from ccl_session.session.backend_options import backend_options
 from ccl_session.session.client.progress_bars import ProgressBars
+from ccl_session.session.clock import LoopClock
 from ccl_session.session.failure import Failure, RemoteError
 from ccl_session.session.handshake import request_connection
+from ccl_session.session.holdings import Holdings
 from ccl_session.session.messages import SessionInfo, Traffic
 from ccl_session.session.rpc import Reply, Rpc, RpcConnection
 from ccl_session.session.scheduler.plugin import SessionSchedulerPlugin
@@ -37,11 +38,16 @@ def disconnected_error() -> SessionClosedError:
     )
 
 
+class SchedulerSilentError(CommsTimeoutError):
+    """The scheduler is frozen or cut off, so it will not fail a job's tasks either."""
+
+
 class Subscriber(Protocol):
     """A ``SessionProxy``, which is told of its session's changes."""
 
     info: SessionInfo | None
     traffic: dict[int, Traffic]
+    holdings: dict[int, Holdings]
 
     def mark_closed(self) -> None: ...
 
@@ -82,6 +88,9 @@ class SchedulerConnection:
         self._open_requests: dict[Future[Any], _OpenRequest] = {}
         self._tasks: set[asyncio.Future[Any]] = set()
         self._is_opening = False
+        self._clock = LoopClock(longest_gap=1.5)
+        #: When a check last found that the scheduler had been heard, by both clocks.
+        self._heard_at, self._last_heard = 0.0, 0.0
 
     @property
     def is_alive(self) -> bool:
@@ -104,7 +113,7 @@ class SchedulerConnection:
         future: Future[_T] = Future()
 
         def start() -> None:
-            task = self._start_task(work())
+            task = self.start_task(work())
             task.add_done_callback(partial(_copy_outcome, future))
             future.add_done_callback(lambda _: future.cancelled() and self._on_loop(task.cancel))
 
@@ -136,6 +145,9 @@ class SchedulerConnection:
             match message:
                 case messages.SessionChanged(_, info):
                     subscriber.info = info
+                    subscriber.holdings.clear()
+                case messages.HoldingsChanged(_, _, rank, holdings):
+                    subscriber.holdings[rank] = holdings
                 case messages.RankLost(_, rank):
                     subscriber.info = subscriber.info and subscriber.info.with_lost_rank(rank)
                 case messages.TrafficChanged(_, by_rank):
@@ -144,7 +156,7 @@ class SchedulerConnection:
                     assert_never(message)
         return None
 
-    def _start_task(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+    def start_task(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)  # The loop holds tasks only weakly.
         task.add_done_callback(self._tasks.discard)
@@ -155,12 +167,12 @@ class SchedulerConnection:
             if self.closed:
                 return _settle(future.set_exception, disconnected_error())
             longest_silence = max(longest_silence, _LEAST_SILENCE_SECONDS)
-            self._open_requests[future] = _OpenRequest(monotonic(), longest_silence)
+            self._open_requests[future] = _OpenRequest(self._clock.now(), longest_silence)
         if self._rpc is None:
             self._backlog.append(partial(self._send, message, future, longest_silence))
             if not self._is_opening:
                 self._is_opening = True
-                self._start_task(self._serve())
+                self.start_task(self._serve())
                 self._check_for_silence()
         elif future is None:
             self._rpc.tell(message)
@@ -223,11 +235,13 @@ class SchedulerConnection:
         if not self.is_alive:
             return
         asyncio.get_running_loop().call_later(1, self._check_for_silence)
-        now, last_heard = monotonic(), self._rpc.last_heard if self._rpc else 0.0
+        now = self._clock.tick()
+        if self._rpc is not None and self._rpc.last_heard != self._last_heard:
+            self._heard_at, self._last_heard = now, self._rpc.last_heard
         for future, (sent_at, seconds) in list(self._open_requests.items()):
-            if now - max(sent_at, last_heard) > seconds:
+            if now - max(sent_at, self._heard_at) > seconds:
                 del self._open_requests[future]
-                error = CommsTimeoutError(f"the scheduler has not answered for {seconds:g} s")
+                error = SchedulerSilentError(f"the scheduler has not answered for {seconds:g} s")
                 _settle(future.set_exception, error)
         if self._open_requests and self._rpc is not None:
             self._rpc.ask(messages.Ping())

@@ -1,4 +1,4 @@
-"""Moves data between a Dask collection and the ranks, from worker to worker."""
+"""The sources of Shards. A Dask collection's data goes to the ranks from worker to worker."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from ccl_session.errors import CommsError
 from ccl_session.session import dask_internals, rows
 from ccl_session.session.client.layout import BlockLayout, Layout
 from ccl_session.session.client.pieces import Piece, local_shards, metas_by_rank, pieces_by_rank
+from ccl_session.session.client.room import LEAST_CHECKED_BYTES, Need, require_room
 from ccl_session.session.payload import PerRank
 
 
@@ -101,6 +102,19 @@ class DaskSource(NamedTuple):
         )
 
 
+class ClientSource(NamedTuple):
+    """An array or a frame in the client's memory, from which Shards can be placed."""
+
+    data: rows.Rows
+
+    def deliver(self, layout: Layout, meta: rows.Rows) -> tuple[Any, PerRank]:
+        """Return the last arguments of `place`."""
+        return metas_by_rank(meta, layout), PerRank(
+            [[(piece.of(self.data), None) for piece in strip] for strip in strips]
+            for strips in pieces_by_rank([rows.count(self.data)], None, layout)
+        )
+
+
 def partitions_of(client: Client, collection: Any) -> list[Future[Any]]:
     """Start computing a collection, and return its partitions row by row."""
     futures = futures_of(client.persist(collection))
@@ -124,7 +138,14 @@ def place(
         for part, expected in strip:
             if expected is not None:
                 expected.check(part)
-    local_shards()[key] = rows.assemble_strips(meta, [[part for part, _ in s] for s in strips])
+    parts = [[part for part, _ in strip] for strip in strips]
+    # After a recovery, nobody has checked that the ranks that remain have room.
+    if (
+        nbytes := sum(rows.nbytes(part) for strip in parts for part in strip)
+    ) >= LEAST_CHECKED_BYTES:
+        is_copied, is_numeric = sum(map(len, parts)) > 1, rows.is_numeric_array(meta)
+        require_room(handle, Need(nbytes * is_copied, nbytes * is_numeric))
+    local_shards()[key] = rows.assemble_strips(meta, parts)
 
 
 def _not_empty(sizes: Sequence[int]) -> list[int]:

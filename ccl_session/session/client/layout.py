@@ -186,5 +186,14 @@ class Positions:
         return _numbers, (self.spans,)
 
 
+def positions_at(layout: Layout, grid: tuple[int, int], rank: int) -> Any:
+    """Return the numbers of a rank's rows, if the layout is carried over to this grid."""
+    return _numbers(layout.for_grid(grid).spans()[rank])
+
+
+def column_positions_at(layout: Layout, width: int, grid: tuple[int, int], rank: int) -> Any:
+    return _numbers([layout.for_grid(grid).column_spans()[rank] or (0, width)])
+
+
 def _numbers(spans: list[Span]) -> Any:
     return np.concatenate([np.arange(*span, dtype=np.int64) for span in [(0, 0), *spans]])

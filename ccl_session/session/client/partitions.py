@@ -1,77 +1,109 @@
-"""Waits for a Dask collection's partitions and describes them, unless the session fails first."""
+"""Waits for Dask to compute partitions and describes them, unless the session fails first."""
 
 from __future__ import annotations
 
 import asyncio
+import itertools
 import uuid
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from distributed import Future
 
 from ccl_session.session import dask_internals, messages, rows
 from ccl_session.session.client.progress_bars import ProgressBars, is_interactive
 from ccl_session.session.client.proxy import SessionProxy
+from ccl_session.session.client.retries import Retry
 from ccl_session.session.client.sync import FutureGenerator
+from ccl_session.session.failure import FailureKind, RemoteError
 
-_PING_SECONDS = 1.0
+_T = TypeVar("_T")
+_CHECK_SECONDS = 0.5
 
 
 class Partition(NamedTuple):
     length: int
     meta: rows.Rows
     fingerprint: int
+    nbytes: int
     holders: Sequence[str]
 
 
 def describe_partitions(
     proxy: SessionProxy, parts: list[Future[Any]]
 ) -> FutureGenerator[list[Partition]]:
-    connection, bar = proxy.connection, uuid.uuid4().hex
-    if is_interactive():
-        connection.bars.expect(bar, "distribute")
     try:
-        descriptions: list[Partition] = yield connection.spawn(lambda: _describe(proxy, parts, bar))
+        described = yield from map_on_workers(proxy, "distribute", describe_partition, parts)
+    except BaseException:
+        parts.clear()  # The traceback would keep them, and Dask would repeat their error.
+        raise
+
+    async def locate() -> Any:
+        return await proxy.client.who_has(parts)
+
+    who_has = yield proxy.connection.spawn(locate)
+    return [
+        Partition(length, meta, fingerprint, nbytes, who_has[part.key])
+        for (length, meta, fingerprint, nbytes), part in zip(described, parts, strict=True)
+    ]
+
+
+def describe_partition(part: rows.Rows) -> tuple[int, rows.Rows, int, int]:
+    return *rows.describe(part), rows.fingerprint(part), rows.nbytes(part)
+
+
+def map_on_workers(
+    proxy: SessionProxy, label: str, function: Callable[..., _T], *arguments: Sequence[Any]
+) -> FutureGenerator[list[_T]]:
+    """Do as ``Client.map`` and ``gather``, with a progress bar and an end to the wait."""
+    connection, bar = proxy.connection, uuid.uuid4().hex
+    # Dask computes the tasks again by itself, and a retry will see to the session.
+    outlasts_loss = proxy.keeps_results or Retry.enclosing(proxy) is not None
+    if is_interactive():
+        connection.bars.expect(bar, label)
+    try:
+        results: list[_T] = yield connection.spawn(
+            lambda: _map(proxy, function, arguments, bar, outlasts_loss)
+        )
     finally:
         connection.bars.close(bar)
-    return descriptions
+    return results
 
 
-async def _describe(proxy: SessionProxy, parts: list[Future[Any]], bar: str) -> list[Partition]:
-    client = proxy.client
-    descriptions = client.map(describe_partition, parts, pure=False)
-    gathering = asyncio.create_task(dask_internals.gather(client, descriptions))
-    watching = asyncio.create_task(_raise_if_session_fails(proxy))
-    counting = asyncio.create_task(_show_progress(proxy.connection.bars, bar, descriptions))
+async def _map(
+    proxy: SessionProxy,
+    function: Callable[..., _T],
+    arguments: Sequence[Sequence[Any]],
+    bar: str,
+    outlasts_loss: bool,
+) -> list[_T]:
+    futures = proxy.client.map(function, *arguments, pure=False)
+    gathering = asyncio.create_task(dask_internals.gather(proxy.client, futures))
+    watching = asyncio.create_task(_raise_if_session_fails(proxy, outlasts_loss))
+    counting = asyncio.create_task(_show_progress(proxy.connection.bars, bar, futures))
     try:
         await asyncio.wait([gathering, watching], return_when=asyncio.FIRST_COMPLETED)
-        described = await (watching if watching.done() else gathering)
+        return await (watching if watching.done() else gathering)
     except BaseException:
         # The traceback would keep them, and Dask would repeat their error for the next attempt.
-        for future in descriptions:
+        for future in futures:
             future.release()
-        parts.clear()
         raise
     finally:
         for task in (gathering, watching, counting):
             task.cancel()
-    who_has = await client.who_has(parts)
-    return [
-        Partition(length, meta, fingerprint, who_has[part.key])
-        for (length, meta, fingerprint), part in zip(described, parts, strict=True)
-    ]
 
 
-def describe_partition(part: rows.Rows) -> tuple[int, rows.Rows, int]:
-    return *rows.describe(part), rows.fingerprint(part)
-
-
-async def _raise_if_session_fails(proxy: SessionProxy) -> Any:
-    """Ping the members, as Dask would go on waiting for a frozen one, or after the session ends."""
-    while True:
-        await asyncio.sleep(_PING_SECONDS)
-        query = messages.QueryRanks(proxy.new_header(), messages.Ping())
-        await asyncio.wrap_future(proxy.connection.ask(query, query.header.timeout))
+async def _raise_if_session_fails(proxy: SessionProxy, outlasts_loss: bool) -> Any:
+    """Check the members. Dask would wait for a frozen or paused one, even if the session ends."""
+    for count in itertools.count(1):
+        await asyncio.sleep(_CHECK_SECONDS)
+        query = messages.CheckMembers(proxy.new_header(), count * _CHECK_SECONDS)
+        try:
+            await asyncio.wrap_future(proxy.connection.ask(query, query.header.timeout))
+        except RemoteError as error:
+            if not outlasts_loss or error.failure.kind is not FailureKind.SESSION_CHANGED:
+                raise
 
 
 async def _show_progress(bars: ProgressBars, bar: str, futures: list[Future[Any]]) -> None:

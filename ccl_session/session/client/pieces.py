@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ccl_session.session import rows
 from ccl_session.session.client.layout import Layout, Span
@@ -63,6 +63,10 @@ def metas_by_rank(meta: rows.Rows, layout: Layout) -> rows.Rows | PerRank:
     if layout.widths is None:
         return meta
     return PerRank(rows.take_columns(meta, span) for span in layout.column_spans())
+
+
+def in_rows_of(count: int, items: Sequence[Any]) -> list[Sequence[Any]]:
+    return [items[start : start + count] for start in range(0, len(items), count)]
 
 
 def local_shards() -> dict[str, rows.Rows]:

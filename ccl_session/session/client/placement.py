@@ -1,4 +1,4 @@
-"""How data becomes Shards: ``distribute`` and ``collect``."""
+"""How data becomes Shards: ``distribute``."""
 
 from __future__ import annotations
 
@@ -7,17 +7,23 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from dask.base import is_dask_collection
-from distributed import Future, futures_of
+from distributed import futures_of
 
-from ccl_session.collectives.handle import Handle
 from ccl_session.session import rows
-from ccl_session.session.client.dask_source import DaskSource, partitions_of, place
+from ccl_session.session.client.dask_source import ClientSource, DaskSource, partitions_of, place
 from ccl_session.session.client.exchange import keep_exchanged, plan_exchange
 from ccl_session.session.client.layout import BlockLayout, Layout, LayoutName, RowLayout
 from ccl_session.session.client.partitions import describe_partitions
-from ccl_session.session.client.pieces import local_shards, metas_by_rank, pieces_by_rank
+from ccl_session.session.client.pieces import in_rows_of, metas_by_rank
 from ccl_session.session.client.proxy import SessionProxy
-from ccl_session.session.client.shards import Shards
+from ccl_session.session.client.room import (
+    LEAST_CHECKED_BYTES,
+    Chunk,
+    Need,
+    needs_by_rank,
+    require_room,
+)
+from ccl_session.session.client.shards import Shards, check_like
 from ccl_session.session.client.sync import FutureGenerator
 from ccl_session.session.payload import PerRank
 
@@ -84,11 +90,14 @@ def _from_client(shards: Shards, request: _Request, data: Any) -> FutureGenerato
     data = data.tocsr() if rows.is_sparse(data) else data
     length, meta = rows.describe(data, "data")
     layout = request.layout(data.shape) or request.contiguous(length)
-    parts = PerRank(
-        [[(piece.of(data), None) for piece in strip] for strip in strips]
-        for strips in pieces_by_rank([length], None, layout)
+    yield from _check_room(
+        shards, needs_by_rank([Chunk(rows.nbytes(data))], [length], None, layout, meta)
     )
-    return (yield from _fill(shards, layout, meta, place, metas_by_rank(meta, layout), parts))
+    source = ClientSource(data)
+    if request.proxy.settings.retries:
+        # A copy, since a retry must not see what the user writes to the array later.
+        source = shards._source = ClientSource(data.copy())
+    return (yield from _fill(shards, layout, meta, place, *source.deliver(layout, meta)))
 
 
 def _from_shards(
@@ -123,22 +132,29 @@ def _from_dask(
     across = data.numblocks[1] if data.ndim == 2 and not _is_frame(data) else 1
     sized, widths = [(part.length, part.meta) for part in described], None
     if across > 1:
-        meta, widths = rows.common_block_meta(_in_rows_of(across, sized), "the chunks")
+        meta, widths = rows.common_block_meta(in_rows_of(across, sized), "the chunks")
     else:
         meta = rows.common_meta(sized, "the partitions")
     lengths = [part.length for part in described[::across]]
 
     # The ranks are looked up only now, as the session may have been recovered meanwhile.
     shards, layout = new_shards(), request.layout((sum(lengths), *meta.shape[1:]))
+    ranks = {worker: rank for rank, worker in enumerate(proxy.require_info().workers)}
+    chunks = [Chunk(p.nbytes, [ranks[w] for w in p.holders if w in ranks]) for p in described]
     if layout is None:
-        ranks = {worker: rank for rank, worker in enumerate(proxy.require_info().workers)}
-        holding_ranks = [[ranks[w] for w in part.holders if w in ranks] for part in described]
+        holding_ranks = [chunk.holders for chunk in chunks]
         layout = RowLayout.by_locality(len(ranks), lengths, holding_ranks, stay=is_persisted)
+    yield from _check_room(shards, needs_by_rank(chunks, lengths, widths, layout, meta))
     shards._source = DaskSource(data, lengths, widths, [part.fingerprint for part in described])
     if isinstance(layout, RowLayout) and layout.lengths == tuple(lengths):
         shards._divisions = getattr(data, "divisions", None)
     arguments = shards._source.deliver(proxy.client, parts, layout, meta)
     return (yield from _fill(shards, layout, meta, place, *arguments))
+
+
+def _check_room(shards: Shards, needs: list[Need]) -> FutureGenerator[None]:
+    if max(map(max, needs)) >= LEAST_CHECKED_BYTES:
+        yield from shards._launcher("distribute")._run(require_room, PerRank(needs))
 
 
 def _fill(
@@ -149,97 +165,9 @@ def _fill(
     return shards
 
 
-def collect(
-    new_shards: Callable[[], Shards],
-    proxy: SessionProxy,
-    futures: Sequence[Future[Any]],
-    like: Shards | None,
-) -> Shards:
-    """Do the work of ``Comms.collect``."""
-    size, futures = len(proxy.require_open().workers), list(futures)
-    if not all(isinstance(future, Future) for future in futures):
-        raise TypeError("futures must be the list of futures that submit returned")
-    if len(futures) != size:
-        raise ValueError(f"futures has {len(futures)} entries for {size} ranks")
-    layout = _layout_of(proxy, like)
-    shards = new_shards()
-    collecting = _take_results(shards, futures, layout, like._divisions if like else None)
-    if proxy.client.asynchronous:
-        shards._collecting = collecting
-    else:
-        proxy.sync(collecting)
-    return shards
-
-
-def _take_results(
-    shards: Shards, futures: list[Future[Any]], layout: Layout | None, divisions: Any
-) -> FutureGenerator[Shards]:
-    bounds = PerRank(_bounds(layout, divisions, len(futures)))
-    launcher = shards._launcher("collect")
-    answers = yield from launcher._run(_keep_result, shards._key, PerRank(futures), bounds)
-    counts = [length for length, _, _ in answers]
-    if layout is not None and counts != layout.counts:
-        raise ValueError(f"the results have {counts} rows by rank, but like has {layout.counts}")
-    sized, what = [answer[:2] for answer in answers], "the ranks' results"
-    if isinstance(layout, BlockLayout):
-        meta, widths = rows.common_block_meta(_in_rows_of(layout.grid[1], sized), what)
-        layout = layout if widths == layout.widths else BlockLayout(layout.lengths, widths)
-    else:
-        meta, layout = rows.common_meta(sized, what), layout or RowLayout.one_chunk_each(counts)
-    if not all(
-        rows.is_of_type(own, rows.take_columns(meta, span))
-        for (_, own), span in zip(sized, layout.column_spans(), strict=True)
-    ):
-        yield from launcher._run(_conform, shards._key, metas_by_rank(meta, layout))
-    shards._layout, shards._meta, shards._futures = layout, meta, futures
-    if all(in_bounds for _, _, in_bounds in answers):
-        shards._divisions = divisions
-    return shards
-
-
-def _bounds(layout: Layout | None, divisions: Any, size: int) -> list[list[tuple[Any, ...]] | None]:
-    """Return, by rank, the index range that each chunk must stay in for the divisions to hold."""
-    if not isinstance(layout, RowLayout) or not divisions or divisions[0] is None:
-        return [None] * size
-    bounds: list[Any] = [[] for _ in range(size)]
-    for chunk, (rank, start, stop) in enumerate(layout.local_spans()):
-        is_last = chunk == len(layout.lengths) - 1
-        bounds[rank].append((start, stop, divisions[chunk], divisions[chunk + 1], is_last))
-    return bounds
-
-
-def _keep_result(handle: Handle, key: str, result: Any, bounds: Any) -> tuple[int, rows.Rows, bool]:
-    length, meta = rows.describe(result, "a result to collect")
-    local_shards()[key] = result
-    if bounds is None or not rows.is_frame(result):
-        return length, meta, False
-    try:
-        indexes = ((result.index[start:stop], *rest) for start, stop, *rest in bounds)
-        in_bounds = all(
-            ((low <= index) & ((index <= high) if is_last else (index < high))).all()
-            for index, low, high, is_last in indexes
-        )
-    except TypeError:
-        in_bounds = False
-    return length, meta, bool(in_bounds)
-
-
-def _conform(handle: Handle, key: str, meta: rows.Rows) -> None:
-    local_shards()[key] = rows.assemble(meta, [local_shards()[key]])
-
-
 def _layout_of(proxy: SessionProxy, like: Shards | None) -> Layout | None:
-    if like is None:
-        return None
-    if not isinstance(like, Shards):
-        raise TypeError(f"like must be Shards, not {type(like).__name__}")
-    if like._proxy is not proxy:
-        raise ValueError("like must be Shards of the same session")
-    return like._current_layout()
-
-
-def _in_rows_of(count: int, items: Sequence[Any]) -> list[Sequence[Any]]:
-    return [items[start : start + count] for start in range(0, len(items), count)]
+    check_like(proxy, like)
+    return None if like is None else like._current_layout()
 
 
 def _is_frame(collection: Any) -> bool:

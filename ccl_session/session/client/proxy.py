@@ -8,6 +8,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any, ClassVar, TypeVar
@@ -20,6 +21,7 @@ from ccl_session.session import messages
 from ccl_session.session.client.connection import SchedulerConnection, disconnected_error
 from ccl_session.session.client.sync import FutureGenerator, result_of, run_async, run_blocking
 from ccl_session.session.dask_internals import secede_if_in_task
+from ccl_session.session.holdings import Holdings
 from ccl_session.session.messages import JOB_IN_JOB, RequestHeader, SessionInfo, Traffic
 from ccl_session.session.rpc import Reply, Rpc
 from ccl_session.session.settings import Settings
@@ -29,6 +31,8 @@ _T = TypeVar("_T")
 
 _submitters = itertools.count()
 _this_thread = threading.local()
+#: Set in a coroutine that makes requests on behalf of a thread.
+_acting_for: contextvars.ContextVar[int | None] = contextvars.ContextVar("submitter", default=None)
 
 
 class SessionProxy:
@@ -47,6 +51,12 @@ class SessionProxy:
         self.info: SessionInfo | None = None
         #: By rank, as of the last job that this process submitted.
         self.traffic: dict[int, Traffic] = {}
+        #: By rank, as of its last job.
+        self.holdings: dict[int, Holdings] = {}
+        #: By submitter, the end of the last job that the client still has to send or to retry.
+        self.submissions: dict[int, Future[Any]] = {}
+        #: Whether futures may come from a retry, on other ranks than the present ones.
+        self.keeps_results = bool(settings.retries)
         #: A proxy that was unpickled has the scheduler's address, and connects at first use.
         self._client = client
         self._connection: SchedulerConnection | None = None
@@ -153,10 +163,38 @@ class SessionProxy:
     def new_header(
         self, timeout: float | None = None, show_progress: bool = False
     ) -> RequestHeader:
-        if not hasattr(_this_thread, "submitter"):
-            _this_thread.submitter = next(_submitters)
-        timeout, submitter = timeout or self.settings.timeout, _this_thread.submitter
+        timeout, submitter = timeout or self.settings.timeout, _submitter()
         return RequestHeader(self.session_id, uuid.uuid4().hex, submitter, timeout, show_progress)
+
+    # A thread's requests keep their order, even while the client holds some back for a retry.
+
+    def act_for(self, submitter: int) -> None:
+        _acting_for.set(submitter)
+
+    def add_submission(self, ended: Future[Any]) -> None:
+        self.keeps_results = True
+        self.submissions[_submitter()] = ended
+
+    def last_submission(self) -> Future[Any] | None:
+        """Return the end of the calling thread's last submission, unless that has come."""
+        if _acting_for.get() is not None:
+            return None
+        last = self.submissions.get(_submitter())
+        if last is not None and last.done():
+            self.submissions.pop(_submitter(), None)
+            return None
+        return last
+
+    def wait_for_submissions(self) -> FutureGenerator[None]:
+        if (last := self.last_submission()) is not None:
+            yield last
+
+    def after_submissions(self, action: Callable[[], object]) -> None:
+        """Act now, or once the calling thread's submissions have ended. Safe in a finalizer."""
+        if (last := self.last_submission()) is None:
+            action()
+        else:
+            last.add_done_callback(lambda _: action())
 
     def tell(self, message: Rpc[Any]) -> None:
         """Send a message without waiting. This is safe in a finalizer."""
@@ -212,6 +250,15 @@ class SessionProxy:
     def _connect_and_tell(self, message: Rpc[Any]) -> None:
         with suppress(Exception):  # If the cluster is gone, so is what was to be freed.
             self.connection.tell(message)
+
+
+def _submitter() -> int:
+    if (submitter := _acting_for.get()) is not None:
+        return submitter
+    if not hasattr(_this_thread, "submitter"):
+        _this_thread.submitter = next(_submitters)
+    own: int = _this_thread.submitter
+    return own
 
 
 def _refuse_inside_job() -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import weakref
 from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -17,6 +20,7 @@ from ccl_session.session import messages
 from ccl_session.session.client.progress_bars import is_interactive
 from ccl_session.session.client.proxy import SessionProxy
 from ccl_session.session.client.reprs import comms_text
+from ccl_session.session.client.retries import retrying
 from ccl_session.session.client.sync import FutureGenerator
 from ccl_session.session.client.trace import write_trace
 from ccl_session.session.failure import RemoteError
@@ -71,10 +75,14 @@ class SessionReference:
         if self._finalizer is None:
             self._finalizer = weakref.finalize(self, _destroy_without_waiting, proxy)
             self._finalizer.atexit = False
-        header = proxy.new_header(show_progress=is_interactive())
-        request = messages.Init(header, settings, workers, generation)
+
+        def attempt() -> FutureGenerator[list[str]]:
+            header = proxy.new_header(show_progress=is_interactive())
+            request = messages.Init(header, settings, workers, generation)
+            return (yield from proxy.request(header, request, "init"))
+
         try:
-            warnings = yield from proxy.request(header, request, "init")
+            warnings = yield from retrying(proxy, "init", attempt)
         except RemoteError:
             raise
         except BaseException:
@@ -87,6 +95,7 @@ class SessionReference:
     def recover(self, workers: list[Hashable] | None) -> FutureGenerator[None]:
         proxy = self.proxy
         proxy.require_open()
+        yield from proxy.wait_for_submissions()
         header = proxy.new_header(show_progress=is_interactive())
         warnings = yield from proxy.request(header, messages.Recover(header, workers), "recover")
         self._on_formed("recover", warnings)
@@ -97,6 +106,8 @@ class SessionReference:
             header = proxy.new_header()
             try:
                 with suppress(SessionClosedError):
+                    if wait_for_jobs and (submissions := list(proxy.submissions.values())):
+                        yield proxy.connection.spawn(lambda: _wait(submissions, header.timeout))
                     yield from proxy.request(header, messages.Destroy(header, wait_for_jobs))
             finally:
                 proxy.mark_closed()
@@ -105,7 +116,8 @@ class SessionReference:
     def release(self, key: Hashable) -> None:
         """Drop a key on all ranks. This never blocks or raises, so a finalizer may call it."""
         with suppress(Exception):
-            self.proxy.tell(messages.Release(self.proxy.new_header(), cloudpickle.dumps(key)))
+            request = messages.Release(self.proxy.new_header(), cloudpickle.dumps(key), repr(key))
+            self.proxy.after_submissions(partial(self.proxy.tell, request))
 
     def stats(self) -> FutureGenerator[list[Any]]:
         proxy = self.proxy
@@ -140,6 +152,10 @@ def parse_workers(workers: Iterable[Hashable] | None) -> list[Hashable] | None:
         if not isinstance(entry, str | Integral | tuple):
             raise TypeError(f"workers must list addresses or names, not {entry!r}")
     return listed
+
+
+async def _wait(futures: list[Future[Any]], seconds: float) -> None:
+    await asyncio.wait(map(asyncio.wrap_future, futures), timeout=seconds)
 
 
 def _destroy_without_waiting(proxy: SessionProxy) -> None:

@@ -49,7 +49,11 @@ def comms_html(proxy: SessionProxy) -> str:
             traffic[comm].append(figures)
     template = _templates().get_template("comms.html.j2")
     return template.render(
-        proxy=proxy, state=_STATUS_LABELS[proxy.status], backend=_backend(proxy), traffic=traffic
+        proxy=proxy,
+        state=_STATUS_LABELS[proxy.status],
+        backend=_backend(proxy),
+        traffic=traffic,
+        holdings=dict(proxy.holdings),
     )
 
 

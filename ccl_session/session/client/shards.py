@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 import uuid
 import weakref
 from collections.abc import Generator, Sequence
+from functools import partial
 from typing import Any
 
 from distributed import Future
@@ -13,14 +15,24 @@ from distributed import Future
 from ccl_session.collectives.handle import Handle
 from ccl_session.errors import CommsError
 from ccl_session.session import rows
-from ccl_session.session.client.dask_source import DaskSource, partitions_of, place
+from ccl_session.session.client.dask_source import ClientSource, DaskSource, partitions_of, place
 from ccl_session.session.client.launcher import JobLauncher
-from ccl_session.session.client.layout import Layout, LayoutName, Positions
+from ccl_session.session.client.layout import (
+    Layout,
+    LayoutName,
+    Positions,
+    column_positions_at,
+    positions_at,
+)
 from ccl_session.session.client.proxy import SessionProxy
 from ccl_session.session.client.reference import SessionReference
 from ccl_session.session.client.reprs import shards_html, shards_text
-from ccl_session.session.client.sync import FutureGenerator
-from ccl_session.session.payload import DistributedArgument, PerRank
+from ccl_session.session.client.sync import FutureGenerator, result_of
+from ccl_session.session.messages import SessionInfo
+from ccl_session.session.payload import DistributedArgument, PerRank, PerRankOfGrid
+
+#: The generation of Shards that are on no ranks yet.
+NOT_PLACED = -1
 
 
 class Shards(DistributedArgument):
@@ -35,7 +47,8 @@ class Shards(DistributedArgument):
     before it. `positions` tells which they are.
 
     The rows are held outside Dask's memory management, so they are never spilled. Closing or
-    dropping this object frees them.
+    dropping this object frees them. After `Comms.recover`, they are placed again at their next use
+    if they came from a Dask collection, or if the session has ``retries``.
 
     Examples
     --------
@@ -49,14 +62,16 @@ class Shards(DistributedArgument):
 
     _layout: Layout
     _meta: rows.Rows
+    #: A retry on the client's event loop and a thread of the user's may both find rows lost.
+    _placing_lock = threading.RLock()
 
-    def __init__(self, comms: Any, session: SessionReference) -> None:
+    def __init__(self, comms: Any, session: SessionReference, owner: str = "shards") -> None:
         self._comms = comms
         self._session = session
-        #: Names the rows on the ranks.
-        self._key = f"shards-{uuid.uuid4().hex}"
+        #: Names the rows on the ranks, and says under which owner their memory is listed.
+        self._key = f"{owner}-{uuid.uuid4().hex}"
         self._generation = session.proxy.require_open().generation
-        self._source: DaskSource | None = None
+        self._source: DaskSource | ClientSource | None = None
         #: Each rank's rows as a future, if a job's results are what they came from.
         self._futures: list[Future[Any]] | None = None
         self._divisions: Sequence[Any] | None = None
@@ -97,14 +112,15 @@ class Shards(DistributedArgument):
     @property
     def positions(self) -> PerRank:
         """A job argument that gives each rank its rows' global numbers, as an ascending array."""
-        return PerRank(map(Positions, self._current_layout().spans()))
+        layout = self._current_layout()
+        return PerRankOfGrid(map(Positions, layout.spans()), partial(positions_at, layout))
 
     @property
     def column_positions(self) -> PerRank:
         """Like `positions`, for the columns. Only blocks have less than all, and a vector none."""
-        everything = 0, (*self.shape, 0)[1]
-        spans = self._current_layout().column_spans()
-        return PerRank(Positions([span or everything]) for span in spans)
+        layout, width = self._current_layout(), (*self.shape, 0)[1]
+        values = (Positions([span or (0, width)]) for span in layout.column_spans())
+        return PerRankOfGrid(values, partial(column_positions_at, layout, width))
 
     def to_dask(self) -> Any:
         """Return the rows as a Dask collection in host memory, in their original order.
@@ -112,8 +128,8 @@ class Shards(DistributedArgument):
         Returns
         -------
         dask.array.Array, dask.dataframe.DataFrame or dask.dataframe.Series
-            It outlives the session, but not the loss of a worker that holds part of it. In the
-            contiguous and block layouts, the ranks' parts are its chunks.
+            It outlives the session. Only with ``retries`` does it outlive a worker that holds part
+            of it. In the contiguous and block layouts, the ranks' parts are its chunks.
 
         Raises
         ------
@@ -125,13 +141,18 @@ class Shards(DistributedArgument):
         >>> comms.distribute(range(5)).to_dask().compute().tolist()
         [0, 1, 2, 3, 4]
         """
-        self._described()
-        futures = self._futures or self._launcher("to_dask").submit(_export, self)
+        self._described()._refuse_if_closed()
+        launcher = self._launcher("to_dask")
+        if self._futures is None and launcher._keeps_results():
+            return self._export_kept(launcher)
+        futures = self._futures or launcher.submit(_export, self)
         return DaskSource.of_ranks(futures, self._layout, self._meta, self._divisions).collection
 
     def close(self) -> None:
         """Free the rows, after the jobs that this thread has already submitted."""
-        self._closed, self._source, self._futures = True, None, None
+        self._closed = True
+        # A job that was submitted earlier may yet have to place the rows again.
+        self._proxy.after_submissions(self._forget_source)
         if self._free is not None:
             self._free()
 
@@ -175,17 +196,42 @@ class Shards(DistributedArgument):
             return "their session is closed"
         if self._proxy.require_info().generation == self._generation:
             return ""
+        if self._generation == NOT_PLACED:
+            return "to be placed at their first use"
         can_return = self._source is not None or self._futures is not None
         return "to be placed again at their next use" if can_return else "lost in a recovery"
 
-    def _locate(self, session_id: str) -> tuple[str, Sequence[Future[Any]]]:
+    def _key_in(self, session_id: str) -> str:
         if session_id != self._proxy.session_id:
             raise ValueError("these Shards belong to another session; pass them to its distribute")
-        self._refuse_if_closed()
-        self._current_layout()
+        self._described()._refuse_if_closed()
+        return self._key
+
+    def _arriving(self) -> Sequence[Future[Any]]:
+        self._place_if_lost()
         if all(future.status == "finished" for future in self._placing):
             self._placing = []
-        return self._key, self._placing
+        return self._placing
+
+    def _forget_source(self) -> None:
+        self._source = self._futures = None
+
+    def _export_kept(self, launcher: JobLauncher) -> Any:
+        """Do as ``to_dask`` where the job may be retried, perhaps on another grid."""
+        grid = self._proxy.require_info().shape
+        if self._proxy.client.asynchronous:
+            # There is no waiting for the grid here, so a PerRank keeps the job to the present one.
+            futures, _ = launcher._submit_kept(_export, self, PerRank(range(grid[0] * grid[1])))
+        else:
+            futures, ended = launcher._submit_kept(_export, self)
+            if (final := self._proxy.sync(result_of(ended))) is None:
+                futures[0].result()  # This raises the job's error.
+            grid = final
+        layout = self._layout.for_grid(grid)
+        divisions = self._divisions if layout.lengths == self._layout.lengths else None
+        return DaskSource.of_ranks(
+            futures[: grid[0] * grid[1]], layout, self._meta, divisions
+        ).collection
 
     def _launcher(self, name: str) -> JobLauncher:
         return JobLauncher(self._session, _name=name, _is_counted=False)
@@ -201,10 +247,18 @@ class Shards(DistributedArgument):
 
     def _current_layout(self) -> Layout:
         """Return the layout. After a recovery, first submit a job that places the rows again."""
-        info = self._described()._proxy.require_info()
-        failed = any(future.status in ("error", "cancelled") for future in self._placing)
-        if self._closed or (info.generation == self._generation and not failed):
-            return self._layout
+        if not self._described()._closed:
+            self._place_if_lost()
+        return self._layout
+
+    def _place_if_lost(self) -> None:
+        with self._placing_lock:
+            info = self._proxy.require_info()
+            failed = any(future.status in ("error", "cancelled") for future in self._placing)
+            if info.generation != self._generation or failed:
+                self._place_again(info)
+
+    def _place_again(self, info: SessionInfo) -> None:
         self._source = self._lasting_source()
         if self._free is None:
             raise CommsError(
@@ -214,23 +268,34 @@ class Shards(DistributedArgument):
         if self._source is None:
             raise CommsError(
                 "these Shards were lost when the session was recovered, and only Shards of a Dask "
-                "collection can be made again; distribute the data again"
+                "collection can be made again; distribute the data again. A session with retries "
+                "keeps a copy of other data on the client"
             )
         client, layout = self._proxy.client, self._layout.for_grid(info.shape)
-        parts = partitions_of(client, self._source.collection)
-        arguments = self._source.deliver(client, parts, layout, self._meta)
-        self._placing = self._launcher("distribute").submit(place, self._key, *arguments)
+        if isinstance(self._source, ClientSource):
+            arguments = self._source.deliver(layout, self._meta)
+        else:
+            parts = partitions_of(client, self._source.collection)
+            arguments = self._source.deliver(client, parts, layout, self._meta)
+        # If this fails, so does the job that needs the rows, whose next attempt comes here again.
+        self._placing = self._launcher("distribute")._submit_once(place, self._key, *arguments)
         if layout.lengths != self._layout.lengths:
             self._divisions = None
         self._layout, self._generation, self._futures = layout, info.generation, None
-        return layout
 
-    def _lasting_source(self) -> DaskSource | None:
-        """Return the Dask collection from which the rows can be placed again, if there is one."""
+    def _lasting_source(self) -> DaskSource | ClientSource | None:
+        """Return that from which the rows can be placed again, if there is any."""
         if self._futures is None:
             return self._source
         return DaskSource.of_ranks(self._futures, self._layout, self._meta, self._divisions)
 
 
-def _export(handle: Handle, data: rows.Rows) -> rows.Rows:
+def check_like(proxy: SessionProxy, like: Shards | None) -> None:
+    if like is not None and not isinstance(like, Shards):
+        raise TypeError(f"like must be Shards, not {type(like).__name__}")
+    if like is not None and like._proxy is not proxy:
+        raise ValueError("like must be Shards of the same session")
+
+
+def _export(handle: Handle, data: rows.Rows, *_: object) -> rows.Rows:
     return rows.take_to_host(data, 0, rows.count(data))

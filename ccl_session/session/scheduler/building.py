@@ -23,7 +23,15 @@ _SCHEDULER = -1
 async def build(operation: Operation, info: SessionInfo) -> None:
     """Have every rank prepare a fabric, tell each about its peers, and have all connect."""
     session, attempt = operation.session, operation.begin_attempt()
-    spec = RankSpec(session.settings, info.backend, info.shape, info.generation, rank=0)
+    spec = RankSpec(
+        session.settings,
+        info.backend,
+        info.shape,
+        info.generation,
+        0,
+        session.lost_keys,
+        session.has_recovered_by_itself,
+    )
     peer_infos = await operation.ask_all(
         {
             worker: messages.Prepare(session.id, attempt, spec._replace(rank=rank))

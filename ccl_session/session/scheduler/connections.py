@@ -11,6 +11,7 @@ from distributed import Scheduler
 
 from ccl_session.errors import BackendUnavailableError
 from ccl_session.session import dask_internals
+from ccl_session.session.dask_internals import WorkerMemory
 from ccl_session.session.handshake import request_connection
 from ccl_session.session.messages import FromWorker
 from ccl_session.session.rpc import Reply, Rpc, RpcConnection
@@ -32,6 +33,8 @@ class WorkerConnections:
         on_lost: Callable[[str], None],
     ) -> None:
         self.by_worker: dict[str, RpcConnection] = {}
+        #: For each connected worker, a function that reads its memory.
+        self.memory_of: dict[str, Callable[[], WorkerMemory | None]] = {}
         self._scheduler = scheduler
         self._handle = handle
         self._on_lost = on_lost
@@ -70,6 +73,7 @@ class WorkerConnections:
         for worker in list(workers):
             if (connection := self.by_worker.pop(worker, None)) is not None:
                 connection.close()
+                del self.memory_of[worker]
 
     async def _open(self, worker: str) -> None:
         comm, response = await dask_internals.run_and_connect(self._scheduler, worker, install)
@@ -81,6 +85,7 @@ class WorkerConnections:
             )
         await request_connection(comm, f"worker {worker}")
         connection = self.by_worker[worker] = RpcConnection(comm, partial(self._handle, worker))
+        self.memory_of[worker] = dask_internals.watch_memory(self._scheduler, worker)
         task = asyncio.create_task(self._serve(worker, connection))
         self._serving.add(task)
         task.add_done_callback(self._serving.discard)

@@ -7,15 +7,18 @@ from typing import Any, assert_never
 
 from distributed.comm import Comm
 
+from ccl_session.collectives.context import JobAbortedError
 from ccl_session.collectives.diagnosis import name_ranks
 from ccl_session.errors import CommsError, CommsTimeoutError
 from ccl_session.session import dask_internals, messages
-from ccl_session.session.failure import Failure
+from ccl_session.session.failure import Failure, RemoteError
 from ccl_session.session.rpc import RpcConnection
 from ccl_session.session.scheduler.building import Rebuild
+from ccl_session.session.scheduler.checkpoints import drop_checkpoints
 from ccl_session.session.scheduler.job import Job
 from ccl_session.session.scheduler.operation import Coordinator
 from ccl_session.session.scheduler.rendezvous import Rendezvous
+from ccl_session.session.scheduler.results import Expectation
 from ccl_session.session.scheduler.session_state import SessionState
 from ccl_session.session.scheduler.teardown import DestroyOperation, ReleaseOperation, close_session
 from ccl_session.session.settings import Settings
@@ -52,6 +55,9 @@ class ClientHandlers:
                 if operation.client is connection:
                     operation.fail(Failure.cancellation())
                     self._forget_job(operation.id, Failure.cancellation())
+            for results_id, expectation in list(coordinator.results.expected.items()):
+                if expectation.client is connection:
+                    coordinator.results.forget(results_id)
 
     def _handle(self, message: messages.FromClient) -> object:
         coordinator, client = self._coordinator, self.connection
@@ -62,9 +68,18 @@ class ClientHandlers:
                 self._forget_job(job_id, failure)
             case messages.Init():
                 return self._init(message)
-            case messages.Recover(header, workers):
-                session = coordinator.session(header.session_id)
-                return Rendezvous(coordinator, session, client, header, workers).outcome
+            case messages.Recover():
+                return self._recover(message)
+            case messages.ExpectResults(header, keys):
+                expectation = Expectation(header.session_id, client, keys, header.timeout)
+                coordinator.results.expected[header.request_id] = expectation
+            case messages.FailResults(results_id, failure):
+                coordinator.results.fail(results_id, failure)
+            case messages.ForgetResults(results_id):
+                coordinator.results.forget(results_id)
+            case messages.DropCheckpoints(session_id, prefix):
+                if (found := coordinator.sessions.get(session_id)) is not None:
+                    drop_checkpoints(coordinator.replicas, found, prefix)
             case messages.Subscribe(session_id):
                 session = coordinator.session(session_id)
                 session.subscribers.add(client)
@@ -82,6 +97,11 @@ class ClientHandlers:
                     close_session(coordinator, found)
             case messages.QueryRanks():
                 return self._query_ranks(message)
+            case messages.CheckMembers(header, waited):
+                workers = coordinator.session(header.session_id).require_live().workers
+                if paused := coordinator.memory.pause_error(list(workers), waited, header.timeout):
+                    raise RemoteError(Failure.of(paused))
+                return self._query_ranks(messages.QueryRanks(header, messages.Ping()))
             case messages.Ping():
                 pass
             case _:
@@ -98,6 +118,19 @@ class ClientHandlers:
             coordinator, session, client, header, request.workers, request.generation
         )
         return rendezvous.outcome
+
+    def _recover(self, request: messages.Recover) -> object:
+        session = self._coordinator.session(request.header.session_id)
+        if request.is_automatic and (session.rendezvous or session.error is None):
+            return _share_outcome(*session.rendezvous)
+        return Rendezvous(
+            self._coordinator,
+            session,
+            self.connection,
+            request.header,
+            request.workers,
+            is_automatic=request.is_automatic,
+        ).outcome
 
     def _submit(self, request: messages.SubmitJob) -> asyncio.Future[Any]:
         coordinator, session_id = self._coordinator, request.header.session_id
@@ -130,6 +163,17 @@ class ClientHandlers:
         return [replies.get(worker) for worker in workers]
 
 
+async def _share_outcome(*rendezvous: asyncio.Future[Any]) -> list[str]:
+    """Wait for other threads' recoveries, and raise their errors, unless they were cancelled."""
+    for outcome in rendezvous:
+        try:
+            await asyncio.shield(outcome)
+        except RemoteError as error:
+            if not error.failure.is_cancellation:
+                raise
+    return []
+
+
 class WorkerHandlers:
     """Passes all workers' messages to what they concern. Used on the scheduler's loop."""
 
@@ -146,6 +190,19 @@ class WorkerHandlers:
                 if session is not None and session.info is not None and session.error is None:
                     session.needs_rebuild = True
                     Rebuild(self._coordinator, session)
+            case messages.SaveCheckpoint(attempt):
+                job = self._coordinator.attempts.get(attempt)
+                if isinstance(job, Job) and not job.outcome.done():
+                    return job.save_checkpoint(worker, message)
+                for stored in message.pieces:
+                    self._coordinator.replicas.discard(stored, worker)
+                raise JobAbortedError("the job failed on another rank")
+            case messages.HoldingsChanged(session_id, generation, _, holdings):
+                session = self._coordinator.sessions.get(session_id)
+                if session and session.info and session.info.generation == generation:
+                    session.holdings[worker] = holdings
+                    for client in session.subscribers:
+                        client.tell(message)
             case messages.Ping():
                 pass
             case _:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from time import monotonic
 from typing import Any
 
@@ -13,11 +13,13 @@ from ccl_session.collectives.diagnosis import digests_agree
 from ccl_session.collectives.snapshots import STALL_SECONDS
 from ccl_session.errors import CollectiveMismatchError, CommsError
 from ccl_session.session import dask_internals, messages
-from ccl_session.session.failure import Failure, FailureKind
+from ccl_session.session.failure import Failure, FailureKind, RemoteError, SessionRecoveredError
 from ccl_session.session.logs import logger
-from ccl_session.session.messages import JOB_IN_JOB, JobSpec, RankJob, RankResult
+from ccl_session.session.messages import JOB_IN_JOB, JobSpec, RankJob, RankResult, RetrySpec
+from ccl_session.session.pickled import Pickled
 from ccl_session.session.rpc import RpcConnection
 from ccl_session.session.scheduler.building import Rebuild, abort_communicators, rebuild_if_needed
+from ccl_session.session.scheduler.checkpoints import CheckpointWriter
 from ccl_session.session.scheduler.operation import ANSWER_SECONDS, Coordinator, Operation
 from ccl_session.session.scheduler.session_state import RECOVERED, SessionState
 
@@ -60,27 +62,38 @@ class Job(Operation):
         self._all_have_inputs = asyncio.Event()
         #: Since when Dask has had all inputs, so that only the tasks' start is missing.
         self._runnable_since: float | None = None
+        self._submitted_at = coordinator.clock.now()
         self._next_input_check = 0.0
 
         # While it runs
+        self._retry = spec.retry or RetrySpec(self.id, is_retry=False, can_retry=False)
+        self._checkpoints = CheckpointWriter(
+            coordinator.replicas, session, self._retry.checkpoint, self.timeout
+        )
+        #: The keys of the results that have been kept as replicas so far.
+        self._kept: list[str] = []
         self._started_at: float | None = None
         self._results: dict[str, RankResult] = {}
         #: Whether all ranks have succeeded. Each rank's task waits for this.
         self._succeeded: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._has_stalled = self._needs_mismatch_check = False
         self._next_mismatch_check = 0.0
+        #: Whether a worker is lost, and the job is about to fail with the cause of that.
+        self._is_explaining_loss = False
         self._has_broken_rank = self._has_aborted_communicators = False
 
         # Noticing a frozen worker
-        self._last_ping = monotonic()
+        self._last_ping = self.coordinator.clock.now()
         #: From when on the workers are expected to be heard from.
         self._listening_since = math.inf
         self._is_pinging_silent_workers = False
 
-    async def work(self) -> list[bytes | None] | None:
+    async def work(self) -> list[Pickled | None] | None:
         spec, self._spec = self._spec, None
         assert spec is not None
         self.session.require_live(spec.generation)
+        for part in (spec.shared_payload, *(spec.rank_payloads or ())):
+            part.require_received("the scheduler", "the job's arguments")
         parent = self.coordinator.operations.get(spec.parent_job)
         if parent is not None and parent.pending:
             raise CommsError(JOB_IN_JOB)
@@ -93,18 +106,24 @@ class Job(Operation):
         await rebuild_if_needed(self, self.session.require_live(spec.generation))
 
         self.begin_attempt()
-        self._started_at = self._listening_since = monotonic()
+        self._started_at = self._listening_since = self.coordinator.clock.now()
         if spec.job_timeout is not None:
             reason = f"job {spec.name!r} did not end within job_timeout={spec.job_timeout:g} s"
             self.set_deadline(spec.job_timeout, reason)
-        results = await self.ask_all(
-            {worker: self._rank_job(spec, rank) for rank, worker in enumerate(self.workers)}
-        )
+        results = await self.ask_all(dict(zip(self.workers, self._rank_jobs(spec), strict=True)))
         if not all(result.ok for result in results):
             await self.wait_for_failure()
         if not digests_agree(result.digests for result in results):
             raise await self.find_mismatch() or CollectiveMismatchError(_RECORDS_DIFFER)
 
+        for value in filter(None, (result.pickled_value for result in results)):
+            value.require_received("the scheduler", "the job's result; use submit")
+
+        if spec.results_id is not None:
+            await self._complete_kept_results(spec.results_id)
+
+        self._checkpoints.close(keep_latest=False)
+        self._record_state_keys()
         self.session.unresponsive.clear()
         if traffic := {rank: r.traffic for rank, r in enumerate(results) if r.traffic}:
             self.client.tell(messages.TrafficChanged(self.session.id, traffic))
@@ -121,6 +140,9 @@ class Job(Operation):
             self._all_have_inputs.set()
         return self._succeeded
 
+    def save_checkpoint(self, worker: str, request: messages.SaveCheckpoint) -> object:
+        return self._checkpoints.save(worker, request)
+
     def fail_tasks(self, keys: list[str] | None = None) -> None:
         """Give a failed job's error to its tasks, which may reach the scheduler after it failed."""
         if self.failure is not None:
@@ -132,7 +154,7 @@ class Job(Operation):
         match update:
             case messages.AttemptStalled():
                 self._needs_mismatch_check = self._has_stalled = True
-                self._check_for_mismatch(monotonic())
+                self._check_for_mismatch(self.coordinator.clock.now())
             case messages.CallInterrupted():
                 # The other ranks go on until the cause is known, so as to keep the evidence.
                 self._has_broken_rank = True
@@ -144,6 +166,8 @@ class Job(Operation):
     def on_rank_failed(
         self, kind: FailureKind, failure: Failure, collectives_begun: int | None
     ) -> None:
+        if self._is_explaining_loss:
+            return
         # NCCL may fail on calls that differ before they stall, and the difference says more.
         info = self.session.info
         if self._started_at is not None and info is not None and info.backend in GPU_BACKENDS:
@@ -156,13 +180,18 @@ class Job(Operation):
         super().on_rank_failed(kind, failure, collectives_begun)
 
     def on_worker_lost(self, worker: str) -> None:
-        if self.session.error is not None:
+        cause = self.session.causes.get(worker)
+        if self._started_at is not None and cause is not None and not cause.done():
+            self._is_explaining_loss = True
+            cause.add_done_callback(lambda _: self.on_worker_lost(worker))
+        elif self.session.error is not None:
             self.fail(self.session.error)
-        super().on_worker_lost(worker)
+        else:
+            super().on_worker_lost(worker)
 
     def on_session_recovered(self) -> None:
         if self._started_at is None:
-            self.fail(CommsError(RECOVERED))
+            self.fail(SessionRecoveredError(RECOVERED))
 
     def is_under_way(self) -> bool:
         is_runnable = self.submitter_reservation.granted.is_set() and not self._waits_for_inputs()
@@ -180,19 +209,29 @@ class Job(Operation):
         ):
             self._watch_inputs(now)
 
-    def _rank_job(self, spec: JobSpec, rank: int) -> RankJob:
-        return RankJob(
-            self.session.id,
-            self.attempt,
-            self.id,
-            messages.rank_key(spec.name, self.id, rank),
-            self.timeout,
-            spec.shared_payload,
-            None if spec.rank_payloads is None else spec.rank_payloads[rank],
-            spec.returns_results,
-            spec.is_counted,
-            show_progress=self.header.show_progress and rank == 0,
-        )
+    def _rank_jobs(self, spec: JobSpec) -> Iterator[RankJob]:
+        checkpoint, result_keys = self._checkpoints.latest(), None
+        if spec.results_id is not None:
+            if (expectation := self.coordinator.results.expected.get(spec.results_id)) is None:
+                raise RemoteError(Failure.cancellation())
+            result_keys = expectation.keys
+        for rank in range(len(self.workers)):
+            yield RankJob(
+                self.session.id,
+                self.attempt,
+                self.id,
+                messages.rank_key(spec.name, self.id, rank),
+                self.timeout,
+                spec.shared_payload,
+                None if spec.rank_payloads is None else spec.rank_payloads[rank],
+                spec.returns_results,
+                spec.is_counted,
+                show_progress=self.header.show_progress and rank == 0,
+                result_key=None if result_keys is None else result_keys[rank],
+                checkpoint=checkpoint,
+                is_retry=self._retry.is_retry,
+                can_retry=self._retry.can_retry,
+            )
 
     # Waiting for the inputs
 
@@ -203,6 +242,10 @@ class Job(Operation):
     def _watch_inputs(self, now: float) -> None:
         """Computing the inputs may take any time, but bringing them to the ranks may not."""
         self._ping_workers(now)  # One that is frozen may be computing an input.
+        memory = self.coordinator.memory
+        if paused := memory.pause_error(self.workers, now - self._submitted_at, self.timeout):
+            self.fail(paused)
+            return
         if self._waits_for_inputs():
             self._runnable_since = None
             self._time_out_if_silent(self.workers, now)
@@ -215,7 +258,7 @@ class Job(Operation):
                 "worker has started its task. A worker starts none while it is busy or paused, "
                 "or until the inputs have reached it"
             )
-            self.time_out(reason, late)
+            self.time_out(reason + memory.describe_paused(late), late)
         elif waited > STALL_SECONDS and now >= self._next_input_check:
             self._next_input_check = now + min(0.1 * waited, 10)
             for worker in late & self._task_key_of.keys():
@@ -236,9 +279,11 @@ class Job(Operation):
             self.coordinator.connections.ask(self.workers, messages.Ping())
 
     def _time_out_if_silent(self, workers: Iterable[str], now: float) -> None:
-        connections, long_ago = self.coordinator.connections.by_worker, now - self.timeout
+        if now - self._listening_since <= self.timeout or self._is_pinging_silent_workers:
+            return
+        connections, long_ago = self.coordinator.connections.by_worker, monotonic() - self.timeout
         silent = [w for w in workers if w in connections and connections[w].last_heard < long_ago]
-        if silent and self._listening_since < long_ago and not self._is_pinging_silent_workers:
+        if silent:
             self._is_pinging_silent_workers = True
             self._in_background(self._ping_once_more(silent))
 
@@ -267,6 +312,12 @@ class Job(Operation):
     def _on_result(self, worker: str, result: Any) -> None:
         if isinstance(result, RankResult):
             self._results[worker] = result
+            if self.failure is not None:
+                self.coordinator.replicas.discard(result.stored, worker)
+                self._record_state_keys()
+            elif result.stored is not None:
+                self.coordinator.replicas.add(result.stored, worker, self.timeout)
+                self._kept.append(result.stored.key)
             self._has_broken_rank |= result.is_broken
             # A rank that has returned may be the one that a stalled rank waits for.
             self._needs_mismatch_check |= self._has_stalled and bool(self.pending)
@@ -276,11 +327,37 @@ class Job(Operation):
     def _on_failure(self, failure: Failure) -> None:
         logger.info("job %r of session %s failed: %s", self._name, self.session.id, failure.text)
         self._spec = None
+        is_loss = failure.kind is FailureKind.SESSION_CHANGED
+        self._checkpoints.close(keep_latest=is_loss and self._retry.can_retry)
+        for key in self._kept:
+            self.coordinator.replicas.drop(key)
+        self._record_state_keys()
         self.fail_tasks()
         if not self._succeeded.done():
             self._succeeded.set_result(False)
         if self._started_at is not None:
             self._decide_on_rebuild()
+
+    async def _complete_kept_results(self, results_id: str) -> None:
+        replicas, results = self.coordinator.replicas, self.coordinator.results
+        self.set_deadline(None)
+        for key in self._kept:
+            await replicas.wait_until_safe(key)
+        if self._is_explaining_loss:
+            await self.wait_for_failure()
+        if results_id not in results.expected:
+            raise RemoteError(Failure.cancellation())
+        results.complete(results_id, self.workers, self.coordinator.clock.now())
+        self._kept = []
+
+    def _record_state_keys(self) -> None:
+        """Tell the session what the job left in ``state``, unless a retry may store that again."""
+        info, failure = self.session.info, self.failure
+        is_loss = failure is not None and failure.kind is FailureKind.SESSION_CHANGED
+        if info is not None and info.generation == self._generation and not is_loss:
+            for worker, result in self._results.items():
+                if result.state_keys is not None:
+                    self.session.record_state_keys(worker, result.state_keys)
 
     def _decide_on_rebuild(self) -> None:
         """Keep the communicators only if every rank ended cleanly after the same calls."""

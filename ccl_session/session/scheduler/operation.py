@@ -7,19 +7,22 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Coroutine, Iterable, Mapping
 from functools import partial
-from time import monotonic
 from typing import Any
 
 from distributed import Scheduler
 
 from ccl_session.errors import CollectiveMismatchError, CommsError, SessionClosedError
 from ccl_session.session import messages
+from ccl_session.session.clock import LoopClock
 from ccl_session.session.failure import Failure, FailureKind, RemoteError
 from ccl_session.session.messages import RequestHeader
 from ccl_session.session.rpc import ConnectionClosedError, Reply, Rpc, RpcConnection
 from ccl_session.session.scheduler.connections import WorkerConnections
 from ccl_session.session.scheduler.diagnosis import StallReport
 from ccl_session.session.scheduler.gang_queue import GangQueue, Reservation
+from ccl_session.session.scheduler.memory import MemoryWatch
+from ccl_session.session.scheduler.replicas import ReplicaDirectory
+from ccl_session.session.scheduler.results import KeptResults
 from ccl_session.session.scheduler.session_state import CLOSED, SessionState, worker_lost_error
 
 #: How long a worker's event loop may take to answer a question.
@@ -30,7 +33,7 @@ _NO_ATTEMPT = 0
 
 
 class Coordinator:
-    """Owns a scheduler's sessions, their operations and the gang queue. Used on its event loop."""
+    """Owns a scheduler's sessions, operations, gang queue and replicas. Used on its event loop."""
 
     def __init__(self, scheduler: Scheduler, connections: WorkerConnections) -> None:
         self.scheduler = scheduler
@@ -42,6 +45,11 @@ class Coordinator:
         #: The same operations, by the number of their current attempt.
         self.attempts: dict[int, Operation] = {}
         self.attempt_numbers = itertools.count(_NO_ATTEMPT + 1)
+        #: A local cluster's scheduler stands still whenever its client does.
+        self.clock = LoopClock(longest_gap=0.5)
+        self.memory = MemoryWatch(scheduler, self.sessions, self.clock)
+        self.replicas = ReplicaDirectory(scheduler, connections)
+        self.results = KeptResults(scheduler, self.replicas)
 
     def session(self, session_id: str) -> SessionState:
         if session_id not in self.sessions:
@@ -58,6 +66,7 @@ class Coordinator:
 
     def close_idle_connections(self) -> None:
         needed = {worker for session in self.sessions.values() for worker in session.workers}
+        needed.update(self.replicas.needed_workers())
         for operation in self.operations.values():
             needed.update(operation.needed_workers())
         self.connections.close(self.connections.by_worker.keys() - needed)
@@ -94,7 +103,7 @@ class Operation(ABC):
             [(session.id, client, header.submitter)]
         )
         self.worker_reservation: Reservation | None = None
-        self._waiting_since = monotonic()
+        self._waiting_since = self.coordinator.clock.now()
         self._deadline: tuple[float, str] | None = None
         self._is_diagnosing = False
         self._background_tasks: set[asyncio.Task[Any]] = set()
@@ -113,7 +122,7 @@ class Operation(ABC):
         # The session is a resource too, as a recovery may share no worker with the jobs around it.
         self.worker_reservation = self.coordinator.queue.reserve([self.session, *self.workers])
         self.coordinator.queue.release(self.submitter_reservation)
-        self._waiting_since = monotonic()
+        self._waiting_since = self.coordinator.clock.now()
         await self.worker_reservation.granted.wait()
 
     async def wait_for_earlier_operations(self) -> None:
@@ -132,7 +141,7 @@ class Operation(ABC):
 
     async def ask_all(self, requests: Mapping[str, Rpc[Reply]]) -> list[Reply]:
         """Send each worker its request, and return all replies. One error fails the operation."""
-        self._waiting_since = monotonic()
+        self._waiting_since = self.coordinator.clock.now()
         replies = []
         for worker, request in requests.items():
             reply = self.coordinator.connections.by_worker[worker].ask(request)
@@ -150,7 +159,9 @@ class Operation(ABC):
         raise CommsError("a rank failed, and the cause did not reach the scheduler")
 
     def set_deadline(self, seconds: float | None, reason: str = "") -> None:
-        self._deadline = None if seconds is None else (monotonic() + seconds, reason)
+        self._deadline = (
+            None if seconds is None else (self.coordinator.clock.now() + seconds, reason)
+        )
 
     def show_progress(
         self, stage: str | None, done: float, total: float | None, metrics: str = ""
@@ -196,7 +207,7 @@ class Operation(ABC):
         self, kind: FailureKind, failure: Failure, collectives_begun: int | None
     ) -> None:
         """Fail with a rank's own error, or find the cause if that error is only a symptom."""
-        if kind is FailureKind.RAISED:
+        if kind in (FailureKind.RAISED, FailureKind.SESSION_CHANGED):
             self.fail(failure, collectives_begun)
         elif kind is FailureKind.DISCONNECTED:
             self._in_background(self._fail_unless_worker_is_lost(failure))
@@ -218,10 +229,10 @@ class Operation(ABC):
         """
         if self.outcome.done():
             return
-        if isinstance(error, CommsError | ValueError):
+        if isinstance(error, CommsError | ValueError | MemoryError):
             error.__traceback__ = None  # The scheduler's frames would only distract the user.
         self.failure = error if isinstance(error, Failure) else Failure.of(error)
-        self.failed_at = monotonic()
+        self.failed_at = self.coordinator.clock.now()
         self.outcome.set_exception(RemoteError(self.failure))
         self.outcome.exception()  # Or asyncio would log it, where no client waits.
         self._task.cancel()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from time import monotonic
+import pickle
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
@@ -12,7 +12,7 @@ from tornado.ioloop import PeriodicCallback
 
 from ccl_session.session import dask_internals
 from ccl_session.session.handshake import accept_connection
-from ccl_session.session.messages import PLUGIN_NAME, RPC_HANDLER
+from ccl_session.session.messages import LOCATE_HANDLER, PLUGIN_NAME, RPC_HANDLER
 from ccl_session.session.scheduler.connections import WorkerConnections
 from ccl_session.session.scheduler.handlers import ClientHandlers, WorkerHandlers
 from ccl_session.session.scheduler.job import Job
@@ -50,6 +50,7 @@ class SessionSchedulerPlugin(SchedulerPlugin):
         self._timer = PeriodicCallback(self._tick, _TICK_MILLISECONDS)
         self._timer.start()
         dask_internals.add_handler(scheduler, RPC_HANDLER, self._serve_client)
+        dask_internals.add_handler(scheduler, LOCATE_HANDLER, self._locate)
 
     async def close(self) -> None:
         self._timer.stop()
@@ -61,6 +62,9 @@ class SessionSchedulerPlugin(SchedulerPlugin):
     def restart(self, scheduler: Scheduler) -> None:
         for session in list(self.coordinator.sessions.values()):
             close_session(self.coordinator, session)
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        self.coordinator.replicas.on_worker_added()
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         handle_lost_worker(self.coordinator, worker)
@@ -78,28 +82,36 @@ class SessionSchedulerPlugin(SchedulerPlugin):
         return [worker for worker in workers if worker.address not in in_use]
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
-        """Fail a job's task that would wait for ever: its job has failed, or its worker is gone."""
+        """End a task's wait if its job has ended or its worker is gone, and free its replica."""
+        if finish == "forgotten":
+            self.coordinator.replicas.drop(key)
         if finish not in ("waiting", "no-worker"):
             return
-        scheduler = self.coordinator.scheduler
-        job_id = dask_internals.job_of(scheduler, key)
-        if job_id is None:
-            return
         # Dask is in the middle of its transitions, so ours come afterwards.
-        job, later = self.jobs_with_tasks.get(job_id), asyncio.get_running_loop().call_soon
+        scheduler, later = self.coordinator.scheduler, asyncio.get_running_loop().call_soon
+        if finish == "no-worker" and (held := dask_internals.results_of(scheduler, key)):
+            later(self.coordinator.results.on_task_held, key, *held)
+        if (job_id := dask_internals.job_of(scheduler, key)) is None:
+            return
+        job = self.jobs_with_tasks.get(job_id)
         if job is not None and job.failure is not None:
             later(job.fail_tasks, [key])
         elif finish == "no-worker":
             later(fail_lost_results, scheduler)
 
     def _tick(self) -> None:
-        coordinator, now = self.coordinator, monotonic()
+        coordinator, now = self.coordinator, self.coordinator.clock.tick()
+        coordinator.memory.tick()
+        coordinator.results.tick(now, coordinator.memory)
         stuck_workers = coordinator.stuck_workers()
         for operation in list(coordinator.operations.values()):
             if not operation.outcome.done():
                 dask_internals.reset_idle_timeout(coordinator.scheduler)
                 operation.tick(now, stuck_workers)
         coordinator.close_idle_connections()
+
+    def _locate(self, key: str) -> bytes:
+        return pickle.dumps(self.coordinator.replicas.locate(key), protocol=5)
 
     async def _serve_client(self, comm: Comm, client: str) -> None:
         if await accept_connection(comm, self.coordinator.scheduler):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from time import monotonic
 
 from ccl_session._advice import Advice, AdviceText
 from ccl_session.errors import CommsTimeoutError, WorkerLostError
@@ -47,10 +46,12 @@ class Rendezvous(Operation):
         header: RequestHeader,
         requested: Sequence[Hashable] | None,
         first_generation: int = 0,
+        is_automatic: bool = False,
     ) -> None:
         super().__init__(coordinator, session, client, header)
         self._requested = requested
         self._first_generation = first_generation
+        self._is_automatic = is_automatic
         self._candidates: set[str] = set()
         self._is_building = False
         session.rendezvous.add(self.outcome)
@@ -91,10 +92,12 @@ class Rendezvous(Operation):
 
         self.show_progress("connecting", 0, None)
         self._is_building = session.is_replacing_members = True
+        session.lose_state(self._is_automatic)
         self.coordinator.connections.tell(session.workers, messages.CloseSession(session.id))
         await build(self, info)
         session.error, session.is_replacing_members = None, False
         session.has_listed_workers = are_listed
+        session.holdings, session.causes = {}, {}
         session.publish(info)
         self._cancel_obsolete_operations()
         return warnings
@@ -104,30 +107,59 @@ class Rendezvous(Operation):
             operation.on_session_recovered()
 
     async def _wait_for_workers(self) -> list[str]:
-        """Return the future members. Only with ``n_workers`` does this wait for more to come."""
-        settings = self.session.settings
-        wanted = settings.n_workers if self._requested is None else len(self._requested)
-        deadline = monotonic() + settings.init_timeout
-        may_wait = settings.n_workers is not None
+        """Return the future members, after waiting for as many as the settings ask for."""
+        settings, clock = self.session.settings, self.coordinator.clock
+        deadline = clock.now() + settings.init_timeout
         while True:
+            most, least = self._bounds()
+            is_late = clock.now() > deadline or least is None
             try:
-                workers = await self._available_workers(wanted)
+                workers = await self._available_workers(most)
             except LookupError as error:
-                if not may_wait or monotonic() > deadline:
+                if is_late:
                     raise ValueError(str(error)) from None
                 workers = []
-            if not may_wait or len(workers) == wanted:
-                break
-            if monotonic() > deadline:
-                raise CommsTimeoutError(
-                    f"only {len(workers)} of n_workers={wanted} workers were there after "
-                    f"init_timeout={settings.init_timeout:g} s; start more, or wait longer"
-                )
-            self.show_progress("waiting for workers", len(workers), wanted)
+            count = len(workers)
+            is_enough = count >= (least or 1)
+            if is_enough and self._can_stop_waiting(count):
+                return workers
+            if is_late:
+                if is_enough:
+                    return workers  # If they do not fill the grid, that error is next.
+                raise self._too_few(count, least)
+            self.show_progress("waiting for workers", count, most or least)
             await asyncio.sleep(0.05)
-        if not workers:
-            raise ValueError(_NO_WORKERS)
-        return workers
+
+    def _bounds(self) -> tuple[int | None, int | None]:
+        """Return the most workers to take, and the fewest to wait for. None is no limit or wait."""
+        settings = self.session.settings
+        least = settings.min_workers or settings.n_workers
+        if self._requested is not None:
+            return len(self._requested), least and len(self._requested)
+        if not self._is_automatic:
+            return settings.n_workers, least
+        limits = settings.n_workers, self.coordinator.results.most_ranks(self.session.id)
+        most = min(filter(None, limits), default=None)
+        return most, min(least or 1, most or least or 1)
+
+    def _can_stop_waiting(self, count: int) -> bool:
+        """Return whether to go on with this many workers now, though more may come."""
+        session, (most, least) = self.session, self._bounds()
+        if least is None or (session.has_listed_workers and self._requested is None):
+            return True
+        if self._requested is None and session.settings.n_workers is None:
+            return session.settings.fits(count)
+        return count == most
+
+    def _too_few(self, count: int, least: int | None) -> Exception:
+        settings = self.session.settings
+        if least is None or not (settings.min_workers or settings.n_workers):
+            return ValueError(_NO_WORKERS)
+        setting = "n_workers" if settings.min_workers is None else "min_workers"
+        return CommsTimeoutError(
+            f"only {count} of {setting}={least} workers were there after "
+            f"init_timeout={settings.init_timeout:g} s; start more, or wait longer"
+        )
 
     async def _available_workers(self, wanted: int | None) -> list[str]:
         """Return up to ``wanted`` workers. A recovery prefers the members that still answer."""

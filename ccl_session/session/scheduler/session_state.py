@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ccl_session.collectives.diagnosis import name_ranks
-from ccl_session.errors import CommsError, SessionClosedError, WorkerLostError
+from ccl_session.errors import SessionClosedError, WorkerLostError
 from ccl_session.session import messages
-from ccl_session.session.failure import Failure, RemoteError
-from ccl_session.session.messages import SessionInfo
+from ccl_session.session.failure import Failure, RemoteError, SessionRecoveredError
+from ccl_session.session.holdings import Holdings
+from ccl_session.session.messages import CheckpointKeys, SessionInfo
 from ccl_session.session.rpc import RpcConnection
 from ccl_session.session.settings import Settings
 
 CLOSED = "the session has been destroyed; call init() for a new one"
 RECOVERED = "the session was recovered after this job was submitted; submit it again"
+_MOST_CAUSES = 4
 
 
 def worker_lost_error(workers: list[str], lost_ranks: list[int], advice: str) -> WorkerLostError:
@@ -48,6 +50,17 @@ class SessionState:
     rendezvous: set[asyncio.Future[Any]] = field(default_factory=set)
     #: Workers that did not answer at a deadline. A recovery does not wait long for them.
     unresponsive: set[str] = field(default_factory=set)
+    #: What the session holds in each member's memory.
+    holdings: dict[str, Holdings] = field(default_factory=dict)
+    #: The complete checkpoints of jobs that are running or may be retried, by name.
+    checkpoints: dict[str, CheckpointKeys] = field(default_factory=dict)
+    #: The ``repr`` of the keys in each member's ``Handle.state``, and of those lost in recoveries.
+    state_keys: dict[str, frozenset[str]] = field(default_factory=dict)
+    lost_keys: frozenset[str] = frozenset()
+    #: Whether the last recovery was a retry's, not the user's.
+    has_recovered_by_itself: bool = False
+    #: For each lost member, a sentence on the cause or "", once that has been looked for.
+    causes: dict[str, asyncio.Future[str]] = field(default_factory=dict)
 
     @property
     def workers(self) -> list[str]:
@@ -63,11 +76,35 @@ class SessionState:
         assert self.info is not None
         rank = self.info.workers.index(worker)
         self.info = self.info.with_lost_rank(rank)
-        advice = "call recover() to go on with the workers that remain"
-        self.error = Failure.of(worker_lost_error(self.workers, list(self.info.lost_ranks), advice))
+        self.error = error = self.loss_error()
         for client in self.subscribers:
             client.tell(messages.RankLost(self.id, rank))
-        return self.error
+        return error
+
+    def loss_error(self) -> Failure:
+        """Describe the lost members, with the causes that are known so far."""
+        assert self.info is not None
+        lost = list(self.info.lost_ranks)
+        causes = [cause.result() for cause in self.causes.values() if cause.done()]
+        advice = self.settings.advice_after_loss(len(self.workers) - len(lost))
+        advice = ". ".join([advice, *filter(None, causes[:_MOST_CAUSES])])
+        return Failure.of(worker_lost_error(self.workers, lost, advice))
+
+    def record_state_keys(self, worker: str, keys: frozenset[str]) -> None:
+        self.state_keys[worker] = keys
+        self.lost_keys -= keys
+
+    def forget_state_key(self, key: str) -> None:
+        self.lost_keys -= {key}
+        self.state_keys = {
+            w: keys - {key} if key in keys else keys for w, keys in self.state_keys.items()
+        }
+
+    def lose_state(self, is_automatic: bool) -> None:
+        """Note that a recovery empties ``Handle.state``."""
+        earlier = self.lost_keys if self.has_recovered_by_itself else frozenset()
+        self.lost_keys = earlier.union(*self.state_keys.values())
+        self.state_keys, self.has_recovered_by_itself = {}, is_automatic
 
     def require_live(self, generation: int | None = None) -> SessionInfo:
         """Return the session's description, or raise why a job of that generation cannot run."""
@@ -76,5 +113,5 @@ class SessionState:
         if self.error is not None:
             raise RemoteError(self.error)
         if generation not in (None, self.info.generation):
-            raise CommsError(RECOVERED)
+            raise SessionRecoveredError(RECOVERED)
         return self.info

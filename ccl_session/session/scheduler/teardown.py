@@ -6,12 +6,12 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from time import monotonic
 
 from ccl_session.errors import SessionClosedError
 from ccl_session.session import messages
 from ccl_session.session.failure import Failure
 from ccl_session.session.rpc import RpcConnection
+from ccl_session.session.scheduler.checkpoints import drop_checkpoints
 from ccl_session.session.scheduler.operation import Coordinator, Operation
 from ccl_session.session.scheduler.session_state import CLOSED, SessionState
 
@@ -31,6 +31,7 @@ def close_session(
     for operation in coordinator.operations_of(session):
         if operation is not spare:
             operation.fail(SessionClosedError(CLOSED))
+    drop_checkpoints(coordinator.replicas, session)
     return coordinator.connections.ask(session.workers, messages.CloseSession(session.id))
 
 
@@ -43,8 +44,8 @@ class DestroyOperation(Operation):
             async with asyncio.timeout(self.timeout):
                 await self.wait_for_earlier_operations()
         freed = close_session(coordinator, session, spare=self)
-        deadline = monotonic() + min(self.timeout, session.settings.init_timeout)
-        while monotonic() < deadline:
+        deadline = coordinator.clock.now() + min(self.timeout, session.settings.init_timeout)
+        while coordinator.clock.now() < deadline:
             # A rank that goes on computing in a failed job frees the session when it returns.
             excused = {*coordinator.stuck_workers(), *session.unresponsive}
             waiting = [f for worker, f in freed.items() if not f.done() and worker not in excused]
@@ -71,6 +72,7 @@ class ReleaseOperation(Operation):
     ) -> None:
         super().__init__(coordinator, session, client, request.header)
         self._message = messages.ReleaseKey(session.id, request.pickled_key)
+        self._key_repr = request.key_repr
 
     async def work(self) -> None:
         await self.submitter_reservation.granted.wait()
@@ -85,6 +87,7 @@ class ReleaseOperation(Operation):
 
         try:
             await asyncio.gather(*map(release_on, reservations))
+            self.session.forget_state_key(self._key_repr)
         finally:
             for reservation in reservations.values():
                 queue.release(reservation)

@@ -28,6 +28,7 @@ from ccl_session.session.settings import Settings
 from ccl_session.session.worker.attempt import Attempt
 from ccl_session.session.worker.job_thread import JobThread
 from ccl_session.session.worker.member import FAILED, Member
+from ccl_session.session.worker.replicas import ReplicaClient, ReplicaStore
 from ccl_session.session.worker.signals import InterruptGuard
 from ccl_session.session.worker.watchdog import Watchdog
 
@@ -45,8 +46,8 @@ class TaskData:
 class WorkerAgent:
     """Handles the scheduler's messages on the worker's event loop, which it never blocks.
 
-    It owns the connection, the watchdog, and the worker's ``Member`` in each session. Whatever may
-    take long goes to the job thread.
+    It owns the connection, the watchdog, the worker's replicas, and its ``Member`` in each
+    session. Whatever may take long goes to the job thread.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class WorkerAgent:
         self.connection = RpcConnection(comm, self._handle)
         #: By session ID.
         self.members: dict[str, Member] = {}
+        self.store = ReplicaStore()
         #: By job ID.
         self.task_data: dict[str, TaskData] = {}
         self._worker = worker
@@ -74,6 +76,7 @@ class WorkerAgent:
             await self.connection.serve()
         finally:
             self._watchdog.stop()
+            self.store.by_key.clear()
             for member in list(self.members.values()):
                 self._close(member)
 
@@ -88,6 +91,11 @@ class WorkerAgent:
                 return self._thread.submit(lambda: make_unique_id(backend, self._options(settings)))
             case messages.Prepare():
                 return self._prepare(message)
+            case messages.CopyReplica(key):
+                return self.store.copy_here(self._worker, key)
+            case messages.DropReplica(key):
+                self.store.by_key.pop(key, None)
+                return None
             case messages.GetActivity(session_id, attempt):
                 member = self.members.get(session_id)
                 has_begun = member is not None and member.recorded_attempt == attempt
@@ -141,7 +149,9 @@ class WorkerAgent:
         self._interrupts.install()
         session_id = message.session_id
         if (member := self.members.get(session_id)) is None:
-            member = Member(self._worker, session_id, message.spec, self._tell_from_any_thread)
+            replicas = ReplicaClient(self._worker, self.store, self.connection)
+            notify = self._tell_from_any_thread
+            member = Member(self._worker, session_id, message.spec, notify, replicas)
             self.members[session_id] = member
         else:
             member.context.abort(JobAbortedError("the session's communicators are being rebuilt"))
@@ -149,7 +159,7 @@ class WorkerAgent:
 
     def _run_job(self, member: Member, job: RankJob) -> asyncio.Future[RankResult]:
         data = self.task_data.get(job.job_id) or TaskData()
-        returns_results = job.returns_results
+        is_for_task = not job.returns_results and job.result_key is None
         reply: asyncio.Future[RankResult] = self._loop.create_future()
 
         def conclude(done: asyncio.Future[Any]) -> None:
@@ -157,8 +167,8 @@ class WorkerAgent:
                 member.context.mark_broken()
             result: Any = FAILED if done.exception() else done.result()
             ok = result is not FAILED
-            data.result = None if returns_results else result
-            reply.set_result(member.end_job(ok, result if ok and returns_results else None))
+            data.result = result if is_for_task else None
+            reply.set_result(member.end_job(ok, result if ok and not is_for_task else None))
 
         member.context.reserve_for_job()
         work = partial(member.run, job, data.inputs)

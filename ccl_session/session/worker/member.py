@@ -12,7 +12,7 @@ from time import time
 from types import TracebackType
 from typing import Any
 
-import cloudpickle
+import numpy as np
 from distributed import Worker
 
 from ccl_session.backends import GPU_BACKENDS, open_fabric
@@ -22,16 +22,33 @@ from ccl_session.collectives.context import Context, JobAbortedError
 from ccl_session.collectives.flight_recorder import source_of
 from ccl_session.collectives.handle import Handle
 from ccl_session.collectives.rank_state import RankState
+from ccl_session.collectives.state import RecoveredState
 from ccl_session.collectives.threads import JobThreads
 from ccl_session.errors import CommsError
 from ccl_session.session import messages, payload, rows
 from ccl_session.session.backend_options import backend_options
-from ccl_session.session.dask_internals import is_dask_thread, shown_as_task, thread_count
+from ccl_session.session.dask_internals import (
+    is_dask_thread,
+    memory_limit,
+    shown_as_task,
+    thread_count,
+)
 from ccl_session.session.failure import Failure, FailureKind
+from ccl_session.session.holdings import Holdings
 from ccl_session.session.logs import log_event
-from ccl_session.session.messages import FromWorker, RankJob, RankResult, RankSpec, TimedCall
+from ccl_session.session.messages import (
+    FromWorker,
+    RankJob,
+    RankResult,
+    RankSpec,
+    Stored,
+    TimedCall,
+)
+from ccl_session.session.pickled import Pickled
+from ccl_session.session.worker import memory
 from ccl_session.session.worker.attempt import Attempt
 from ccl_session.session.worker.blas import limit_threads
+from ccl_session.session.worker.checkpoints import RankCheckpoints, Replicas
 from ccl_session.session.worker.progress import ProgressSender
 
 #: The member whose job the calling thread is running.
@@ -49,7 +66,12 @@ class Member:
     """
 
     def __init__(
-        self, worker: Worker, session_id: str, spec: RankSpec, notify: Callable[[FromWorker], None]
+        self,
+        worker: Worker,
+        session_id: str,
+        spec: RankSpec,
+        notify: Callable[[FromWorker], None],
+        replicas: Replicas,
     ) -> None:
         self.session_id = session_id
         self.spec = spec
@@ -69,7 +91,13 @@ class Member:
         self.job_id = ""
         self._worker = worker
         self._notify = notify
+        self._replicas = replicas
         self._jobs_run = 0
+        #: The keys of ``Handle.state`` as the scheduler knows them, and what it has yet to be told.
+        self._state_keys: set[Any] = set()
+        self._new_state_keys: frozenset[str] | None = None
+        self._account = memory.MemoryAccount()
+        self._reported_holdings = self._account.holdings
         #: Communicators created and bytes sent by the fabrics that have been closed.
         self._earlier_counts = 0, 0
 
@@ -95,12 +123,14 @@ class Member:
                 if self.handle is None:
                     mesh, streams = spec.settings.mesh, spec.settings.streams_per_handle
                     self.handle = Handle(context, world, spec.shape, mesh, spec.generation, streams)
+                    if spec.lost_keys:
+                        self.handle.state = RecoveredState(spec.lost_keys)
                 else:
                     self.handle._rebind(world)
         log_event(spec.settings, f"{self._worker.address} is connected as {self.handle!r}")
 
     def run(self, job: RankJob, inputs: Mapping[Any, Any]) -> Any:
-        """Run a job. Return its result, pickled if that goes to the client, or ``FAILED``."""
+        """Run a job. Return ``FAILED``, or its result: as it is, ``Pickled`` or ``Stored``."""
         context, handle = self.context, self.handle
         assert handle is not None
         token = running_member.set(self)
@@ -111,12 +141,20 @@ class Member:
                 self._jobs_run += job.is_counted
                 if job.show_progress:
                     handle._on_progress = ProgressSender(job.attempt, self._notify)
+                if isinstance(handle.state, RecoveredState):
+                    handle.state.is_strict = self.spec.is_automatic or job.is_retry
+                handle.checkpoint._store = RankCheckpoints(
+                    self._replicas, job, handle.rank, handle.size
+                )
                 context.abort_signal.check()
+                place = handle.shape, handle.rank
                 function, args, kwargs = payload.unpack(
-                    job.shared_payload, job.rank_payload, inputs, self._read_only_rows
+                    job.shared_payload, job.rank_payload, place, inputs, self._read_only_rows
                 )
                 with limit_threads(thread_count(self._worker)):
                     result = context.run_job(partial(function, handle, *args, **kwargs))
+                if job.result_key is not None:
+                    return self._replicas.put(job.result_key, _pickle_result(result))
                 return _pickle_result(result) if job.returns_results else result
             except BaseException as error:
                 if context.abort_signal.error is None:
@@ -125,15 +163,30 @@ class Member:
                 context.clean_up_failed_job()
                 return FAILED
             finally:
-                handle._on_progress = None
+                handle._on_progress = handle.checkpoint._store = None
                 running_member.reset(token)
+                self._note_state_keys(handle.state)
+                self._report_holdings()
+
+    def require_room(self, host_bytes: int, gpu_bytes: int) -> None:
+        """Raise ``MemoryError`` unless the rank has room for this much more data."""
+        holdings, xp = self._account.holdings, self.context.fabric.xp
+        memory.require_host_room(self._worker, host_bytes, holdings)
+        if xp is not np and gpu_bytes:
+            # Shards go to the GPU at their first use.
+            waiting = sum(r.nbytes for r in self.shards.values() if rows.is_numeric_array(r))
+            memory.require_gpu_room(xp, gpu_bytes + waiting, holdings)
 
     def release(self, pickled_key: bytes) -> None:
         with suppress(Exception):  # A key that cannot be read here was never stored here.
             key = pickle.loads(pickled_key)
             self.shards.pop(key, None)
             if self.handle is not None:
+                if isinstance(self.handle.state, RecoveredState):
+                    self.handle.state.forget_loss(key)
                 self.handle.state.pop(key, None)
+                self._state_keys.discard(key)
+        self._report_holdings()
 
     def close(self) -> None:
         with self.context.threads.exclusive():
@@ -144,13 +197,16 @@ class Member:
 
     # On the event loop
 
-    def end_job(self, ok: bool, pickled_value: bytes | None) -> RankResult:
+    def end_job(self, ok: bool, value: Pickled | Stored | None) -> RankResult:
         """Make the rank idle again if it can be, and describe the job for the scheduler."""
         context = self.context
         context.end_job()
         digests = context.recorder.digests()
         traffic = context.recorder.totals() if digests else None
-        return RankResult(ok, context.state is not RankState.IDLE, digests, pickled_value, traffic)
+        pickled, stored = (None, value) if isinstance(value, Stored) else (value, None)
+        state_keys, self._new_state_keys = self._new_state_keys, None
+        is_broken = context.state is not RankState.IDLE
+        return RankResult(ok, is_broken, digests, pickled, traffic, stored, state_keys)
 
     def abort_job(self) -> None:
         """End this rank's waits, because the attempt has failed on another rank."""
@@ -173,6 +229,12 @@ class Member:
             "jobs": self._jobs_run,
             "bytes_sent": bytes_sent,
             "calls": self.context.recorder.traffic(),
+            "memory": {
+                "process": memory.process_memory(),
+                "limit": memory_limit(self._worker),
+                "replicas": self._replicas.nbytes(),
+                **self._measure(fully=True)._asdict(),
+            },
         }
 
     def timeline(self) -> list[TimedCall]:
@@ -188,6 +250,24 @@ class Member:
             )
             for call in self.context.recorder.recent()
         ]
+
+    def _note_state_keys(self, state: dict[Any, Any]) -> None:
+        with suppress(Exception):  # A key's repr, or a leftover thread, must not fail the job.
+            if state.keys() != self._state_keys:
+                self._state_keys = set(state)
+                self._new_state_keys = frozenset(map(repr, self._state_keys))
+                if isinstance(state, RecoveredState):
+                    state.lost_keys -= self._new_state_keys
+
+    def _measure(self, fully: bool = False) -> Holdings:
+        return self._account.update(self.shards, self.handle.state if self.handle else {}, fully)
+
+    def _report_holdings(self) -> None:
+        if (holdings := self._measure()) != self._reported_holdings:
+            self._reported_holdings, spec = holdings, self.spec
+            self._notify(
+                messages.HoldingsChanged(self.session_id, spec.generation, spec.rank, holdings)
+            )
 
     def _report_failure(self, error: BaseException, raised_by_job: bool = False) -> None:
         """Tell the scheduler at once, from whichever thread found the failure."""
@@ -242,10 +322,9 @@ def _from_job_function(frames: TracebackType | None) -> TracebackType | None:
     return frames
 
 
-def _pickle_result(result: object) -> bytes:
+def _pickle_result(result: object) -> Pickled:
     try:
-        data: bytes = cloudpickle.dumps(result, protocol=5)
+        return Pickled.of(result, copy=False)
     except Exception as error:
         error.add_note(f"The job's result, of type {type(result).__name__}, cannot be pickled.")
         raise
-    return data

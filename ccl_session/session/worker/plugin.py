@@ -1,4 +1,4 @@
-"""The worker plugin, and the two ways into it from Dask tasks."""
+"""The worker plugin, and the ways into it from Dask tasks."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from distributed import Worker, WorkerPlugin, get_worker
 from distributed.comm import Comm
 
 from ccl_session.collectives.handle import Handle
-from ccl_session.errors import CommsError, SessionClosedError
+from ccl_session.errors import CommsError, SessionClosedError, WorkerLostError
 from ccl_session.session import dask_internals
 from ccl_session.session.failure import RemoteError
 from ccl_session.session.handshake import accept_connection
-from ccl_session.session.messages import PLUGIN_NAME, RPC_HANDLER, InputsReady
+from ccl_session.session.messages import PLUGIN_NAME, REPLICA_HANDLER, RPC_HANDLER, InputsReady
 from ccl_session.session.rpc import ConnectionClosedError
+from ccl_session.session.worker import replicas
 from ccl_session.session.worker.agent import TaskData, WorkerAgent
 from ccl_session.session.worker.job_thread import JobThread
 from ccl_session.session.worker.signals import InterruptGuard
@@ -37,6 +38,7 @@ class SessionWorkerPlugin(WorkerPlugin):
         self._thread = JobThread(worker, is_needed=lambda: self.agent is not None)
         self._interrupts = InterruptGuard(worker)
         dask_internals.add_handler(worker, RPC_HANDLER, self._serve)
+        dask_internals.add_handler(worker, REPLICA_HANDLER, self._serve_replicas)
 
     async def teardown(self, worker: Worker) -> None:
         if self.agent is not None:
@@ -45,6 +47,9 @@ class SessionWorkerPlugin(WorkerPlugin):
                 await asyncio.sleep(0.01)
                 if not self._thread.unfinished:
                     break
+
+    async def _serve_replicas(self, comm: Comm) -> None:
+        await (self.agent.store if self.agent else replicas.ReplicaStore()).serve(comm)
 
     async def _serve(self, comm: Comm) -> None:
         if self.agent is not None:
@@ -96,6 +101,21 @@ async def rank_task(job_id: str, pickled_keys: bytes, *inputs: Any) -> Any:
         await dask_internals.wait_until_freed(worker, job_id)
         raise CommsError("the job failed; the scheduler has given its tasks the cause")
     return data.result
+
+
+async def result_task(key: str) -> Any:
+    """Load one rank's result of a job that was submitted with retries. Dask may repeat this."""
+    worker = get_worker()
+    agent = _agent_of(worker)
+    try:
+        value = await replicas.fetch(worker, key, agent.store if agent else None)
+    except replicas.ReplicaLostError:
+        raise WorkerLostError(
+            "this result is gone: its job failed, or both workers that had a copy were lost before "
+            "another was made. Run the job again"
+        ) from None
+    # Unpickling a GPU array could block the event loop.
+    return await asyncio.to_thread(value.load)
 
 
 def local_handle(session_id: str | bytes, dask_worker: Worker | None = None) -> Handle:

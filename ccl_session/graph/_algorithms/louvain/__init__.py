@@ -65,9 +65,13 @@ def louvain(
     proxy.check_non_negative_weights("louvain")
     # The job returns the frame, so it leaves the modularity in handle.state for a second job.
     key = f"modularity-{uuid.uuid4().hex}"
-    try:
-        communities = proxy.compute("louvain", _job, *options, seed, key)
+
+    def attempt() -> tuple[dd.DataFrame, float]:
+        communities = proxy.run_algorithm("louvain", _job, *options, seed, key)
         return communities, proxy.comms.run(_read_modularity, key)[0]
+
+    try:
+        return proxy.with_retries("louvain", attempt)
     finally:
         proxy.comms.release(key)
 
