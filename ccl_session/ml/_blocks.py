@@ -14,6 +14,7 @@ import pandas as pd
 from ccl_session import Comms, Handle, Shards
 from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.validation import check_synchronous
+from ccl_session.ml._coalignment import coaligned
 from ccl_session.ml._distributed import JobFunction, SessionMatrix
 from ccl_session.ml._input import Columns, MatrixInput, wrap_output
 from ccl_session.ml._local import MatrixSpec, checked_rows, errors_on_all_ranks
@@ -56,9 +57,10 @@ class Output(NamedTuple):
 def load_block(handle: Handle, part: Any, spec: MatrixSpec) -> LocalBlock:
     """Check a rank's block. All ranks must call it together."""
     height, width = part.shape
+    own_spec = dataclasses.replace(spec, width=width, columns=None)
     with errors_on_all_ranks(handle):
         if width:
-            block = checked_rows(handle.xp, part, dataclasses.replace(spec, width=width))
+            block = checked_rows(handle.xp, part, own_spec)
         else:
             block = Rows(handle.xp.empty((height, 0), spec.dtype), handle.xp, spec.dtype)
     shapes = handle.world.allgather(np.array([height, width])).reshape(*handle.shape, 2)
@@ -76,6 +78,12 @@ def distribute_blocks(comms: Comms, data: Any, spec: MatrixSpec) -> Shards:
         raise ValueError(
             f"{spec.name} should have {spec.width} columns, but has the shape {shards.shape}"
         )
+    if spec.columns is not None and isinstance(shards.meta, pd.DataFrame):
+        if not shards.meta.columns.equals(pd.Index(spec.columns)):
+            raise ValueError(
+                f"{spec.name} should have the columns {list(spec.columns)}, "
+                f"but its partitions have {list(shards.meta.columns)}"
+            )
     return shards
 
 
@@ -146,7 +154,8 @@ class BlockMatrix(SessionMatrix):
         if isinstance(data, Shards):
             return output
         # Unlike the Shards' own to_dask, this restores a frame's divisions.
-        return self.comms.collect(self._jobs.submit(_unchanged, output), like=self._rows).to_dask()
+        output = self.comms.collect(self._jobs.submit(_unchanged, output), like=self._rows)
+        return coaligned(output.to_dask(), data)
 
 
 def _is_in_blocks(data: Any) -> bool:

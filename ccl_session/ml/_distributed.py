@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from ccl_session import Comms, Handle, Shards
 from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.validation import check_comms, check_synchronous
+from ccl_session.ml._coalignment import coaligned
 from ccl_session.ml._input import Columns, MatrixInput, is_distributed, read_aligned, wrap_output
 from ccl_session.ml._local import LocalMatrix, MatrixSpec, checked_rows, errors_on_all_ranks
 
@@ -41,7 +43,11 @@ class MatrixArgument(NamedTuple):
     def wrap_like_part(self, output: Array, columns: Columns) -> Any:
         if not isinstance(self.part, pd.DataFrame):
             return output
-        return wrap_output(to_host(output), self.part.index, columns)
+        return wrap_output(_on_host(output), self.part.index, columns)
+
+
+def _on_host(output: Array) -> Array:
+    return output if scipy.sparse.issparse(output) else to_host(output)
 
 
 def _summary_job(handle: Handle, fn: JobFunction, argument: MatrixArgument, *args: Any) -> Any:
@@ -51,7 +57,7 @@ def _summary_job(handle: Handle, fn: JobFunction, argument: MatrixArgument, *arg
 
 def _host_job(handle: Handle, fn: JobFunction, argument: MatrixArgument, *args: Any) -> Any:
     summary, *outputs = fn(argument.load(handle), *args)
-    return summary if handle.rank == 0 else None, argument.positions, *map(to_host, outputs)
+    return summary if handle.rank == 0 else None, argument.positions, *map(_on_host, outputs)
 
 
 def _fields_job(
@@ -206,7 +212,8 @@ class DistributedMatrix(SessionMatrix):
 
     def _collect(self, futures: Sequence[Any]) -> Any:
         shards = self.comms.collect(futures, like=self.shards)
-        return shards if isinstance(self.input.data, Shards) else shards.to_dask()
+        data = self.input.data
+        return shards if isinstance(data, Shards) else coaligned(shards.to_dask(), data)
 
     def _assemble(
         self, parts: Sequence[Array], positions: Sequence[Array], columns: Columns

@@ -15,7 +15,9 @@ from sklearn.utils import check_array
 
 from ccl_session import Shards
 from ccl_session._common.arrays import Array
-from ccl_session.ml._local import MatrixSpec
+from ccl_session.ml._frames import numeric_type, to_matrix
+from ccl_session.ml._local import MatrixSpec, check_values
+from ccl_session.ml._rows import Rows
 
 Columns = Sequence[Any] | str | None
 """A result's column names in a frame, or a prefix to number them with."""
@@ -48,6 +50,15 @@ def wrap_output(values: Array, index: pd.Index | None, columns: Columns) -> Any:
     """Return host values as pandas data if their input had an ``index``, and else unchanged."""
     if index is None:
         return values
+    if scipy.sparse.issparse(values):
+        # The columns are those of a sparse frame, and keep its fill value of zero.
+        by_column = scipy.sparse.csc_matrix(values)
+        arrays = {
+            number: pd.arrays.SparseArray(by_column[:, number].toarray()[:, 0], fill_value=0)
+            for number in range(values.shape[1])
+        }
+        frame = pd.DataFrame(arrays).set_axis(index)
+        return frame if columns is None else frame.set_axis(columns, axis=1)
     if values.ndim == 1:
         return pd.Series(values, index=index)
     if isinstance(columns, str):
@@ -75,12 +86,11 @@ class MatrixInput:
 def column_types(meta: Any, name: str) -> list[np.dtype[Any]]:
     """Return the NumPy types of the columns, and raise if one is not numeric."""
     if isinstance(meta, pd.DataFrame):
-        numeric = pd.api.types.is_numeric_dtype
-        if others := {
-            column: str(kind) for column, kind in meta.dtypes.items() if not numeric(kind)
-        }:
+        types = list(map(numeric_type, meta.dtypes))
+        pairs = zip(meta.dtypes.items(), types, strict=True)
+        if others := {column: str(kind) for (column, kind), plain in pairs if plain is None}:
             raise ValueError(f"{name} must hold numbers, but has the columns {others}")
-        return [np.dtype(getattr(kind, "numpy_dtype", kind)) for kind in meta.dtypes]
+        return [kind for kind in types if kind is not None]
     if meta.dtype.kind not in "biufcO":
         raise ValueError(f"{name} must hold numbers, but has the type {meta.dtype}")
     return [meta.dtype]
@@ -91,19 +101,7 @@ def read_input(
 ) -> MatrixInput:
     """Check X. The values of distributed data are checked later, on the ranks."""
     if not is_distributed(X):
-        # "numeric" would leave a list that holds None as objects, and unchecked.
-        has_type = isinstance(X, np.ndarray | pd.DataFrame) or scipy.sparse.issparse(X)
-        data = check_array(
-            X,
-            accept_sparse="csr" if sparse else False,
-            dtype="numeric" if has_type else [np.float64, np.float32],
-            ensure_non_negative=non_negative,
-            estimator=owner,
-            input_name="X",
-        )
-        spec = _matrix_spec(data.shape[1], [data.dtype], sparse, non_negative)
-        index = X.index if isinstance(X, pd.DataFrame) else None
-        return MatrixInput(data, X if hasattr(X, "columns") else data, spec, index)
+        return _read_host_input(X, owner, sparse, non_negative)
 
     meta = meta_of(X)
     if meta.ndim != 2 or meta.shape[1] == 0:
@@ -113,14 +111,46 @@ def read_input(
         raise ValueError("Complex data not supported in X")
     if is_sparse(X) and not sparse:
         raise TypeError(f"X is sparse, but {owner} needs dense data")
-    return MatrixInput(X, meta, _matrix_spec(meta.shape[1], types, sparse, non_negative))
+    return MatrixInput(X, meta, _matrix_spec(meta, types, sparse, non_negative))
+
+
+def _read_host_input(X: Any, owner: str, sparse: bool, non_negative: bool) -> MatrixInput:
+    is_frame, data = isinstance(X, pd.DataFrame), X
+    if is_frame and X.size and all(numeric_type(kind) is not None for kind in X.dtypes):
+        data = to_matrix(X, _result_type(column_types(X, "X")), "X", sparse=sparse)
+    # "numeric" would leave a list that holds None as objects, and unchecked.
+    has_type = isinstance(data, np.ndarray) or scipy.sparse.issparse(data)
+    data = check_array(
+        data,
+        accept_sparse="csr" if sparse else False,
+        dtype="numeric" if has_type else [np.float64, np.float32],
+        ensure_all_finite=not is_frame,
+        ensure_non_negative=non_negative and not is_frame,
+        estimator=owner,
+        input_name="X",
+    )
+    spec = _matrix_spec(X if is_frame else data, [data.dtype], sparse, non_negative)
+    if is_frame:
+        check_values(Rows(data, np, spec.dtype), spec)  # Unlike check_array, it names the column.
+    return MatrixInput(
+        data, X if hasattr(X, "columns") else data, spec, X.index if is_frame else None
+    )
+
+
+def _result_type(types: list[np.dtype[Any]]) -> np.dtype[Any]:
+    return np.dtype(np.float32 if np.result_type(*types) == np.float32 else np.float64)
 
 
 def _matrix_spec(
-    width: int, types: list[np.dtype[Any]], sparse: bool, non_negative: bool
+    meta: Any, types: list[np.dtype[Any]], sparse: bool, non_negative: bool
 ) -> MatrixSpec:
-    dtype = np.dtype(np.float32 if np.result_type(*types) == np.float32 else np.float64)
-    return MatrixSpec(width, dtype, may_be_sparse=sparse, non_negative=non_negative)
+    return MatrixSpec(
+        meta.shape[1],
+        _result_type(types),
+        may_be_sparse=sparse,
+        non_negative=non_negative,
+        columns=tuple(meta.columns) if isinstance(meta, pd.DataFrame) else None,
+    )
 
 
 def read_aligned(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
@@ -130,6 +160,8 @@ def read_aligned(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
     if is_distributed(values):
         meta = meta_of(values)
         return values.to_series() if isinstance(meta, pd.Index) else values, tuple(meta.shape[1:])
+    if isinstance(values, pd.DataFrame):
+        return values, values.shape[1:]  # An error can then name the column.
     values = np.asarray(values)
     if values.ndim == 0:
         raise ValueError(f"{name} must have one entry for each row of X, got {values.item()!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import scipy.sparse
 from ccl_session import Handle
 from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.rank_errors import first_error
+from ccl_session.ml._frames import has_only_sparse_columns, in_order, to_matrix
 from ccl_session.ml._rows import Rows
 
 
@@ -27,6 +28,8 @@ class MatrixSpec:
     finite: bool = True
     may_be_sparse: bool = False
     non_negative: bool = False
+    columns: tuple[Any, ...] | None = None
+    """The labels of a frame's columns."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,13 +68,6 @@ def errors_on_all_ranks(handle: Handle) -> Iterator[None]:
 
 
 def _as_numbers(xp: Any, part: Any, dtype: np.dtype[Any], name: str) -> Array:
-    if isinstance(part, pd.DataFrame | pd.Series):
-        types = part.dtypes if part.ndim == 2 else [part.dtype]
-        if all(isinstance(each, np.dtype) and each.kind in "biufc" for each in types):
-            part = part.to_numpy(dtype=np.result_type(*types))
-        else:
-            part = part.to_numpy(dtype=dtype, na_value=np.nan)
-        return part if xp is np else xp.asarray(np.ascontiguousarray(part))
     if part.dtype.kind == "c" and dtype.kind != "c":
         raise ValueError(f"Complex data not supported in {name}")
     if part.dtype.kind not in "biufc":
@@ -79,29 +75,51 @@ def _as_numbers(xp: Any, part: Any, dtype: np.dtype[Any], name: str) -> Array:
     return xp.asarray(to_host(part) if xp is np else part)
 
 
-def _check_values(rows: Rows, spec: MatrixSpec) -> None:
+def check_values(rows: Rows, spec: MatrixSpec) -> None:
+    """Raise for values that ``spec`` forbids, and name the first column of a frame that has one."""
     values = Rows(rows.data.data[:, None], np, rows.dtype) if rows.is_sparse else rows
     # Any NaN or infinity shows in the minimum or maximum, which need no temporary array.
     blocks = (values.data[batch] for batch in values.batches())
     extremes = [extreme for block in blocks for extreme in (block.min(), block.max())]
     found = to_host(values.xp.stack(extremes)).astype(np.float64) if extremes else np.zeros(1)
-    if np.isnan(found).any():
-        raise ValueError(f"Input {spec.name} contains NaN")
-    if np.isinf(found).any():
-        raise ValueError(f"Input {spec.name} contains infinity")
-    if spec.non_negative and found.min() < 0:
-        raise ValueError(f"Negative values in data passed as {spec.name}")
+    faults: list[tuple[Callable[[Array], Array], str]] = [
+        (np.isnan, f"Input {spec.name} contains NaN"),
+        (np.isinf, f"Input {spec.name} contains infinity"),
+    ]
+    if spec.non_negative:
+        faults.append((lambda x: x < 0, f"Negative values in data passed as {spec.name}"))
+    for is_bad, message in faults:
+        if is_bad(found).any():
+            if spec.columns is not None:
+                message += f" in column {spec.columns[_first_column(rows, is_bad)]!r}"
+            raise ValueError(message)
+
+
+def _first_column(rows: Rows, is_bad: Callable[[Array], Array]) -> int:
+    if rows.is_sparse:
+        return int(rows.data.indices[is_bad(rows.data.data)].min())
+    bad = [is_bad(to_host(rows.data[batch])).any(axis=0) for batch in rows.batches()]
+    return int(np.any(bad, axis=0).argmax())
 
 
 def checked_rows(xp: Any, part: Any, spec: MatrixSpec) -> Rows:
     """Check an array, frame or sparse matrix. In a job, call it in ``errors_on_all_ranks``."""
     if part.shape[0] == 0 and not scipy.sparse.issparse(part):
+        if isinstance(part, pd.DataFrame) and spec.may_be_sparse and has_only_sparse_columns(part):
+            return Rows(scipy.sparse.csr_array((0, spec.width), dtype=spec.dtype), xp, spec.dtype)
         return Rows(xp.empty((0, spec.width), spec.dtype), xp, spec.dtype)
     if part.shape[1:] != (spec.width,):
         raise ValueError(
             f"{spec.name} should have {spec.width} columns in every partition, "
             f"but one has the shape {part.shape}"
         )
+    if isinstance(part, pd.DataFrame):
+        if spec.columns is not None:
+            part = in_order(part, spec.columns, spec.name)
+        spec = dataclasses.replace(spec, columns=tuple(part.columns))
+        part = to_matrix(part, spec.dtype, spec.name, sparse=spec.may_be_sparse)
+        if xp is not np and not scipy.sparse.issparse(part):
+            part = np.ascontiguousarray(part)
     if scipy.sparse.issparse(part):
         # The client misses this if a Dask array's meta wrongly claims dense chunks.
         if not spec.may_be_sparse:
@@ -114,14 +132,16 @@ def checked_rows(xp: Any, part: Any, spec: MatrixSpec) -> Rows:
         data = _as_numbers(xp, part, spec.dtype, spec.name)
     rows = Rows(data, xp, spec.dtype)
     if spec.finite:
-        _check_values(rows, spec)
+        check_values(rows, spec)
     return rows
 
 
 def checked_columns(xp: Any, part: Any, spec: MatrixSpec) -> Rows:
     """Like ``checked_rows``, but accept a vector as one column."""
-    if part.ndim == 1:
-        part = part.to_frame() if isinstance(part, pd.Series) else part[:, None]
+    if isinstance(part, pd.Series):
+        part = to_matrix(part.to_frame(), spec.dtype, spec.name, sparse=False)
+    elif part.ndim == 1:
+        part = part[:, None]
     return checked_rows(xp, part, spec)
 
 

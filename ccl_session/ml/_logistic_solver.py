@@ -21,6 +21,7 @@ from ccl_session.ml._moments import moments
 
 # Steps between two measurements of the curvature.
 ROUND = 10
+MEMORY_ELEMENTS = 1 << 22
 # With more columns, only the curvature's diagonal is measured.
 DENSE_CURVATURE_LIMIT = 1024
 # Below this scaled gradient, the rounding of the loss may hide all progress.
@@ -162,7 +163,9 @@ def _round(objective: _Objective, start: Array, steps: int, tol: float) -> tuple
         value, gradient = objective.value_and_gradient(point_at(move))
         return value, times(gradient, preconditioner.T).ravel()
 
-    options = {"maxiter": steps, "gtol": tol, "ftol": 0, "maxcor": steps}
+    # SciPy holds the GIL in each step, for a time that grows with the memory times the size.
+    memory = min(steps, max(ROUND, MEMORY_ELEMENTS // start.size))
+    options = {"maxiter": steps, "gtol": tol, "ftol": 0, "maxcor": memory}
     result = scipy.optimize.minimize(
         evaluate, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options
     )

@@ -43,20 +43,29 @@ def moments(local: LocalMatrix, rows: Rows | None = None) -> Moments:
         sums[0] += local.weighted_sum(block, batch)
         sums[1] += local.weighted_sum(xp.square(block, out=block), batch)
     correction, squares = to_host(world.allreduce(sums)) / weight
-    if not np.isfinite(squares).all():
-        raise ValueError("the data's values are too large: their squares overflow float64")
-    return Moments(weight, first_mean + correction, np.maximum(squares - correction**2, 0))
+    return _corrected(weight, first_mean, correction, squares)
 
 
 def _sparse_moments(local: LocalMatrix, rows: Rows) -> Moments:
-    """Return unweighted moments. No estimator takes both sparse data and weights."""
-    columns, values = rows.data.indices, rows.data.data
+    """Make the same two passes over the stored values, and account for the zeros by their weight."""
+    world, data = local.handle.world, rows.data
+    weights = np.ones(len(rows)) if local.weights is None else to_host(local.weights)
+    weight = world.allreduce(float(weights.sum()))
+    factors = np.repeat(weights, np.diff(data.indptr))
 
     def column_sums(terms: Array) -> Array:
-        sums = np.bincount(columns, terms, rows.width).astype(np.float64)
-        return local.handle.world.allreduce(sums)
+        return world.allreduce(np.bincount(data.indices, terms, rows.width).astype(np.float64))
 
-    mean = column_sums(values) / local.total
-    zeros = local.total - column_sums(None)
-    squares = column_sums((values - mean[columns]) ** 2) + zeros * mean**2
-    return Moments(local.total, mean, squares / local.total)
+    first_mean = column_sums(factors * data.data) / weight
+    has_zeros = column_sums(factors > 0) < world.allreduce(int(np.count_nonzero(weights)))
+    zeros = np.maximum(weight - column_sums(factors), 0) * has_zeros
+    centred = data.data - first_mean[data.indices]
+    correction = (column_sums(factors * centred) - zeros * first_mean) / weight
+    squares = (column_sums(factors * centred**2) + zeros * first_mean**2) / weight
+    return _corrected(weight, first_mean, correction, squares)
+
+
+def _corrected(weight: float, first_mean: Array, correction: Array, squares: Array) -> Moments:
+    if not np.isfinite(squares).all():
+        raise ValueError("the data's values are too large: their squares overflow float64")
+    return Moments(weight, first_mean + correction, np.maximum(squares - correction**2, 0))

@@ -170,8 +170,13 @@ class PCA(Decomposition):
         """Return the divisor of each component in ``transform``."""
         if not self.whiten:
             return np.ones((self.n_components_, 1))
-        least = np.finfo(self.explained_variance_.dtype).eps
-        return np.maximum(np.sqrt(self.explained_variance_, dtype=np.float64), least)[:, None]
+        # The variances may have underflowed, so start from the singular values.
+        deviations = self.singular_values_.astype(np.float64) / np.sqrt(self.n_samples_ - 1)
+        largest = deviations[0] or 1.0
+        # Along a component without variance there are only rounding errors, which must stay small.
+        is_null = deviations <= largest * np.finfo(np.float64).eps * max(self.n_features_in_, 256)
+        least = np.maximum(deviations, largest * np.finfo(self.singular_values_.dtype).eps)
+        return np.where(is_null, least, deviations)[:, None]
 
     def transform(self, X: Any) -> Any:
         """Centre the rows and project them onto the components.

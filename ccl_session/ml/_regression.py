@@ -6,14 +6,18 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import LinAlgWarning
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 
 from ccl_session import Comms
 from ccl_session._common.arrays import Array, to_host
+from ccl_session._warnings import warn
 from ccl_session.ml import _least_squares
 from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._base import Estimator
+from ccl_session.ml._centred_problem import read_targets
 from ccl_session.ml._input import read_target
 from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._moments import moments
@@ -23,6 +27,8 @@ from ccl_session.ml._scores import score_on_client
 
 
 class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore[misc]
+    _takes_sparse = True
+
     fit_intercept: bool
     positive: bool
     coef_: Array
@@ -49,6 +55,19 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore
             self.coef_ = solution.coefficients if row_shape else solution.coefficients[0]
             intercept = solution.intercepts if row_shape else solution.intercepts[0]
             self.intercept_ = intercept if self.fit_intercept else 0.0
+        if solution.ignored:
+            names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
+            warn(
+                f"The columns {names[list(solution.ignored)].tolist()} of X vary only by rounding "
+                "error, so they were taken as constant. Subtract their offset if they matter.",
+                LinAlgWarning,
+            )
+        if not solution.converged:
+            warn(
+                f"{type(self).__name__} has not converged on this sparse data. Scale its columns, "
+                "or use a greater penalty.",
+                ConvergenceWarning,
+            )
         return solution
 
     def predict(self, X: Any) -> Any:
@@ -111,12 +130,11 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore
 
 def _r_squared(local: LocalMatrix, y: Any, weights: Any, matrix: Array, offset: Array) -> float:
     local, rows, xp = with_weights(local, weights), local.rows, local.rows.xp
-    targets = _least_squares.read_targets(local, y, matrix.shape[1])
+    targets = read_targets(local, y, matrix.shape[1])
     weight, _, variances = moments(local, targets)
-    matrix, offset, errors = xp.asarray(matrix), xp.asarray(offset), xp.zeros(targets.width)
-    for batch in rows.batches(targets.width):
-        residuals = rows.block(batch) @ matrix + offset - targets.block(batch)
-        errors += local.weighted_sum(residuals * residuals, batch)
+    residuals = rows.matmul(xp.asarray(matrix))
+    residuals += xp.asarray(offset) - targets.block(slice(None))
+    errors = local.weighted_sum(residuals * residuals)
     errors = to_host(local.handle.world.allreduce(errors)) / weight
     # A constant target scores 1 if it is predicted exactly and else 0, as in scikit-learn.
     unexplained = np.divide(errors, variances, out=(errors > 0).astype(float), where=variances > 0)
@@ -143,10 +161,11 @@ class LinearRegression(_LinearModel):
         The coefficients, as float64. They have a row for each target if ``y`` was 2D.
     intercept_ : float or numpy.ndarray of shape (n_targets,)
         The constant term, for each target if ``y`` was 2D. It is 0.0 without ``fit_intercept``.
-    rank_ : int
-        The numerical rank of the training data, after any centring and weighting.
-    singular_ : numpy.ndarray of shape (min(n_samples, n_features),)
-        The singular values of that data.
+    rank_ : int or None
+        The numerical rank of the training data, after any centring and weighting. It is None for
+        sparse data of over 1,000 columns.
+    singular_ : numpy.ndarray of shape (min(n_samples, n_features),) or None
+        The singular values of that data, or None where ``rank_`` is.
     n_features_in_ : int
         The number of columns in the training data.
     feature_names_in_ : numpy.ndarray of shape (n_features,)
@@ -196,7 +215,9 @@ class LinearRegression(_LinearModel):
 
 
 class Ridge(_LinearModel):
-    """Fit a linear model by least squares with an L2 penalty, using a tall-skinny QR.
+    """Fit a linear model by least squares with an L2 penalty.
+
+    It solves the normal equations if they are well conditioned, and else uses a tall-skinny QR.
 
     Parameters
     ----------

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ccl_session._common.arrays import Array
+from ccl_session._common import cuda
+from ccl_session._common.arrays import Array, to_host
 
 # Elements in a block: few enough for a CPU's cache, and enough to amortise a GPU's kernel launch.
 HOST_BLOCK = 1 << 17
@@ -40,7 +41,7 @@ class Rows:
     dtype: np.dtype[Any]
     """The type of results."""
     origin: Array | None = None
-    """A point that is subtracted from every dense block."""
+    """A point that is subtracted from every row that is read or multiplied."""
 
     def __len__(self) -> int:
         return int(self.data.shape[0])
@@ -91,8 +92,11 @@ class Rows:
         if not self.is_sparse:
             for batch in self.batches(right.shape[1], min_rows=64):
                 out[batch] = self.block(batch, right.dtype) @ right
-        elif self.data.nnz:
-            out[...] = self._sparse @ right
+            return out
+        if self.data.nnz:
+            out[...] = self._sparse_product(self._sparse, right)
+        if self.origin is not None:
+            out -= self.origin @ right
         return out
 
     def transposed_matmul(self, right: Array) -> Array:
@@ -101,21 +105,34 @@ class Rows:
         if not self.is_sparse:
             for batch in self.batches(right.shape[1], min_rows=64):
                 out += self.block(batch, right.dtype).T @ right[batch]
-        elif self.data.nnz:
-            out[...] = self._sparse_transposed @ right
+            return out
+        if self.data.nnz:
+            out[...] = self._sparse_product(self._sparse_transposed, right)
+        if self.origin is not None:
+            out -= self.origin[:, None] * right.sum(axis=0)
         return out
+
+    def _sparse_product(self, matrix: Any, right: Array) -> Array:
+        return (
+            self.xp.asarray(matrix @ to_host(right))
+            if scipy.sparse.issparse(matrix)
+            else matrix @ right
+        )
 
     @functools.cached_property
     def _sparse(self) -> Any:
-        return self.data if self.xp is np else _upload(self.data)
+        return _for_products(self.xp, self.data)
 
     @functools.cached_property
     def _sparse_transposed(self) -> Any:
         # A GPU multiplies by a transposed view with atomic sums, whose order varies.
-        return self.data.T if self.xp is np else _upload(self.data.T)
+        return _for_products(self.xp, self.data.T)
 
 
-def _upload(matrix: Any) -> Any:
+def _for_products(xp: Any, matrix: Any) -> Any:
+    """Upload a sparse matrix to an NVIDIA GPU. CuPy has none for ROCm, so there it stays."""
+    if not cuda.kernels_available(xp):
+        return matrix
     from cupyx.scipy.sparse import csr_matrix
 
     return csr_matrix(scipy.sparse.csr_matrix(matrix))

@@ -81,5 +81,6 @@ def project(rows: Rows, matrix: Array, origin: Array = None, offset: Array = 0.0
     """Return ``(rows - origin) @ matrix + offset``, computed in float64."""
     matrix, offset = (rows.xp.asarray(each, dtype=np.float64) for each in (matrix, offset))
     if rows.is_sparse:
-        return (rows.matmul(matrix) + offset).astype(rows.dtype)
+        product = rows.centred_at(origin).matmul(matrix.reshape(len(matrix), -1))
+        return (product + offset).reshape(len(rows), *matrix.shape[1:]).astype(rows.dtype)
     return rows.centred_at(origin).map(lambda block: block @ matrix + offset, matrix.shape[-1])

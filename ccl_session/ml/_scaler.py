@@ -89,7 +89,8 @@ class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
         with self._fitting(X) as matrix:
             weight, mean, variance = matrix.run(_fit, matrix.weights(sample_weight))
             deviation = np.sqrt(variance)
-            constant = deviation <= np.finfo(np.float64).eps * np.abs(mean)
+            # This is scikit-learn's bound on the rounding error of a constant column.
+            constant = deviation <= matrix.total * np.finfo(np.float64).eps * np.abs(mean)
             self.n_samples_seen_ = matrix.total if sample_weight is None else weight
             self.mean_ = mean if self.with_mean or self.with_std else None
             self.var_ = variance if self.with_std else None

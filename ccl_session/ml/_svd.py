@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import scipy.linalg
 
 from ccl_session import Handle
 from ccl_session._common.arrays import Array, to_host
@@ -92,7 +91,8 @@ def decompose(
 
     result = None
     if handle.rank == 0:
-        _, values, vectors = scipy.linalg.svd(factor, full_matrices=False)
+        # Unlike SciPy's, NumPy's SVD releases the GIL.
+        _, values, vectors = np.linalg.svd(factor, full_matrices=False)
         values = np.pad(values, (0, max(count - len(values), 0)))
         if basis is not None:
             values, vectors = values[:count], vectors[:count] @ to_host(basis).T

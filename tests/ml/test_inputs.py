@@ -96,7 +96,7 @@ def test_sparse_chunks_that_dask_takes_for_dense_are_not_misread(comms):
     parts = (dask.delayed(scipy.sparse.csr_array)(part) for part in np.split(X, 3))
     data = da.concatenate([da.from_delayed(part, (50, 4), float) for part in parts])
     with pytest.raises(ValueError, match="X has sparse partitions"):
-        make("PCA", comms).fit(data)
+        make("StandardScaler", comms).fit(data)
     ours, expected = (make("TruncatedSVD", comms).fit(each).components_ for each in (data, X))
     assert_allclose(ours, expected)
 

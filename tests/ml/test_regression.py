@@ -1,10 +1,15 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import nnls
 from sklearn import linear_model
 
 from ccl_session import ml
 from tests.ml.support import dataset, host, lopsided
+from tests.threads import ThreadComms
 
 
 def assert_same_fit(ours, theirs, tolerance=1e-8):
@@ -94,3 +99,49 @@ def test_no_more_rows_than_columns_and_targets_together(comms, name, length, wid
     X, y = rng.random((length, width)), rng.random((length, targets))
     ours = getattr(ml, name)(fit_intercept=False, comms=comms).fit(X, y)
     assert_same_fit(ours, getattr(linear_model, name)(fit_intercept=False).fit(X, y))
+
+
+@pytest.mark.parametrize("shape", [(30, 80), (80, 30), (1, 3), (5, 1)])
+@pytest.mark.parametrize("alpha", [0, 1e-9, 1])
+def test_positive_fits_reach_the_least_loss(comms, shape, alpha):
+    rng = np.random.default_rng(0)
+    X, y = rng.random(shape) - 0.2, rng.standard_normal(shape[0])
+    X[:, -1] = X[:, 0]
+    model = ml.Ridge(alpha, positive=True, fit_intercept=False, comms=comms).fit(X, y)
+    design = np.concatenate([X, np.sqrt(alpha) * np.eye(shape[1])])
+    rhs = np.pad(y, (0, shape[1]))
+    assert model.coef_.min() >= 0
+    assert np.linalg.norm(design @ model.coef_ - rhs) == pytest.approx(nnls(design, rhs)[1])
+
+
+def test_ridge_leaves_the_normal_equations_where_they_are_inexact(grid):
+    X = np.vander(np.linspace(0, 1, 400), 12)
+    y, alpha = X.sum(axis=1), 1e-13
+    design = np.concatenate([X, np.sqrt(alpha) * np.eye(12)])
+    expected = np.linalg.lstsq(design, np.pad(y, (0, 12)), rcond=0)[0]
+    model = ml.Ridge(alpha, fit_intercept=False, comms=grid).fit(X, y)
+    assert_allclose(model.coef_, expected, rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (ml.Ridge(positive=True), (200, 3000)),
+        (ml.LinearRegression(), (900, 800)),
+        (ml.PCA(), (900, 800)),
+    ],
+    ids=str,
+)
+def test_other_threads_run_during_a_long_fit(model, shape):
+    """The pauses are measured in the processor time that the fit used, which load doesn't change."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal(shape), rng.standard_normal(shape[0])
+    with ThreadComms(1) as comms, ThreadPoolExecutor(1) as pool:
+        ticks = [time.process_time()]
+        fit = pool.submit(model.set_params(comms=comms).fit, X, y)
+        while not fit.done():
+            time.sleep(0.001)
+            ticks.append(time.process_time())
+        fit.result()
+    assert np.diff(ticks).max() < (ticks[-1] - ticks[0]) / 3

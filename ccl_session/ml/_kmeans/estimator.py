@@ -14,6 +14,7 @@ from ccl_session import Comms
 from ccl_session._common.arrays import Array
 from ccl_session._warnings import warn
 from ccl_session.ml._alignment import persist_together
+from ccl_session.ml._coalignment import coaligned
 from ccl_session.ml._distributed import DistributedMatrix
 from ccl_session.ml._input import is_distributed, materialize, wrap_output
 from ccl_session.ml._kmeans import assign, lloyd
@@ -137,13 +138,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
         if isinstance(self.init, str):
             check_choice("init", self.init, "k-means||", "k-means++", "random")
 
-        X, sample_weight = persist_together(self.comms, X, sample_weight)
-        with self._fitting(X) as matrix:
+        persisted, sample_weight = persist_together(self.comms, X, sample_weight)
+        with self._fitting(persisted) as matrix:
             matrix.require_rows(self.n_clusters, f"n_clusters={self.n_clusters}")
             weights = matrix.weights(sample_weight)
-            result, self.labels_ = matrix.run_with_rows(
-                lloyd.fit, weights, self._job_params(matrix)
-            )
+            result, labels = matrix.run_with_rows(lloyd.fit, weights, self._job_params(matrix))
+            self.labels_ = labels if persisted is X else coaligned(labels, X)
             self.cluster_centers_, self.inertia_, self.n_iter_, used = result
         if used < self.n_clusters:
             warn(

@@ -1,0 +1,39 @@
+"""Data whose variation is near the rounding error of its values."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import LinAlgWarning
+
+from ccl_session import ml
+
+
+@pytest.mark.parametrize("count", [11, 1001])
+def test_a_column_that_is_constant_but_for_rounding_is_not_scaled(comms, count):
+    steps = np.diff(np.linspace(0, 1, count))
+    model = ml.StandardScaler(comms=comms).fit(np.column_stack([steps, steps.cumsum() * 1e-30]))
+    assert_allclose(model.scale_, [1, steps.cumsum().std() * 1e-30])
+
+
+@pytest.mark.parametrize(
+    "steps", [[[0], [1], [2], [3]], [[0], [0], [0], [1]], [[0, 0], [0, 1], [1, 0], [1, 1]]]
+)
+@pytest.mark.parametrize("scale", [1, 2.0**-40])
+def test_float32_columns_that_vary_in_their_last_digit(comms, steps, scale):
+    X = ((1e7 + np.array(steps)) * scale).astype(np.float32)
+    model = ml.LinearRegression(comms=comms).fit(X, np.sum(steps, axis=1))
+    assert_allclose(model.coef_ * scale, 1)
+
+
+def test_a_column_that_float64_cannot_resolve_is_named(comms):
+    X = np.column_stack([np.arange(4.0), 1e16 + np.array([0, 2, 2, 0])])
+    with pytest.warns(LinAlgWarning, match=r"columns \[1\] of X vary only by rounding"):
+        assert_allclose(ml.LinearRegression(comms=comms).fit(X, X[:, 0]).coef_, [1, 0])
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e-30, [1, 1e-9]])
+def test_whitening_at_any_scale(comms, scale):
+    X = (np.array([[1, 0], [-1, 0], [0, 2], [0, -2]]) * scale).astype(np.float32)
+    model = ml.PCA(whiten=True, comms=comms).fit(X)
+    assert_allclose(model.transform(X).std(axis=0, ddof=1), 1, rtol=1e-5)
+    assert_allclose(model.inverse_transform(model.transform(X)), X, rtol=1e-5)
