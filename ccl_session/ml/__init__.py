@@ -1,5 +1,6 @@
 """scikit-learn estimators that fit on a session's ranks, and share its communicators."""
 
+from ccl_session.ml._elastic_net import ElasticNet, Lasso
 from ccl_session.ml._kmeans.estimator import KMeans
 from ccl_session.ml._logistic import LogisticRegression
 from ccl_session.ml._matmul import matmul
@@ -13,7 +14,9 @@ from ccl_session.ml._truncated_svd import TruncatedSVD
 __all__ = [
     "NMF",
     "PCA",
+    "ElasticNet",
     "KMeans",
+    "Lasso",
     "LinearRegression",
     "LogisticRegression",
     "NearestNeighbors",

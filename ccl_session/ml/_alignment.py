@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import dask
@@ -21,7 +22,13 @@ def persist_together(comms: Comms | None, *data: Any) -> list[Any]:
     """Return ``data``, with collections that share tasks persisted if the session is live."""
     if not isinstance(comms, Comms) or comms.status != "live" or comms.client.asynchronous:
         return list(data)
-    return _together(comms.client.persist, data)
+    return _together(partial(_persist, comms), data)
+
+
+def _persist(comms: Comms, collections: list[Any]) -> Any:
+    # Tuning merges the partitions of a Parquet read, which a persist of several frames overlooks.
+    with dask.config.set({"optimization.tune.active": False}):
+        return comms.client.persist(collections)
 
 
 def compute_together(*data: Any) -> list[Any]:

@@ -24,7 +24,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     comms: Comms | None
     n_features_in_: int
 
-    _takes_sparse: ClassVar[bool] = False
+    _takes_sparse: bool = False
     _non_negative: ClassVar[bool] = False
 
     def __sklearn_tags__(self) -> Any:

@@ -78,12 +78,12 @@ def distribute_blocks(comms: Comms, data: Any, spec: MatrixSpec) -> Shards:
         raise ValueError(
             f"{spec.name} should have {spec.width} columns, but has the shape {shards.shape}"
         )
-    if spec.columns is not None and isinstance(shards.meta, pd.DataFrame):
-        if not shards.meta.columns.equals(pd.Index(spec.columns)):
-            raise ValueError(
-                f"{spec.name} should have the columns {list(spec.columns)}, "
-                f"but its partitions have {list(shards.meta.columns)}"
-            )
+    found = getattr(shards.meta, "columns", None)
+    if spec.columns is not None and found is not None and not found.equals(pd.Index(spec.columns)):
+        raise ValueError(
+            f"{spec.name} should have the columns {list(spec.columns)}, "
+            f"but its partitions have {list(found)}"
+        )
     return shards
 
 

@@ -18,7 +18,7 @@ def coaligned(result: Any, source: Any) -> Any:
     """Return ``result``, such that ``source.assign`` and ``source[...]`` pair it by position."""
     if getattr(source, "known_divisions", True):
         return result
-    return new_collection(_Coaligned(source.expr, result.expr))
+    return new_collection(_Coaligned(source.expr, result.expr))  # type: ignore[no-untyped-call]
 
 
 class _Coaligned(CumulativeAggregations):

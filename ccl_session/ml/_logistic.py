@@ -26,19 +26,27 @@ from ccl_session.ml._rows import Rows
 from ccl_session.ml._rowwise import distribute_if_live, project
 from ccl_session.ml._scores import score_on_client
 
+_SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
+
 _Model = tuple[Array, Array, Array]
 """Coefficients, intercepts and classes."""
 
 
 class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
-    """Classify rows by binary or multinomial logistic regression with an L2 penalty.
+    """Classify rows by binary or multinomial logistic regression.
 
-    The solver is preconditioned L-BFGS, so the columns need no scaling.
+    The solver is preconditioned L-BFGS, so the columns need no scaling. With an L1 penalty it is
+    the orthant-wise form of L-BFGS, which gives exact zeros.
 
     Parameters
     ----------
+    penalty : {"auto", "l2", "l1", "elasticnet", None}, default "auto"
+        The kind of penalty. "auto" and "elasticnet" follow ``l1_ratio``, as does scikit-learn's
+        default value, "deprecated". The others override it.
     C : float, default 1.0
         The reciprocal of the penalty's strength, above 0. ``math.inf`` means no penalty.
+    l1_ratio : float, default 0.0
+        The share of the L1 penalty, from 0 to 1. The rest is the L2 penalty.
     fit_intercept : bool, default True
         Whether the model has a constant term. That term is never penalised.
     class_weight : dict or "balanced", optional
@@ -49,6 +57,12 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
         the columns' units don't matter.
     max_iter : int, default 1000
         The greatest number of L-BFGS steps.
+    warm_start : bool, default False
+        Whether a fit starts from the coefficients of the previous one.
+    solver : str, default "lbfgs"
+        The name of any of scikit-learn's solvers. It changes nothing, and all penalties work.
+    dual, intercept_scaling, random_state, verbose, n_jobs : object, optional
+        Ignored. They tune scikit-learn's solvers, and are accepted so that its scripts run.
     comms : Comms, optional
         The session to fit on. A fit on ``Shards`` may leave it out, and uses theirs.
 
@@ -76,21 +90,41 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
     ['low', 'high']
     """
 
+    _takes_sparse = True
+
     def __init__(
         self,
+        penalty: str | None = "auto",
         *,
         C: float = 1.0,
+        l1_ratio: float | None = 0.0,
         fit_intercept: bool = True,
         class_weight: Any = None,
         tol: float = 1e-6,
         max_iter: int = 1000,
+        warm_start: bool = False,
+        solver: str = "lbfgs",
+        dual: bool = False,
+        intercept_scaling: float = 1,
+        random_state: Any = None,
+        verbose: int = 0,
+        n_jobs: int | None = None,
         comms: Comms | None = None,
     ) -> None:
+        self.penalty = penalty
         self.C = C
+        self.l1_ratio = l1_ratio
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.tol = tol
         self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.solver = solver
+        self.dual = dual
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.verbose = verbose
+        self.n_jobs = n_jobs
         self.comms = comms
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -142,7 +176,8 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
         check_non_negative("C", self.C, finite=False)
         if self.C == 0:
             raise ValueError("C must be above 0, got 0")
-        check_flags(fit_intercept=self.fit_intercept)
+        check_flags(fit_intercept=self.fit_intercept, warm_start=self.warm_start)
+        check_choice("solver", self.solver, *_SOLVERS)
         check_non_negative("tol", self.tol)
         check_integer("max_iter", self.max_iter)
         if isinstance(self.class_weight, Mapping):
@@ -150,9 +185,28 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
                 check_non_negative(f"class_weight[{label!r}]", weight)
         else:
             check_choice("class_weight, unless a dict,", self.class_weight, "balanced", None)
+        strength, share = 0.0 if self.penalty is None else 1 / self.C, self._l1_share()
+        is_warm = self.warm_start and hasattr(self, "coef_")
         return solver.LogisticParams(
-            1 / self.C, self.fit_intercept, self.class_weight, self.tol, self.max_iter
+            strength * share,
+            strength * (1 - share),
+            self.fit_intercept,
+            self.class_weight,
+            self.tol,
+            self.max_iter,
+            (self.coef_, self.intercept_) if is_warm else None,
         )
+
+    def _l1_share(self) -> float:
+        check_choice("penalty", self.penalty, "auto", "l2", "l1", "elasticnet", "deprecated", None)
+        if self.l1_ratio is not None or self.penalty == "elasticnet":
+            check_non_negative("l1_ratio", self.l1_ratio, 1)
+        if self.penalty not in ("l1", "l2"):
+            return self.l1_ratio or 0.0
+        share = float(self.penalty == "l1")
+        if self.l1_ratio and self.l1_ratio != share:
+            warn(f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio}", UserWarning)
+        return share
 
     def decision_function(self, X: Any) -> Any:
         """Compute each row's logit for each class.
@@ -316,6 +370,8 @@ def _logits(rows: Rows, model: _Model) -> Array:
 def _map_logits(rows: Rows, model: _Model, fn: Callable[[Array], Array], dtype: Any) -> Array:
     """Apply ``fn`` to the logits of each block, which have a row for each class."""
     matrix, offset = rows.xp.asarray(model[0]), rows.xp.asarray(model[1])[:, None]
+    if rows.is_sparse:
+        return fn(rows.matmul(matrix.T).T + offset).astype(dtype, order="C")
     return rows.map(lambda block: fn(matrix @ block.T + offset), len(model[2]), dtype)
 
 

@@ -1,4 +1,4 @@
-"""The job that fits a logistic regression, by L-BFGS preconditioned with the Hessian.
+"""The job that fits a logistic regression, by preconditioned L-BFGS, or OWL-QN for an L1 penalty.
 
 Rank 0 runs the optimiser and tells the other ranks what to evaluate. If each rank ran its own,
 hosts that round differently could disagree on the next collective.
@@ -7,6 +7,7 @@ hosts that round differently could disagree on the next collective.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,24 +19,27 @@ from ccl_session._common.checkpoints import CheckpointTimer
 from ccl_session.ml._labels import encode_labels
 from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._moments import moments
+from ccl_session.ml._orthant import RESOLUTION, descend
+from ccl_session.ml._rows import Rows
 
 # Steps between two measurements of the curvature.
 ROUND = 10
 MEMORY_ELEMENTS = 1 << 22
 # With more columns, only the curvature's diagonal is measured.
-DENSE_CURVATURE_LIMIT = 1024
-# Below this scaled gradient, the rounding of the loss may hide all progress.
-RESOLUTION = 1e-7
+DENSE_CURVATURE_LIMIT, SPARSE_CURVATURE_LIMIT = 1024, 128
 _STOP, _GRADIENT, _CURVATURE, _SAVE = range(4)
 
 
 class LogisticParams(NamedTuple):
-    strength: float
-    """``1 / C``."""
+    l1: float
+    l2: float
+    """The penalties' factors, beside the sum of the losses."""
     intercept: bool
     class_weight: Any
     tol: float
     max_iter: int
+    start: tuple[Array, Array] | None = None
+    """The coefficients and intercepts of a warm start."""
 
 
 class LogisticResult(NamedTuple):
@@ -55,7 +59,7 @@ def log_probabilities(xp: Any, logits: Array) -> Array:
 
 
 class _Objective:
-    """The mean loss plus the penalty, as a function of a point in parameter space.
+    """The mean loss plus the L2 penalty, as a function of a point in parameter space.
 
     A point has a row of coefficients for each logit. Its last column is the intercept for the
     centred rows, and stays zero if no intercept is fitted.
@@ -64,13 +68,16 @@ class _Objective:
     def __init__(
         self, local: LocalMatrix, codes: Array, classes: int, params: LogisticParams
     ) -> None:
-        weight, mean, _ = moments(local)
+        weight, mean, variance = moments(local)
         self.origin = mean if params.intercept else np.zeros_like(mean)
         self.rows, self.handle = local.rows.centred_at(self.origin), local.handle
         self.shape = (1 if classes == 2 else classes, self.rows.width + 1)
         self.codes, self.classes = self.rows.xp.asarray(codes), self.rows.xp.arange(classes)
         self.weights: Array = self.rows.xp.divide(local.weights, weight)
-        self.penalty = np.append(np.full(self.rows.width, params.strength / weight), 0)
+        penalised = np.append(np.full(self.rows.width, 1 / weight), 0)
+        self.l1, self.penalty = params.l1 * penalised, params.l2 * penalised
+        #: The columns that are not zero once they are centred.
+        self._varies = np.append((variance > 0) | (mean != self.origin), params.intercept)
         self.constant = float(params.intercept)
         self.evaluations = 0
         self._checkpoints = CheckpointTimer(self.handle)
@@ -90,7 +97,7 @@ class _Objective:
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         sums = self._call(np.append(_GRADIENT, point))
         value = sums[0] + 0.5 * (self.penalty * point**2).sum()
-        return value, sums[1:].reshape(self.shape) + self.penalty * point
+        return value, sums[1:].reshape(self.shape) * self._varies + self.penalty * point
 
     def curvature(self, point: Array) -> Array:
         """Return the mean of the Hessian's diagonal blocks, or for wide data its diagonal."""
@@ -113,33 +120,62 @@ class _Objective:
             raise ValueError("the data's values are too large: their squares overflow float64")
         return sums
 
-    def _evaluate(self, point: Array, batch: slice) -> tuple[Array, Array]:
-        block = self.rows.block(batch)
-        return block, log_probabilities(self.rows.xp, point[:, :-1] @ block.T + point[:, -1:])
+    def _blocks(self) -> Iterator[tuple[slice, Any]]:
+        """Yield dense blocks, or sparse rows all at once."""
+        if self.rows.is_sparse:
+            yield slice(None), self.rows
+        else:
+            yield from self._dense_blocks()
+
+    def _dense_blocks(self) -> Iterator[tuple[slice, Array]]:
+        return ((batch, self.rows.block(batch)) for batch in self.rows.batches(len(self.classes)))
+
+    def _logs(self, point: Array, block: Any) -> Array:
+        factors = point[:, :-1]
+        logits = block.matmul(factors.T).T if isinstance(block, Rows) else factors @ block.T
+        return log_probabilities(self.rows.xp, logits + point[:, -1:])
 
     def _gradient(self, point: Array) -> Array:
         xp = self.rows.xp
         loss, gradient = xp.zeros(1), xp.zeros(self.shape)
-        for batch in self.rows.batches(len(self.classes)):
-            block, logs = self._evaluate(point, batch)
+        for batch, block in self._blocks():
+            logs = self._logs(point, block)
             truth = (self.codes[batch] == self.classes[:, None]) * self.weights[batch]
             loss -= (logs * truth).sum()
             errors = xp.exp(logs[-len(point) :]) * self.weights[batch] - truth[-len(point) :]
-            gradient[:, :-1] += errors @ block
+            is_sparse = isinstance(block, Rows)
+            gradient[:, :-1] += block.transposed_matmul(errors.T).T if is_sparse else errors @ block
             gradient[:, -1] += errors.sum(axis=1) * self.constant
         return xp.concatenate([loss, gradient.ravel()])
 
+    def _spread(self, point: Array, batch: slice, block: Any) -> Array:
+        """Return each row's weight in the curvature."""
+        xp, logs = self.rows.xp, self._logs(point, block)
+        return (xp.exp(logs) * -xp.expm1(logs)).mean(axis=0) * self.weights[batch]
+
     def _curvature(self, point: Array) -> Array:
-        xp, size = self.rows.xp, self.shape[1]
-        dense = size <= DENSE_CURVATURE_LIMIT
+        xp, size, is_sparse = self.rows.xp, self.shape[1], self.rows.is_sparse
+        limit = SPARSE_CURVATURE_LIMIT if is_sparse else DENSE_CURVATURE_LIMIT
+        dense = size <= limit and not self.l1.any()
+        if is_sparse and not dense:
+            return xp.asarray(self._sparse_diagonal(point))
         total = xp.zeros((size, size) if dense else size)
-        for batch in self.rows.batches(len(self.classes)):
-            block, logs = self._evaluate(point, batch)
-            spread = (xp.exp(logs) * -xp.expm1(logs)).mean(axis=0) * self.weights[batch]
+        for batch, block in self._dense_blocks():
+            spread = self._spread(point, batch, block)
             block = xp.concatenate([block, xp.full((len(block), 1), self.constant)], axis=1)
             block *= xp.sqrt(spread)[:, None]
             total += block.T @ block if dense else (block * block).sum(axis=0)
         return total
+
+    def _sparse_diagonal(self, point: Array) -> Array:
+        data, spread = self.rows.data, to_host(self._spread(point, slice(None), self.rows))
+        factors = np.repeat(spread, np.diff(data.indptr))
+        squares = (data.data - self.origin[data.indices]) ** 2
+        zeros = np.maximum(spread.sum() - np.bincount(data.indices, factors, self.rows.width), 0)
+        sums = (
+            np.bincount(data.indices, factors * squares, self.rows.width) + zeros * self.origin**2
+        )
+        return np.append(sums, spread.sum()) * self._varies
 
 
 def _preconditioner(curvature: Array) -> Array:
@@ -172,8 +208,36 @@ def _round(objective: _Objective, start: Array, steps: int, tol: float) -> tuple
     return point_at(result.x), result
 
 
+def _start(objective: _Objective, params: LogisticParams) -> Array:
+    if params.start is None:
+        return np.zeros(objective.shape)
+    coefficients, intercepts = params.start
+    centred = (intercepts + coefficients @ objective.origin) * objective.constant
+    return np.column_stack([coefficients, centred])
+
+
+def _minimise_with_l1(objective: _Objective, params: LogisticParams) -> tuple[Array, int, bool]:
+    point, done = objective.handle.checkpoint.load() or (_start(objective, params), 0)
+    shape = objective.shape
+
+    def evaluate(flat: Array) -> tuple[float, Array]:
+        value, gradient = objective.value_and_gradient(flat.reshape(shape))
+        return value, gradient.ravel()
+
+    # The curvature is that at zero, so that `tol` means the same from any start.
+    l1, curvature = (
+        np.tile(each, shape[0]) for each in (objective.l1, objective.curvature(np.zeros(shape)))
+    )
+    for steps, current in enumerate(descend(evaluate, point.ravel(), l1, curvature), done):
+        point = current.point.reshape(shape)
+        if current.violation <= params.tol or steps >= params.max_iter:
+            return point, steps, current.violation <= params.tol
+        objective.save_if_due(point, steps)
+    return point, steps, current.violation <= RESOLUTION
+
+
 def _minimise(objective: _Objective, params: LogisticParams) -> tuple[Array, int, bool]:
-    point, steps = objective.handle.checkpoint.load() or (np.zeros(objective.shape), 0)
+    point, steps = objective.handle.checkpoint.load() or (_start(objective, params), 0)
     while steps < params.max_iter:
         length = min(max(ROUND, steps // 2), params.max_iter - steps)
         point, result = _round(objective, point, length, params.tol)
@@ -217,11 +281,18 @@ def fit(local: LocalMatrix, y: Any, weights: Any, params: LogisticParams) -> Log
     )
     weights = factors if local.weights is None else factors * local.weights
     objective = _Objective(dataclasses.replace(local, weights=weights), codes, len(classes), params)
+    if params.start and (found := params.start[0].shape) != (objective.shape[0], local.rows.width):
+        raise ValueError(
+            f"warm_start has coefficients of the shape {found}, but the data has "
+            f"{len(classes)} classes and {local.rows.width} columns"
+        )
     if local.handle.rank != 0:
         objective.serve()
         return None
-    point, steps, converged = _minimise(objective, params)
+    point, steps, converged = (_minimise_with_l1 if params.l1 else _minimise)(objective, params)
     objective.stop()
     coefficients = point[:, :-1].copy()
     intercepts = point[:, -1] - coefficients @ objective.origin
+    if len(intercepts) > 1:
+        intercepts -= intercepts.mean()  # Adding to all logits changes no probability.
     return LogisticResult(classes, coefficients, intercepts, steps, converged)

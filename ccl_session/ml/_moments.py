@@ -47,7 +47,7 @@ def moments(local: LocalMatrix, rows: Rows | None = None) -> Moments:
 
 
 def _sparse_moments(local: LocalMatrix, rows: Rows) -> Moments:
-    """Make the same two passes over the stored values, and account for the zeros by their weight."""
+    """Make the same two passes over the stored values, and count the zeros by their weight."""
     world, data = local.handle.world, rows.data
     weights = np.ones(len(rows)) if local.weights is None else to_host(local.weights)
     weight = world.allreduce(float(weights.sum()))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ccl_session import Comms
 from ccl_session._common.arrays import Array
+from ccl_session.ml._input import is_sparse
 from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._moments import moments
 from ccl_session.ml._params import check_choice, check_flags, check_integer, is_option
@@ -17,6 +18,7 @@ from ccl_session.ml._rows import Rows, squared_norms
 from ccl_session.ml._rowwise import RowFunction, project
 from ccl_session.ml._scores import weighted_total
 from ccl_session.ml._svd import (
+    EXACT_COLUMNS,
     METHODS,
     POWER_ITERATIONS,
     RandomizedParams,
@@ -80,6 +82,8 @@ class PCA(Decomposition):
     [[5.0]]
     """
 
+    _takes_sparse = True
+
     def __init__(
         self,
         n_components: float | None = None,
@@ -132,6 +136,12 @@ class PCA(Decomposition):
             most = count = min(matrix.shape)
             if fraction is None and self.n_components is not None:
                 count = int(self.n_components)
+            needs_all = fraction is not None or self.n_components is None
+            if needs_all and is_sparse(matrix.shards) and matrix.width > EXACT_COLUMNS:
+                raise ValueError(
+                    f"n_components={self.n_components} needs all components, which are as large as "
+                    f"a dense X: give a number for sparse data of over {EXACT_COLUMNS} columns"
+                )
             if count > most:
                 raise ValueError(
                     f"n_components={count} must be at most the lesser of "

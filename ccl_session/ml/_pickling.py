@@ -15,7 +15,8 @@ import pandas as pd
 from ccl_session import Comms, __version__
 
 # Increase it when a state gains, loses or changes an attribute, and convert older ones in `unpack`.
-FORMAT = 1
+# Format 2 added parameters to LogisticRegression, which take their defaults in older pickles.
+FORMAT = 2
 _FORMAT_KEY = "_ccl_session_format"
 _SESSION_KEY = "_ccl_session_reference"
 

@@ -26,49 +26,15 @@ from ccl_session.ml._rowwise import distribute_if_live, project
 from ccl_session.ml._scores import score_on_client
 
 
-class _LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore[misc]
+class LinearModel(MultiOutputMixin, RegressorMixin, Estimator):  # type: ignore[misc]
+    """A regressor that predicts ``X @ coef_.T + intercept_``."""
+
     _takes_sparse = True
 
     fit_intercept: bool
     positive: bool
     coef_: Array
     intercept_: Array
-
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, penalties: Array
-    ) -> _least_squares.LeastSquaresResult:
-        check_flags(fit_intercept=self.fit_intercept, positive=self.positive)
-        X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
-        with self._fitting(X) as matrix:
-            y, row_shape = read_target(y, type(self).__name__)
-            count = row_shape[0] if row_shape else 1
-            if len(penalties) not in (1, count):
-                raise ValueError(f"alpha has {len(penalties)} values, but y has {count} targets")
-            solution: _least_squares.LeastSquaresResult = matrix.run(
-                _least_squares.fit,
-                matrix.align(y, "y"),
-                matrix.weights(sample_weight),
-                np.resize(penalties, count),
-                self.fit_intercept,
-                self.positive,
-            )
-            self.coef_ = solution.coefficients if row_shape else solution.coefficients[0]
-            intercept = solution.intercepts if row_shape else solution.intercepts[0]
-            self.intercept_ = intercept if self.fit_intercept else 0.0
-        if solution.ignored:
-            names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
-            warn(
-                f"The columns {names[list(solution.ignored)].tolist()} of X vary only by rounding "
-                "error, so they were taken as constant. Subtract their offset if they matter.",
-                LinAlgWarning,
-            )
-        if not solution.converged:
-            warn(
-                f"{type(self).__name__} has not converged on this sparse data. Scale its columns, "
-                "or use a greater penalty.",
-                ConvergenceWarning,
-            )
-        return solution
 
     def predict(self, X: Any) -> Any:
         """Predict the targets of each row.
@@ -141,7 +107,45 @@ def _r_squared(local: LocalMatrix, y: Any, weights: Any, matrix: Array, offset: 
     return float(1 - unexplained.mean())
 
 
-class LinearRegression(_LinearModel):
+class _LeastSquares(LinearModel):
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, penalties: Array
+    ) -> _least_squares.LeastSquaresResult:
+        check_flags(fit_intercept=self.fit_intercept, positive=self.positive)
+        X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
+        with self._fitting(X) as matrix:
+            y, row_shape = read_target(y, type(self).__name__)
+            count = row_shape[0] if row_shape else 1
+            if len(penalties) not in (1, count):
+                raise ValueError(f"alpha has {len(penalties)} values, but y has {count} targets")
+            solution: _least_squares.LeastSquaresResult = matrix.run(
+                _least_squares.fit,
+                matrix.align(y, "y"),
+                matrix.weights(sample_weight),
+                np.resize(penalties, count),
+                self.fit_intercept,
+                self.positive,
+            )
+            self.coef_ = solution.coefficients if row_shape else solution.coefficients[0]
+            intercept = solution.intercepts if row_shape else solution.intercepts[0]
+            self.intercept_ = intercept if self.fit_intercept else 0.0
+        if solution.ignored:
+            names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
+            warn(
+                f"The columns {names[list(solution.ignored)].tolist()} of X vary only by rounding "
+                "error, so they were taken as constant. Subtract their offset if they matter.",
+                LinAlgWarning,
+            )
+        if not solution.converged:
+            warn(
+                f"{type(self).__name__} has not converged on this sparse data. Scale its columns, "
+                "or use a greater penalty.",
+                ConvergenceWarning,
+            )
+        return solution
+
+
+class LinearRegression(_LeastSquares):
     """Fit a linear model by ordinary least squares, using a tall-skinny QR decomposition.
 
     If columns are collinear, the solution is the one of minimum norm.
@@ -214,7 +218,7 @@ class LinearRegression(_LinearModel):
         return self
 
 
-class Ridge(_LinearModel):
+class Ridge(_LeastSquares):
     """Fit a linear model by least squares with an L2 penalty.
 
     It solves the normal equations if they are well conditioned, and else uses a tall-skinny QR.

@@ -9,11 +9,12 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from ccl_session import Comms, SessionClosedError, Shards
 from ccl_session._common.arrays import Array
 from ccl_session.ml._distributed import DistributedMatrix
-from ccl_session.ml._input import Columns, MatrixInput, wrap_output
+from ccl_session.ml._input import Columns, MatrixInput, is_sparse, wrap_output
 from ccl_session.ml._local import LocalMatrix, MatrixSpec, checked_rows
 from ccl_session.ml._rows import Rows
 
@@ -61,7 +62,7 @@ def apply_without_session(checked: MatrixInput, fn: RowFunction, columns: Column
         return wrap_output(values, checked.index, columns)
 
     task = functools.partial(_partition, fn, spec, columns)
-    out_meta = task(checked.meta)
+    out_meta = task(scipy.sparse.csr_array(checked.meta) if is_sparse(data) else checked.meta)
     if not isinstance(data, da.Array):
         return data.map_partitions(task, meta=out_meta)
     data = data.rechunk({1: -1}) if data.numblocks[1] > 1 else data

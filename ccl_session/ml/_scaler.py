@@ -12,7 +12,7 @@ from sklearn.base import OneToOneFeatureMixin
 from ccl_session import Comms
 from ccl_session._common.arrays import Array
 from ccl_session.ml._alignment import persist_together
-from ccl_session.ml._input import MatrixInput
+from ccl_session.ml._input import MatrixInput, is_sparse
 from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._moments import Moments, moments
 from ccl_session.ml._params import check_flags
@@ -26,7 +26,7 @@ class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
     Parameters
     ----------
     with_mean : bool, default True
-        Whether to subtract each column's mean.
+        Whether to subtract each column's mean. It must be False for sparse data.
     with_std : bool, default True
         Whether to divide each column by its standard deviation.
     comms : Comms, optional
@@ -60,6 +60,15 @@ class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
         self.with_mean = with_mean
         self.with_std = with_std
         self.comms = comms
+
+    @property
+    def _takes_sparse(self) -> bool:  # type: ignore[override]
+        return not self.with_mean
+
+    def _read(self, X: Any, *, reset: bool) -> MatrixInput:
+        if self.with_mean and is_sparse(X):
+            raise TypeError("X is sparse, and centring would make it dense: pass with_mean=False")
+        return super()._read(X, reset=reset)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Compute the mean and variance of each column.
@@ -140,7 +149,7 @@ class StandardScaler(OneToOneFeatureMixin, Transformer):  # type: ignore[misc]
             If ``X`` has NaN or infinity, or its columns differ in number or order from those that
             ``transform`` returns.
         """
-        return self._apply_steps(self._transformed_input(X), _unscale)
+        return self._apply_steps(self._transformed_input(X, sparse=self._takes_sparse), _unscale)
 
     def _apply_steps(self, checked: MatrixInput, fn: Callable[..., Array]) -> Any:
         mean = self.mean_ if self.with_mean else 0.0
@@ -154,10 +163,20 @@ def _fit(local: LocalMatrix, weights: Any) -> Moments:
 
 
 def _scale(rows: Rows, mean: Array, scale: Array) -> Array:
+    if rows.is_sparse:
+        return _map_stored_values(rows, np.divide, scale)
     scale = rows.xp.asarray(scale)
     return rows.centred_at(mean).map(lambda block: block / scale)
 
 
+def _map_stored_values(rows: Rows, operation: np.ufunc, scale: Array) -> Any:
+    result = rows.data.copy()
+    result.data[...] = operation(result.data, np.broadcast_to(scale, rows.width)[result.indices])
+    return result
+
+
 def _unscale(rows: Rows, mean: Array, scale: Array) -> Array:
+    if rows.is_sparse:
+        return _map_stored_values(rows, np.multiply, scale)
     mean, scale = rows.xp.asarray(mean), rows.xp.asarray(scale)
     return rows.map(lambda block: block * scale + mean)

@@ -64,11 +64,11 @@ class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # t
         with caching_shards():
             return self.fit(X, y, **fit_params).transform(X)
 
-    def _transformed_input(self, X: Any) -> MatrixInput:
+    def _transformed_input(self, X: Any, *, sparse: bool = False) -> MatrixInput:
         """Check the argument of ``inverse_transform``."""
         check_is_fitted(self)
         name, made = type(self).__name__, list(self.get_feature_names_out())
-        checked = read_input(X, name)
+        checked = read_input(X, name, sparse=sparse)
         if checked.spec.width != len(made):
             raise ValueError(
                 f"X has {checked.spec.width} columns, but {name} transforms to {len(made)}"

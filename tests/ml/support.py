@@ -74,6 +74,8 @@ ESTIMATORS = {
     "StandardScaler": {},
     "LinearRegression": {},
     "Ridge": {},
+    "Lasso": {"alpha": 0.01},
+    "ElasticNet": {"alpha": 0.01},
     "LogisticRegression": {},
     "NearestNeighbors": {"n_neighbors": 3},
     "NMF": {"n_components": 2, "max_iter": 5, "tol": 0},

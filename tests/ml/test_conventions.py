@@ -13,9 +13,10 @@ OPTIONS = {
 }
 EXPECTED_FAILURES = {
     "KMeans": {
-        "check_sample_weight_equivalence_on_dense_data": (
+        f"check_sample_weight_equivalence_on_{kind}_data": (
             "Repeating and shuffling rows changes the random start, as in scikit-learn's KMeans."
         )
+        for kind in ("dense", "sparse")
     }
 }
 

@@ -23,12 +23,12 @@ def read_files(folder, kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["csv", "parquet", pytest.param("csv", id="cluster", marks=pytest.mark.cluster)]
+    "kind", ["csv", "parquet", pytest.param("parquet", id="cluster", marks=pytest.mark.cluster)]
 )
 def test_results_go_back_into_a_frame_of_unknown_divisions(comms, tmp_path, kind):
     df = read_files(tmp_path, kind)
-    model = make("Ridge", comms).fit(X, y)
-    p, expected = model.predict(df[COLUMNS]), model.predict(X)
+    model = make("Ridge", comms).fit(FRAME, y)
+    p, expected = model.predict(df[COLUMNS]), model.predict(FRAME).to_numpy()
     assert_allclose(p.compute(), expected)
     assigned = df.assign(p=p)
     assert assigned.map_partitions(len).compute().tolist() == [40, 70, 40]
@@ -36,7 +36,7 @@ def test_results_go_back_into_a_frame_of_unknown_divisions(comms, tmp_path, kind
     assert_allclose(df[p > 1][COLUMNS].compute(), X[expected > 1])
 
     kmeans = make("KMeans", comms).fit(df[COLUMNS], sample_weight=df["w"])
-    assert_array_equal(df.assign(k=kmeans.labels_).compute()["k"], kmeans.predict(X))
+    assert_array_equal(df.assign(k=kmeans.labels_).compute()["k"], kmeans.predict(FRAME))
 
 
 @pytest.mark.parametrize("name", ["PCA", "NMF", "NearestNeighbors"])

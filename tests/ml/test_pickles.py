@@ -30,8 +30,17 @@ def modules_named(payload):
     return {module for module in modules if module.partition(".")[0] != "numpy"}
 
 
-@pytest.mark.parametrize("number", range(1, _pickling.FORMAT + 1))
-@pytest.mark.parametrize("name", ESTIMATORS)
+FIRST_FORMAT = dict.fromkeys(["Lasso", "ElasticNet"], 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [
+        (name, number)
+        for name in ESTIMATORS
+        for number in range(FIRST_FORMAT.get(name, 1), _pickling.FORMAT + 1)
+    ],
+)
 def test_stored_models_open_whole(comms, name, number):
     payload = (FOLDER / f"format-{number}" / f"{name}.pkl").read_bytes()
     assert modules_named(payload) == {"ccl_session.ml"}

@@ -134,7 +134,7 @@ def test_ridge_leaves_the_normal_equations_where_they_are_inexact(grid):
     ids=str,
 )
 def test_other_threads_run_during_a_long_fit(model, shape):
-    """The pauses are measured in the processor time that the fit used, which load doesn't change."""
+    """Pauses are measured in the processor time that the fit used, which load doesn't change."""
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal(shape), rng.standard_normal(shape[0])
     with ThreadComms(1) as comms, ThreadPoolExecutor(1) as pool:

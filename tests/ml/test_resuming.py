@@ -15,6 +15,7 @@ FITS = {
         ["cluster_centers_", "labels_", "inertia_"],
     ),
     "logistic": (ml.LogisticRegression(C=0.01, tol=1e-9), ["coef_", "intercept_"]),
+    "logistic-l1": (ml.LogisticRegression("l1", C=0.01, tol=1e-9), ["coef_"]),
     "nmf-cd": (ml.NMF(3, init="random", random_state=0, tol=0.02), ["components_", "n_iter_"]),
     "nmf-mu": (ml.NMF(3, solver="mu", random_state=0, tol=0.01), ["components_", "n_iter_"]),
 }

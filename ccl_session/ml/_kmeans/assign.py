@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ccl_session._common.arrays import Array
-from ccl_session.ml._kmeans import kernels
+from ccl_session.ml._kmeans import kernels, sparse
 from ccl_session.ml._rows import Rows, squared_norms
 
 
@@ -15,6 +15,8 @@ def assign(rows: Rows, centres: Array) -> Array:
     ``centres`` are relative to ``rows.origin``.
     """
     xp, labels = rows.xp, rows.xp.empty(len(rows), np.int32)
+    if rows.is_sparse:
+        return sparse.scores(rows, centres).argmin(axis=1).astype(np.int32)
     if kernels.supports(rows):
         kernels.assign(rows, centres, labels)
         return labels
@@ -39,7 +41,9 @@ def assign(rows: Rows, centres: Array) -> Array:
 
 def shift_to_centres(rows: Rows, centres: Array) -> tuple[Rows, Array]:
     """Move the origin of rows and host centres to the centres' median, to limit cancellation."""
-    origin = np.median(centres, axis=0).astype(rows.dtype)
+    origin = (np.zeros(rows.width) if rows.is_sparse else np.median(centres, axis=0)).astype(
+        rows.dtype
+    )
     return rows.centred_at(origin), rows.xp.asarray(centres.astype(np.float64) - origin)
 
 
@@ -50,6 +54,8 @@ def nearest(rows: Rows, centres: Array) -> Array:
 
 def squared_distances(rows: Rows, centres: Array, labels: Array) -> Array:
     """Return each row's squared distance to its centre, from differences to avoid cancellation."""
+    if rows.is_sparse:
+        return sparse.squared_distances(rows, centres, labels)
     xp = rows.xp
     centres, sq_dists = xp.asarray(centres).astype(rows.dtype), xp.empty(len(rows), rows.dtype)
     for batch in rows.batches():
@@ -63,6 +69,11 @@ def distances(rows: Rows, centres: Array) -> Array:
     """Return the distance from each row to each centre, for centres on the host."""
     xp = rows.xp
     rows, centres = shift_to_centres(rows, centres)
+    if rows.is_sparse:
+        norms = xp.asarray(sparse.row_sums(rows, np.square(rows.data.data, dtype=np.float64)))
+        return xp.sqrt(xp.maximum(sparse.scores(rows, centres) + norms[:, None], 0)).astype(
+            rows.dtype
+        )
     centre_norms = squared_norms(xp, centres)
 
     def of_block(block: Array) -> Array:

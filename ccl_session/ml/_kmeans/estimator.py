@@ -16,7 +16,7 @@ from ccl_session._warnings import warn
 from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._coalignment import coaligned
 from ccl_session.ml._distributed import DistributedMatrix
-from ccl_session.ml._input import is_distributed, materialize, wrap_output
+from ccl_session.ml._input import is_distributed, is_sparse, materialize, wrap_output
 from ccl_session.ml._kmeans import assign, lloyd
 from ccl_session.ml._params import (
     check_choice,
@@ -81,6 +81,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
     >>> round(model.inertia_, 3)
     4.0
     """
+
+    _takes_sparse = True
 
     def __init__(
         self,
@@ -156,7 +158,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
     def _job_params(self, matrix: DistributedMatrix) -> lloyd.LloydParams:
         init, runs = self.init, 1
         if not isinstance(init, str):
-            init = check_array(materialize(init), dtype=matrix.dtype, input_name="init")
+            init = materialize(init)
+            init = init.toarray() if is_sparse(init) else init
+            init = check_array(init, dtype=matrix.dtype, input_name="init")
             if is_distributed(self.init):
                 self._computed_init = self.init, init
             if init.shape != (shape := (self.n_clusters, matrix.width)):

@@ -15,7 +15,10 @@ def gather_rows(local: LocalMatrix, chosen: Array, *columns: Array) -> Array:
     """
     rows = local.rows
     indices = rows.xp.asarray(chosen)
-    parts = [rows.block(indices), *(column[indices] for column in columns)]
+    parts = [
+        rows.block(to_host(chosen) if rows.is_sparse else indices),
+        *(column[indices] for column in columns),
+    ]
     table = np.column_stack([local.positions[to_host(chosen)], *map(to_host, parts)])
     table = local.handle.world.allgatherv(table)
     return table[np.argsort(table[:, 0]), 1:]
@@ -33,6 +36,8 @@ def smallest_rows(local: LocalMatrix, keys: Array, count: int, *columns: Array) 
 
 def sample_median(local: LocalMatrix, sample: int = 255) -> Array:
     """Return the median of evenly spaced rows: a central point that outliers don't move."""
+    if local.rows.is_sparse:
+        return np.zeros(local.rows.width, local.rows.dtype)  # Any other would make the rows dense.
     wanted = np.unique(np.linspace(0, local.total - 1, sample).astype(np.int64))
     starts, stops = (np.searchsorted(local.positions, wanted, side) for side in ("left", "right"))
     return np.median(gather_rows(local, starts[starts < stops]), axis=0).astype(local.rows.dtype)

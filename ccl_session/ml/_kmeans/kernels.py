@@ -24,6 +24,7 @@ def supports(rows: Rows) -> bool:
     """Return whether the kernels can run on these rows. If not, callers use array operations."""
     return bool(
         cuda.kernels_available(rows.xp)
+        and not rows.is_sparse
         and len(rows) > 0
         and rows.width <= MAX_WIDTH
         and rows.data.dtype == rows.dtype

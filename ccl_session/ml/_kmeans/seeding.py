@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
+from typing import Any
+
 import numpy as np
+import scipy.sparse
 from sklearn.cluster import kmeans_plusplus
 
 from ccl_session._common.arrays import Array, to_host
@@ -38,7 +42,8 @@ def random_rows(local: LocalMatrix, count: int, rng: np.random.Generator) -> Arr
 def scalable_plus_plus(local: LocalMatrix, count: int, rng: np.random.Generator) -> Array:
     """Seed by k-means|| (Bahmani et al., 2012): oversample far rows, then cluster the sample."""
     rows, world, xp = local.rows, local.handle.world, local.rows.xp
-    candidates = new = random_rows(local, 1, rng)
+    candidates = _Candidates(rows.is_sparse)
+    new = candidates.add_unseen(random_rows(local, 1, rng))
     sq_dists, owners = xp.full(len(rows), np.inf, rows.dtype), xp.zeros(len(rows), np.int32)
     rounds = 0
     while True:
@@ -55,21 +60,24 @@ def scalable_plus_plus(local: LocalMatrix, count: int, rng: np.random.Generator)
         thresholds = uniform_at(xp, local.positions, rng)
         thresholds *= cost / max(OVERSAMPLING * count, 8)
         chosen = thresholds < (sq_dists if local.weights is None else sq_dists * local.weights)
-        new = _unseen(gather_rows(local, xp.flatnonzero(chosen)), candidates)
-        candidates = np.concatenate([candidates, new])
+        new = candidates.add_unseen(gather_rows(local, xp.flatnonzero(chosen)))
         rounds += 1
         if rounds > 20 * ROUNDS:  # The remaining cost is only rounding error.
             break
 
+    columns, points = candidates.used_columns()
+    centres = np.zeros((count, rows.width))
     if len(candidates) <= count:
-        return _padded(candidates, count)
+        centres[:, columns] = _padded(points, count)
+        return centres
     weights = None if local.weights is None else to_host(local.weights)
     candidate_weights = np.bincount(to_host(owners), weights, len(candidates)).astype(np.float64)
     candidate_weights, seed = world.allreduce(candidate_weights), int(rng.integers(2**31))
     # One rank decides, since hosts with different processors may round differently.
-    return world.broadcast(
-        _cluster(candidates, candidate_weights, count, seed) if world.rank == 0 else None
+    centres[:, columns] = world.broadcast(
+        _cluster(points, candidate_weights, count, seed) if world.rank == 0 else None
     )
+    return centres
 
 
 def checked_cost(local: LocalMatrix, sq_dists: Array) -> float:
@@ -80,9 +88,35 @@ def checked_cost(local: LocalMatrix, sq_dists: Array) -> float:
     return cost
 
 
-def _unseen(new: Array, known: Array) -> Array:
-    _, firsts = np.unique(np.concatenate([known, new]), axis=0, return_index=True)
-    return new[np.sort(firsts[firsts >= len(known)]) - len(known)]
+class _Candidates:
+    """The distinct rows that have been sampled. Those of sparse data are kept sparse."""
+
+    def __init__(self, is_sparse: bool) -> None:
+        self._is_sparse = is_sparse
+        self._parts: list[Any] = []
+        self._digests: set[bytes] = set()
+
+    def __len__(self) -> int:
+        return len(self._digests)
+
+    def add_unseen(self, rows: Array) -> Array:
+        """Add the rows that are new, and return them."""
+        unseen = np.zeros(len(rows), bool)
+        for number, row in enumerate(rows):
+            digest = hashlib.sha256(row + 0.0).digest()  # The sum turns -0.0 into 0.0.
+            unseen[number] = digest not in self._digests
+            self._digests.add(digest)
+        rows = rows[unseen]
+        self._parts.append(scipy.sparse.csr_array(rows) if self._is_sparse else rows)
+        return rows
+
+    def used_columns(self) -> tuple[Array | slice, Array]:
+        """Return the columns outside which all candidates are zero, and their values in those."""
+        if not self._is_sparse:
+            return slice(None), np.concatenate(self._parts)
+        joined = scipy.sparse.vstack(self._parts, format="csr")
+        columns = np.unique(joined.indices)
+        return columns, joined[:, columns].toarray()
 
 
 def _cluster(candidates: Array, candidate_weights: Array, count: int, seed: int) -> Array:

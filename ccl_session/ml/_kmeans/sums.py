@@ -6,11 +6,13 @@ import numpy as np
 import scipy.sparse
 
 from ccl_session._common.arrays import Array
-from ccl_session.ml._kmeans import kernels
+from ccl_session.ml._kmeans import kernels, sparse
 from ccl_session.ml._rows import HOST_BLOCK, Rows, batches
 
 
 def sum_by_label(rows: Rows, labels: Array, weights: Array | None, count: int) -> Array:
+    if rows.is_sparse:
+        return sparse.sum_by_label(rows, labels, weights, count)
     if kernels.supports(rows):
         return kernels.sum_by_label(rows, labels, weights, count)
     xp, sums = rows.xp, rows.xp.zeros((count, rows.width + 1))
@@ -38,7 +40,8 @@ class RunningSums:
     """A rank's sums for each centre. On a CPU, a step reads only the rows whose label changed.
 
     A GPU sums all rows again, since counting the changed ones would synchronise with the host. So
-    do weighted fits, since weights would not cancel exactly in a cluster that has become empty.
+    do sparse rows, and weighted fits, since weights would not cancel exactly in a cluster that has
+    become empty.
     """
 
     def __init__(self, rows: Rows, weights: Array | None, count: int) -> None:
@@ -51,7 +54,11 @@ class RunningSums:
         rows, previous, self._labels = self._rows, self._labels, labels
         changed = labels != previous
         adjustable = rows.xp is np and self._weights is None and self._sums is not None
-        if adjustable and len(moved := np.flatnonzero(changed)) < len(rows) // 2:
+        if (
+            adjustable
+            and not rows.is_sparse
+            and len(moved := np.flatnonzero(changed)) < len(rows) // 2
+        ):
             for batch in batches(len(moved), max(HOST_BLOCK // rows.width, self._count)):
                 chosen = moved[batch]
                 ends = np.column_stack([labels[chosen], previous[chosen]])
