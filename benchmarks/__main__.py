@@ -10,7 +10,7 @@ from importlib import metadata
 
 from benchmarks.harness import Row
 
-NAMES = ["jobs", "collectives", "network", "nccl", "graphs", "kmeans", "failures"]
+NAMES = ["jobs", "collectives", "network", "nccl", "graphs", "edge_files", "kmeans", "failures"]
 PACKAGES = [
     "distributed",
     "numpy",

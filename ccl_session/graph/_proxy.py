@@ -26,6 +26,9 @@ class GraphProxy:
     collected. Any client thread may use it; a lock keeps two from rebuilding at once.
     """
 
+    #: How the graph's files were read, if it comes from files.
+    reading: str | None = None
+
     def __init__(self, comms: Comms, spec: EdgeListSpec, edges: Any, vertices: Any) -> None:
         self.comms = comms
         self.spec = spec
@@ -47,6 +50,11 @@ class GraphProxy:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _rebuilding=threading.Lock(), _release=lambda: None)
+
+    def set_files(self, edges: dd.DataFrame, reading: str) -> None:
+        """Rebuild from ``edges``, which reads the files again, and let go of the first reading."""
+        assert self._dask_inputs is not None
+        self._dask_inputs, self.reading = (edges, self._dask_inputs[1]), reading
 
     def _build(self, edges: Any, vertices: Any) -> None:
         comms = self.comms

@@ -14,7 +14,8 @@ _BAR = (
 
 
 def text(proxy: GraphProxy) -> str:
-    return f"<Graph: {', '.join(_facts(proxy, 'x'))}>"
+    reading = f"; {proxy.reading}" if proxy.reading else ""
+    return f"<Graph: {', '.join(_facts(proxy, 'x'))}{reading}>"
 
 
 def html(proxy: GraphProxy) -> str:
@@ -22,9 +23,10 @@ def html(proxy: GraphProxy) -> str:
     fullest = max(counts, default=0) or 1
     bars = "".join(_BAR.format(rank, 160 * n / fullest, n) for rank, n in enumerate(counts))
     facts = " &middot; ".join(map(escape, _facts(proxy, "\N{MULTIPLICATION SIGN}")))
+    reading = f'<p style="margin:4px 0">{escape(proxy.reading)}</p>' if proxy.reading else ""
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'  # Or MathJax would typeset a $ in a name.
-        f'<p style="margin:4px 0"><strong>Graph</strong> {facts}</p>'
+        f'<p style="margin:4px 0"><strong>Graph</strong> {facts}</p>{reading}'
         f'<div style="max-height:12em;overflow:auto">{bars}</div></div>'
     )
 

@@ -13,8 +13,12 @@ def save(folder, content, name="edges.txt"):
     return path
 
 
+def _run_here(function, items):
+    return list(map(function, items))
+
+
 def load(path, block_bytes=BLOCK_BYTES, **options):
-    return edge_frame(path, Options(**options), map, 3, block_bytes)
+    return edge_frame(path, Options(**options), _run_here, list, 3, block_bytes)
 
 
 def rows_of(frame):

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ccl_session.graph._reading.encoding import MAX_LINE_BYTES
+from ccl_session.graph._reading.files import MAX_LINE_BYTES
 from tests.graph.edge_files import load, read, rows_of, save
 
 PATH = [(i, i + 1) for i in range(300)]

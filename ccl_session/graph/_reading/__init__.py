@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
 
 from ccl_session import Comms
 from ccl_session.graph import _inputs
 from ccl_session.graph._graph import Duplicates, Graph
-from ccl_session.graph._reading.frame import edge_frame
+from ccl_session.graph._reading.frame import BLOCK_BYTES, edge_frame
 from ccl_session.graph._reading.options import Options
 
 __all__ = ["read_edges"]
@@ -30,11 +31,14 @@ def read_edges(
     decimal: str | None = None,
     encoding: str | None = None,
     id_type: type[int] | type[str] | None = None,
+    skiprows: int | None = None,
+    format: Literal["edgelist", "mtx", "parquet"] | None = None,
 ) -> Graph:
     """Build a graph from edge lists, CSV, Matrix Market or Parquet files.
 
     The format and any compression are detected from the content, never from the name. The workers
-    read the files, so they must all be able to open them; the client need not.
+    read the files, so they must all be able to open them; the client need not. The graph's repr
+    says how they were read.
 
     Parameters
     ----------
@@ -64,10 +68,16 @@ def read_edges(
     decimal : {".", ","}, optional
         The weights' decimal mark. Giving it allows thousands separators. By default it is detected.
     encoding : str, optional
-        The name of a Python codec. By default UTF-8, UTF-16, UTF-32 and Windows-1252 are detected.
+        The name of a Python codec. By default UTF-8, UTF-16 and UTF-32 are detected, and other text
+        is read as Windows-1252, with a warning.
     id_type : {int, str}, optional
         ``str`` keeps all IDs as text. ``int`` reads ``007`` as 7 and refuses words. By default the
         IDs are integers if all of them are written as integers.
+    skiprows : int, optional
+        The number of lines to skip at the top of each text file. By default titles are detected.
+    format : {"edgelist", "mtx", "parquet"}, optional
+        The files' format. "edgelist" covers CSV, and says that the rows are edges whatever else
+        they look like. "mtx" also reads Matrix Market without its banner.
 
     Returns
     -------
@@ -84,6 +94,12 @@ def read_edges(
         If an argument is invalid, or a file is broken or ambiguous. The message then gives the
         file, the line and the cause.
 
+    Warns
+    -----
+    UserWarning
+        If a row was skipped, kept or decoded on a guess. The message gives the file, the line, the
+        choice that was made and the argument that settles it.
+
     Examples
     --------
     >>> import pathlib, tempfile
@@ -99,29 +115,19 @@ def read_edges(
     """
     _inputs.check_session(comms)
     _inputs.check_duplicates(duplicates)
-    options = Options(
-        directed, source, target, weight, header, sep, comment, decimal, encoding, id_type
-    )
-    client, members = comms.client, comms.worker_addresses
-
-    def on_workers(function: Callable[[Any], Any], items: Sequence[Any]) -> Any:
-        # Other workers are allowed so that a lost member cannot leave a task waiting for ever.
-        futures = client.map(
-            function,
-            items,
-            key="survey-edges",
-            pure=False,
-            workers=members,
-            allow_other_workers=True,
-        )
-        return client.gather(futures)
-
-    frame = edge_frame(path, options, on_workers, comms.size)
-    return Graph.from_edges(
+    arguments = header, sep, comment, decimal, encoding, id_type, skiprows, format
+    options = Options(directed, source, target, weight, *arguments)
+    # Other workers are allowed so that a lost member cannot leave a task waiting for ever.
+    submit = partial(comms.client.map, workers=comms.worker_addresses, allow_other_workers=True)
+    submit = partial(submit, key="read-edges", pure=False)
+    frame = edge_frame(path, options, submit, comms.client.gather, comms.size, BLOCK_BYTES)
+    g = Graph.from_edges(
         comms,
-        frame.edges,
+        frame.loaded,
         weight="weight" if "weight" in frame.edges.columns else None,
         directed=frame.directed,
         vertices=frame.vertices,
         duplicates=duplicates,
     )
+    g._proxy.set_files(frame.edges, frame.description)
+    return g

@@ -3,162 +3,119 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Mapping, Sequence
 
-from ccl_session._advice import Advice, AdviceText
-from ccl_session.graph._reading.flaws import Flaw, shown
-from ccl_session.graph._reading.options import Column, Options
+from ccl_session.graph._reading.errors import ParseError, shown
+from ccl_session.graph._reading.options import Options
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_SOURCES = _words("source src from origin sender")
-_TARGETS = _words("target tgt trg dst dest destination sink to recipient receiver")
-_VERTICES = _words(
-    "id ids idx index key name label node vertex user person account address addr ip page url "
-    "station airport city author paper gene protein item entity character actor v"
+_SOURCE = "source|src|from|origin|sender"
+_TARGET = "target|tgt|trg|dst|destination|dest|sink|to|recipient|receiver"
+_VERTEX = (
+    "ids|idx|id|index|key|name|label|node|vertex|user|person|account|address|addr|ip|page|url|"
+    "station|airport|city|author|paper|gene|protein|item|entity|character|actor|v"
 )
-# From the surest to the least sure, as "from" and "to" may be dates beside "source" and "target".
-_PAIRS = (
-    (_words("source src"), _words("target tgt trg dst dest destination sink")),
-    (_SOURCES, _TARGETS),
-    *((_words(a), _words(b)) for a, b in ["uv", "ij", ("row", "col column")]),
-)
-_PAIRS_OF_VERTICES = tuple(
-    (_words(a), _words(b)) for a, b in [("start", "end"), "12", "01", "ab", "xy"]
-)
-_WEIGHTS = _words("weight weights wgt")
-_NO_ENDS = _WEIGHTS | _words("id index edge edgeid date time timestamp year type cost count")
+#: From the surest to the least sure, as "from" and "to" may be dates beside "source" and "target".
+#: The last ones name the ends only beside a word for a vertex, as in "node1" and "node2".
+_PAIRS = [
+    *[("source|src", "target|tgt|trg|dst|destination|dest|sink"), (_SOURCE, _TARGET)],
+    *[("u", "v"), ("i", "j"), ("row", "column|col")],
+    *[("start", "end"), ("1", "2"), ("0", "1"), ("a", "b"), ("x", "y")],
+]
+_WEIGHT = r"\b(weights?|wgt)\b"
+_NO_END = r"(\b(id|index|edge|edgeid|date|time|timestamp|year|type|cost|count)\b ?)+"
+_NEO4J_END = re.compile(r".*:(START|END)_ID(?:\((.*)\))?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Positions by role: source, target, and perhaps weight and direction (Gephi's Type)."""
-
-    positions: tuple[tuple[str, int], ...]
-    named: bool
-
-    def has(self, role: str) -> bool:
-        return role in dict(self.positions)
-
-
-def words_of(name: str) -> frozenset[str]:
-    """``FromNodeId``, ``from_node_id`` and ``FROMNODEID`` all have from, node and id."""
-    words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    joined = rf"({'|'.join(_SOURCES | _TARGETS)})?(node|vertex|user)?(id)?"
-    parts = [match.groups() if (match := re.fullmatch(joined, w)) else [w] for w in words]
-    return frozenset(word for part in parts for word in part if word)
+def words(name: str) -> str:
+    """Spell ``FromNodeId`` and ``from_node_id`` as "from node id"."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name[:100]).casefold()
+    return " ".join(re.findall(r"[^\W\d_]+|\d+", spaced))
 
 
 def names_a_vertex(name: str) -> bool:
-    return bool(words_of(name) & (_VERTICES | _SOURCES | _TARGETS))
+    return bool(re.search(rf"\b({_VERTEX}|{_SOURCE}|{_TARGET})(node|vertex)?(id)?\b", words(name)))
+
+
+def _marked(names: Sequence[str], marker: str) -> list[tuple[int, str]]:
+    """Find the names made of a marker and words for a vertex, and give those words."""
+    pattern = f"((?:(?:{_VERTEX}) )*)(?:{marker})((?:node|vertex|user)?(?:id)?(?: (?:{_VERTEX}))*)"
+    found = [(at, re.fullmatch(pattern, name)) for at, name in enumerate(names)]
+    return [(at, (match[1] + match[2]).replace(" ", "")) for at, match in found if match][:20]
 
 
 def named_ends(names: Sequence[str], *, surely: bool = False) -> list[tuple[int, int]]:
-    """The pairs of columns whose names say that they are source and target."""
-    words = [words_of(name[:100]) for name in names[:1000]]
-    for pair in _PAIRS[:2] if surely else _PAIRS + _PAIRS_OF_VERTICES:
-        starts, ends = (_with_one_of(markers, words) for markers in pair)
-        found = [
-            (len(rest - {"id"}), i, j)
-            for (i, rest), (j, other) in product(starts[:20], ends[:20])
-            if rest == other and (rest or pair in _PAIRS)
+    """Find the pairs of columns whose names say that they are source and target."""
+    neo4j = {m[1].upper(): at for at, name in enumerate(names) if (m := _NEO4J_END.match(name))}
+    if len(neo4j) == 2:
+        return [(neo4j["START"], neo4j["END"])]
+    names = list(map(words, names[:1000]))
+    for rank, (source, target) in enumerate(_PAIRS[:2] if surely else _PAIRS):
+        pairs = [
+            (rest not in ("", "id"), i, j)
+            for i, rest in _marked(names, source)
+            for j, other in _marked(names, target)
+            if rest == other and (rest or rank < 5)
         ]
-        if found:
-            return [(i, j) for length, i, j in found if length == min(found)[0]]
+        if pairs:  # "source" is surer than "source name".
+            return [(i, j) for is_longer, i, j in pairs if is_longer == min(pairs)[0]]
     return []
 
 
-def _with_one_of(
-    markers: frozenset[str], names: Sequence[frozenset[str]]
-) -> list[tuple[int, frozenset[str]]]:
-    return [
-        (position, words - markers)
-        for position, words in enumerate(names)
-        if len(words & markers) == 1 and words - markers <= _VERTICES
-    ]
+def id_spaces(names: Sequence[str], columns: Mapping[str, int]) -> dict[str, str]:
+    """Give Neo4j's ID space for each end that has one, such as Film for ``:END_ID(Film)``."""
+    found = {role: _NEO4J_END.match(names[at]) for role, at in columns.items() if names}
+    return {role: match[2] or "" for role, match in found.items() if match}
 
 
 def matches(wanted: str, names: Sequence[str]) -> list[int]:
-    exact = [i for i, name in enumerate(names) if name == wanted]
+    exact = [at for at, name in enumerate(names) if name == wanted]
     folded = wanted.strip().casefold()
-    return exact or [i for i, name in enumerate(names) if name.strip().casefold() == folded]
+    return exact or [at for at, name in enumerate(names) if name.strip().casefold() == folded]
 
 
-def choose(names: Sequence[str] | None, width: int, options: Options) -> Columns:
-    given = {
-        role: _position(role, column, names, width)
-        for role, column in options.columns.items()
-        if column is not None and not isinstance(column, bool)
-    }
-    named_weights = [i for i, name in enumerate(names or ()) if words_of(name) & _WEIGHTS]
-    if options.weight is True and len(named_weights) == 1:
-        given["weight"] = named_weights[0]
-    if "source" not in given or "target" not in given:
-        given = _default_ends(names, width, given) | given
-    if options.weight is True and "weight" not in given:
-        others = [i for i in range(width) if i not in given.values()]
-        if len(others) != 1:
-            raise Flaw(
-                f"weight=True finds {'several columns' if others else 'no column'} for the weight: "
-                f"{_listing(names, width)}"
-            )
-        given["weight"] = others[0]
-    if len(set(given.values())) < len(given):
-        raise Flaw(f"one column has two roles: {given}; choose with source=, target= and weight=")
-    return Columns(tuple(given.items()), named=names is not None)
+def choose(names: Sequence[str], width: int, options: Options, line: int | None) -> dict[str, int]:
+    """Give the position of each role. There may be no names. Errors point to ``line``."""
+    listing = f"the columns are {', '.join(map(shown, names[:30]))}{', ...' * (len(names) > 30)}"
+    listing = listing if names else f"the file has no header, and columns 0 to {width - 1}"
+    chosen = {}
+    for role, column in options.columns.items():
+        found = matches(column, names) if isinstance(column, str) else [int(column)]
+        if len(found) > 1:
+            raise ParseError(f"{role}={column!r} names columns {found}; give a number", line)
+        if not found or found[0] >= width:
+            raise ParseError(f"there is no column for {role}={column!r}: {listing}", line)
+        chosen[role] = found[0]
+    weights = [at for at, name in enumerate(names) if re.search(_WEIGHT, words(name))]
+    if options.weight is True and len(weights) == 1:
+        chosen["weight"] = weights[0]
+    roles = [role for role in ("source", "target") if role not in chosen]
+    free = [at for at in range(width) if at not in chosen.values()]
+    if len(ends := _default_ends(names, roles, free) if roles else {}) < len(roles):
+        cause = f"it is not clear which columns are the ends: {listing}"
+        raise ParseError(cause, line, "source= and target=")
+    chosen = ends | chosen
+    if options.weight is True and "weight" not in chosen:
+        if len(others := set(free) - set(ends.values())) != 1:
+            raise ParseError(f"weight=True finds {len(others)} columns left: {listing}", line)
+        chosen["weight"] = others.pop()
+    if len(set(chosen.values())) < len(chosen):
+        raise ParseError(f"one column has two roles: {chosen}", line)
+    return {role: chosen[role] for role in ("source", "target", "weight") if role in chosen}
 
 
-def _position(role: str, column: Column, names: Sequence[str] | None, width: int) -> int:
-    found = matches(column, names or ()) if isinstance(column, str) else [int(column)]
-    if len(found) > 1:
-        raise Flaw(f"{role}={column!r} names columns {found}; give the number of one")
-    if not found or found[0] >= width:
-        raise Flaw(f"there is no column for {role}={column!r}: {_listing(names, width)}")
-    return found[0]
-
-
-def _default_ends(names: Sequence[str] | None, width: int, given: dict[str, int]) -> dict[str, int]:
-    roles = [role for role in ("source", "target") if role not in given]
-    unclear = Flaw(
-        AdviceText(
-            f"it is not clear which columns are the ends: {_listing(names, width)}",
-            Advice("; choose with {}", "source"),
-            Advice(" and {}", "target"),
-        )
-    )
-    free = [i for i in range(width) if i not in given.values()]
-    if pairs := named_ends(names or ()):
-        left = [i for i in pairs[0] if i in free]
-        if len(pairs) > 1 and pairs[0] != (0, 1):
-            raise unclear
-        if len(left) == len(roles):  # target="source" reverses the edges.
-            return dict(zip(roles, left, strict=True))
-        if len(left) == 2:
-            return {"source": left[0], "target": left[1]}
-    if names and width > 2 and 0 in free and re.fullmatch(r"|Unnamed: 0", names[0]):
-        free.remove(0)  # A data frame's index.
-    if len(free) < len(roles):
-        raise Flaw(f"an edge needs a source and a target: {_listing(names, width)}")
+def _default_ends(names: Sequence[str], roles: list[str], free: list[int]) -> dict[str, int]:
+    """Take the columns with usual names, or else the first, unless the names speak against it."""
+    pairs, spelled = named_ends(names), list(map(words, names))
+    if len(pairs) > 1 and pairs[0] != (0, 1):
+        return {}
+    if pairs and (left := [at for at in pairs[0] if at in free]):  # target="src" reverses edges.
+        return dict(zip(roles, left[::-1] if roles == ["target"] else left, strict=False))
+    if len(names) > 2 and names[0] in ("", "Unnamed: 0"):
+        free = [at for at in free if at]  # The first is a data frame's index.
     ends = dict(zip(roles, free, strict=False))
-    if names:
-        words = [words_of(name) for name in names]
-        for role, markers in ("source", _SOURCES), ("target", _TARGETS):
-            hinted = [i for i, _ in _with_one_of(markers, words) if i in free]
-            if role in ends and hinted and ends[role] not in hinted:
-                raise unclear
-        for position in ends.values():
-            is_other = words[position] and words[position] <= _NO_ENDS
-            if words[position] & _WEIGHTS or (is_other and len(free) > len(roles)):
-                raise unclear
+    for role, at in ends.items() if names else ():
+        hinted = dict(_marked(spelled, _SOURCE if role == "source" else _TARGET)).keys() & free
+        is_other = len(free) > len(roles) and re.fullmatch(_NO_END, spelled[at])
+        if (hinted and at not in hinted) or is_other or re.search(_WEIGHT, spelled[at]):
+            return {}
     return ends
-
-
-def _listing(names: Sequence[str] | None, width: int) -> str:
-    if names is None:
-        return f"the file has no header, and columns 0 to {width - 1}"
-    return f"the columns are {', '.join(map(shown, names[:30]))}{', ...' * (len(names) > 30)}"

@@ -1,10 +1,10 @@
-"""Finding files and opening them, whatever their compression. All of it runs on workers."""
+"""Finding, opening, unpacking and decoding files. All of it runs on the workers."""
 
 from __future__ import annotations
 
-import bz2
+import codecs
 import glob
-import gzip
+import io
 import lzma
 import os
 import re
@@ -13,145 +13,140 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import fsspec
 import pyarrow as pa
 
-from ccl_session.graph._reading.flaws import Flaw
+from ccl_session.graph._reading.errors import ParseError
 
-CHANGED = "the file has changed since it was first read; call read_edges again for its new content"
-
-_LEAD_BYTES = 1 << 16
-_COMPRESSIONS = {
-    "gzip": rb"\x1f\x8b",
-    "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
-    "xz": rb"\xfd7zXZ\x00",
-    "zstd": rb"\x28\xb5\x2f\xfd",
-    "zip": rb"PK\x03\x04",
-}
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError)
-
-
-@dataclass(frozen=True)
-class File:
-    """A file as it was first seen. Opening it fails if its size or its beginning is another."""
-
-    path: str
-    size: int
-    lead_digest: int
-    compression: str | None
-
-    @classmethod
-    def at(cls, path: str) -> File:
-        with _open(path) as stream:
-            return cls._of(path, stream)
-
-    @classmethod
-    def _of(cls, path: str, stream: IO[bytes]) -> File:
-        lead = stream.read(_LEAD_BYTES)
-        size = stream.seek(0, os.SEEK_END)
-        stream.seek(0)
-        kinds = (kind for kind, magic in _COMPRESSIONS.items() if re.match(magic, lead))
-        return cls(path, size, zlib.crc32(lead), next(kinds, None))
-
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        with _open(self.path) as stream:
-            if self._of(self.path, stream) != self:
-                raise Flaw(CHANGED)
-            if self.compression is None:
-                yield stream
-                return
-            try:
-                with _decompressed(stream, self.compression) as content:
-                    yield content
-            except _DAMAGE as error:
-                raise Flaw(f"the {self.compression} data is damaged or cut off: {error}") from None
-
-
-def _open(path: str) -> Any:
-    system, name = _locate(path)
-    if "://" not in path and Path(path).is_fifo():  # Opening it would wait for a writer.
-        raise Flaw("this is a pipe, which cannot be read twice; save the edges to a file")
-    try:
-        return system.open(name, "rb")
-    except FileNotFoundError:
-        raise FileNotFoundError(
-            f"{path} is not there on {socket.gethostname()}; every worker must see the file"
-        ) from None
-
-
-def _locate(path: str) -> tuple[Any, str]:
-    # fsspec would take "::" in a local name for a chain of protocols.
-    system, name = fsspec.url_to_fs(path) if "://" in path else (fsspec.filesystem("file"), path)
-    return system, name
-
-
-def _decompressed(stream: IO[bytes], compression: str) -> Any:
-    if compression == "zip":
-        return _only_member(zipfile.ZipFile(stream))
-    if compression == "zstd":
-        return pa.CompressedInputStream(stream, "zstd")
-    openers: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
-    return openers[compression](stream)
-
-
-def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
-    if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-        raise Flaw("this is a workbook or a document; save the edges as CSV")
-    members = [m for m in archive.infolist() if not m.is_dir() and not _is_hidden(m.filename)]
-    if len(members) != 1:
-        raise Flaw(f"the zip archive holds {len(members)} files; unpack the one with the edges")
-    if members[0].flag_bits & 1:
-        raise Flaw("the zip archive is encrypted; unpack it first")
-    return archive.open(members[0])
+MAX_LINE_BYTES = 1 << 20
+#: A decoder's error handler. Bad bytes become NUL, which ``as_utf8`` reports with its line.
+_AS_NUL = "ccl_session.nul"
+codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
+_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
+_COMPRESSION = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P))|(?P<xz>\xfd7zXZ\x00)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<zip>PK\x03\x04)"
+)
+_DAMAGE = EOFError, OSError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 
 
 def find(patterns: Sequence[str], client_directory: str) -> list[str]:
-    """The files that paths, folders and globs stand for, each once."""
+    """List the files that paths, folders and globs stand for, each once."""
     paths: list[str] = []
     for pattern in patterns:
-        if "://" in pattern:
-            found = _expand(pattern)
-        else:
-            local = os.path.expanduser(pattern)
-            found = _expand(local, client_directory) or _expand(local, os.getcwd())
-        if not found:
-            raise FileNotFoundError(
-                f"no file matches {pattern!r} on {socket.gethostname()}, where a worker looked"
-            )
+        if not (found := _expand(pattern, client_directory) or _expand(pattern, os.getcwd())):
+            host = socket.gethostname()
+            raise FileNotFoundError(f"no file matches {pattern!r} on {host}, where a worker looked")
         paths += found
     return list(dict.fromkeys(paths))
 
 
-def _expand(pattern: str, directory: str | None = None) -> list[str]:
+def _expand(pattern: str, directory: str) -> list[str]:
     system, name = _locate(pattern)
-    wildcard = name
-    if directory is not None:
-        wildcard = os.path.abspath(os.path.join(glob.escape(directory), name))
-        name = os.path.abspath(os.path.join(directory, name))
-    if system.exists(name):  # Brackets in a real name are no pattern.
-        matches = [name]
-    else:
-        wants_hidden = _is_hidden(os.path.basename(name))
-        matches = [
-            match
-            for match in sorted(system.glob(wildcard))
-            if wants_hidden or not _is_hidden(os.path.basename(match))
-        ]
-    paths = []
-    for match in matches:
-        if system.isdir(match):
-            inside = sorted(system.find(match))
+    wildcard, is_url, paths = name, "://" in pattern, []
+    if not is_url:
+        wildcard = os.path.abspath(Path(glob.escape(directory), os.path.expanduser(name)))
+        name = os.path.abspath(Path(directory, os.path.expanduser(name)))
+    for match in [name] if system.exists(name) else sorted(system.glob(wildcard)):
+        if _is_hidden(Path(name).name) or not _is_hidden(Path(match).name):
+            inside = sorted(system.find(match)) if system.isdir(match) else [match]
             paths += [path for path in inside if not _is_hidden(path.removeprefix(match))]
-        else:
-            paths.append(match)
-    return [system.unstrip_protocol(path) if directory is None else path for path in paths]
+    return [system.unstrip_protocol(path) if is_url else path for path in paths]
 
 
 def _is_hidden(path: str) -> bool:
-    """Markers and checksums that writers leave beside the data, such as ``_SUCCESS``."""
+    """Whether it is a marker or a checksum that a writer left, such as ``_SUCCESS``."""
     return any(part.startswith((".", "_")) for part in path.split("/"))
+
+
+def _locate(path: str) -> Any:
+    # fsspec would take "::" in a local name for a chain of protocols.
+    return fsspec.url_to_fs(path) if "://" in path else (fsspec.filesystem("file"), path)
+
+
+@contextmanager
+def open_file(path: str) -> Iterator[tuple[IO[bytes], int, str | None]]:
+    """Give the unpacked content, the size as stored, and the compression."""
+    system, name = _locate(path)
+    if "://" not in path and Path(path).is_fifo():  # Opening it would wait for a writer.
+        raise ParseError("this is a pipe, which cannot be read twice; save it to a file", None)
+    if not system.exists(name):
+        host = socket.gethostname()
+        raise FileNotFoundError(f"{path} is not there on {host}; every worker must see the file")
+    with system.open(name, "rb") as stream:
+        magic, size = _COMPRESSION.match(stream.read(16)), stream.seek(0, os.SEEK_END)
+        compression = magic.lastgroup if magic else None
+        stream.seek(0)
+        try:
+            yield _unpacked(stream, compression), size, compression
+        except _DAMAGE as error:
+            if not compression:
+                raise
+            cause = f"the {compression} data is damaged or cut off: {error}"
+            raise ParseError(cause, None) from None
+
+
+def _unpacked(stream: IO[bytes], compression: str | None) -> Any:
+    if compression == "zstd":  # fsspec needs another package for it.
+        return pa.CompressedInputStream(stream, "zstd")
+    if compression != "zip":
+        codec = "bz2" if compression == "bzip2" else compression
+        return fsspec.compression.compr[codec](stream, mode="rb")
+    archive = zipfile.ZipFile(stream)  # fsspec would take the first of several members.
+    names = [name for name in archive.namelist() if name[-1:] != "/" and not _is_hidden(name)]
+    if {"[Content_Types].xml", "mimetype"} & set(names):
+        raise ParseError("this is a workbook or a document; save the edges as CSV", None)
+    if len(names) != 1:
+        raise ParseError(f"the zip archive holds {len(names)} files; unpack the edges first", None)
+    return archive.open(names[0])
+
+
+def choose_encoding(lead: bytes, given: str | None) -> str | None:
+    """Name a file's encoding from its beginning, or return None if only its blocks can tell."""
+    found = "utf-8" if lead.isascii() and b"\0" not in lead else _detect_encoding(lead)
+    name = given if found in ("utf-8", "cp1252") else found  # A byte-order mark comes first.
+    return name and codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _detect_encoding(data: bytes) -> str:
+    """Choose among Unicode's encodings and Windows-1252."""
+    import chardet  # It is slow to load, and most files are ASCII.
+
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data))
+    return codecs.lookup(found["encoding"] or "utf-8").name
+
+
+def pieces(stream: IO[bytes], encoding: str | None, size: int, skip: int = 0) -> Iterator[bytes]:
+    """Skip lines, then yield about ``size`` bytes at a time that end with a line, as UTF-8.
+
+    Without an encoding, or with UTF-8, the bytes pass through as they are.
+    """
+    errors = "surrogateescape" if encoding in (None, "utf-8") else _AS_NUL
+    with io.TextIOWrapper(stream, encoding or "utf-8", errors, newline="") as text:
+        for _ in range(skip):
+            text.readline()
+        while piece := text.read(size) + text.readline(MAX_LINE_BYTES + 2):
+            yield piece.encode(errors=errors)
+
+
+def as_utf8(data: bytes, encoding: str | None, comment_marks: str) -> tuple[bytes, str | None]:
+    """Make pieces into valid UTF-8 whose lines end in line feeds. Also name a detected encoding."""
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if data and not data.endswith(b"\n"):
+        data += b"\n"
+    detected = None
+    if not data.isascii():
+        data = data.replace(codecs.BOM_UTF8, b"")  # Joined files have it in the middle, too.
+        detected = None if encoding else _detect_encoding(data)
+        data = data.decode(detected or "utf-8", _AS_NUL).encode()
+    marks, name = tuple(mark.encode() for mark in comment_marks), encoding or detected
+    for number, line in enumerate(data.split(b"\n") if b"\0" in data else ()):
+        if b"\0" in line and not line.startswith(marks):
+            cause = f"a NUL, or bytes that are not {name}" if name else "a NUL byte"
+            advice = "encoding= if it is text in another encoding"
+            raise ParseError(f"{cause}: the file is damaged, or is not text", number, advice)
+    return data, detected

@@ -1,209 +1,169 @@
-"""Learning from a text file's first lines how all of it is to be read."""
+"""Learning from a file's beginning how all of it is to be read."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from ccl_session._advice import Advice, AdviceText
-from ccl_session.graph._reading import columns, matrix_market
-from ccl_session.graph._reading.dialect import PADDING, SPACES, Dialect
-from ccl_session.graph._reading.encoding import detect
-from ccl_session.graph._reading.fields import Layout, is_edge_like
-from ccl_session.graph._reading.files import File
-from ccl_session.graph._reading.flaws import Flaw, shown
-from ccl_session.graph._reading.head import SAMPLE_ROWS, Head, Record, are_numbers, is_number
-from ccl_session.graph._reading.header import Table, find_table, says_header
+from ccl_session.graph._reading import columns, formats, header, matrix_market, parquet
+from ccl_session.graph._reading.dialect import PADDING, Dialect, has_attributes, without_attributes
+from ccl_session.graph._reading.errors import ParseError, shown
+from ccl_session.graph._reading.files import as_utf8, choose_encoding, open_file, pieces
 from ccl_session.graph._reading.options import Options
-from ccl_session.graph._reading.separator import find_separator
-from ccl_session.graph._reading.source import Declared
-from ccl_session.graph._reading.text import TextSource
+from ccl_session.graph._reading.sample import (
+    Row,
+    find_separator,
+    has_numeric_ids,
+    ids,
+    is_name,
+    sample,
+    usual_width,
+)
 
-_OTHER_FORMATS = {
-    "XML, GraphML or HTML": r"<(\?xml|!doctype|html|graphml|gexf)\b",
-    "JSON": r'[\[{]\s*$|\{\s*"[^"]*"\s*:|\[\s*[\[{]|\[\s*("[^"]*"|-?\d+)\s*,',
-    "GML": r'graph\s*\[|graph$|creator\s+"',
-    "DOT": r"(strict\s+)?(di)?graph\b.*\{",
-    "Pajek": r"\*(vertices|network)\b",
-    "DIMACS": r"p\s+(sp|edge|col|max|min)\s+\d+\s+\d+$",
-    "a Git LFS pointer": r"version https://git-lfs",
-}
-_BINARY_FORMATS = {
-    "an Excel workbook": rb"\xd0\xcf\x11\xe0",
-    "an Arrow or Feather file": rb"ARROW1",
-    "a tar archive": rb"(?s).{257}ustar(\0|  \0)",
-    "a compressed Parquet file": rb"PAR1\x15",
-    "a NumPy array": rb"\x93NUMPY",
-}
+SAMPLE_BYTES = 1 << 18
+SAMPLE_ROWS = 200
+MAX_PREAMBLE_BYTES = 1 << 23
+MAX_PREAMBLE_LINES = 200_000
 
 
-def describe_text(file: File, options: Options) -> TextSource | None:
-    """``None`` for a file that has no content."""
-    with file.open() as stream:
-        lead = stream.read(4096)
-    for name, magic in _BINARY_FORMATS.items():
-        if re.match(magic, lead):
-            raise Flaw(f"this is {name}; unpack it, or save the edges as CSV or Parquet")
-    encoding = detect(lead, options.encoding)
-    head = Head.of(file, encoding, options.comment_marks)
-    if not any(line.strip(PADDING) for line in head.lines):
+@dataclass
+class Layout:
+    """How one file is read. Lines count from 0."""
+
+    path: str
+    size: int
+    dialect: Dialect | None = None  # Parquet has none.
+    encoding: str | None = None  # If None, a block that is not ASCII tells.
+    first_line: int = 0
+    offset: int | None = None  # Of the first line, if the file can be entered at any byte.
+    multiline: bool = False  # Whether quoted fields hold line breaks.
+    row_groups: int = 0
+    header: Row | None = None
+    header_repeats: bool = False  # Whether a row like the header is one, as in joined files.
+    width: int = 2
+    columns: dict[str, int] = field(default_factory=dict)  # The position of each role.
+    id_spaces: dict[str, str] = field(default_factory=dict)  # Neo4j's, if they keep IDs apart.
+    attribute: str | None = None  # The weight's key in NetworkX's dictionaries, or "".
+    directed: bool | None = None
+    matrix: matrix_market.Matrix | None = None
+    guesses: list[ParseError] = field(default_factory=list)
+    #: What to say of the first row if the file turns out to have as many rows as that one counts.
+    counts: dict[int, ParseError] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return self.header.cells[: self.width] if self.header else []
+
+
+def describe(path: str, options: Options) -> Layout | None:
+    """Return None for an empty file."""
+    with open_file(path) as (stream, size, compression):
+        layout, lead = Layout(path, size), stream.read(4096)
+        # Text may begin with PAR1 too, but has no NUL.
+        is_parquet = not compression and lead.startswith(b"PAR1") and b"\0" in lead
+        if options.format == "parquet" or (is_parquet and not options.format):
+            layout.header, layout.columns, layout.row_groups = parquet.describe(stream, options)
+            layout.width = len(layout.header.cells)
+            return layout
+    formats.refuse_binary(lead)
+    layout.encoding = choose_encoding(lead, options.encoding)
+    raw, skipped = _first_lines(layout, options), options.skiprows or 0
+    head = b"\n" * min(skipped, len(raw)) + b"".join(raw[skipped:])
+    head = as_utf8(head, layout.encoding, options.comment_marks)[0]
+    if not head.decode().strip(PADDING + "\n"):
         return None
-    if (banner := matrix_market.banner_line(head)) is not None:
-        layout, declared, start = matrix_market.describe(head, banner, options)
+    if options.format == "mtx" or (not options.format and matrix_market.BANNER.match(head)):
+        matrix = layout.matrix = matrix_market.Matrix(head, options)
+        layout.dialect, layout.width, layout.columns = matrix.dialect, matrix.width, matrix.columns
+        layout.first_line, layout.directed = matrix.size_line + 1, matrix.directed
     else:
-        layout, declared, start = _describe_edge_list(head, options)
-    return TextSource(file, encoding, layout, declared, start, head.offsets[start])
-
-
-def _describe_edge_list(head: Head, options: Options) -> tuple[Layout, Declared, int]:
-    marks = options.comment_marks
-    _refuse_other_formats(head, options)
-    for_excel = re.fullmatch(r'"?sep=([^\w"])"?[,;\t]*', head.lines[0], re.IGNORECASE)
-    start = 1 if for_excel else 0
-    sep = options.sep or (for_excel[1] if for_excel else find_separator(head, marks, start))
-    dialect = Dialect(sep, marks.replace(sep, ""))
-    records = head.records(dialect, start)
-    if not records:
-        raise Flaw(
-            AdviceText(
-                "the file has no rows, only comments and empty lines",
-                Advice("; if its IDs begin with a comment's mark, pass {}", "comment", ""),
-            )
-        )
-    declared = _declared_in_comments(head.lines[: records[0].line])
-    if all(dialect.has_attributes(head.lines[record.line]) for record in records):
-        return _with_attributes(dialect, options), declared, start
-
-    table = find_table(records, options)
-    header = table.header
-    if header is None and options.header is None:
-        header = _commented_header(head, dialect, table, options)
-        _refuse_matrices(table, options, is_whole=len(records) < SAMPLE_ROWS)
-    names = header.cells[: table.width] if header else None
-    try:
-        chosen = columns.choose(names, table.width, options)
-    except Flaw as flaw:
-        raise Flaw(flaw.cause, (header or table.rows[0]).line) from None
-    layout = Layout(dialect, table.width, chosen)
-    if names:
-        layout = _with_header(layout, names, table.rows, options)
-    if table.top:
-        start = table.top.line + 1 + sum(cell.count("\n") for cell in table.top.cells)
-    # Leading comments would make the first block untidy, but one may turn out to be an edge.
-    first_row = table.rows[0].line if table.rows else start
-    while start < first_row and (
-        not is_edge_like(head.lines[start], layout) or (header and header.line == start)
-    ):
-        start += 1
-    return layout, declared, start
-
-
-def _refuse_other_formats(head: Head, options: Options) -> None:
-    if options.sep is not None:
-        return
-    dialect = Dialect(SPACES, options.comment_marks)
-    for number, line in enumerate(head.lines):
-        line = line.strip()
-        if not line or dialect.is_comment(line):
-            continue
-        for name, pattern in _OTHER_FORMATS.items():
-            if re.match(pattern, line[:1000], re.IGNORECASE):
-                raise Flaw(f"this is {name}, not an edge list, Matrix Market or Parquet", number)
-        if not re.match(r"c(\s|$)", line):  # DIMACS's comments.
-            return
-
-
-def _declared_in_comments(comments: Sequence[str]) -> Declared:
-    """SNAP and KONECT say in a comment what kind of graph follows."""
-    for number, line in enumerate(comments):
-        if re.match(r"#\s*undirected graph\b|%\s*sym\s+\w+\s*$", line, re.IGNORECASE):
-            return Declared(directed=False)
-        if re.match(r"%\s*bip\s+\w+\s*$", line):
-            raise Flaw(
-                f"{shown(line)} declares two sets of vertices that are both numbered from 1; "
-                "give them distinct IDs and use Graph.from_edges",
-                number,
-            )
-    return Declared()
-
-
-def _with_attributes(dialect: Dialect, options: Options) -> Layout:
-    weight = options.weight
-    attribute = weight if isinstance(weight, str) else None
-    if weight is True or weight == 2:
-        attribute = "weight"
-    if attribute is None:
-        return Layout(dialect, 2, columns.choose(None, 2, options), attributes=True)
-    chosen = columns.choose(None, 3, replace(options, weight=2))
-    return Layout(dialect, 3, chosen, attributes=True, attribute=attribute)
-
-
-def _commented_header(
-    head: Head, dialect: Dialect, table: Table, options: Options
-) -> Record | None:
-    """A header in the last comment above the edges, as SNAP and ``numpy.savetxt`` write it."""
-    for number in reversed(range(table.rows[0].line)):
-        if text := head.lines[number].strip(PADDING):
-            if not dialect.is_comment(text):
-                return None
-            text = text.lstrip(dialect.comment_marks + PADDING)
-            for cells in dialect.split(text) or [], text.split():
-                if len(cells) == table.width and says_header(cells, options):
-                    # "# edges from x to y" is a remark.
-                    is_prose = {"from", "to"} <= set(cells) and "from to" not in " ".join(cells)
-                    return None if is_prose else Record(number, cells)
-            return None
-    return None
-
-
-def _refuse_matrices(table: Table, options: Options, *, is_whole: bool) -> None:
-    first, rows = table.rows[0], table.rows
-    is_square = table.width == len(rows) if is_whole else table.width >= len(rows)
-    if is_square and table.width > 3 and all({*row.ends} <= {"0", "1"} for row in rows):
-        raise Flaw(
-            AdviceText(
-                "this looks like an adjacency matrix; use Graph.from_scipy",
-                Advice(", or pass {} if each row is an edge", "header", False),
-            ),
-            first.line,
-        )
-    if len(first.cells) != 3 or not all(re.fullmatch("[0-9]{1,18}", c) for c in first.cells):
-        return
-    height, width, entries = map(int, first.cells)
-    ids = [cell for row in rows[1:] for cell in row.ends]
-    counts_rows = (
-        entries == len(rows) - 1 if is_whole else entries >= max(len(rows) - 1, height / 2)
-    )
-    are_indices = all(re.fullmatch("[0-9]{1,18}", i) and int(i) <= height for i in ids)
-    if height == width and counts_rows and ids and are_indices:
-        raise Flaw(
-            AdviceText(
-                f"{shown(' '.join(first.cells))} looks like a matrix's size; "
-                "add the %%MatrixMarket banner above it",
-                Advice(", or pass {} to skip it", "header", True),
-                Advice(", or {} if it is an edge", "header", False),
-            ),
-            first.line,
-        )
-
-
-def _with_header(
-    layout: Layout, names: Sequence[str], rows: Sequence[Record], options: Options
-) -> Layout:
-    positions = dict(layout.columns.positions)
-    rows = [row for row in rows if row.fits(layout.width) and row.cells[: len(names)] != names]
-    source, target = positions["source"], positions["target"]
-    ends = names[source], names[target]
-    has_numeric_ids = are_numbers(row.cells[i] for row in rows for i in (source, target))
-    if columns.named_ends(sorted(ends), surely=True) or (
-        has_numeric_ids and not any(map(is_number, ends))
-    ):
-        layout = replace(layout, header_ends=ends)
-    for kind in columns.matches("type", names):
-        values = {row.cells[kind].lower() for row in rows}
-        is_direction = bool(values) and values <= {"directed", "undirected"}
-        if is_direction and options.directed is None and kind not in positions.values():
-            chosen = columns.Columns((*positions.items(), ("direction", kind)), named=True)
-            return replace(layout, columns=chosen)
+        _describe_edge_list(layout, head, options)
+    if not compression and layout.encoding in (None, "utf-8"):
+        layout.offset = sum(map(len, raw[: layout.first_line]))
     return layout
+
+
+def _first_lines(layout: Layout, options: Options) -> list[bytes]:
+    marks, lines = tuple(mark.encode() for mark in options.comment_marks), list[bytes]()
+    rows = row_bytes = size = 0
+    with open_file(layout.path) as (stream, _, _):
+        for line in pieces(stream, layout.encoding, 0):
+            is_skipped = len(lines) < (options.skiprows or 0) or line.lstrip().startswith(marks)
+            if line.strip() and not is_skipped:
+                rows, row_bytes = rows + 1, row_bytes + len(line)
+            lines.append(line)
+            size += len(line)
+            is_full = len(lines) > MAX_PREAMBLE_LINES or size > MAX_PREAMBLE_BYTES
+            if rows == SAMPLE_ROWS or (rows > 2 and (is_full or row_bytes > SAMPLE_BYTES)):
+                break
+            if is_full:
+                limit = f"{MAX_PREAMBLE_LINES:,} lines or {MAX_PREAMBLE_BYTES:,} bytes"
+                raise ParseError(f"no edges begin within the limit of {limit}", len(lines) - 1)
+    return lines
+
+
+def _describe_edge_list(layout: Layout, head: bytes, options: Options) -> None:
+    sep = options.sep
+    if for_excel := re.match(rb'(?i)"?sep=([ \t!#-/:-@|~^])"?[,;\t]*(?=\n)', head):
+        sep, head = sep or for_excel[1].decode(), head[for_excel.end() :]
+    if has_attributes(head):
+        weight = "weight" if options.weight is True or options.weight == 2 else options.weight
+        layout.attribute = weight if isinstance(weight, str) else ""
+        head = without_attributes(head, layout.attribute)
+        options = replace(options, header=False, weight=2 if layout.attribute else None)
+    lines = head.decode().split("\n")
+    layout.directed = formats.check_preamble(lines, options)
+    sep = sep or find_separator(head, options.comment_marks, layout.guesses)
+    layout.dialect = Dialect(sep, options.comment_marks)
+    rows = _find_edges(layout, layout.dialect, sample(head, layout.dialect), lines, options)
+    line = (layout.header or rows[0]).line
+    names = layout.names
+    layout.columns = columns.choose(names, layout.width, options, line)
+
+    rows = [
+        row for row in rows if row.fits(layout.width) and row.cells[: len(names) or None] != names
+    ]
+    is_named = columns.named_ends(names, surely=True) and ids(rows).isdisjoint(names)
+    layout.header_repeats = bool(is_named) or (
+        has_numeric_ids(*rows) and any(map(is_name, names[:2]))
+    )
+    if options.target is None and not columns.named_ends(names):
+        layout.guesses += formats.check_triples(rows, names, layout.columns)
+    for at in columns.matches("type", names) if options.directed is None else ():
+        kinds = {row.cells[at].lower() for row in rows}
+        if kinds and kinds <= {"directed", "undirected"} and at not in layout.columns.values():
+            layout.columns["direction"] = at  # As Gephi writes it.
+
+
+def _find_edges(
+    layout: Layout, dialect: Dialect, records: list[Row], lines: list[str], options: Options
+) -> list[Row]:
+    """Set the header, the width and the first line, and return the rows that are edges."""
+    if not records:
+        raise ParseError("the file has no rows", None, "comment='' if its comments are edges")
+    if all(len(row.cells) < 2 for row in records):
+        advice = "sep= if the fields have an unusual separator"
+        raise ParseError(f"{records[0]} has no source and target", records[0].line, advice)
+    rows, guesses = records, layout.guesses
+    if options.skiprows is None:
+        rows = header.skip_titles(rows, options, guesses)
+    layout.width = usual_width(rows)
+    layout.header = header.in_comment(lines, dialect, rows, options, guesses)
+    if not layout.header and header.has_header(rows, options, guesses):
+        layout.header, rows = rows[0], header.rows_below(rows, options)
+        named = max(at for at, name in enumerate(layout.header.cells) if name) + 1
+        layout.width = max(named, min(len(layout.header.cells), usual_width(rows)))
+    if not layout.header and options.header is None and not options.format:
+        layout.counts = formats.check_counts(rows, layout.width, len(records) < SAMPLE_ROWS)
+    if not layout.header and not rows[0].fits(layout.width):
+        cause = f"{shown(lines[rows[0].line])} {dialect.misfit(len(rows[0].cells), layout.width)}"
+        raise ParseError(cause, rows[0].line, f"skiprows={rows[0].line + 1} if it is not an edge")
+
+    above = [*records[: len(records) - len(rows)], *filter(None, [layout.header])]
+    start = max((row.line + "".join(row.cells).count("\n") + 1 for row in above), default=0)
+    # Leading comments are skipped too, up to one that could be an edge.
+    like_edge = dialect.marked_id + (".*[0-9]" if has_numeric_ids(*rows) else "")
+    while rows and start < rows[0].line and not re.match(like_edge, lines[start]):
+        start += 1
+    layout.first_line = start
+    return rows

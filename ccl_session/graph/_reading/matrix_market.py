@@ -3,105 +3,77 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
-from ccl_session._advice import Advice, AdviceText
-from ccl_session.graph._reading.columns import Columns
+from ccl_session.graph._reading.columns import choose
 from ccl_session.graph._reading.dialect import SPACES, Dialect
-from ccl_session.graph._reading.fields import Layout
-from ccl_session.graph._reading.flaws import Flaw, shown
-from ccl_session.graph._reading.head import Head
+from ccl_session.graph._reading.errors import ParseError, shown
 from ccl_session.graph._reading.options import Options
-from ccl_session.graph._reading.source import Declared
+from ccl_session.graph._reading.sample import Row, sample
 
 MAX_ENTRIES = 1 << 40
-# A declared vertex costs memory though it takes no room in the file.
+#: A declared vertex costs memory though it takes no room in the file.
 MAX_ISOLATED_VERTICES = 50_000_000
-
-_BANNER = re.compile(r"\s*%{1,2}\s*MatrixMarket\s+(?=matrix\b|vector\b)", re.IGNORECASE)
-_VALUES = {"pattern": 0, "integer": 1, "real": 1, "double": 1, "complex": 2}
+#: Its groups are the comments above the banner, and the banner's words.
+BANNER = re.compile(
+    rb"(?i)((?:[ \t]*+(?:[#%].*)?\n)*?)[ \t]*%(?:%|(?=.* matrix )) *MatrixMarket(.*)"
+)
+_VALUES = {"pattern": 0, "integer": 1, "unsigned-integer": 1, "real": 1, "double": 1, "complex": 2}
 _MIRRORS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
 
 
-def banner_line(head: Head) -> int | None:
-    for number, line in enumerate(head.lines):
-        if _BANNER.match(line) or line.lower().startswith("%%matrixmarket"):
-            return number
-        if line.strip() and not line.lstrip().startswith(("%", "#")):
-            break
-    return None
+class Matrix:
+    """What the banner and the size line declare. With no banner, the matrix is a general one."""
 
-
-def describe(head: Head, banner: int, options: Options) -> tuple[Layout, Declared, int]:
-    """Also gives the line at which the entries begin."""
-    words = _BANNER.sub("", head.lines[banner]).lower().split()
-    if words[:2] == ["matrix", "array"]:
-        raise Flaw("this is a dense matrix; only Matrix Market's coordinate form is read", banner)
-    if (
-        len(words) != 4
-        or words[:2] != ["matrix", "coordinate"]
-        or words[2] not in _VALUES
-        or words[3] not in _MIRRORS
-    ):
-        raise Flaw(
-            f"the banner has {shown(' '.join(words))} in place of 'matrix coordinate', "
-            f"one of {list(_VALUES)} and one of {list(_MIRRORS)}",
-            banner,
-        )
     dialect = Dialect(SPACES, "%#")
-    records = head.records(dialect, banner + 1)
-    if not records:
-        raise Flaw("no size line follows the Matrix Market banner", banner)
-    size_line = records[0].line
-    vertices, entries = _size(records[0].cells, size_line)
 
-    values, mirror = _VALUES[words[2]], _MIRRORS[words[3]]
-    directed = mirror != 1 if options.directed is None else options.directed
-    declared = Declared(
-        directed, range(1, vertices + 1), entries, size_line, mirror if directed else 0
-    )
-    columns = _columns(values, options, banner)
-    if mirror == -1 and not directed and columns.has("weight"):
-        raise Flaw(
-            "a skew-symmetric matrix has opposite weights, so it needs directed=True", banner
-        )
-    # Collections have pattern files with further columns, such as times.
-    width = len(records[1].cells) if not values and len(records) > 1 else 2 + values
-    return Layout(dialect, max(width, 2), columns), declared, size_line + 1
+    def __init__(self, head: bytes, options: Options) -> None:
+        banner, rows = BANNER.match(head), sample(head, self.dialect)
+        line = banner[1].count(b"\n") if banner else None
+        width = max(len(rows[1].cells), 2) if len(rows) > 1 else 2
+        values, mirror = _read_banner(banner[2].decode(), line) if banner else (width - 2, 0)
+        if not rows:
+            raise ParseError("no size line follows the Matrix Market banner", line)
+        self.size_line, (self.vertices, self.entries) = rows[0].line, _read_size(rows[0])
+        # Collections have pattern files with further columns, such as times.
+        self.width = 2 + values if values else width
+        self.directed = mirror != 1 if options.directed is None else options.directed
+        #: If not 0, each entry also stands for its reverse, with its weight times this.
+        self.mirror = mirror if self.directed else 0
+
+        weight, is_weighted = options.weight, values > 0 and options.weight is not False
+        if options.id_type is str or not {options.source, options.target} <= {None, 0, 1}:
+            raise ParseError("Matrix Market's vertices are the integers in columns 0 and 1", line)
+        if options.columns.get("weight") not in (None, 2, "weight") or (weight and not values):
+            has = "its values in column 2" if values else "a pattern and no values"
+            raise ParseError(f"there is no column for {weight=}: the matrix has {has}", line)
+        if is_weighted and values > 1:
+            raise ParseError("complex values are no weights", line, "weight=False to ignore them")
+        if is_weighted and mirror == -1 and not self.directed:
+            raise ParseError("a skew-symmetric matrix has opposite weights", line, "directed=True")
+        self.columns = choose([], 3, replace(options, weight=2 if is_weighted else None), line)
 
 
-def _size(cells: list[str], line: int) -> tuple[int, int]:
-    text = shown(" ".join(cells))
-    if len(cells) != 3 or not all(re.fullmatch("[0-9]+", cell) for cell in cells):
-        raise Flaw(f"the size line is {text} in place of rows, columns and entries", line)
-    if any(float(cell) > MAX_ENTRIES for cell in cells):
-        raise Flaw(f"the declared size {text} is over the limit of {MAX_ENTRIES:,}", line)
-    rows, columns, entries = (int(float(cell)) for cell in cells)
+def _read_banner(text: str, line: int | None) -> tuple[int, int]:
+    match text.lower().split():
+        case ["matrix", "coordinate", field, symmetry] if field in _VALUES and symmetry in _MIRRORS:
+            return _VALUES[field], _MIRRORS[symmetry]
+        case ["matrix", "array", *_]:
+            raise ParseError("this is a dense matrix; only the coordinate form is read", line)
+    wanted = f"'matrix coordinate', one of {list(_VALUES)} and one of {list(_MIRRORS)}"
+    raise ParseError(f"the banner has {shown(text.strip())} in place of {wanted}", line)
+
+
+def _read_size(row: Row) -> tuple[int, int]:
+    size = shown(" ".join(row.cells))
+    if not re.fullmatch("[0-9]+ [0-9]+ [0-9]+", " ".join(row.cells)):
+        raise ParseError(f"the size line is {size} in place of rows, columns and entries", row.line)
+    rows, columns, entries = map(float, row.cells)
+    if max(rows, columns, entries) > MAX_ENTRIES:
+        raise ParseError(f"the size {size} is over the limit of {MAX_ENTRIES:,}", row.line)
     if rows != columns:
-        raise Flaw(f"the matrix is {rows} x {columns}, but a graph's is square", line)
+        raise ParseError(f"the matrix is {rows:.0f} x {columns:.0f}, and not square", row.line)
     if rows - 2 * entries > MAX_ISOLATED_VERTICES:
-        raise Flaw(
-            f"the declared size has {rows:,} vertices for {entries:,} entries, which is over "
-            f"the limit of {MAX_ISOLATED_VERTICES:,} isolated vertices",
-            line,
-        )
-    return rows, entries
-
-
-def _columns(values: int, options: Options, banner: int) -> Columns:
-    source, target, weight = options.columns.values()
-    if options.id_type is str:
-        raise Flaw("Matrix Market's vertices are integers, so id_type=str does not apply", banner)
-    if source not in (None, 0, 1) or target not in (None, 0, 1) or source == target is not None:
-        raise Flaw(f"Matrix Market's ends are columns 0 and 1, not {source=} and {target=}", banner)
-    positions = [("source", 0), ("target", 1)]
-    if source == 1 or target == 0:
-        positions = [("source", 1), ("target", 0)]
-    if weight is False or (weight is None and not values):
-        return Columns(tuple(positions), named=False)
-    if values == 2:
-        advice = Advice("; pass {} for the edges alone", "weight", False)
-        raise Flaw(AdviceText("complex values are no weights", advice), banner)
-    if not values or not (weight is True or weight in (None, 2, "weight")):
-        has = "its values in column 2" if values else "a pattern and no values"
-        raise Flaw(f"there is no column for {weight=}: the matrix has {has}", banner)
-    return Columns((*positions, ("weight", 2)), named=False)
+        limit = f"the limit of {MAX_ISOLATED_VERTICES:,} isolated vertices"
+        raise ParseError(f"the size {size} is over {limit}", row.line)
+    return int(rows), int(entries)

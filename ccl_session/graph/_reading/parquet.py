@@ -2,89 +2,49 @@
 
 from __future__ import annotations
 
-import os
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ccl_session.graph._reading.arrays import is_text, joined
-from ccl_session.graph._reading.columns import Columns, choose
-from ccl_session.graph._reading.files import File
-from ccl_session.graph._reading.flaws import Flaw
+from ccl_session.graph._reading.columns import choose
+from ccl_session.graph._reading.errors import ParseError
 from ccl_session.graph._reading.options import Options
-from ccl_session.graph._reading.source import Block, Declared, Rows
-
-_ROW_BYTES = 16
-
-
-def is_parquet(file: File) -> bool:
-    if file.compression or file.size < 8:
-        return False
-    with file.open() as stream:
-        lead = stream.read(5)
-        stream.seek(-5, os.SEEK_END)
-        # Text may begin with PAR1 too, but has no page header after it and no NUL.
-        return lead == b"PAR1\x15" or (lead[:4], stream.read(5)) == (b"PAR1", b"\0PAR1")
+from ccl_session.graph._reading.sample import Row
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[pq.ParquetFile]:
-    with file.open() as stream:
-        try:
-            yield pq.ParquetFile(stream, page_checksum_verification=True)
-        except (pa.ArrowException, OSError) as error:
-            raise Flaw(f"the Parquet data is damaged or cut off: {error}") from None
+def _opened(stream: IO[bytes]) -> Iterator[pq.ParquetFile]:
+    try:
+        yield pq.ParquetFile(stream, page_checksum_verification=True)
+    except (pa.ArrowException, OSError) as error:
+        raise ParseError(f"the Parquet data is damaged or cut off: {error}", None) from None
 
 
-@dataclass(frozen=True)
-class ParquetSource:
-    """A part is a range of row groups."""
+def describe(stream: IO[bytes], options: Options) -> tuple[Row, dict[str, int], int]:
+    """Give the names, the position of each role, and the number of row groups."""
+    with _opened(stream) as file:
+        names, types = file.schema_arrow.names, file.schema_arrow.types
+    columns = choose(names, len(names), options, None)
+    for role, at in columns.items():
+        if names.count(names[at]) > 1:
+            raise ParseError(f"several columns have the name {names[at]!r}", None)
+        if _plain_type(types[at], role) is None:
+            cause = f"the {role} column {names[at]!r} holds {types[at]}, not numbers or strings"
+            raise ParseError(cause, None)
+    return Row(0, names), columns, file.num_row_groups
 
-    file: File
-    columns: Columns
-    names: tuple[str, ...]
-    group_rows: tuple[int, ...]
-    declared: Declared = field(default_factory=Declared)
-    first_line: int = 0
-    sep: None = None
 
-    @classmethod
-    def of(cls, file: File, options: Options) -> ParquetSource:
-        with _opened(file) as parquet:
-            schema, metadata = parquet.schema_arrow, parquet.metadata
-            rows = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
-        columns = choose(schema.names, len(schema), options)
-        for role, position in columns.positions:
-            column = schema.field(position)
-            if schema.names.count(column.name) > 1:
-                raise Flaw(f"several columns have the name {column.name!r}")
-            if _plain_type(column.type, role) is None:
-                wanted = "numbers" if role == "weight" else "integers or strings"
-                raise Flaw(f"the {role} column {column.name!r} holds {column.type}, not {wanted}")
-        return cls(file, columns, tuple(schema.names), rows)
-
-    def parts(self, workers: int, block_bytes: int) -> list[range]:
-        most = min(block_bytes / _ROW_BYTES, sum(self.group_rows) / workers)
-        parts, start, rows = [], 0, 0
-        for stop, count in enumerate(self.group_rows, 1):
-            rows += count
-            if rows >= most or stop == len(self.group_rows):
-                parts.append(range(start, stop))
-                start, rows = stop, 0
-        return parts or [range(0)]
-
-    def blocks(self, part: range, block_bytes: int) -> Iterator[Block]:
-        names = {role: self.names[position] for role, position in self.columns.positions}
-        with _opened(self.file) as parquet:
-            for group in part:
-                table = parquet.read_row_group(group, list(names.values()), use_threads=False)
-                columns = {role: _plain(table[name], role) for role, name in names.items()}
-                yield Block(group, len(table), _digest(columns), partial(Rows, columns))
+def row_groups(
+    stream: IO[bytes], groups: range, names: Mapping[str, str]
+) -> Iterator[pa.RecordBatch]:
+    """Yield these groups, with a column for each role."""
+    with _opened(stream) as file:
+        for group in groups:
+            table = file.read_row_group(group, list(names.values()), use_threads=False)
+            yield pa.record_batch({role: _plain(table[name], role) for role, name in names.items()})
 
 
 def _plain_type(kind: pa.DataType, role: str) -> pa.DataType | None:
@@ -98,9 +58,7 @@ def _plain_type(kind: pa.DataType, role: str) -> pa.DataType | None:
     if role == "weight":
         is_number = types.is_integer(kind) or types.is_decimal(kind) or types.is_boolean(kind)
         return pa.float64() if is_number else None
-    if types.is_decimal(kind) and kind.scale == 0:
-        return pa.int64()
-    if types.is_integer(kind):
+    if types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0):
         return kind if kind == pa.uint64() else pa.int64()
     return None
 
@@ -110,13 +68,5 @@ def _plain(column: pa.ChunkedArray, role: str) -> pa.Array:
     try:
         return column.cast(_plain_type(column.type, role), safe=not is_lossy).combine_chunks()
     except pa.ArrowInvalid as error:
-        raise Flaw(f"the {role} column's {column.type} values cannot be used: {error}") from None
-
-
-def _digest(columns: dict[str, pa.Array]) -> int:
-    digest = 0
-    for column in columns.values():
-        values = column.drop_null()
-        content = joined(values, "\0") if is_text(values) else values.to_numpy()
-        digest = zlib.crc32(content, digest)
-    return digest
+        cause = f"the {role} column's {column.type} values cannot be used: {error}"
+        raise ParseError(cause, None) from None

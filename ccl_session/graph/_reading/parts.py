@@ -1,128 +1,170 @@
-"""The workers' tasks: describing a file, surveying a part of it, and reading that part."""
+"""The workers' tasks: reading a part of a file in blocks, and converting it to a frame."""
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO, Any, NamedTuple
+from zlib import crc32
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ccl_session.graph._reading.arrays import first_true, is_text
-from ccl_session.graph._reading.files import CHANGED, File
-from ccl_session.graph._reading.flaws import Flaw, Place, shown
-from ccl_session.graph._reading.ids import convert_ids, survey_ids
-from ccl_session.graph._reading.layout import describe_text
+from ccl_session.graph._reading import parquet
+from ccl_session.graph._reading.dialect import Dialect, without_attributes
+from ccl_session.graph._reading.errors import ParseError
+from ccl_session.graph._reading.files import MAX_LINE_BYTES, as_utf8, open_file, pieces
+from ccl_session.graph._reading.layout import Layout
 from ccl_session.graph._reading.options import Options
-from ccl_session.graph._reading.parquet import ParquetSource, is_parquet
-from ccl_session.graph._reading.source import Block, Rows, Sign, Source
-from ccl_session.graph._reading.weights import note_marks, read_weights
+from ccl_session.graph._reading.values import Block, matching, read_ids, read_weights, to_integers
 
 _ENDS = "source", "target"
+PANDAS_TYPES = {pa.large_string(): pd.StringDtype("pyarrow")}
 
 
-def describe(path: str, options: Options) -> Source | None:
-    """``None`` for an empty file."""
-    try:
-        file = File.at(path)
-        return ParquetSource.of(file, options) if is_parquet(file) else describe_text(file, options)
-    except Flaw as flaw:
-        raise Place(path, flaw.line).error(flaw.cause) from None
+class Report(NamedTuple):
+    """What the client learns of a block. ``order`` is its place among the blocks of the file."""
 
-
-@dataclass(frozen=True)
-class Report:
-    """What the client learns of a block: no edges, but at most one example for each sign."""
-
-    index: int
-    span: int = 0
-    digest: int = 0
+    order: int
+    error: ParseError | None = None
+    checksum: int | None = None
+    lines: int = 0
     rows: int = 0
-    signs: dict[Sign, tuple[int, str]] = field(default_factory=dict)
-    flaw: Flaw | None = None
+    evidence: Any = None
 
 
 @dataclass(frozen=True)
 class Part:
-    source: Source
+    """A task's share of a file: a range of bytes, of row groups, or of the blocks of a stream."""
+
+    layout: Layout
     share: range
-    block_bytes: int
+    piece_bytes: int
     options: Options
 
-    def _blocks(self) -> Iterator[Block]:
-        return self.source.blocks(self.share, self.block_bytes)
+    @classmethod
+    def all(cls, layout: Layout, options: Options, workers: int, block_bytes: int) -> list[Part]:
+        smallest, size = max(block_bytes // 16, 1), layout.size  # Smaller parts gain nothing.
+        count = workers * -(-size // (workers * block_bytes))  # Every worker gets the same number.
+        if not layout.dialect:
+            count = max(min(count, layout.row_groups), 1)
+            shares = [range(first, layout.row_groups, count) for first in range(count)]
+        elif layout.offset is None:  # Each part runs through all the file, and parses its blocks.
+            count = max(min(workers, size // smallest), 1)
+            shares = [range(first, sys.maxsize, count) for first in range(count)]
+        else:  # The last part reaches past the end, and so sees if the file has grown.
+            step = max(size // count + 1, smallest)
+            shares = [range(at, at + step) for at in range(layout.offset, size + 1, step)]
+        return [cls(layout, share, smallest, options) for share in shares]
 
-    def survey(self) -> list[Report]:
-        """Checks every row, and stops at the first flaw."""
-        reports = []
-        index = sys.maxsize
+    def read(self) -> tuple[list[Report], list[pa.Table]]:
+        """Parse and check every block, and stop at the first error."""
+        reports, tables, layout, order = [], [], self.layout, sys.maxsize
         try:
-            for block in self._blocks():
-                index = block.index
-                rows = block.rows()
-                self._check(rows)
-                reports.append(Report(index, block.span, block.digest, len(rows), rows.signs))
-                index = sys.maxsize  # A flaw between blocks is the whole file's.
-        except Flaw as flaw:
-            reports.append(Report(index, flaw=type(flaw)(flaw.cause, flaw.line)))
-        return reports
+            with open_file(layout.path) as (stream, _, _):
+                for order, raw in zip(self.share, self._raw_blocks(stream), strict=False):
+                    if layout.dialect:
+                        block, lines = self._parse(raw, layout.dialect)
+                    else:
+                        columns = {role: raw[role] for role in layout.columns}
+                        block, lines, raw = (
+                            Block(columns, range(len(raw))),
+                            len(raw),
+                            raw.serialize(),
+                        )
+                    tables.append(self._edges(block))
+                    reports.append(
+                        Report(order, None, crc32(raw), lines, len(block), block.evidence)
+                    )
+                    order = sys.maxsize  # An error between blocks is the whole file's.
+        except ParseError as error:
+            reports.append(Report(order, type(error)(*error.args)))
+        return reports, tables
 
-    def _check(self, rows: Rows) -> None:
-        vertices = self.source.declared.vertices
-        id_type = self.options.id_type if vertices is None else int
+    def _raw_blocks(self, stream: IO[bytes]) -> Iterator[Any]:
+        layout, start, stop = self.layout, self.share.start, self.share.stop
+        if not layout.dialect:
+            names = {role: layout.names[at] for role, at in layout.columns.items()}
+            return parquet.row_groups(stream, self.share, names)
+        if layout.offset is None:
+            blocks = pieces(stream, layout.encoding, self.piece_bytes, layout.first_line)
+            blocks = layout.dialect.whole_records(blocks) if layout.multiline else blocks
+            return islice(blocks, start, None, self.share.step)
+        start = start if start == layout.offset else _line_start(stream, start)
+        stop = _line_start(stream, stop)
+        stream.seek(start)
+        return iter([stream.read(max(stop - start, 0))])
+
+    def _parse(self, raw: bytes, dialect: Dialect) -> tuple[Block, int]:
+        """Give a block of text as columns of strings, and count its lines."""
+        layout = self.layout
+        data, encoding = as_utf8(raw, layout.encoding, dialect.marks)
+        if layout.attribute is not None:
+            data = without_attributes(data, layout.attribute)
+        block = dialect.parse(data, layout.width, layout.columns)
+        lines = len(block) if isinstance(block.lines, range) else data.count(b"\n")
+        names = [layout.names[layout.columns[role]] for role in _ENDS if layout.names]
+        # Looking for single bytes is fast, and rules most blocks out.
+        if names and all(byte in data for byte in set("".join(names).encode())):
+            is_header = pc.and_(*map(pc.equal, (block.columns[role] for role in _ENDS), names))
+            if layout.header_repeats:
+                block.drop(is_header)
+            elif self.options.header is None:
+                block.note("header", block.columns["source"], is_header)
+        for ids in (block.columns[role] for role in _ENDS):
+            for mark in (mark for mark in dialect.marks if mark.encode() in data):
+                block.note("marked ID", ids, pc.starts_with(ids, mark))
+            if encoding == "cp1252":
+                block.note(encoding, ids, pc.invert(pc.string_is_ascii(ids)))
+        return block, lines
+
+    def _edges(self, block: Block) -> pa.Table:
+        layout, edges = self.layout, {}
         for role in _ENDS:
-            survey_ids(rows, role, is_typed=self.source.sep is None, id_type=id_type)
-        if vertices is not None:
-            _check_indices(rows, vertices)
-        if "weight" in rows.columns:
-            read_weights(rows, self.options.decimal)
-            if is_text(rows.columns["weight"]) and not self.options.decimal:
-                note_marks(rows)
-        if (kinds := rows.columns.get("direction")) is not None:
-            is_undirected = pc.equal(pc.ascii_lower(kinds), "undirected")
-            rows.note(Sign.UNDIRECTED, kinds, first_true(is_undirected))
-            rows.note(Sign.DIRECTED, kinds, first_true(pc.invert(is_undirected)))
+            id_type = int if layout.matrix else self.options.id_type
+            # Parquet's strings are meant as strings.
+            ids = edges[role] = read_ids(block, role, id_type or (None if layout.dialect else str))
+            if layout.matrix:
+                numbers, size = to_integers(ids, int), layout.matrix.vertices
+                is_wrong = pc.or_(pc.less(numbers, 1), pc.greater(numbers, size)).fill_null(True)
+                block.refuse(is_wrong, ids, f"the index {{}} is not an integer from 1 to {size:,}")
+            if space := layout.id_spaces.get(role):
+                edges[role] = pc.utf8_replace_slice(ids.cast(pa.string()), 0, 0, f"{space}:")
+                block.note("text", edges[role], ids.is_valid())
+        if "weight" in block.columns:
+            edges["weight"] = read_weights(block, self.options.decimal)
+        if (kinds := block.columns.get("direction")) is not None:
+            block.note("undirected", kinds, matching(kinds, "(?i)undirected"))
+            block.note("directed", kinds, pc.invert(matching(kinds, "(?i)undirected")))
+        return pa.table(edges)
 
-    def read(self, digests: tuple[int, ...], schema: pa.Schema) -> pd.DataFrame:
-        """The edges, provided that the blocks are still those that were surveyed."""
-        tables = []
-        expected = iter(digests)
-        try:
-            for block in self._blocks():
-                if block.digest != next(expected, None):
-                    raise Flaw(CHANGED)
-                tables += self._edges(block.rows(), schema)
-            if next(expected, None) is not None:
-                raise Flaw(CHANGED)
-        except Flaw:  # The survey found none.
-            raise Place(self.source.file.path).error(CHANGED) from None
-        return to_frame(pa.concat_tables(tables or [schema.empty_table()]))
-
-    def _edges(self, rows: Rows, schema: pa.Schema) -> list[pa.Table]:
-        source, target = (convert_ids(rows.columns[role], schema.types[0]) for role in _ENDS)
-        weights = [read_weights(rows, self.options.decimal)] if "weight" in rows.columns else []
-        tables = [pa.table([source, target, *weights], schema=schema)]
-        if sign := self.source.declared.mirror:
-            weights = [pc.multiply(column, float(sign)) for column in weights]
-            reverse = pa.table([target, source, *weights], schema=schema)
-            tables.append(reverse.filter(pc.not_equal(source, target)))
-        return tables
-
-
-def _check_indices(rows: Rows, vertices: range) -> None:
-    wanted = f"an integer from 1 to the declared size, {len(vertices):,}"
-    for sign in Sign.TEXT, Sign.TOTAL, Sign.FRACTION, Sign.UNSIGNED:
-        if sign in rows.signs:
-            line, text = rows.signs[sign]
-            raise Flaw(f"the index {shown(text)} is not {wanted}", line)
-    for role in _ENDS:
-        ids = convert_ids(rows.columns[role], pa.int64())
-        if (row := first_true(pc.or_(pc.less(ids, 1), pc.greater(ids, len(vertices))))) >= 0:
-            raise Flaw(f"the index {ids[row].as_py()} is not {wanted}", rows.line(row))
+    def to_frame(self, checksums: list[int], schema: pa.Schema, result: Any = None) -> pd.DataFrame:
+        """Convert what ``read`` gave, or read again, provided that the blocks are the same."""
+        reports, tables = result or self.read()
+        if [report.checksum for report in reports] != checksums:
+            cause = "the file has changed since it was first read; call read_edges again"
+            raise ValueError(f"{self.layout.path}: {cause}")
+        converted = [schema.empty_table()][len(tables) :]
+        for table in tables:
+            columns = table.columns
+            if schema.types[0] != pa.large_string():
+                columns = [to_integers(column, int) for column in columns]
+            source, target, *weights = columns = list(map(pc.cast, columns, schema.types))
+            converted.append(pa.table(columns, schema=schema))
+            if self.layout.matrix and (sign := self.layout.matrix.mirror):
+                back = [target, source, *(pc.multiply(column, sign) for column in weights)]
+                converted.append(pa.table(back, schema=schema).filter(pc.not_equal(source, target)))
+        table = pa.concat_tables(converted)
+        return table.to_pandas(types_mapper=PANDAS_TYPES.get, split_blocks=True, use_threads=False)
 
 
-def to_frame(table: pa.Table) -> pd.DataFrame:
-    strings = {pa.large_string(): pd.StringDtype("pyarrow")}
-    return table.to_pandas(types_mapper=strings.get, use_threads=False)
+def _line_start(stream: IO[bytes], position: int) -> int:
+    """Find the first start of a line from ``position`` on, giving up within an overlong line."""
+    stream.seek(position - 1)
+    ahead = stream.read(MAX_LINE_BYTES + 4)
+    found = re.search(rb"\r\n|\n|\r", ahead)
+    return position - 1 + (found.end() if found else len(ahead))

@@ -1,0 +1,34 @@
+"""Errors and warnings about a file, with their line and the arguments that settle them."""
+
+from __future__ import annotations
+
+from ccl_session._advice import Advice, AdviceText
+
+
+class ParseError(Exception):
+    """A cause, its line from 0, and pieces of advice such as ``"header=True if it is a header"``.
+
+    A worker in the middle of a file counts from its block's start, and the client adds the rest.
+    """
+
+    def message(self, path: str, first_line: int = 0, unit: str = "line") -> AdviceText:
+        cause, line, *advice = self.args
+        place = path if line is None else f"{path}, {unit} {first_line + line + 1}"
+        return message(place, cause, *advice)
+
+
+class Guess(ParseError):
+    """An ambiguity and the choice that was made. It is not raised, but becomes a warning."""
+
+
+def message(place: str, cause: str, *advice: str) -> AdviceText:
+    clauses = [
+        Advice(f"{', or' if index else '; pass'} {{}}{rest}", argument)
+        for index, (argument, _, rest) in enumerate(text.partition("=") for text in advice)
+    ]
+    return AdviceText(f"{place}: {cause}", *clauses)
+
+
+def shown(text: object) -> str:
+    """Quote a piece of a file, short and harmless enough for a message."""
+    return repr(str(text) if len(str(text)) <= 60 else str(text)[:57] + "...")
