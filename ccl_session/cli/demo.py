@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import warnings
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any, TypeVar
@@ -11,7 +12,8 @@ import click
 import numpy as np
 
 from ccl_session import Comms
-from ccl_session.cli.advice import advised_arguments
+from ccl_session._warnings import warn
+from ccl_session.cli.advice import advised_arguments, render
 from ccl_session.cli.output import echo_table, headline
 from ccl_session.cli.session_options import SessionOptions, with_session_options
 
@@ -93,15 +95,23 @@ def _read_edges(comms: Comms, edge_file: str) -> Any:
     from ccl_session import graph
 
     try:
-        return graph.read_edges(comms, edge_file)
+        with warnings.catch_warnings(record=True) as caught:
+            return graph.read_edges(comms, edge_file)
     except ValueError as error:
-        # The command has no flags for these arguments, so their advice is not shown.
-        if arguments := advised_arguments(error):
-            listed = " and ".join(f"{name}=" for name in arguments)
-            error.add_note(
-                f"In Python, ccl_session.graph.read_edges takes {listed} for such a file."
-            )
+        for note in _python_advice(error):
+            error.add_note(note)
         raise
+    finally:
+        for warning in caught:
+            lines = render(warning.message, {}), *_python_advice(warning.message)
+            warn("\n".join(lines), warning.category)
+
+
+def _python_advice(message: object) -> list[str]:
+    """The command has no flags for the reader's arguments, so say where they can be given."""
+    listed = " and ".join(f"{name}=" for name in advised_arguments(message))
+    note = f"In Python, ccl_session.graph.read_edges takes {listed} for such a file."
+    return [note] if listed else []
 
 
 def _rank_vertices(

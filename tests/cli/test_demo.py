@@ -52,6 +52,16 @@ def test_a_file_gives_networkx_s_values(command, tmp_path, workers):
     assert_shows_the_top(result.stdout, graph, 5)
 
 
+def test_a_guess_is_shown_with_advice_that_names_no_missing_flag(command, tmp_path):
+    (path := tmp_path / "edges.csv").write_text("source,target\na,b\n#c,d\n")
+    result = command("demo", path, workers=1)
+    assert "2 vertices, 1 directed edges" in result.stdout
+    assert result.stderr == (
+        f"Warning: {path}, line 3: '#c,d' was skipped as a comment, but could be an edge\n"
+        "In Python, ccl_session.graph.read_edges takes comment= for such a file.\n"
+    )
+
+
 def test_control_codes_in_a_name_are_shown_not_obeyed(command, tmp_path):
     path = tmp_path / "edges.csv"
     path.write_text("source,target\na,\u202eb\nc,\u202eb\n", encoding="utf-8")

@@ -107,9 +107,9 @@ def test_advice_comes_from_data_in_errors_notes_and_warnings(command, monkeypatc
 @pytest.mark.parametrize(
     ("content", "cause", "argument"),
     [
-        (b"Graph 1\n1 2\n1 3\n1 4\n", "or an edge; put # before it if it is a title", "header"),
+        (b"Graph 1\n1 2\n1 3\n1 4\n", "could be a header or an edge", "header= and skiprows"),
         (b"1 2\n3 4\n5 1.5\n", "; mend it", "id_type"),
-        ("1 2\n2 \u0436\u0443\u043a\u0438\n".encode("cp1251"), "Windows-1252", "encoding"),
+        ("1 2\n2 \u0403\u0453\n".encode("cp1251"), "or is not text", "encoding"),
         (
             b"%%MatrixMarket matrix coordinate real general\n2 2 2\n1 2 1\n1 2 5\n",
             "is repeated with another",

@@ -1,5 +1,7 @@
 """Reads files as ``read_edges`` does, up to the frame and without a cluster."""
 
+import warnings
+
 import pandas as pd
 
 from ccl_session.graph._reading.frame import BLOCK_BYTES, edge_frame
@@ -22,11 +24,19 @@ def load(path, block_bytes=BLOCK_BYTES, **options):
 
 
 def rows_of(frame):
-    """The edges, sorted. Every partition must have the declared types."""
+    """The edges, sorted. Both readings must agree, and have the declared types."""
     edges = frame.edges.compute(scheduler="sync")
+    pd.testing.assert_frame_equal(frame.loaded.compute(scheduler="sync"), edges)
     pd.testing.assert_series_equal(edges.dtypes, frame.edges.dtypes)
     return sorted(zip(*(edges[name].tolist() for name in edges), strict=True))
 
 
 def read(folder, content, **options):
     return rows_of(load(save(folder, content), **options))
+
+
+def read_with_warnings(folder, content, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        edges = read(folder, content, **options)
+    return edges, [str(warning.message) for warning in caught]

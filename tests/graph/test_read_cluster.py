@@ -29,6 +29,19 @@ def test_files_that_only_the_workers_open(session, tmp_path, monkeypatch):
         assert distances(g, "NA") == {"NA": 0, "007": 1.5, "7": 3.5, "8": 7.5}
 
 
+def test_the_client_is_told_how_a_file_was_read(session, tmp_path):
+    path = save(tmp_path, "Calls\n\nFrom;To;<b>\nJosé;Bo;1\n#Al;Bo;2\n".encode("cp1252"))
+    with pytest.warns(UserWarning, match="(?s)line 4: .*encoding=.*line 5: .*comment=") as caught:
+        g = graph.read_edges(session(2, 2), path, weight="<b>")
+    assert [warning.filename for warning in caught] == [__file__]
+    with g:
+        assert repr(g).endswith(
+            "grid; format: edge list; separator: ';'; header: line 3; "
+            "columns: 'From', 'To', '<b>'; encoding: cp1252; lines skipped: 3>"
+        )
+        assert "&lt;b&gt;&#x27;; encoding: cp1252" in g._repr_html_()
+
+
 def test_matrix_market_keeps_isolated_vertices(session, tmp_path):
     text = "%%MatrixMarket matrix coordinate real symmetric\n4 4 2\n2 1 0.5\n3 2 2\n"
     with graph.read_edges(session(2, 2), save(tmp_path, text)) as g:

@@ -89,8 +89,16 @@ def test_the_last_id_decides_the_type_of_all(tmp_path, last, dtype, convert):
 
 
 def test_a_late_accent_in_a_windows_file(tmp_path):
-    edges = read(tmp_path, f"{LINES}José 1\n".encode("cp1252"), block_bytes=1000)
+    with pytest.warns(UserWarning, match="line 301: .* Windows-1252, which gives 'José'"):
+        edges = read(tmp_path, f"{LINES}José 1\n".encode("cp1252"), block_bytes=1000)
     assert edges[-1] == ("José", "1")
+
+
+@pytest.mark.filterwarnings("ignore:.* Windows-1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_at_the_end_of_a_large_block(tmp_path, encoding):
+    content = f"{LINES * 400}José 1".encode(encoding)
+    assert read(tmp_path, content)[-1] == ("José", "1")
 
 
 def test_folders_globs_and_lists(tmp_path, monkeypatch):

@@ -82,6 +82,23 @@ def test_broken_matrix_market(tmp_path, content, message):
         read(tmp_path, content)
 
 
+def test_unsigned_integers_as_scipy_writes_them(tmp_path):
+    content = io.BytesIO()
+    scipy.io.mmwrite(content, scipy.sparse.coo_array(np.array([[0, 7], [0, 0]], np.uint64)))
+    assert b"unsigned-integer" in content.getvalue()
+    assert read(tmp_path, content.getvalue()) == [(1, 2, 7.0)]
+
+
+def test_a_given_format_is_followed(tmp_path):
+    frame = load(save(tmp_path, "% no banner\n4 4 1\n2 1 0.5\n"), format="mtx")
+    assert (rows_of(frame), frame.vertices) == ([(2, 1, 0.5)], range(1, 5))
+    content = market("real general", "4 4 1\n2 1 0.5\n")
+    assert read(tmp_path, content, format="edgelist") == [(2, 1), (4, 4)]
+    assert read(tmp_path, f"A title\n{content}", skiprows=1) == [(2, 1, 0.5)]
+    with pytest.raises(ValueError, match="the Parquet data is damaged"):
+        read(tmp_path, content, format="parquet")
+
+
 def test_a_pattern_has_no_weights(tmp_path):
     with pytest.raises(ValueError, match="no column for weight=2: the matrix has a pattern"):
         read(tmp_path, market("pattern general", "2 2 1\n1 2\n"), weight=2)

@@ -12,6 +12,9 @@ import pytest
 
 from tests.graph.edge_files import load, read, rows_of, save
 
+# These tests are about the graphs. test_read_guesses.py says which files give a warning.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
 NUMBERS = [(1, 2, 0.5), (2, 3, 1.25), (30, 1, 2.0)]
 SAVED_NUMBERS = {
     "spaces": "1 2 0.5\n2 3 1.25\n30 1 2\n",
@@ -119,7 +122,7 @@ def test_encodings(tmp_path, encoding, mark):
 )
 def test_other_code_pages_must_be_named(tmp_path, encoding, name):
     content = f"src,dst\na,b\nb,{name}\n".encode(encoding)
-    with pytest.raises(ValueError, match=r"line 3: .* encoding="):
+    with pytest.warns(UserWarning, match=r"line 3: .* encoding="):
         read(tmp_path, content)
     assert read(tmp_path, content, encoding=encoding) == [("a", "b"), ("b", name)]
 
@@ -307,6 +310,10 @@ def test_broken_files(tmp_path, content, options, message):
         ({"decimal": ";"}, ValueError),
         ({"encoding": "rot13"}, ValueError),
         ({"id_type": float}, ValueError),
+        ({"skiprows": -1}, ValueError),
+        ({"skiprows": True}, ValueError),
+        ({"skiprows": [0]}, ValueError),
+        ({"format": "xlsx"}, ValueError),
     ],
 )
 def test_wrong_arguments(tmp_path, options, error):

@@ -92,7 +92,7 @@ def choose(names: Sequence[str], width: int, options: Options, line: int | None)
     free = [at for at in range(width) if at not in chosen.values()]
     if len(ends := _default_ends(names, roles, free) if roles else {}) < len(roles):
         cause = f"it is not clear which columns are the ends: {listing}"
-        raise ParseError(cause, line, "source= and target=")
+        raise ParseError(cause, line, "source=", "and target=")
     chosen = ends | chosen
     if options.weight is True and "weight" not in chosen:
         if len(others := set(free) - set(ends.values())) != 1:

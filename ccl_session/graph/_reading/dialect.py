@@ -46,7 +46,7 @@ class Dialect:
         self.row_with_remark = f"^({row}){remark}$"
         # A field is quoted, or else bare, as even "Heroes"_(album) is.
         quoted = rf'"(?:[^"]++|"")*+"(?={gap}(?![^{seps}\n]))'
-        field = rf'{gap}(?:{quoted}{gap}|(?:"[^"{seps}\n]*+"|(?!"))[^{seps}\n]*+)'
+        field = rf'{gap}(?:{quoted}{gap}|(?:"[^"{seps}\n]*+")?+(?!")[^{seps}\n]*+)'
         self.next_field = f"[{seps}]{gap or '+'}(?:({quoted}){gap}|([^{seps}]*))"
         fields = f"{field}(?:[{seps}]{field})*+"
         #: A comment or a row, with any line breaks in its quoted fields.

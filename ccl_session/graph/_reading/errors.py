@@ -22,10 +22,12 @@ class Guess(ParseError):
 
 
 def message(place: str, cause: str, *advice: str) -> AdviceText:
-    clauses = [
-        Advice(f"{', or' if index else '; pass'} {{}}{rest}", argument)
-        for index, (argument, _, rest) in enumerate(text.partition("=") for text in advice)
-    ]
+    """Join pieces of advice with "or", unless one begins with "and"."""
+    clauses: list[Advice] = []
+    for text in advice:
+        argument, _, rest = text.removeprefix("and ").partition("=")
+        joint = " and" if text.startswith("and ") else ", or" if clauses else "; pass"
+        clauses.append(Advice(f"{joint} {{}}{rest}", argument))
     return AdviceText(f"{place}: {cause}", *clauses)
 
 

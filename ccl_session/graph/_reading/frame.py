@@ -70,7 +70,8 @@ class Summary:
         if layout.matrix:  # Its comments cannot be entries.
             self.examples.pop("row-like comment", None)
         self.guesses = [*layout.guesses, *filter(None, [counts])]
-        self.skipped = lines - self.rows - bool(layout.dialect and layout.header)
+        above = layout.first_line - bool(layout.dialect and layout.header)
+        self.skipped = above + sum(report.dropped for report in reports)
 
     def facts(self) -> dict[str, str]:
         layout, names, header = self.layout, self.layout.names, self.layout.header
@@ -165,7 +166,7 @@ def _reconcile(layouts: Sequence[Layout]) -> None:
             raise ValueError(f"{layout.path}: {one} is in Matrix Market form")
         if headed and not layout.header and not layout.columns.items() <= headed.columns.items():
             cause = f"it has no header, and {headed.path} has its columns in another order"
-            raise ValueError(message(layout.path, cause, "source= and target= by number"))
+            raise ValueError(message(layout.path, cause, "source=", "and target= by number"))
     spaces = [id_spaces(it.names or (headed or it).names, it.columns) for it in layouts]
     if len({space for by_role in spaces for space in by_role.values()}) > 1:
         for layout, by_role in zip(layouts, spaces, strict=True):
@@ -186,11 +187,11 @@ def _id_type(seen: dict[str, Example], options: Options) -> pa.DataType:
 
 
 def _check_decimal_marks(files: Sequence[Summary], seen: dict[str, Example]) -> None:
-    advice = "decimal=',' if the decimal mark is a comma", "decimal='.' if it is a point"
     for file in files:
-        point, comma = (
-            file.examples.get(m) or file.examples.get(f"{m} or thousands") for m in ".,"
-        )
+        found = file.examples
+        point, comma = (found.get(mark) or found.get(f"{mark} or thousands") for mark in ".,")
+        possible = [mark for mark, other in (",.", ".,") if other not in found]
+        advice = [f"decimal={mark!r} if that is the decimal mark" for mark in possible]
         if point and comma:
             cause = f"the weight {{}} has a comma, but {point.text} ({point.place}) has a point"
             raise ValueError(comma.says(cause, *advice))

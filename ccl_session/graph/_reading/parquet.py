@@ -13,6 +13,7 @@ from ccl_session.graph._reading.columns import choose
 from ccl_session.graph._reading.errors import ParseError
 from ccl_session.graph._reading.options import Options
 from ccl_session.graph._reading.sample import Row
+from ccl_session.graph._reading.values import Block
 
 
 @contextmanager
@@ -45,6 +46,11 @@ def row_groups(
         for group in groups:
             table = file.read_row_group(group, list(names.values()), use_threads=False)
             yield pa.record_batch({role: _plain(table[name], role) for role, name in names.items()})
+
+
+def as_block(batch: pa.RecordBatch) -> tuple[Block, int]:
+    columns = {role: batch[role] for role in batch.schema.names}
+    return Block(columns, range(len(batch))), len(batch)
 
 
 def _plain_type(kind: pa.DataType, role: str) -> pa.DataType | None:

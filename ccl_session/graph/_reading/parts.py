@@ -34,6 +34,7 @@ class Report(NamedTuple):
     checksum: int | None = None
     lines: int = 0
     rows: int = 0
+    dropped: int = 0
     evidence: Any = None
 
 
@@ -63,23 +64,15 @@ class Part:
 
     def read(self) -> tuple[list[Report], list[pa.Table]]:
         """Parse and check every block, and stop at the first error."""
-        reports, tables, layout, order = [], [], self.layout, sys.maxsize
+        reports, tables, dialect, order = [], [], self.layout.dialect, sys.maxsize
         try:
-            with open_file(layout.path) as (stream, _, _):
+            with open_file(self.layout.path) as (stream, _, _):
                 for order, raw in zip(self.share, self._raw_blocks(stream), strict=False):
-                    if layout.dialect:
-                        block, lines = self._parse(raw, layout.dialect)
-                    else:
-                        columns = {role: raw[role] for role in layout.columns}
-                        block, lines, raw = (
-                            Block(columns, range(len(raw))),
-                            len(raw),
-                            raw.serialize(),
-                        )
+                    block, lines = self._parse(raw, dialect) if dialect else parquet.as_block(raw)
                     tables.append(self._edges(block))
-                    reports.append(
-                        Report(order, None, crc32(raw), lines, len(block), block.evidence)
-                    )
+                    checksum = crc32(raw if dialect else raw.serialize())
+                    counts = lines, len(block), block.dropped
+                    reports.append(Report(order, None, checksum, *counts, block.evidence))
                     order = sys.maxsize  # An error between blocks is the whole file's.
         except ParseError as error:
             reports.append(Report(order, type(error)(*error.args)))

@@ -11,6 +11,7 @@ from ccl_session.graph._reading.columns import named_ends
 from ccl_session.graph._reading.dialect import PADDING, SPACES, Dialect
 from ccl_session.graph._reading.errors import Guess, ParseError, shown
 
+_NUMBER = re.compile(r"[-+]?[.,]?[0-9][0-9.,\xa0\u202f]*(?:[eE][-+]?[0-9]+)?")
 MISSING = {"na", "n/a", "nan", "null", "none", "nil", "inf", "true", "false"}
 
 
@@ -45,7 +46,7 @@ def ids(rows: Iterable[Row]) -> set[str]:
 
 
 def is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?[.,]?[0-9][0-9.,\xa0\u202f]*(?:[eE][-+]?[0-9]+)?", cell))
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def is_name(cell: str) -> bool:

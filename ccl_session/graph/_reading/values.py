@@ -38,6 +38,8 @@ class Block:
     lines: Any
     #: The line and text of the first value of each kind that bears on how all blocks are read.
     evidence: dict[str, tuple[int, str]] = field(default_factory=dict)
+    #: The number of comments, empty rows and repeated headers.
+    dropped: int = 0
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -59,7 +61,7 @@ class Block:
         if mask.true_count:
             kept = np.flatnonzero(pc.invert(mask))
             self.columns = {role: column.take(kept) for role, column in self.columns.items()}
-            self.lines = np.asarray(self.lines)[kept]
+            self.lines, self.dropped = np.asarray(self.lines)[kept], self.dropped + mask.true_count
 
 
 def is_text(values: pa.Array) -> bool:
