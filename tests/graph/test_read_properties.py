@@ -23,7 +23,7 @@ def seeded(examples):
 NAMES = st.text('aZé7 ,;|\t"#%`\n', max_size=5).map(lambda middle: f"x{middle}y")
 WEIGHTS = st.floats(allow_nan=False, allow_infinity=False)
 BLOCK_BYTES = st.sampled_from([40, 1 << 24])
-WORDS = st.sampled_from("ann bob INS TP53 from to node1 node2 #a %b ``` 0 1 2 3 city NA".split())
+WORDS = st.sampled_from(["ann", "bob", "INS", "TP53", "from", "to", "node1", "node2", "#a", "%b", "```", "0", "1", "2", "3", "city", "NA"])
 
 
 @seeded(40)

@@ -91,6 +91,9 @@ def test_integer_ids_however_saved(tmp_path, form):
         ("1,2,a;b\n2,3,c;d\n", [(1, 2), (2, 3)]),
         ("1 2 0.5\n2 3 n/a\n", [(1, 2), (2, 3)]),
         ("Source,Target\n", []),
+        ('src,dst\na,"b""\nc"\n', [("a", 'b"\nc')]),
+        ('1,2,{}\n2,3,"{""a"": 1}"\n', [(1, 2), (2, 3)]),
+        ("src,dst,w\n,,-\n1,2,3\n", [(1, 2)]),
     ],
 )
 def test_ids_come_back_as_given(tmp_path, content, edges):
@@ -266,6 +269,10 @@ def test_integer_ids_on_request(tmp_path):
         ("src,dst,w\n1,2,0,5\n2,3,1,5\n", {"header": True}, "has 3 names for 4 columns"),
         ('src,dst\n"a,b",c\n\n# "\nc,""\n', {}, "line 5: the target ID is empty"),
         ("src,dst\n1,2\n,3\n", {}, "line 3: the source ID is empty"),
+        ("\t2\n1\t3\n1\t4\n", {}, "line 1: the source ID is empty"),
+        (",2,0.5\n1,3,0.5\n2,4,0.5\n", {}, "line 1: the source ID is empty"),
+        ('"1"" 2\n3 4\n4 5\n', {}, "line 1: a quote is"),
+        ("1 2\n3 4\n", {"encoding": "utf-16"}, "line 1: "),
         ("src\tdst\tw\n1\t2\t1\n3\t\t1\n", {}, "line 3: the target ID is empty"),
         ('src,dst\n"a,b\nc,d\n', {}, "line 2: a quote is never closed"),
         ('src,dst\n"a,b\n"c,d\n', {}, "line 2: a quote is misplaced"),

@@ -49,8 +49,8 @@ def read_edges(
     directed : bool, optional
         Whether edges have a direction. By default they do, unless the file says that they don't.
     source : str or int, optional
-        The name of the column of sources, or its number from 0. By default it is the column with a
-        usual name such as "src", or else the first.
+        The name of the column of sources in any letter case, or its number from 0. By default it
+        is the column with a usual name such as "src", or else the first.
     target : str or int, optional
         The same for the targets. By default a column with a name such as "dst", or else the second.
     weight : str, int or bool, optional
@@ -68,8 +68,8 @@ def read_edges(
     decimal : {".", ","}, optional
         The weights' decimal mark. Giving it allows thousands separators. By default it is detected.
     encoding : str, optional
-        The name of a Python codec. By default UTF-8, UTF-16 and UTF-32 are detected, and other text
-        is read as Windows-1252, with a warning.
+        A Python codec; a byte-order mark overrides it. By default UTF-8, UTF-16 and UTF-32 are
+        detected, and other text is read as Windows-1252, with a warning.
     id_type : {int, str}, optional
         ``str`` keeps all IDs as text. ``int`` reads ``007`` as 7 and refuses words. By default the
         IDs are integers if all of them are written as integers.

@@ -19,6 +19,8 @@ from ccl_session.graph._reading.values import Block, matching
 PADDING = " \t\v\f\x1a\xa0\u2007\u202f\u3000"
 #: As a separator, it stands for any run of spaces and tabs.
 SPACES = " "
+#: Stands for a line that has a broken quote.
+BROKEN = '"'
 #: The dictionary that NetworkX writes after an edge.
 _ATTRIBUTES = rb"[ \t,;|]\{(?:'.*|\}[ \t]*)$"
 _NOTHING = r"[^\s\S]"
@@ -63,7 +65,7 @@ class Dialect:
         if b'"' in data:  # A record that has a broken quote comes back empty.
             found = pa.array(re.findall(rf"({self.record})|.*\n", data.decode()), pa.string())
             spans = np.maximum(pc.count_substring(found, "\n").to_numpy(), 1)
-            records = pc.if_else(pc.equal(found, ""), '"', pc.utf8_rtrim(found, "\n"))
+            records = pc.if_else(pc.equal(found, ""), BROKEN, pc.utf8_rtrim(found, "\n"))
         else:
             records = pc.split_pattern(pa.array([data], pa.string()), "\n").flatten()[:-1]
             spans = np.ones(len(records), int)
@@ -109,7 +111,7 @@ class Dialect:
                 return block
         block = self.split(data)
         text, fields, is_comment = block.columns.values()
-        for line in block.lines[np.flatnonzero(pc.equal(text, '"'))[:1]].tolist():
+        for line in block.lines[np.flatnonzero(pc.equal(text, BROKEN))[:1]].tolist():
             is_open = data.split(b"\n", line)[-1][:MAX_LINE_BYTES].count(b'"') % 2
             problem = f"never closed within {_LIMIT}" if is_open else "misplaced or never closed"
             raise QuoteError(f"a quote is {problem}", line)
@@ -166,7 +168,8 @@ class Dialect:
 
 
 def has_attributes(head: bytes) -> bool:
-    return bool(re.match(rb"(?m)(?:[#%].*\n|\n)*+.*" + _ATTRIBUTES, head))
+    rows = re.findall(rb"(?m)^[ \t]*[^#%\s].*", head)
+    return bool(rows) and all(re.search(_ATTRIBUTES, row) for row in rows)
 
 
 def without_attributes(data: bytes, key: str) -> bytes:

@@ -107,8 +107,10 @@ def _unpacked(stream: IO[bytes], compression: str | None) -> Any:
 def choose_encoding(lead: bytes, given: str | None) -> str | None:
     """Name a file's encoding from its beginning, or return None if only its blocks can tell."""
     found = "utf-8" if lead.isascii() and b"\0" not in lead else _detect_encoding(lead)
-    name = given if found in ("utf-8", "cp1252") else found  # A byte-order mark comes first.
-    return name and codecs.lookup(name).name.removesuffix("-sig")
+    if found not in ("utf-8", "cp1252"):  # A byte-order mark overrides the given name.
+        return found.removesuffix("-sig")
+    name = given and codecs.lookup(given).name.removesuffix("-sig")
+    return f"{name}-le" if name in ("utf-16", "utf-32") else name  # Python needs a byte order.
 
 
 def _detect_encoding(data: bytes) -> str:

@@ -32,7 +32,7 @@ def says_header(cells: Sequence[str], options: Options) -> bool:
 def skip_titles(rows: list[Row], options: Options, guesses: list[ParseError]) -> list[Row]:
     """Return the rows from the table's first on. A row that may be a damaged edge is no title."""
     width = usual_width(rows)
-    fitting = [at for at, row in enumerate(rows) if row.fits(width) and any(row.cells[1:])] or [0]
+    fitting = [at for at, row in enumerate(rows) if row.fits(width) and row.filled > 1] or [0]
     tops = [] if options.header is False else fitting[:_MAX_TITLES]
     named = [at for at in tops if says_header(rows[at].cells, options)]
     worded = [at for at in tops[::-1] if _is_above_numbers(rows[at], rows[at + 1 :])]
@@ -54,7 +54,7 @@ def skip_titles(rows: list[Row], options: Options, guesses: list[ParseError]) ->
         cause = f"{titles[-1]} has {len(last)} names for {width} columns"
         raise ParseError(cause, titles[-1].line, "header=False to skip it")
     # Without a header, only words above numbers can be told from a broken edge.
-    is_worded = all(is_name(cell) for cell in ids(titles) if re.search(r"\w", cell))
+    is_worded = all(is_name(cell) for cell in ids(titles) if re.search(r'[\w"]', cell))
     if not (is_worded and has_numeric_ids(table[0])) and not has_header(table, options, []):
         return rows
     if like_edges and like_edges[0] in titles and not has_numeric_ids(*table[1:]):
@@ -92,8 +92,9 @@ def judge(table: Sequence[Row], options: Options) -> tuple[bool | None, bool]:
         return True, not known.issuperset(ends)
     if not below or not first.fits(usual_width(table)):
         return False, True
-    if not ends[0]:
-        return below[0].cells[0] in ("0", "1"), True  # It is above a data frame's index.
+    if not ends[0]:  # A data frame's index has no name, and the next column's is not an ID.
+        is_index = below[0].cells[0] in ("0", "1") and len(first.cells) > 2
+        return is_index and (is_name(ends[1]) or first.cells[1:3] == ["0", "1"]), True
     if has_numeric_ids(first):  # pandas gives numbers to columns that have no names.
         return False, ends != ["0", "1"] or any(map(is_number, known))
     if any(end.casefold() in MISSING or (end in known and not is_number(end)) for end in ends):
@@ -139,7 +140,8 @@ def _shape(cell: str) -> str:
 def rows_below(table: list[Row], options: Options) -> list[Row]:
     """Return the edges below a header. A further row of names or units is not silently one."""
     rows = table[1:]
-    if rows and re.fullmatch("[-=+:]{3,}", "".join(rows[0].cells)):
+    rule = "".join(rows[0].cells) if rows else ""
+    if re.fullmatch("[-=+:]+", rule) and (len(rule) > 2 or not all(rows[0].cells[:2])):
         return rows[1:]  # The header is underlined.
     if len(rows) < 2 or options.id_type is str or rows[0].cells == table[0].cells:
         return rows

@@ -6,7 +6,13 @@ import re
 from dataclasses import dataclass, field, replace
 
 from ccl_session.graph._reading import columns, formats, header, matrix_market, parquet
-from ccl_session.graph._reading.dialect import PADDING, Dialect, has_attributes, without_attributes
+from ccl_session.graph._reading.dialect import (
+    BROKEN,
+    PADDING,
+    Dialect,
+    has_attributes,
+    without_attributes,
+)
 from ccl_session.graph._reading.errors import ParseError, shown
 from ccl_session.graph._reading.files import as_utf8, choose_encoding, open_file, pieces
 from ccl_session.graph._reading.options import Options
@@ -155,7 +161,7 @@ def _find_edges(
         layout.width = max(named, min(len(layout.header.cells), usual_width(rows)))
     if not layout.header and options.header is None and not options.format:
         layout.counts = formats.check_counts(rows, layout.width, len(records) < SAMPLE_ROWS)
-    if not layout.header and not rows[0].fits(layout.width):
+    if not layout.header and not rows[0].fits(layout.width) and rows[0].cells != [BROKEN]:
         cause = f"{shown(lines[rows[0].line])} {dialect.misfit(len(rows[0].cells), layout.width)}"
         raise ParseError(cause, rows[0].line, f"skiprows={rows[0].line + 1} if it is not an edge")
 

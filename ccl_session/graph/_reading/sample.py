@@ -19,6 +19,10 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
 
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
     def fits(self, width: int) -> bool:
         return len(self.cells) >= width and not any(self.cells[width:])
 
