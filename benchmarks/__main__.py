@@ -10,7 +10,18 @@ from importlib import metadata
 
 from benchmarks.harness import Row
 
-NAMES = ["jobs", "collectives", "network", "nccl", "graphs", "edge_files", "kmeans", "failures"]
+NAMES = [
+    "jobs",
+    "collectives",
+    "network",
+    "nccl",
+    "graphs",
+    "edge_files",
+    "gpu_graphs",
+    "kmeans",
+    "pytorch",
+    "failures",
+]
 PACKAGES = [
     "distributed",
     "numpy",

@@ -5,9 +5,12 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
+from ccl_session.collectives.channels import ANY_SOURCE, ANY_TAG
 from ccl_session.collectives.communicator import Communicator
-from ccl_session.collectives.handle import Handle, progress
+from ccl_session.collectives.handle import Handle
+from ccl_session.collectives.mailbox import Status
 from ccl_session.collectives.ops import ReduceOp
+from ccl_session.collectives.progress import progress
 from ccl_session.collectives.requests import Request, wait_all, wait_any
 from ccl_session.errors import (
     BackendUnavailableError,
@@ -15,6 +18,7 @@ from ccl_session.errors import (
     CommsError,
     CommsTimeoutError,
     SessionClosedError,
+    StaleCommunicatorError,
     UnsupportedOpError,
     WorkerLostError,
 )
@@ -25,6 +29,8 @@ from ccl_session.session.worker.plugin import local_handle
 from ccl_session.version import __version__
 
 __all__ = [
+    "ANY_SOURCE",
+    "ANY_TAG",
     "BackendUnavailableError",
     "CollectiveMismatchError",
     "Comms",
@@ -37,6 +43,8 @@ __all__ = [
     "Request",
     "SessionClosedError",
     "Shards",
+    "StaleCommunicatorError",
+    "Status",
     "UnsupportedOpError",
     "WorkerLostError",
     "__version__",
@@ -48,7 +56,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These load SciPy, pandas and scikit-learn, so they wait until they are asked for.
-    if name in ("graph", "ml"):
+    # These wait until they are asked for, as graph and ml load SciPy, pandas and scikit-learn.
+    if name in ("graph", "ml", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -92,6 +92,11 @@ class Group(ABC):
         self.rank = self.ranks.index(world_rank)
         self.size = len(self.ranks)
 
+    @property
+    def on_host(self) -> Group:
+        """The same ranks on the fabric's host channel, whose schedules take NumPy arrays."""
+        return self
+
     @abstractmethod
     def allreduce(self, nbytes: int, kernel: Kernel) -> Schedule:
         """Reduce every rank's ``src`` into every rank's ``dst``."""
@@ -134,6 +139,10 @@ class Group(ABC):
         It must be called inside a composite call.
         """
 
+    @abstractmethod
+    def free(self, call: CallHeader) -> None:
+        """Wait for all ranks, and release the group. It must be called inside a composite call."""
+
     def native_handle(self) -> int | None:
         """Return the non-blocking ``ncclComm_t``, or None if the backend has none."""
         return None
@@ -145,9 +154,13 @@ class Group(ABC):
         """
         return None
 
+    def lend(self, library: str) -> int | None:
+        """Return a proxy of that communicator for a shared library, or None if it is unsuited."""
+        return None
+
 
 class TaggedTransport(ABC):
-    """Messages between world ranks that are matched by tag, for ``isend`` and ``irecv``."""
+    """Messages between world ranks that are matched by tag, for ``isend`` and for objects."""
 
     @property
     @abstractmethod
@@ -157,6 +170,13 @@ class TaggedTransport(ABC):
     @abstractmethod
     def message(self, peer: int, nbytes: int, receiving: bool) -> Schedule:
         """Return the schedule that sends ``src`` to a world rank, or receives ``dst`` from it."""
+
+    @abstractmethod
+    def probe(self, peers: Sequence[int], tag: int) -> list[tuple[int, int]]:
+        """Return the world ranks from which a message with this tag has come, each with its size.
+
+        It does not wait. The size is that of the peer's first message that has no receive yet.
+        """
 
 
 class Fabric(ABC):
@@ -171,6 +191,8 @@ class Fabric(ABC):
     xp: ModuleType = np
     #: The transport for ``isend`` and ``irecv``, if the backend has one.
     transport: TaggedTransport | None = None
+    #: The transport for host memory. On a host backend it is ``transport``.
+    host_channel: TaggedTransport
 
     def __init__(self, rank: int, size: int, abort_signal: AbortSignal) -> None:
         self.rank = rank
@@ -189,6 +211,13 @@ class Fabric(ABC):
     @abstractmethod
     def connect(self, bootstrap_info: BootstrapInfo) -> Group:
         """Connect to the other ranks, and return the world group."""
+
+    @abstractmethod
+    def create_group(self, call: CallHeader, ranks: Sequence[int]) -> Group:
+        """Create a group of these world ranks. Only they take part, and each waits for the others.
+
+        It must be called inside a composite call.
+        """
 
     @abstractmethod
     def kernel(self, op: str, dtype: np.dtype[Any], size: int, factor: Array) -> Kernel | None:
@@ -218,6 +247,15 @@ class Fabric(ABC):
 
     def abort(self) -> None:  # noqa: B027
         """Abort all groups now, because another rank has. The abort signal must be set."""
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether native code may have made calls in this job, which nothing has recorded."""
+        return False
+
+    def longest_lent_call(self) -> float:
+        """Return the seconds for which a supervised call by native code has been under way."""
+        return 0.0
 
     def interrupt(self) -> bool:
         """Unblock any thread that cannot poll the abort signal, which must be set.

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ccl_session.backends.protocol import Array, Group
-from ccl_session.backends.work import Schedule
+from ccl_session.backends.work import AbortSignal, Schedule
 from ccl_session.collectives.buffers import RecvBuffer, SendBuffer
 from ccl_session.collectives.channels import Channel, ChannelEnd
 from ccl_session.collectives.checking import with_tag_check
@@ -17,9 +18,10 @@ from ccl_session.collectives.context import Context
 from ccl_session.collectives.dispatch import NO_INPUT, Dispatcher, Plan
 from ccl_session.collectives.dtypes import DType
 from ccl_session.collectives.flight_recorder import fingerprint
+from ccl_session.collectives.ops import ON_PAIRS, CustomOp
 from ccl_session.collectives.recorder import Call, Signature
 from ccl_session.collectives.reduction_strategies import choose_reduction
-from ccl_session.errors import CommsError
+from ccl_session.errors import StaleCommunicatorError
 
 _MAX_CACHED = 256
 
@@ -87,7 +89,7 @@ class CommunicatorCore(Dispatcher):
         super().__init__(context, name, group.rank, group.size)
         self.label = label
         self.ranks = group.ranks
-        self._parties = _as_range(self.ranks)
+        self.parties = _as_range(self.ranks)
         self.signature = lru_cache(_MAX_CACHED)(self._collective_signature)
         self.bind(group)
 
@@ -102,19 +104,12 @@ class CommunicatorCore(Dispatcher):
         #: are known only after an earlier round.
         self.schedule: Callable[..., Schedule] = lru_cache(_MAX_CACHED)(operator.call)
 
-    def parse_counts(self, counts: Iterable[int], total: int | None = None) -> tuple[int, ...]:
-        try:
-            listed = counts.tolist() if hasattr(counts, "tolist") else counts
-            parsed = tuple(map(operator.index, listed))
-        except TypeError:
-            raise TypeError(f"counts must be a sequence of integers, not {counts!r}") from None
-        if len(parsed) != self.size:
-            raise ValueError(f"counts has {len(parsed)} entries for {self.size} ranks")
-        if min(parsed) < 0:
-            raise ValueError(f"counts must not be negative: {list(parsed)}")
-        if total is not None and sum(parsed) != total:
-            raise ValueError(f"counts add up to {sum(parsed)}, but x has {total} rows")
-        return parsed
+    def retire(self, reason: str) -> None:
+        """Make all later calls raise. Those that have been started go on."""
+        self.reset()
+        # A signal of its own keeps any further test off the path of every call.
+        self.abort_signal = AbortSignal(lambda error: None)
+        self.abort_signal.set(StaleCommunicatorError(f"{self.name} {reason}"))
 
     def even_counts(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         if rows_of(shape) % self.size:
@@ -149,7 +144,13 @@ class CommunicatorCore(Dispatcher):
     ) -> Any:
         """Do the work of ``call`` for arrays that the backend cannot use as they are."""
         buffers = self.buffers
-        source = None if x is NO_INPUT else buffers.send_buffer(x, dtype)
+        source, op = None, args[0]  # A reduction's first argument is its operation.
+        if type(x) is tuple and isinstance(op, str) and op.lower() in ON_PAIRS:
+            source = buffers.pair_buffer(x)
+        elif x is not NO_INPUT:
+            source = buffers.send_buffer(x, dtype)
+            if type(op) is CustomOp:
+                args = replace(op, array_format=source.array_format), *args[1:]
         target = None if out is None else buffers.recv_buffer(out, dtype)
         specs = (a and ArraySpec.of(a) for a in (source, target))
         plan = self.plan(planner, *specs, *args)
@@ -178,10 +179,23 @@ class CommunicatorCore(Dispatcher):
         plan = self._checked(Plan(signature, schedule, 0))
         return self.execute(plan, blocking, None, None, deliver)
 
+    def create_group(self, signature: Signature, ranks: Sequence[int]) -> Group:
+        """Create a group of these world ranks, in a call that only they make."""
+        self.buffers.refuse_capture()
+        fabric = self.context.fabric
+        schedule = self.group.composite(lambda call, src, dst: fabric.create_group(call, ranks))
+        group: Group = self.execute(Plan(signature, schedule, 0), True, None, None, lambda g: g)
+        return group
+
+    def creation_signature(self, call_name: str, comm: str, ranks: tuple[int, ...]) -> Signature:
+        """Return the signature of the first call on ``comm``: the one that creates it."""
+        stats = self.context.recorder.stats_for(self.label, call_name)
+        end = Channel(comm), False
+        return Signature(call_name, "", end, _as_range(ranks), fingerprint(call_name), stats)
+
     def raise_if_aborted(self) -> None:
-        """Raise if the abort signal is set, or if a rebuild has left this communicator behind."""
-        if self.abort_signal is not self.context.abort_signal:
-            raise CommsError(f"{self.name} was lost with the job that made it; split again")
+        """Raise if the abort signal is set, or if this communicator has come to its end."""
+        self.context.raise_if_closed()
         self.abort_signal.check()
 
     def _checked(self, plan: Plan) -> Plan:
@@ -189,14 +203,14 @@ class CommunicatorCore(Dispatcher):
             plan.schedule = with_tag_check(plan, self.group, self.context.fabric)
         return plan
 
-    def _collective_signature(self, name: str, **terms: object) -> Signature:
+    def _collective_signature(self, name: str, /, **terms: object) -> Signature:
         text = ", ".join(_show(*term) for term in terms.items())
         end = Channel(self.name), False
         return self._new_signature(name, text, end, fingerprint((name, text)))
 
     def _new_signature(self, name: str, terms: str, end: ChannelEnd, hashed: int) -> Signature:
         stats = self.context.recorder.stats_for(self.label, name)
-        return Signature(name, terms, end, end[0].pair or self._parties, hashed, stats)
+        return Signature(name, terms, end, end[0].pair or self.parties, hashed, stats)
 
 
 def rows_of(shape: tuple[int, ...]) -> int:

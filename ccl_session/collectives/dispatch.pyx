@@ -6,6 +6,7 @@ from threading import Lock
 cimport cython
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongAndOverflow
+from cpython.number cimport PyNumber_Index
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport PyObject
 from libc.string cimport memcmp, memset
@@ -14,6 +15,7 @@ from ccl_session.backends.work cimport AbortSignal, Schedule, now
 from ccl_session.collectives.recorder cimport Call, Recorder, Signature
 
 from ccl_session.backends.composite import HostCompositeSchedule
+from ccl_session.collectives.channels import Wildcard
 from ccl_session.collectives.requests import Request
 from ccl_session.collectives.streams import refuse_capture
 
@@ -23,6 +25,7 @@ cdef extern from "numpy/arrayobject.h":
     bint PyDataType_REFCHK(cnp.dtype)
     object PyArray_IntTupleFromIntp(int, const cnp.npy_intp*)
 
+WILDCARD_ADVICE = "; only recv_object, probe and iprobe take source=ANY_SOURCE and tag=ANY_TAG"
 cdef object _NO_INPUT = object()
 NO_INPUT = _NO_INPUT
 
@@ -79,7 +82,8 @@ def as_integer(name, value):
     try:
         return index(value)
     except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+        advice = WILDCARD_ADVICE if isinstance(value, Wildcard) else ""
+        raise TypeError(f"{name} must be an integer, not {value!r}{advice}") from None
 
 
 cdef inline size_t slot_of(Key* key) noexcept:
@@ -99,7 +103,7 @@ cdef class Dispatcher:
     cdef readonly object context
     cdef readonly str name
     cdef readonly Py_ssize_t rank, size
-    cdef readonly AbortSignal abort_signal
+    cdef public AbortSignal abort_signal
     cdef Recorder _recorder
     cdef dict _plans
     cdef list _recent
@@ -119,7 +123,10 @@ cdef class Dispatcher:
         self._device = self.context.buffers.device
         self._current_stream = None if self._device is None else xp.cuda.get_current_stream
 
-    def parse_rank(self, name, value):
+    def parse_peer(self, name, value):
+        return None if value is None else self.parse_rank(name, value)
+
+    cpdef parse_rank(self, name, value):
         cdef int overflow
         if type(value) is int and 0 <= PyLong_AsLongAndOverflow(value, &overflow) < self.size:
             return value
@@ -127,6 +134,22 @@ cdef class Dispatcher:
         if not 0 <= rank < self.size:
             raise ValueError(f"{name}={rank} is not a rank of {self.name}, of size {self.size}")
         return rank
+
+    def parse_counts(self, counts, total=None):
+        cdef tuple parsed
+        try:
+            is_array = type(counts) is not list and hasattr(counts, "tolist")
+            parsed = tuple([PyNumber_Index(n) for n in (counts.tolist() if is_array else counts)])
+        except TypeError:
+            raise TypeError(f"counts must be a sequence of integers, not {counts!r}") from None
+        if len(parsed) != self.size:
+            raise ValueError(f"counts has {len(parsed)} entries for {self.size} ranks")
+        for count in parsed:
+            if count < 0:
+                raise ValueError(f"counts must not be negative: {list(parsed)}")
+        if total is not None and sum(parsed) != total:
+            raise ValueError(f"counts add up to {sum(parsed)}, but x has {total} rows")
+        return parsed
 
     def call(self, planner, bint blocking, x, out, dtype, first=None, second=None, third=None):
         cdef Extent source = Extent(NULL, 0), target = Extent(NULL, 0)

@@ -1,5 +1,7 @@
 """The one conformance suite, on every backend."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,10 @@ HOST_GRIDS = [
     pytest.param((5, 1), marks=pytest.mark.cluster),
 ]
 SOME_TYPES = ["bool", "int16", "int64", "float32", "bfloat16", "complex64", "float8_e4m3fn"]
+#: The others send what these do, so they need not run on every transport.
+DISTINCT_ON_THE_WIRE = [
+    op for op in selftest.OPERATIONS if op not in ("land", "lor", "lxor", "maxloc")
+]
 
 
 def assert_conforms(comms, **options):
@@ -30,14 +36,15 @@ def assert_conforms(comms, **options):
 @pytest.mark.parametrize("backend", HOST_BACKENDS)
 @pytest.mark.parametrize("grid", HOST_GRIDS, ids=str)
 def test_host_backends(session, backend, grid):
-    assert_conforms(session(*grid, backend))
+    operations = selftest.OPERATIONS if backend == "tcp" else DISTINCT_ON_THE_WIRE
+    assert_conforms(session(*grid, backend), operations=operations)
 
 
 @pytest.mark.parametrize("backend", MORE_HOST_BACKENDS)
 def test_shared_memory_beside_the_network(session, backend):
     comms = session(3, 2, backend)
     assert comms.run(hosts_of) == [[0, 1, 0, 1, 0, 5] if "mixed" in backend else [0] * 6] * 6
-    assert_conforms(comms, all_roots=False)
+    assert_conforms(comms, operations=DISTINCT_ON_THE_WIRE, all_roots=False)
 
 
 @pytest.mark.parametrize(
@@ -112,14 +119,33 @@ class Tensors(HostArrays):
     ),
 )
 def test_other_kinds_of_buffer(client, session, backend, grid, buffer_kind):
-    if isinstance(buffer_kind, Tensors):
-        from importlib.util import find_spec
-
-        if find_spec("torch") is None:
-            pytest.skip("PyTorch is not installed")
+    if isinstance(buffer_kind, Tensors) and find_spec("torch") is None:
+        pytest.skip("PyTorch is not installed")
     options = {"communicators": ["world"], "dtypes": SOME_TYPES, "all_roots": False}
     assert_conforms(
         session(*grid, backend), buffer_kind=buffer_kind, operations=["sum", "avg"], **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("backend", "buffer_kind", "nonblocking"),
+    [
+        pytest.param("gpu", BufferKind(), False, marks=gpu, id="cupy"),
+        pytest.param("gpu", Tensors("cuda"), True, marks=gpu, id="cuda tensors"),
+        pytest.param("tcp", Tensors("cpu"), True, marks=pytest.mark.cluster, id="cpu tensors"),
+    ],
+)
+def test_operations_that_ranks_compute_themselves(session, backend, buffer_kind, nonblocking):
+    if isinstance(buffer_kind, Tensors) and find_spec("torch") is None:
+        pytest.skip("PyTorch is not installed")
+    assert_conforms(
+        session(1, 3, backend),
+        communicators=["world"],
+        dtypes=["bool", "int16", "float32", "bfloat16", "float8_e4m3fn"],
+        operations=["sum", "max", "lxor", "minloc", "custom"],
+        buffer_kind=buffer_kind,
+        all_roots=False,
+        nonblocking=nonblocking,
     )
 
 

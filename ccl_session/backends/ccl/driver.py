@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref
 from itertools import product
@@ -43,6 +43,7 @@ _SIMULATED_CALLS = (
 _LEAVE_SECONDS = 0.5
 #: An abort that takes longer than this is waiting for another rank on the same host.
 _SINGLE_ABORT_SECONDS = 2.0
+_FREE_POLL_SECONDS = 0.02
 
 
 class Driver:
@@ -58,8 +59,11 @@ class Driver:
         self.device = cupy.cuda.Device()
         #: In order of creation, which is the same on all their ranks.
         self._comms: list[NativeComm] = []
+        #: The calls that threads are making for native code: each one's start and communicators.
+        self._lent_calls: list[tuple[float, Sequence[NativeComm]]] = []
         self._aborter: threading.Thread | None = None
         self._revokers: list[threading.Thread] = []
+        self._freeing: threading.Thread | None = None
         self._stopping = threading.Lock()
 
     def create(self, size: int, rank: int, unique_id: bytes, blocking: bool = False) -> NativeComm:
@@ -118,6 +122,45 @@ class Driver:
                 if status != INVALID_USAGE:  # NCCL_ALGO may leave no algorithm for this call.
                     self.library.check(status, "ncclGroupSimulateEnd")
 
+    def free(self, comms: Sequence[NativeComm], wait_for_peers: Callable[[], None]) -> None:
+        """Free communicators that have no work left, together with their other ranks.
+
+        It aborts them, in a thread, because that waits for the host's other ranks without limit.
+        """
+        # Peers may abort first. Meanwhile the watchdog must not take that for an error.
+        with self._setting_up():
+            wait_for_peers()
+            with self._stopping:
+                self.launcher.abort_signal.check()
+                self._comms = [comm for comm in self._comms if comm not in comms]
+                self._freeing = thread = self._in_thread(lambda: list(map(self._abort, comms)))
+            while thread.is_alive():
+                self.launcher.abort_signal.check()
+                thread.join(_FREE_POLL_SECONDS)
+
+    def adopt(self, comm: NativeComm) -> NativeComm:
+        """Own a communicator that native code is about to create."""
+        self._comms.append(comm)
+        return comm
+
+    @contextmanager
+    def lent_call(self, comms: Sequence[NativeComm]) -> Iterator[None]:
+        """Enclose a call that any thread makes for native code, so that an abort waits for it."""
+        self._lent_calls.append(call := (clock(), comms))
+        try:
+            self.launcher.abort_signal.check()
+            yield
+            self.launcher.abort_signal.check()  # An abort may have ended the call.
+        finally:
+            self._lent_calls.remove(call)
+
+    def longest_lent_call(self) -> float:
+        return max((clock() - started for started, _ in list(self._lent_calls)), default=0.0)
+
+    @property
+    def _in_lent_calls(self) -> list[NativeComm]:
+        return [comm for _, comms in list(self._lent_calls) for comm in comms]
+
     def check_async_errors(self) -> None:
         """Raise if the library reports that a queued call has failed."""
         for comm in list(self._comms):
@@ -141,6 +184,14 @@ class Driver:
                     self._in_thread(self._revoke if comm.is_ready else self._abort, comm)
                     for comm in self._comms
                 ]
+
+    def stop_and_wait(self) -> None:
+        """Revoke, or else abort, and wait briefly. The caller may not release the GIL again."""
+        if self.library.has("ncclCommRevoke"):
+            self.revoke()
+        deadline = clock() + _SINGLE_ABORT_SECONDS
+        for thread in self._revokers or [self.abort()]:
+            thread.join(max(deadline - clock(), 0))
 
     def abort(self) -> threading.Thread:
         """Abort and free every communicator in a new thread, and return that thread.
@@ -170,6 +221,8 @@ class Driver:
     def _abort_all(self) -> None:
         for revoker in self._revokers:
             revoker.join()
+        if self._freeing is not None and not self.library.aborts_concurrently:
+            self._freeing.join(_SINGLE_ABORT_SECONDS)
         # Two passes: aborting a parent ends its split, which may produce a new handle just then.
         for _ in range(2):
             threads = []
@@ -180,10 +233,13 @@ class Driver:
                     threads[-1].join(_SINGLE_ABORT_SECONDS)
             for thread in threads:
                 thread.join()
+        if self._freeing is not None:
+            self._freeing.join()
 
     def _abort_order(self) -> list[NativeComm]:
         """Put the stuck communicator first, as an abort waits for all communicators' kernels."""
         stuck = self.launcher.in_flight.oldest_comm or self.launcher.entered
+        stuck = stuck or next(iter(self._in_lent_calls), None)
         comms = [comm for comm in self._comms if comm.handle or comm is stuck]
         return sorted(comms, key=lambda comm: comm is not stuck)
 
@@ -203,9 +259,11 @@ class Driver:
     def _wait_until_left(self, comm: NativeComm, seconds: float) -> bool:
         """Wait until no thread is in the library with ``comm``. Return False on a timeout."""
         deadline = clock() + seconds
-        while self.launcher.entered is comm and clock() < deadline:
+        while self.launcher.entered is comm or comm in self._in_lent_calls:
+            if clock() >= deadline:
+                return False
             time.sleep(0.001)
-        return self.launcher.entered is not comm
+        return True
 
     def _in_thread(self, function: Callable[..., object], *args: object) -> threading.Thread:
         def run() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -37,6 +38,10 @@ class CclGroup(Group):
         if resources.blocking_collectives and self.size > 1:
             self._for_collectives = driver.split(comm, 0, self.rank, self.size, blocking=True)
             driver.connect_algorithms(self._for_collectives, resources.token.data.ptr)
+
+    @cached_property
+    def on_host(self) -> Group:
+        return self._resources.host.group_of(self.ranks)
 
     def allreduce(self, nbytes: int, kernel: CclKernel) -> NativeSchedule:
         return self._collective([_reduction("ncclAllReduce", nbytes, kernel)], kernel.scalar)
@@ -99,6 +104,11 @@ class CclGroup(Group):
         ranks = [self.ranks[rank] for rank in mine]
         return CclGroup(self._resources, ranks, self.ranks[self.rank], comm)
 
+    def free(self, call: CallHeader) -> None:
+        self._resources.wait_for_device()
+        comms = dict.fromkeys([self._for_collectives, self._comm])
+        self._driver.free(list(comms), partial(self.on_host.free, call))
+
     def native_handle(self) -> int | None:
         self._resources.handle_exported = True
         return self._comm.handle
@@ -112,6 +122,10 @@ class CclGroup(Group):
             self._resources.groups_created += 1
             self._resources.blocking_handle_exported = True
         return self._blocking_comm.handle
+
+    def lend(self, library: str) -> int | None:
+        assert self._blocking_comm is not None
+        return self._resources.loan.lend(self._blocking_comm, library)
 
     def _collective(
         self, operations: Iterable[NativeOp], scalar: bytes | None = None

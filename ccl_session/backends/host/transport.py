@@ -45,7 +45,12 @@ class Transport(TaggedTransport):
 
     @abstractmethod
     def connect(self, addresses: Mapping[int, bytes], secret: bytes) -> None:
-        """Connect to these ranks, which connect to this one at the same time."""
+        """Connect to these ranks, which connect to this one at the same time.
+
+        ``addresses`` includes this rank. On return, ``add_links`` must have been given a link to
+        each of them. ``secret`` is known only to the session's ranks, and a peer must prove that
+        it has it.
+        """
 
     @abstractmethod
     def connect_later(self, peer: int) -> None:
@@ -69,6 +74,14 @@ class Transport(TaggedTransport):
         else:
             steps.send(peer, Span(BufferId.SRC, 0, nbytes), even_if_empty=True)
         return self.compile(steps)
+
+    def probe(self, peers: Sequence[int], tag: int) -> list[tuple[int, int]]:
+        for peer in peers:
+            if peer not in self.links:
+                self.connect_later(peer)
+        self.engine.drain()
+        sizes = ((peer, self.engine.probe(peer, tag)) for peer in peers)
+        return [(peer, nbytes) for peer, nbytes in sizes if nbytes is not None]
 
     def buffers_sends_to(self, peer: int) -> bool:
         """Return whether a send of any size to this peer can finish before its receive begins."""
