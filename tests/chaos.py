@@ -170,7 +170,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=0)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    faulthandler.dump_traceback_later(60 + 100 * (options.kills or options.rounds), exit=True)
+    faulthandler.dump_traceback_later(60 + 100 * options.rounds, exit=True)
     from tests import (  # Workers then import the jobs instead of unpickling them.
         chaos,
         chaos_retries,
@@ -181,7 +181,11 @@ if __name__ == "__main__":
         if options.kills:
             logging.getLogger("ccl_session").setLevel(logging.ERROR)
             seen, sizes = chaos_retries.unleash_on_pipeline(
-                client, options.backend, options.kills, options.seed
+                client,
+                options.backend,
+                options.kills,
+                options.seed,
+                on_pass=lambda: faulthandler.dump_traceback_later(5 * DEADLINE, exit=True),
             )
             print(f"passes of the pipeline, by the session's size at their end: {dict(sizes)}")
         else:

@@ -105,26 +105,28 @@ class Killer(threading.Thread):
 
     def run(self):
         while self.seen.total() < self.kills and not self.is_stopped:
-            # Each kind has its turn. A recovery and a later attempt follow from the kill before.
-            moment = MOMENTS[self.seen.total() % len(MOMENTS)]
-            time.sleep(self.random.random() * (1.5 if moment in MOMENTS[:2] else 0))
-            deadline = time.monotonic() + 8
-            while not self.is_stopped:
-                moment = moment if time.monotonic() < deadline else "any time"
-                with contextlib.suppress(RuntimeError, AttributeError):  # The loop changes things.
-                    if self.is_now(moment) and self.is_one_loss_safe():
-                        self.kill(moment)
-                        break
-                time.sleep(0.001)
+            # A recovery and a later attempt follow from the kill before, and are soon over.
+            while len(self.scheduler.workers.keys() - self.killed) < 4 and not self.is_stopped:
+                time.sleep(0.01)
+            time.sleep(self.random.random())
+            self.kill_at(self.random.choice(MOMENTS[:2]))
+            self.kill_at(self.random.choice(MOMENTS[2:]))
 
-    def kill(self, moment):
-        victim = self.random.choice(list(self.scheduler.workers.values()))
-        os.kill(victim.pid, signal.SIGKILL)
-        self.killed.add(victim.address)
-        self.seen[moment] += 1
+    def kill_at(self, moment):
+        deadline = time.monotonic() + 2
+        while self.seen.total() < self.kills and not self.is_stopped:
+            moment = moment if time.monotonic() < deadline else "any time"
+            with contextlib.suppress(RuntimeError, AttributeError):  # The loop changes things.
+                if self.is_now(moment) and self.is_one_loss_safe():
+                    victim = self.random.choice(list(self.scheduler.workers.values()))
+                    os.kill(victim.pid, signal.SIGKILL)
+                    self.killed.add(victim.address)
+                    self.seen[moment] += 1
+                    return
+            time.sleep(0.001)
 
 
-def unleash_on_pipeline(client, backend, kills, seed):
+def unleash_on_pipeline(client, backend, kills, seed, on_pass=lambda: None):
     """On a local cluster of four workers with nannies. Counts the kills at each kind of moment."""
     scheduler, sizes = client.cluster.scheduler, Counter()
     # Without n_workers, a recovery takes whichever workers are back, so the grid keeps changing.
@@ -135,6 +137,7 @@ def unleash_on_pipeline(client, backend, kills, seed):
         killer.start()
         try:
             while killer.is_alive():
+                on_pass()
                 for ours, theirs in zip(pipeline(comms), expected, strict=True):
                     assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
                 sizes[comms.size] += 1

@@ -92,6 +92,8 @@ _NEEDED_PARAMETERS = {
 _JOB = "ccl-session-job"
 #: The annotation on the tasks of a job that has ended, which must never run again.
 _ENDED = "ccl-session-ended"
+#: The annotation on such a task if it succeeded with the result None, which it may give again.
+_EMPTY = "ccl-session-empty"
 #: The annotation of a task that loads a kept result, and the "worker" that it waits for until then.
 _HELD = "ccl-session-results"
 
@@ -453,11 +455,26 @@ def mark_job_ended(scheduler: Scheduler, keys: Iterable[str]) -> None:
             task.annotations[_ENDED] = True
 
 
+def mark_empty(scheduler: Scheduler, keys: Iterable[str]) -> None:
+    for key in keys:
+        if (task := scheduler.tasks.get(key)) is not None and task.annotations:
+            task.annotations[_EMPTY] = True
+
+
+def repeats_empty_task(scheduler: Scheduler, worker: str, job_id: str) -> bool:
+    """Return whether the worker is running a task of this job that ``mark_empty`` has marked."""
+    return any(_EMPTY in note for note in _running_annotations(scheduler, worker, job_id))
+
+
 def expects_job(scheduler: Scheduler, worker: str, job_id: str) -> bool:
     """Return whether the worker is running a task of this job for the first time."""
+    return any(_ENDED not in note for note in _running_annotations(scheduler, worker, job_id))
+
+
+def _running_annotations(scheduler: Scheduler, worker: str, job_id: str) -> list[dict[str, Any]]:
     state = scheduler.workers.get(worker)
     notes = (task.annotations or {} for task in state.processing) if state else ()
-    return any(note.get(_JOB) == job_id and _ENDED not in note for note in notes)
+    return [note for note in notes if note.get(_JOB) == job_id]
 
 
 def stranded_tasks(scheduler: Scheduler) -> Iterator[tuple[Any, str]]:

@@ -285,6 +285,25 @@ def test_annotations_neither_move_nor_repeat_a_rank(start):
     assert log_of(comms) == ["once"]
 
 
+def test_a_task_that_dask_repeats_gives_none_again_but_runs_no_job(bare, start):
+    def job(handle):
+        handle.state["runs"] = handle.state.get("runs", 0) + 1
+        return handle.rank or None
+
+    async def forget_results(keys, dask_scheduler):
+        for key in keys:
+            dask_scheduler.transitions({key: "released"}, "test")
+
+    comms = start(workers=[0, 1])
+    futures = comms.submit(job)
+    bare.gather(futures)
+    bare.run_on_scheduler(forget_results, [future.key for future in futures])
+    assert bare.submit(repr, futures[0]).result() == "None"
+    with pytest.raises(CommsError, match="never run again"):
+        bare.submit(repr, futures[1]).result()
+    assert comms.run(lambda handle: handle.state["runs"]) == [1, 1]
+
+
 def test_a_job_that_cannot_start_names_the_busy_worker(bare, start, flag):
     comms, go = start(), flag("go")
     blocker = bare.submit(held, go, workers=[comms.worker_addresses[2]])

@@ -11,6 +11,7 @@ from ccl_session.collectives.context import JobAbortedError
 from ccl_session.collectives.diagnosis import name_ranks
 from ccl_session.errors import CommsError, CommsTimeoutError
 from ccl_session.session import dask_internals, messages
+from ccl_session.session.dask_internals import repeats_empty_task
 from ccl_session.session.failure import Failure, RemoteError
 from ccl_session.session.rpc import RpcConnection
 from ccl_session.session.scheduler.building import Rebuild
@@ -213,9 +214,14 @@ class WorkerHandlers:
 
     def _on_inputs_ready(self, worker: str, job_id: str) -> Any:
         job = self._jobs_with_tasks.get(job_id)
+        has_succeeded = job is not None and job.outcome.done() and job.failure is None
+        scheduler = self._coordinator.scheduler
+        # Dask starts a task again if the worker that sent its input dies at the wrong moment.
+        if (job is None or has_succeeded) and repeats_empty_task(scheduler, worker, job_id):
+            return True
         if job is None:
             return self._when_job_arrives(worker, job_id)
-        if job.outcome.done() and job.failure is None:
+        if has_succeeded:
             raise CommsError(_NEVER_AGAIN)
         return job.on_inputs_ready(worker)
 

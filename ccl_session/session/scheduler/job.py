@@ -128,6 +128,8 @@ class Job(Operation):
         if traffic := {rank: r.traffic for rank, r in enumerate(results) if r.traffic}:
             self.client.tell(messages.TrafficChanged(self.session.id, traffic))
         dask_internals.mark_job_ended(self.coordinator.scheduler, self.task_keys)
+        empty = (k for k, r in zip(self.task_keys, results, strict=False) if not r.task_has_value)
+        dask_internals.mark_empty(self.coordinator.scheduler, empty)
         self._succeeded.set_result(True)
         self._results.clear()
         return [result.pickled_value for result in results] if spec.returns_results else None

@@ -40,7 +40,7 @@ class TaskData:
     """Where a job's Dask task leaves its inputs, and finds its result."""
 
     inputs: dict[Any, Any] = field(default_factory=dict)
-    result: Any = FAILED
+    result: Any = None
 
 
 class WorkerAgent:
@@ -168,7 +168,8 @@ class WorkerAgent:
             result: Any = FAILED if done.exception() else done.result()
             ok = result is not FAILED
             data.result = result if is_for_task else None
-            reply.set_result(member.end_job(ok, result if ok and not is_for_task else None))
+            ended = member.end_job(ok, result if ok and not is_for_task else None)
+            reply.set_result(ended._replace(task_has_value=data.result is not None))
 
         member.context.reserve_for_job()
         work = partial(member.run, job, data.inputs)
