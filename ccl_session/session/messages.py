@@ -158,10 +158,10 @@ class RankResult(NamedTuple):
     #: The rank's traffic so far, if the job added to it.
     traffic: Traffic | None
     stored: Stored | None = None
-    #: Whether the rank's Dask task, if it has one, has another result than None.
-    task_has_value: bool = False
     #: The ``repr`` of each key in ``Handle.state``, if the job changed them.
     state_keys: frozenset[str] | None = None
+    #: Whether the rank's Dask task, if it has one, has another result than None.
+    task_has_value: bool = False
 
 
 class ProbeRefusal(NamedTuple):
