@@ -66,8 +66,8 @@ class GraphProxy:
 
     def set_files(self, edges: dd.DataFrame, reading: str) -> None:
         """Rebuild from ``edges``, which reads the files again, and let go of the first reading."""
-        assert self._dask_inputs is not None
-        self._dask_inputs, self.reading = (edges, self._dask_inputs[1]), reading
+        assert self._inputs is not None
+        self._inputs, self.reading = (edges, self._inputs[1]), reading
 
     def _build(self, edges: Any, vertices: Any) -> None:
         comms = self.comms

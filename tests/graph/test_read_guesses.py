@@ -260,6 +260,11 @@ def test_ids_that_look_like_markup(tmp_path, source, options):
         assert read(tmp_path, content, **options) == edges(f"x y / {source} z")
 
 
+def test_a_repeated_header_with_a_word_for_the_weight_is_no_edge(tmp_path):
+    content = "boss,clerk,w\nal,bo,1\nboss,clerk,w\nbo,cy,2\n"
+    assert read(tmp_path, content, weight="w") == edges("al bo 1 / bo cy 2")
+
+
 def test_guesses_in_many_files_make_one_warning(tmp_path):
     for name in "abc":
         save(tmp_path, "3 2\na b\nb c\n", name)

@@ -44,6 +44,7 @@ SAVED_NUMBERS = {
     "decimal commas, quoted": '1,2,"0,5"\n2,3,"1,25"\n30,1,2\n',
     "commented header": "# 4\n# weight\tToNodeId\tFromNodeId\n0.5\t2\t1\n1.25\t3\t2\n2\t1\t30\n",
     "joined": "\ufeffsrc,dst,w\n1,2,0.5\n\ufeffsrc,dst,w\n2,3,1.25\n30,1,2\n",
+    "joined, other names": "a,b,w\n1,2,0.5\na,b,w\n2,3,1.25\n30,1,2\n",
     "fenced": "```csv\n1,2,0.5\n2,3,1.25\n30,1,2\n```\n",
     "float IDs": "1.0,2.00,0.5\n2,3.0,1.25\n3e+01,1,2\n",
     "long preamble": "# note\n" * 12_000 + "1 2 0.5\n2 3 1.25\n30 1 2\n",

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
 from typing import IO, Any, NamedTuple
 from zlib import crc32
@@ -20,6 +21,7 @@ from ccl_session.graph._reading.errors import ParseError
 from ccl_session.graph._reading.files import MAX_LINE_BYTES, as_utf8, open_file, pieces
 from ccl_session.graph._reading.layout import Layout
 from ccl_session.graph._reading.options import Options
+from ccl_session.graph._reading.sample import is_name
 from ccl_session.graph._reading.values import Block, matching, read_ids, read_weights, to_integers
 
 _ENDS = "source", "target"
@@ -100,20 +102,25 @@ class Part:
             data = without_attributes(data, layout.attribute)
         block = dialect.parse(data, layout.width, layout.columns)
         lines = len(block) if isinstance(block.lines, range) else data.count(b"\n")
-        names = [layout.names[layout.columns[role]] for role in _ENDS if layout.names]
-        # Looking for single bytes is fast, and rules most blocks out.
-        if names and all(byte in data for byte in set("".join(names).encode())):
-            is_header = pc.and_(*map(pc.equal, (block.columns[role] for role in _ENDS), names))
-            if layout.header_repeats:
-                block.drop(is_header)
-            elif self.options.header is None:
-                block.note("header", block.columns["source"], is_header)
+        if layout.header:
+            self._drop_repeated_headers(block, data)
         for ids in (block.columns[role] for role in _ENDS):
             for mark in (mark for mark in dialect.marks if mark.encode() in data):
                 block.note("marked ID", ids, pc.starts_with(ids, mark))
             if encoding == "cp1252":
                 block.note(encoding, ids, pc.invert(pc.string_is_ascii(ids)))
         return block, lines
+
+    def _drop_repeated_headers(self, block: Block, data: bytes) -> None:
+        """Joined files repeat their header. Such a row is kept if it could be an edge."""
+        names = [self.layout.names[at] for at in self.layout.columns.values()]
+        # Looking for single bytes is fast, and rules most blocks out.
+        if all(byte in data for byte in set("".join(names).encode())):
+            is_header = reduce(pc.and_, map(pc.equal, block.columns.values(), names))
+            if self.layout.header_repeats or ("weight" in block.columns and is_name(names[2])):
+                block.drop(is_header)
+            elif self.options.header is None:
+                block.note("header", block.columns["source"], is_header)
 
     def _edges(self, block: Block) -> pa.Table:
         layout, edges = self.layout, {}
