@@ -11,7 +11,7 @@ import dask.dataframe as dd
 import numpy as np
 
 from benchmarks import graphs
-from benchmarks.graphs import by_vertex, persisted, session
+from benchmarks.graphs import persisted, session
 from benchmarks.harness import Row, medians, seconds
 from ccl_session import Comms, graph
 from ccl_session.graph import Graph
@@ -101,47 +101,22 @@ def undirected_calls(comms: Comms, edges) -> dict:
     }
 
 
-def networkit_calls(table) -> tuple[object, dict]:
-    import networkit as nk
-
-    start, table = int(table["src"].iloc[0]), graphs.without_loops(table)
-    plain, weighted = (graphs.networkit_graph(table, 2**SCALE, w) for w in (None, weigh))
-    return plain, {
-        "BFS": lambda: nk.distance.BFS(plain, start, storePaths=False).run(),
-        "Shortest paths": lambda: nk.distance.Dijkstra(weighted, start, storePaths=False).run(),
-        "Components": lambda: nk.components.ParallelConnectedComponents(plain).run(),
-        "Cores": lambda: nk.centrality.CoreDecomposition(plain).run(),
-        "Triangles": lambda: graphs.networkit_clustering(plain),
-        "Louvain": lambda: nk.community.PLM(plain).run(),
-    }
-
-
 def beside_networkit(comms: Comms, edges) -> Iterator[Row]:
     """NetworKit takes long, so it runs once. Our first call, which compiles, is left out."""
     import networkit as nk
 
-    (theirs, peers), size = networkit_calls(edges.compute()), 2**SCALE
-    for name, call in undirected_calls(comms, edges).items():
-        found, done, note = call(), [], ""
-        peer_time = seconds(lambda name=name, done=done: done.append(peers[name]()))
-        (peer,) = done
-        if name in ("BFS", "Shortest paths"):
-            expected = np.array(peer.getDistances())
-            expected[expected > 1e300] = np.inf
-            assert np.array_equal(by_vertex(found, "distance", size, np.inf), expected)
-        elif name == "Components":
-            labels = found.compute()["label"]
-            assert labels.nunique() + size - len(labels) == peer.numberOfComponents()
-        elif name == "Cores":
-            assert np.array_equal(by_vertex(found, "core_number", size), peer.scores())
-        elif name == "Triangles":
-            expected = graphs.triangles_of(peer, theirs)
-            assert np.array_equal(by_vertex(found, "triangle_count", size), expected)
-        else:
-            quality = nk.community.Modularity().getQuality(peer.getPartition(), theirs)
-            note = f"modularity {found[1]:.4f} and {quality:.4f}"
+    table = edges.compute()
+    start, table = int(table["src"].iloc[0]), graphs.without_loops(table)
+    theirs, weighted = (graphs.networkit_graph(table, 2**SCALE, w) for w in (None, weigh))
+    peers = graphs.networkit_calls(theirs) | {
+        "BFS": lambda: nk.distance.BFS(theirs, start, storePaths=False).run(),
+        "Shortest paths": lambda: nk.distance.Dijkstra(weighted, start, storePaths=False).run(),
+    }
+    for work, call in undirected_calls(comms, edges).items():
+        peer, peer_time = graphs.run_once(peers[work])
+        note = graphs.check_with_networkit(work, theirs, call(), peer)
         ours = float(np.median([seconds(call) for _ in range(3)]))
-        yield Row(f"{name}, {WHERE}", ours, "NetworKit", peer_time, 10, note)
+        yield Row(f"{work}, {WHERE}", ours, "NetworKit", peer_time, 10, note)
 
 
 def _cupy_build(handle, edges):

@@ -6,6 +6,8 @@ import os
 import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
@@ -24,7 +26,8 @@ ON_CPUS = "2 CPU workers"
 def cpu() -> Iterator[Row]:
     with session(2, "tcp") as comms:
         yield from beside_scipy(comms)
-        yield from beside_networkit(comms)
+        yield from beside_networkit(comms, planted=False)
+        yield from beside_networkit(comms, planted=True)
         yield from long_paths(comms, ON_CPUS, goals=(0.1, 0.33))
         yield from small_graph(comms, ON_CPUS)
     yield from growth()
@@ -111,51 +114,72 @@ def beside_scipy(comms: Comms, scale: int = 20) -> Iterator[Row]:
     yield Row(f"PageRank step, {where}", times["ours"], "NetworKit", times["peer"], 2)
 
 
-def beside_networkit(comms: Comms, scale: int = 20) -> Iterator[Row]:
+def run_once(work: Callable[[], object]) -> tuple[Any, float]:
+    done = []
+    time = seconds(lambda: done.append(work()))
+    return done[0], time
+
+
+def beside_networkit(comms: Comms, planted: bool, scale: int = 20) -> Iterator[Row]:
+    """NetworKit takes long, so it runs once."""
     import networkit as nk
 
     nk.setNumberOfThreads(2)
-    size = 2**scale
-    for name, edges in {
-        f"R-MAT scale {scale}": persisted(without_loops(graph.rmat_edges(scale))),
-        "planted communities": persisted(without_loops(planted_edges(size))),
-    }.items():
+    size, name = 2**scale, "planted communities" if planted else f"R-MAT scale {scale}"
+    edges = persisted(without_loops(planted_edges(size) if planted else graph.rmat_edges(scale)))
+    ours, theirs = (
+        Graph.from_edges(comms, edges, directed=False),
+        networkit_graph(edges.compute(), size),
+    )
+    assert ours.num_edges == theirs.numberOfEdges()
 
-        def build(edges=edges):
-            return Graph.from_edges(comms, edges, directed=False)
+    calls = {"Louvain": (graph.louvain, 1)}
+    if not planted:
+        calls |= {"Cores": (graph.core_number, 0.5), "Triangles": (graph.triangle_count, 1)}
+    for work, (call, goal) in calls.items():
+        peer, peer_time = run_once(networkit_calls(theirs)[work])
+        # These algorithms keep nothing from one call for the next.
+        results, times = zip(*(run_once(partial(call, ours)) for _ in range(3)), strict=True)
+        note = check_with_networkit(work, theirs, results[0], peer)
+        yield Row(
+            f"{work}, {name}, {ON_CPUS}", np.median(times), "NetworKit", peer_time, goal, note
+        )
 
-        ours, theirs = build(), networkit_graph(edges.compute(), size)
-        assert ours.num_edges == theirs.numberOfEdges()
-        plm = nk.community.PLM(theirs).run().getPartition()
-        quality = graph.louvain(ours)[1], nk.community.Modularity().getQuality(plm, theirs)
-        yield compare(
-            f"Louvain, {name}, {ON_CPUS}",
-            first_call(build, graph.louvain),
-            "NetworKit",
-            lambda theirs=theirs: nk.community.PLM(theirs).run(),
-            1,
-            "modularity {:.4f} and {:.4f}".format(*quality),
-        )
-        if name == "planted communities":
-            continue
-        cores = nk.centrality.CoreDecomposition(theirs).run().scores()
-        assert np.array_equal(by_vertex(graph.core_number(ours), "core_number", size), cores)
-        yield compare(
-            f"Cores, {name}, {ON_CPUS}",
-            first_call(build, graph.core_number),
-            "NetworKit",
-            lambda theirs=theirs: nk.centrality.CoreDecomposition(theirs).run(),
-            0.5,
-        )
-        found = by_vertex(graph.triangle_count(ours), "triangle_count", size)
-        assert np.array_equal(found, triangles_of(networkit_clustering(theirs), theirs))
-        yield compare(
-            f"Triangles, {name}, {ON_CPUS}",
-            first_call(build, graph.triangle_count),
-            "NetworKit",
-            lambda theirs=theirs: networkit_clustering(theirs),
-            1,
-        )
+
+def networkit_calls(theirs) -> dict:
+    import networkit as nk
+
+    return {
+        "Components": lambda: nk.components.ParallelConnectedComponents(theirs).run(),
+        "Cores": lambda: nk.centrality.CoreDecomposition(theirs).run(),
+        # This is NetworKit's fastest way to each vertex's triangles.
+        "Triangles": lambda: nk.centrality.LocalClusteringCoefficient(theirs, turbo=True).run(),
+        "Louvain": lambda: nk.community.PLM(theirs).run(),
+    }
+
+
+def check_with_networkit(work: str, theirs, found, peer) -> str:
+    """Check our result against NetworKit's, and return the row's note."""
+    import networkit as nk
+
+    size = theirs.numberOfNodes()
+    if work == "Louvain":
+        quality = nk.community.Modularity().getQuality(peer.getPartition(), theirs)
+        return f"modularity {found[1]:.4f}, and NetworKit's {quality:.4f}"
+    if work == "Components":
+        labels = found.compute()["label"]
+        assert labels.nunique() + size - len(labels) == peer.numberOfComponents()
+    elif work == "Cores":
+        assert np.array_equal(by_vertex(found, "core_number", size), peer.scores())
+    elif work == "Triangles":
+        degrees = np.array(nk.centrality.DegreeCentrality(theirs).run().scores())
+        expected = np.rint(np.array(peer.scores()) * degrees * (degrees - 1) / 2)
+        assert np.array_equal(by_vertex(found, "triangle_count", size), expected)
+    else:
+        expected = np.array(peer.getDistances())
+        expected[expected > 1e300] = np.inf
+        assert np.array_equal(by_vertex(found, "distance", size, np.inf), expected)
+    return ""
 
 
 def long_paths(comms: Comms, where: str, goals: tuple[float, float]) -> Iterator[Row]:
@@ -279,20 +303,6 @@ def networkit_graph(table: pd.DataFrame, size: int, weigh=None):
     ends = keys >> 32, keys & 0xFFFFFFFF
     entries = ends if weigh is None else (weigh(*ends), ends)
     return networkit.GraphFromCoo(entries, n=size, weighted=weigh is not None, directed=False)
-
-
-def networkit_clustering(theirs):
-    """NetworKit's fastest way to each vertex's triangles."""
-    import networkit
-
-    return networkit.centrality.LocalClusteringCoefficient(theirs, turbo=True).run()
-
-
-def triangles_of(clustering, theirs) -> np.ndarray:
-    import networkit
-
-    degrees = np.array(networkit.centrality.DegreeCentrality(theirs).run().scores())
-    return np.rint(np.array(clustering.scores()) * degrees * (degrees - 1) / 2)
 
 
 def _step(run: Callable[[int], object], steps: int) -> float:

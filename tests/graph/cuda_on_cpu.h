@@ -11,8 +11,11 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
-#define __shared__ static
+#define __launch_bounds__(...)
+#define __shared__ thread_local
+#define __ldcs(place) (*(place))
+
+thread_local double shared_memory[256];
 
 static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 

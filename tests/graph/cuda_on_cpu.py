@@ -27,8 +27,9 @@ MACROS = {"THREADS": 64, "LONGEST_SHARED_LIST": 16, "LONGEST_SHORT_ROW": 4}
 @functools.cache
 def _library():
     options = [f"-D{name}={value}" for name, value in MACROS.items()]
+    options += ["-DSEARCHES", "-DPRODUCTS", "-DLISTS"]
     expanded = subprocess.check_output(["g++", "-E", "-xc++", *options, SOURCE], text=True)
-    names = re.findall(r"__global__ void (?:__launch_bounds__\(\d+\) )?(\w+)", expanded)
+    names = re.findall(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)", expanded)
     header = Path(__file__).with_suffix(".h")
     code = f'#include "{header}"\n#include "{SOURCE}"\n' + "\n".join(f"EXPORT({n})" for n in names)
     flags = "-std=c++20 -O1 -U_FORTIFY_SOURCE -fno-strict-aliasing -ffp-contract=off -shared -fPIC"
@@ -39,7 +40,8 @@ def _library():
         return ctypes.PyDLL(path)  # It keeps the GIL, so one rank's kernel runs at a time.
 
 
-def _launch(name, grid, block, arguments):
+def _launch(name, grid, block, arguments, shared_mem=0):
+    assert shared_mem <= 2048
     cells = []
     for argument in arguments:
         if isinstance(argument, np.ndarray):
@@ -65,7 +67,9 @@ def emulated():
         _load=lambda name: functools.partial(_launch, name),
         MACROS=MACROS,
         _THREADS=MACROS["THREADS"],
+        _EDGES_PER_LANE=1,
         _EDGES_PER_THREAD=2,
+        _device_limits=lambda xp: (3, 1200),
         _MAX_BLOCKS=2,
         _SMALL_FRONTIER_EDGES=256,
     ):

@@ -42,7 +42,11 @@ __all__ = [
 
 _THREADS = 1024
 MACROS = {"THREADS": _THREADS, "LONGEST_SHARED_LIST": 2048, "LONGEST_SHORT_ROW": 128}
-_EDGES_PER_THREAD = 32
+# A row of a product gets another thread for each so many edges: up to a warp, and beyond it.
+_EDGES_PER_LANE = 8
+_EDGES_PER_THREAD = 64
+# The shared memory for the product's vector. What a multiprocessor has besides is its L1 cache.
+_MAX_CACHE_BYTES = 160_000
 _MAX_BLOCKS = 1024
 # One thread block takes a frontier by itself if it can't have more edges than this.
 _SMALL_FRONTIER_EDGES = 2**15
@@ -57,7 +61,17 @@ class _Phase(enum.IntEnum):
 
 
 def _load(name: str) -> Any:
-    return cuda.load_kernel(__package__, name, **MACROS)
+    if name.startswith(("product", "weighted", "pagerank", "reciprocals", "sum", "column")):
+        part = "PRODUCTS"
+    else:
+        part = "LISTS" if "moves" in name or name == "intersect" else "SEARCHES"
+    return cuda.load_kernel(__package__, name, **MACROS, **{part: 1})
+
+
+def _device_limits(xp: Any) -> tuple[int, int]:
+    """Return the number of multiprocessors, and the most shared memory of a thread block."""
+    attributes = xp.cuda.Device().attributes
+    return attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
 
 
 def _launch(name: str, blocks: int, threads: int, *arguments: Any) -> None:
@@ -111,7 +125,7 @@ def _plan_product(block: CsrBlock) -> tuple[Array, Array]:
     lengths = np.diff(to_host(block.indptr))
     narrowing = np.full(block.height, widest, "uint8")
     for shift in range(widest):
-        narrowing -= lengths > _EDGES_PER_THREAD << shift
+        narrowing -= lengths > (_EDGES_PER_LANE if shift < 5 else _EDGES_PER_THREAD) << shift
     rows = np.argsort(narrowing, kind="stable").astype("int32")
     ends = np.searchsorted(narrowing[rows], np.arange(widest + 1, dtype="uint8"), "right").tolist()
     tasks = []
@@ -124,15 +138,19 @@ def _plan_product(block: CsrBlock) -> tuple[Array, Array]:
 
 def product(block: CsrBlock, dtype: str) -> Callable[[Array], Array]:
     if "product" not in block.plans:
-        block.plans["product"] = _plan_product(block)
-    tasks, rows = block.plans["product"]
-    name, fixed = f"product_{dtype}", [tasks, rows, block.indptr, block.indices]
-    if block.weights is not None:
-        name, fixed = f"weighted_{name}", [*fixed, block.weights.astype(dtype, copy=False)]
-    kernel, result = _load(name), block.xp.empty(block.height, dtype)
+        block.plans["product"] = *_plan_product(block), *_device_limits(block.xp)
+    tasks, rows, processors, shared_bytes = block.plans["product"]
+    weights = None if block.weights is None else block.weights.astype(dtype, copy=False)
+    kernel = _load(f"product_{dtype}" if weights is None else f"weighted_product_{dtype}")
+    result = block.xp.empty(block.height, dtype)
+    room = min(shared_bytes - 1024, _MAX_CACHE_BYTES)  # The kernel has other uses for the rest.
+    kernel.max_dynamic_shared_size_bytes = room
+    cached = min(room // result.itemsize, block.width)
+    arguments = tasks, len(tasks), cached, rows, block.indptr, block.indices, weights
+    fixed, blocks = tuple(map(_argument, arguments)), min(len(tasks), processors)
 
     def multiply(x: Array) -> Array:
-        kernel((len(tasks),), (_THREADS,), (*fixed, x, result))
+        kernel((blocks,), (_THREADS,), (*fixed, x, result), shared_mem=cached * result.itemsize)
         return result
 
     return multiply

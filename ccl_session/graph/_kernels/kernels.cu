@@ -1,6 +1,7 @@
 // The graph kernels. plain.py says what each one computes, and cuda.py launches them and defines
-// the macros THREADS, LONGEST_SHARED_LIST and LONGEST_SHORT_ROW. Nothing is included, so that the
-// module compiles quickly. Every scalar argument has 64 bits.
+// the macros THREADS, LONGEST_SHARED_LIST and LONGEST_SHORT_ROW. So that a first call compiles
+// quickly, nothing is included, and only one of the parts SEARCHES, PRODUCTS and LISTS is compiled
+// at a time. Every scalar argument has 64 bits.
 
 typedef long long i64;
 typedef unsigned long long u64;
@@ -34,37 +35,7 @@ __device__ __forceinline__ T fresh(const T* place) {
     return *(const volatile T*)place;
 }
 
-// ---- Building blocks ----
-
-enum Direction { FORWARD, REVERSE, DESCENDING, IF_DESCENDING };
-
-// Without `count`, no edge may be dropped, and each key has its edge's position.
-KERNEL block_keys(
-    CSR, const double* weights, i64 height, const i64* rows, const i64* columns, i64 width,
-    i64 direction, i64 loops, i64* keys, double* new_weights, u64* count
-) {
-    FOR_EACH(edge, indptr[height]) {
-        i64 a = rows[row_of(indptr, height, edge)], b = columns[indices[edge]];
-        if (direction == IF_DESCENDING ? a <= b : a == b && !loops) continue;
-        if (direction == REVERSE || (direction == DESCENDING && a < b)) {
-            const i64 first = b;
-            b = a;
-            a = first;
-        }
-        const i64 place = count ? (i64)atomicAdd(count, 1ULL) : edge;
-        keys[place] = (a & 0xFFFFFFFFLL) * width + (b & 0xFFFFFFFFLL);
-        if (weights) new_weights[place] = weights[edge];
-    }
-}
-
-KERNEL compress(
-    const i64* keys, i64 n, i64 height, i64 width, i64 first, i64* indptr, int* indices
-) {
-    FOR_EACH(row, height + 1) indptr[row] = count_below(keys, n, first + row * width);
-    FOR_EACH(i, n) indices[i] = (keys[i] - first) % width;
-}
-
-// ---- Products ----
+#ifdef PRODUCTS
 
 KERNEL column_sums(const int* indices, const double* weights, i64 n, double* sums) {
     FOR_EACH(edge, n) atomicAdd(sums + indices[edge], weights ? weights[edge] : 1.0);
@@ -86,32 +57,51 @@ __device__ T group_sum(T value, int lanes, T* warp_sums) {
     return value;
 }
 
+extern __shared__ double shared_memory[];
+
 // y = block @ x. It uses no atomics, so its sums are the same in every run.
-// A thread block's task is (first, end, shift): it takes rows[first] and those after it, up to
-// rows[end], with 2^shift threads for each.
+// A task is (first, end, shift): a thread block takes rows[first] and those after it, up to
+// rows[end], with 2^shift threads for each. Reading x at random is what takes the time, so its
+// first `cached` entries, which are those of the highest degrees, are copied to shared memory.
 template <typename T, bool Weighted>
 __device__ __forceinline__ void product(
-    const int* __restrict__ tasks, const int* __restrict__ rows,
+    const int* __restrict__ tasks, i64 task_count, int cached, const int* __restrict__ rows,
     CSR, const T* __restrict__ weights, const T* __restrict__ x, T* __restrict__ y
 ) {
+    const int AT_ONCE = 8;  // A thread starts this many reads before it waits for any.
     __shared__ T warp_sums[THREADS / 32];
-    const int* task = tasks + 3LL * blockIdx.x;
-    const int lanes = 1 << task[2];
-    const int lane = threadIdx.x & (lanes - 1);
-    const unsigned place = task[0] + (threadIdx.x >> task[2]);
-    const int row = place < task[1] ? rows[place] : -1;
-    T sum = 0;
-    if (row >= 0) {
-        const i64 start = indptr[row];
-        const unsigned length = indptr[row + 1] - start;
-        indices += start;
-        if (Weighted) weights += start;
-        #pragma unroll 4
-        for (unsigned i = lane; i < length; i += lanes)
-            sum += Weighted ? weights[i] * x[indices[i]] : x[indices[i]];
+    T* cache = (T*)shared_memory;
+    for (int i = threadIdx.x; i < cached; i += THREADS) cache[i] = x[i];
+    __syncthreads();
+    for (i64 t = blockIdx.x; t < task_count; t += gridDim.x) {
+        const int* task = tasks + 3 * t;
+        const int lanes = 1 << task[2];
+        const int lane = threadIdx.x & (lanes - 1);
+        const unsigned place = task[0] + (threadIdx.x >> task[2]);
+        const int row = place < task[1] ? rows[place] : -1;
+        const i64 start = row < 0 ? 0 : indptr[row];
+        const unsigned length = row < 0 ? 0 : indptr[row + 1] - start;
+        const int* list = indices + start;
+        T sum = 0;
+        for (unsigned i = lane; i < length; i += AT_ONCE * lanes) {
+            int columns[AT_ONCE];
+            T values[AT_ONCE];
+            #pragma unroll
+            for (int k = 0; k < AT_ONCE; ++k)
+                columns[k] = i + k * lanes < length ? __ldcs(list + i + k * lanes) : -1;
+            #pragma unroll
+            for (int k = 0; k < AT_ONCE; ++k) values[k] = columns[k] >= cached ? x[columns[k]] : 0;
+            #pragma unroll
+            for (int k = 0; k < AT_ONCE; ++k) {
+                T value = (unsigned)columns[k] < (unsigned)cached ? cache[columns[k]] : values[k];
+                if (Weighted && columns[k] >= 0) value *= __ldcs(weights + start + i + k * lanes);
+                sum += value;
+            }
+        }
+        sum = group_sum(sum, lanes, warp_sums);
+        if (row >= 0 && lane == 0) y[row] = sum;
+        if (lanes > 32) __syncthreads();
     }
-    sum = group_sum(sum, lanes, warp_sums);
-    if (row >= 0 && lane == 0) y[row] = sum;
 }
 
 // All of a PageRank step that follows the product.
@@ -148,15 +138,17 @@ KERNEL sum_parts(const double* parts, i64 n, double* totals) {
     if (threadIdx.x == 0) totals[blockIdx.x] = total;
 }
 
-#define TYPED_KERNELS(T, NAME) \
-    KERNEL product_##NAME(const int* tasks, const int* rows, CSR, const T* x, T* y) { \
-        product<T, false>(tasks, rows, indptr, indices, (const T*)0, x, y); \
-    } \
-    KERNEL weighted_product_##NAME( \
-        const int* tasks, const int* rows, CSR, const T* weights, const T* x, T* y \
+#define PRODUCT_KERNEL(T, NAME, WEIGHTED) \
+    extern "C" __global__ void __launch_bounds__(THREADS, 1) NAME( \
+        const int* tasks, i64 count, i64 cached, const int* rows, CSR, const T* weights, \
+        const T* x, T* y \
     ) { \
-        product<T, true>(tasks, rows, indptr, indices, weights, x, y); \
-    } \
+        product<T, WEIGHTED>(tasks, count, cached, rows, indptr, indices, weights, x, y); \
+    }
+
+#define TYPED_KERNELS(T, NAME) \
+    PRODUCT_KERNEL(T, product_##NAME, false) \
+    PRODUCT_KERNEL(T, weighted_product_##NAME, true) \
     KERNEL pagerank_update_##NAME( \
         const T* received, const T* restart, const T* fraction, const double* last_totals, \
         double alpha, i64 slots, T* scores, T* contributions, double* parts \
@@ -171,6 +163,39 @@ KERNEL sum_parts(const double* parts, i64 n, double* totals) {
 
 TYPED_KERNELS(float, float32)
 TYPED_KERNELS(double, float64)
+
+#endif
+#ifdef SEARCHES
+
+// ---- Building blocks ----
+
+enum Direction { FORWARD, REVERSE, DESCENDING, IF_DESCENDING };
+
+// Without `count`, no edge may be dropped, and each key has its edge's position.
+KERNEL block_keys(
+    CSR, const double* weights, i64 height, const i64* rows, const i64* columns, i64 width,
+    i64 direction, i64 loops, i64* keys, double* new_weights, u64* count
+) {
+    FOR_EACH(edge, indptr[height]) {
+        i64 a = rows[row_of(indptr, height, edge)], b = columns[indices[edge]];
+        if (direction == IF_DESCENDING ? a <= b : a == b && !loops) continue;
+        if (direction == REVERSE || (direction == DESCENDING && a < b)) {
+            const i64 first = b;
+            b = a;
+            a = first;
+        }
+        const i64 place = count ? (i64)atomicAdd(count, 1ULL) : edge;
+        keys[place] = (a & 0xFFFFFFFFLL) * width + (b & 0xFFFFFFFFLL);
+        if (weights) new_weights[place] = weights[edge];
+    }
+}
+
+KERNEL compress(
+    const i64* keys, i64 n, i64 height, i64 width, i64 first, i64* indptr, int* indices
+) {
+    FOR_EACH(row, height + 1) indptr[row] = count_below(keys, n, first + row * width);
+    FOR_EACH(i, n) indices[i] = (keys[i] - first) % width;
+}
 
 // ---- Frontiers ----
 // A large frontier takes a launch for each phase of a step. A small one is left to a single thread
@@ -355,6 +380,9 @@ KERNEL find_roots(int* parent, i64 n, int* roots) {
     FOR_EACH(node, n) roots[node] = find(parent, node);
 }
 
+#endif
+#ifdef LISTS
+
 // ---- Intersections ----
 
 // Each warp takes a neighbour u, and looks up u's list in `list`. Calls add(place, count).
@@ -538,3 +566,5 @@ KERNEL apply_moves(const int* moves, i64 n, const double* strengths, int* labels
         labels[vertex] = to;
     }
 }
+
+#endif

@@ -104,8 +104,7 @@ class Axis:
         """Return, for any vertex numbers, the first rank of their row or column and their index."""
         slots = numbers // self.world_size
         owners = numbers - slots * self.world_size
-        members = owners // self.stride
-        members -= members // self.comm.size * self.comm.size  # NumPy's % is far slower.
+        members = owners // self.stride % self.comm.size
         return owners - members * self.stride, members * self.slots + slots
 
     def allgather(self, owned: Array) -> Array:
@@ -152,9 +151,14 @@ class Grid:
         """Return the sum of each array over all ranks. The result stays on the device."""
         return self.world.allreduce(self.xp.stack([v.sum(dtype="float64") for v in values]))
 
+    def indices(self, numbers: Array) -> Array:
+        """Convert vertex numbers to indices of ``all_ranks``."""
+        slots = numbers // self.world.size
+        return (numbers - slots * self.world.size) * self.slots + slots
+
     def send_to_owners(self, numbers: Array, *values: Array) -> list[Array]:
         """Send values to the owners of any vertices. Return the received slots and values."""
-        _, indices = self.all_ranks.locate(numbers)
+        indices = self.indices(numbers)
         order = self.xp.argsort(indices)
         return self.all_ranks.send_to_owners(indices[order], *(column[order] for column in values))
 
@@ -164,7 +168,7 @@ class Grid:
         Return the slots that were requested from this rank, how many of them each rank requested,
         and the position that each of ``numbers`` will have among the replies.
         """
-        xp, indices = get_array_module(numbers), self.all_ranks.locate(numbers)[1]
+        xp, indices = get_array_module(numbers), self.indices(numbers)
         if len(indices) < _DENSE_FRACTION * self.all_ranks.span:
             indices, places = xp.unique(indices, return_inverse=True)
         else:

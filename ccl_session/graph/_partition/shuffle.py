@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ccl_session import Communicator
 from ccl_session._common.arrays import Array, get_array_module
 from ccl_session.graph._kernels import get_kernels
@@ -14,10 +16,13 @@ def key_parts(grid: Grid, numbers: Array) -> tuple[Array, Array]:
     An edge is stored in the grid column of its major end's owner and the grid row of its minor
     end's owner. Keys order edges by that rank and then in CSR order, so one sort does both.
     """
-    cells = grid.col.span * grid.row.span
-    column, major = (part.astype("int64") for part in grid.col.locate(numbers))
-    row, minor = (part.astype("int64") for part in grid.row.locate(numbers))
-    return column * cells + major * grid.row.span, row * cells + minor
+    xp, size, width = grid.xp, grid.world.size, grid.row.span
+    cells, ranks = grid.col.span * width, np.arange(size)
+    (column, first_major), (row, first_minor) = grid.col.locate(ranks), grid.row.locate(ranks)
+    slots = (numbers // size).astype("int64")
+    owners = numbers - slots * size
+    as_major = xp.asarray(column * cells + first_major * width)[owners] + slots * width
+    return as_major, xp.asarray(row * cells + first_minor)[owners] + slots
 
 
 def shuffle_keys(
