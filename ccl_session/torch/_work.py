@@ -17,6 +17,8 @@ from torch.futures import Future
 from ccl_session import CommsError, CommsTimeoutError, Request
 
 _POLL_SECONDS = 0.001
+#: A thread costs more than a call of few elements, so such a call first gets this long to complete.
+_FEW_ELEMENTS, _GRACE_SECONDS = 1 << 18, 0.001
 
 
 class SessionWork(dist.Work):
@@ -152,7 +154,7 @@ class RequestWork(SessionWork):
         return True
 
     def _make_future(self) -> Future[list[Tensor]]:
-        if isinstance(threading.current_thread(), CompletionThread):
+        if isinstance(threading.current_thread(), CompletionThread) or self._completes_soon():
             return super()._make_future()
         outcome = self._new_future()
         # C++ code, such as DDP's, would take what set_exception stores for a result, and crash.
@@ -162,6 +164,16 @@ class RequestWork(SessionWork):
         thread.start()
         self._on_thread(thread)
         return future
+
+    def _completes_soon(self) -> bool:
+        if sum(tensor.numel() for tensor in self.outputs) > _FEW_ELEMENTS:
+            return False
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while not self._test():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0)  # Some calls need the GIL between their rounds.
+        return True
 
     def _complete(self, outcome: Future[list[Tensor]]) -> None:
         with suppress(Exception):  # The error is kept, and result() raises it.
