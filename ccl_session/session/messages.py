@@ -160,6 +160,8 @@ class RankResult(NamedTuple):
     stored: Stored | None = None
     #: The ``repr`` of each key in ``Handle.state``, if the job changed them.
     state_keys: frozenset[str] | None = None
+    #: Whether the rank's Dask task, if it has one, has another result than None.
+    task_has_value: bool = False
 
 
 class ProbeRefusal(NamedTuple):
