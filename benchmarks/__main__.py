@@ -16,6 +16,7 @@ NAMES = [
     "network",
     "nccl",
     "graphs",
+    "edge_files",
     "gpu_graphs",
     "kmeans",
     "pytorch",

@@ -12,6 +12,9 @@ import pytest
 
 from tests.graph.edge_files import load, read, rows_of, save
 
+# These tests are about the graphs. test_read_guesses.py says which files give a warning.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
 NUMBERS = [(1, 2, 0.5), (2, 3, 1.25), (30, 1, 2.0)]
 SAVED_NUMBERS = {
     "spaces": "1 2 0.5\n2 3 1.25\n30 1 2\n",
@@ -41,6 +44,7 @@ SAVED_NUMBERS = {
     "decimal commas, quoted": '1,2,"0,5"\n2,3,"1,25"\n30,1,2\n',
     "commented header": "# 4\n# weight\tToNodeId\tFromNodeId\n0.5\t2\t1\n1.25\t3\t2\n2\t1\t30\n",
     "joined": "\ufeffsrc,dst,w\n1,2,0.5\n\ufeffsrc,dst,w\n2,3,1.25\n30,1,2\n",
+    "joined, other names": "a,b,w\n1,2,0.5\na,b,w\n2,3,1.25\n30,1,2\n",
     "fenced": "```csv\n1,2,0.5\n2,3,1.25\n30,1,2\n```\n",
     "float IDs": "1.0,2.00,0.5\n2,3.0,1.25\n3e+01,1,2\n",
     "long preamble": "# note\n" * 12_000 + "1 2 0.5\n2 3 1.25\n30 1 2\n",
@@ -88,6 +92,9 @@ def test_integer_ids_however_saved(tmp_path, form):
         ("1,2,a;b\n2,3,c;d\n", [(1, 2), (2, 3)]),
         ("1 2 0.5\n2 3 n/a\n", [(1, 2), (2, 3)]),
         ("Source,Target\n", []),
+        ('src,dst\na,"b""\nc"\n', [("a", 'b"\nc')]),
+        ('1,2,{}\n2,3,"{""a"": 1}"\n', [(1, 2), (2, 3)]),
+        ("src,dst,w\n,,-\n1,2,3\n", [(1, 2)]),
     ],
 )
 def test_ids_come_back_as_given(tmp_path, content, edges):
@@ -119,7 +126,7 @@ def test_encodings(tmp_path, encoding, mark):
 )
 def test_other_code_pages_must_be_named(tmp_path, encoding, name):
     content = f"src,dst\na,b\nb,{name}\n".encode(encoding)
-    with pytest.raises(ValueError, match=r"line 3: .* encoding="):
+    with pytest.warns(UserWarning, match=r"line 3: .* encoding="):
         read(tmp_path, content)
     assert read(tmp_path, content, encoding=encoding) == [("a", "b"), ("b", name)]
 
@@ -263,6 +270,10 @@ def test_integer_ids_on_request(tmp_path):
         ("src,dst,w\n1,2,0,5\n2,3,1,5\n", {"header": True}, "has 3 names for 4 columns"),
         ('src,dst\n"a,b",c\n\n# "\nc,""\n', {}, "line 5: the target ID is empty"),
         ("src,dst\n1,2\n,3\n", {}, "line 3: the source ID is empty"),
+        ("\t2\n1\t3\n1\t4\n", {}, "line 1: the source ID is empty"),
+        (",2,0.5\n1,3,0.5\n2,4,0.5\n", {}, "line 1: the source ID is empty"),
+        ('"1"" 2\n3 4\n4 5\n', {}, "line 1: a quote is"),
+        ("1 2\n3 4\n", {"encoding": "utf-16"}, "line 1: "),
         ("src\tdst\tw\n1\t2\t1\n3\t\t1\n", {}, "line 3: the target ID is empty"),
         ('src,dst\n"a,b\nc,d\n', {}, "line 2: a quote is never closed"),
         ('src,dst\n"a,b\n"c,d\n', {}, "line 2: a quote is misplaced"),
@@ -307,6 +318,10 @@ def test_broken_files(tmp_path, content, options, message):
         ({"decimal": ";"}, ValueError),
         ({"encoding": "rot13"}, ValueError),
         ({"id_type": float}, ValueError),
+        ({"skiprows": -1}, ValueError),
+        ({"skiprows": True}, ValueError),
+        ({"skiprows": [0]}, ValueError),
+        ({"format": "xlsx"}, ValueError),
     ],
 )
 def test_wrong_arguments(tmp_path, options, error):
