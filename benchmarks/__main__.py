@@ -19,6 +19,7 @@ NAMES = [
     "edge_files",
     "gpu_graphs",
     "kmeans",
+    "estimators",
     "pytorch",
     "failures",
 ]

@@ -6,12 +6,36 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import DataConversionWarning
 
 from ccl_session._common.arrays import Array, to_host
+from ccl_session._warnings import warn
+from ccl_session.ml._input import read_target
 from ccl_session.ml._local import LocalMatrix, errors_on_all_ranks
 
 
-def _factorized(part: Any) -> tuple[Array, Array]:
+class ClassColumns(pd.DataFrame):  # type: ignore[misc]
+    """A frame that also takes ``[:, 1]``, which is how scikit-learn's scorers pick a class."""
+
+    def __getitem__(self, key: Any) -> Any:
+        by_position = isinstance(key, tuple) and any(isinstance(each, slice) for each in key)
+        return self.to_numpy()[key] if by_position else super().__getitem__(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pd.DataFrame, (pd.DataFrame(self),)
+
+
+def read_labels(y: Any, owner: str) -> Any:
+    y, row_shape = read_target(y, owner)
+    if row_shape == (1,):
+        message = "A column-vector y was passed when a 1d array was expected"
+        warn(message, DataConversionWarning)
+    elif row_shape:
+        raise ValueError(f"y should be a 1d array, but has {row_shape[0]} columns")
+    return y
+
+
+def factorized(part: Any) -> tuple[Array, Array]:
     """Return each row's index into this rank's distinct labels, and those labels."""
     labels = np.asarray(part) if isinstance(part, pd.Series | pd.DataFrame) else to_host(part)
     if labels.shape[1:] not in ((), (1,)):
@@ -38,8 +62,13 @@ def _factorized(part: Any) -> tuple[Array, Array]:
 def encode_labels(local: LocalMatrix, part: Any) -> tuple[Array, Array]:
     """Return the sorted classes of all ranks, and each local row's index into them, on the host."""
     with errors_on_all_ranks(local.handle):
-        codes, distinct = _factorized(part)
-    found = [each for each in local.handle.world.allgather_object(distinct) if len(each)]
+        codes, distinct = factorized(part)
+    return sort_classes(codes, distinct, local.handle.world.allgather_object(distinct))
+
+
+def sort_classes(codes: Array, distinct: Array, all_distinct: list[Array]) -> tuple[Array, Array]:
+    """Return the sorted union of ``all_distinct``, and the indices of ``distinct[codes]`` in it."""
+    found = [each for each in all_distinct if len(each)]
     try:
         classes = np.unique(np.concatenate(found))
     except TypeError as error:

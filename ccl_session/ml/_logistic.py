@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning, DataConversionWarning
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
 
 from ccl_session import Comms
@@ -18,8 +18,7 @@ from ccl_session._warnings import warn
 from ccl_session.ml import _logistic_solver as solver
 from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._base import Estimator
-from ccl_session.ml._input import read_target
-from ccl_session.ml._labels import encode_labels
+from ccl_session.ml._labels import ClassColumns, encode_labels, read_labels
 from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._params import check_choice, check_flags, check_integer, check_non_negative
 from ccl_session.ml._rows import Rows
@@ -161,7 +160,10 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
         params = self._job_params()
         X, y, sample_weight = persist_together(self.comms, X, y, sample_weight)
         with self._fitting(X) as matrix:
-            labels, weights = matrix.align(_read_labels(y), "y"), matrix.weights(sample_weight)
+            labels, weights = (
+                matrix.align(read_labels(y, "LogisticRegression"), "y"),
+                matrix.weights(sample_weight),
+            )
             solution = matrix.run(solver.fit, labels, weights, params)
             self.classes_, self.coef_, self.intercept_, steps, converged = solution
             self.n_iter_ = np.array([steps], np.int32)
@@ -328,7 +330,10 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
         if matrix is None:
             return score_on_client(accuracy_score, y, self.predict(X), sample_weight)
         matrix.require_rows(1, "a score")
-        labels, weights = matrix.align(_read_labels(y), "y"), matrix.weights(sample_weight)
+        labels, weights = (
+            matrix.align(read_labels(y, "LogisticRegression"), "y"),
+            matrix.weights(sample_weight),
+        )
         return float(matrix.run(_accuracy, labels, weights, self._model()))
 
     def _model(self) -> _Model:
@@ -337,28 +342,7 @@ class LogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _evaluate(self, X: Any, fn: Callable[..., Array]) -> Any:
         checked = self._fitted_input(X)
         result = self._apply(checked, partial(fn, model=self._model()), self.classes_)
-        return _ClassColumns(result) if isinstance(result, pd.DataFrame) else result
-
-
-class _ClassColumns(pd.DataFrame):  # type: ignore[misc]
-    """A frame that also takes ``[:, 1]``, which is how scikit-learn's scorers pick a class."""
-
-    def __getitem__(self, key: Any) -> Any:
-        by_position = isinstance(key, tuple) and any(isinstance(each, slice) for each in key)
-        return self.to_numpy()[key] if by_position else super().__getitem__(key)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pd.DataFrame, (pd.DataFrame(self),)
-
-
-def _read_labels(y: Any) -> Any:
-    y, row_shape = read_target(y, "LogisticRegression")
-    if row_shape == (1,):
-        message = "A column-vector y was passed when a 1d array was expected"
-        warn(message, DataConversionWarning)
-    elif row_shape:
-        raise ValueError(f"y should be a 1d array, but has {row_shape[0]} columns")
-    return y
+        return ClassColumns(result) if isinstance(result, pd.DataFrame) else result
 
 
 def _logits(rows: Rows, model: _Model) -> Array:

@@ -1,9 +1,9 @@
-"""The NearestNeighbors estimator."""
+"""The NearestNeighbors estimator, and the base of all that search for neighbours."""
 
 from __future__ import annotations
 
 import dataclasses
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -13,13 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from ccl_session import Comms, CommsError, SessionClosedError, Shards
 from ccl_session._common.arrays import Array
 from ccl_session.ml._base import Estimator
-from ccl_session.ml._distances import METRICS
+from ccl_session.ml._distances import choose_metric
 from ccl_session.ml._distributed import DistributedMatrix
-from ccl_session.ml._input import MatrixInput, materialize, read_input, wrap_output
+from ccl_session.ml._input import Columns, MatrixInput, materialize, read_input, wrap_output
 from ccl_session.ml._local import LocalMatrix, checked_rows
-from ccl_session.ml._neighbors_search import QueryParams, search, search_on_host
-from ccl_session.ml._params import check_choice, check_integer
-from ccl_session.ml._pickling import pack_index, unpack_index
+from ccl_session.ml._neighbors_search import QueryParams, Reduction, search, search_on_host
+from ccl_session.ml._params import check_integer
+from ccl_session.ml._pickling import pack_index, pack_matrix, unpack_index, unpack_matrix
 from ccl_session.ml._rows import Rows
 from ccl_session.ml._rowwise import apply_without_session
 
@@ -76,14 +76,137 @@ class _Index:
         # A client is asynchronous on its own event loop, where fetching the rows would deadlock.
         if self.input.is_distributed and self._matrix and self._matrix.comms.client.asynchronous:
             raise TypeError(
-                "Dask cannot send a NearestNeighbors whose rows are on the cluster: "
+                "Dask cannot send a model whose fitted rows are on the cluster: "
                 "send pickle.dumps(model), which fetches them"
             )
         return checked_rows(np, materialize(self._portable_input.data), self.input.spec)
 
 
-class NearestNeighbors(Estimator):
-    """Find exact nearest neighbours by brute force.
+class NeighborsBase(Estimator):
+    """An estimator that keeps its training rows, and searches them."""
+
+    _takes_sparse = True
+
+    n_neighbors: int
+
+    def _keep_rows(self, matrix: DistributedMatrix, metric: str) -> None:
+        if not isinstance(matrix.input.data, Shards):  # Shards are checked when _Index copies them.
+            matrix.run(_validate_only)
+        self._index = _Index(matrix.input, matrix)
+        self.n_samples_fit_ = matrix.total
+        self.effective_metric_ = metric
+
+    def _indexing(self, X: Any) -> AbstractContextManager[DistributedMatrix]:
+        check_integer("n_neighbors", self.n_neighbors)
+        return self._fitting_as(_index_matrix, X)
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find the fitted rows that are nearest to each query.
+
+        The search runs on the ranks while the session lives, and on the client after that.
+
+        Parameters
+        ----------
+        X : array-like, Dask collection or Shards of shape (n_queries, n_features), optional
+            The queries. By default they are the fitted rows, and no row is its own neighbour.
+        n_neighbors : int, optional
+            The number of neighbours for each query. By default, the estimator's ``n_neighbors``.
+        return_distance : bool, default True
+            Whether to return the distances too. If not, the result is ``indices`` alone.
+
+        Returns
+        -------
+        distances : array, frame or Shards of shape (n_queries, n_neighbors)
+            The neighbours' distances, ascending, in the same kind of container as the queries.
+        indices : array, frame or Shards of shape (n_queries, n_neighbors)
+            The neighbours' positions among the fitted rows. In a tie, the earlier row comes first.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            If the estimator has not been fitted.
+        ValueError
+            If ``X`` has NaN, infinity, or other columns than the training data.
+            Also if there are fewer than ``n_neighbors`` rows to choose from.
+        """
+        distances, numbers = self._query(X, n_neighbors)
+        return (distances, numbers) if return_distance else numbers
+
+    def _query(
+        self,
+        X: Any,
+        n_neighbors: int | None,
+        reduce: Reduction | None = None,
+        columns: Columns = None,
+    ) -> Any:
+        """Return the distances and the indices, or the one result that ``reduce`` makes of them."""
+        check_is_fitted(self)
+        count = self.n_neighbors if n_neighbors is None else n_neighbors
+        check_integer("n_neighbors", count)
+        query = QueryParams(count, self.effective_metric_, X is None, reduce)
+        if count + query.exclude_self > self.n_samples_fit_:
+            raise ValueError(
+                f"n_neighbors={count} is more than the {self.n_samples_fit_ - query.exclude_self} "
+                f"rows to choose from (n_samples_fit={self.n_samples_fit_})"
+            )
+        checked = None if X is None else self._fitted_input(X)
+        from_shards = isinstance(X, Shards)
+        try:
+            results = self._search_on_ranks(
+                X.comms if from_shards else self.comms, checked, query, columns
+            )
+        except SessionClosedError:
+            if from_shards:
+                raise
+            results = None
+        return results or self._search_on_client(checked, query, columns)
+
+    def _search_on_ranks(
+        self, comms: Comms | None, checked: MatrixInput | None, query: QueryParams, columns: Columns
+    ) -> Any:
+        if (index := self._index.on_session(comms)) is None:
+            return None
+        queries = (
+            index if checked is None else DistributedMatrix(index.comms, checked, "kneighbors")
+        )
+        return queries.run_with_rows(
+            search, index.argument, query, outputs=query.outputs, columns=columns
+        )[1:]
+
+    def _search_on_client(
+        self, checked: MatrixInput | None, query: QueryParams, columns: Columns
+    ) -> list[Any]:
+        index = self._index.on_host()
+        if checked is not None and checked.is_distributed:
+            fns = (
+                partial(_one_result, index=index, query=query, which=which)
+                for which in range(query.outputs)
+            )
+            return [apply_without_session(checked, fn, columns) for fn in fns]
+        rows = index if checked is None else checked_rows(np, checked.data, checked.spec)
+        labels = (checked or self._index.input).index
+        return [wrap_output(each, labels, columns) for each in search_on_host(rows, index, query)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_index" in state:
+            index = state.pop("_index")
+            state["_fit_X"] = pack_matrix(index.on_host().data)
+            state["_fit_index"] = pack_index(index.input.index)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if (rows := self.__dict__.pop("_fit_X", None)) is not None:
+            index = unpack_index(self.__dict__.pop("_fit_index"))
+            checked = read_input(unpack_matrix(rows), type(self).__name__, sparse=True)
+            self._index = _Index(dataclasses.replace(checked, index=index))
+
+
+class NearestNeighbors(NeighborsBase):
+    """Find exact nearest neighbours.
 
     The fitted rows stay on the ranks, and queries are sent to them. Those rows are the model, so
     pickling it brings them all to the client.
@@ -145,100 +268,10 @@ class NearestNeighbors(Estimator):
             If there is no session, a parameter is invalid, or the data is empty, has NaN or
             infinity, or has shapes that don't match. The estimator then stays as it was.
         """
-        check_integer("n_neighbors", self.n_neighbors)
-        check_choice("metric", self.metric, *METRICS)
-        with self._fitting_as(_index_matrix, X) as matrix:
-            if not isinstance(X, Shards):  # Shards are checked when _Index copies them.
-                matrix.run(_validate_only)
-            self._index = _Index(matrix.input, matrix)
-            self.n_samples_fit_ = matrix.total
-            self.effective_metric_ = self.metric
+        metric = choose_metric(self.metric)
+        with self._indexing(X) as matrix:
+            self._keep_rows(matrix, metric)
         return self
-
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """Find the fitted rows that are nearest to each query.
-
-        The search runs on the ranks while the session lives, and on the client after that.
-
-        Parameters
-        ----------
-        X : array-like, Dask collection or Shards of shape (n_queries, n_features), optional
-            The queries. By default they are the fitted rows, and no row is its own neighbour.
-        n_neighbors : int, optional
-            The number of neighbours for each query. By default, the estimator's ``n_neighbors``.
-        return_distance : bool, default True
-            Whether to return the distances too. If not, the result is ``indices`` alone.
-
-        Returns
-        -------
-        distances : array, frame or Shards of shape (n_queries, n_neighbors)
-            The neighbours' distances, ascending, in the same kind of container as the queries.
-        indices : array, frame or Shards of shape (n_queries, n_neighbors)
-            The neighbours' positions among the fitted rows. In a tie, the earlier row comes first.
-
-        Raises
-        ------
-        sklearn.exceptions.NotFittedError
-            If the estimator has not been fitted.
-        ValueError
-            If ``X`` has NaN, infinity, or other columns than the training data.
-            Also if there are fewer than ``n_neighbors`` rows to choose from.
-        """
-        check_is_fitted(self)
-        count = self.n_neighbors if n_neighbors is None else n_neighbors
-        check_integer("n_neighbors", count)
-        query = QueryParams(count, self.effective_metric_, X is None)
-        if count + query.exclude_self > self.n_samples_fit_:
-            raise ValueError(
-                f"n_neighbors={count} is more than the {self.n_samples_fit_ - query.exclude_self} "
-                f"rows to choose from (n_samples_fit={self.n_samples_fit_})"
-            )
-        checked = None if X is None else self._fitted_input(X)
-        from_shards = isinstance(X, Shards)
-        try:
-            results = self._search_on_ranks(X.comms if from_shards else self.comms, checked, query)
-        except SessionClosedError:
-            if from_shards:
-                raise
-            results = None
-        distances, numbers = results or self._search_on_client(checked, query)
-        return (distances, numbers) if return_distance else numbers
-
-    def _search_on_ranks(
-        self, comms: Comms | None, checked: MatrixInput | None, query: QueryParams
-    ) -> Any:
-        if (index := self._index.on_session(comms)) is None:
-            return None
-        queries = (
-            index if checked is None else DistributedMatrix(index.comms, checked, "kneighbors")
-        )
-        return queries.run_with_rows(search, index.argument, query, outputs=2)[1:]
-
-    def _search_on_client(self, checked: MatrixInput | None, query: QueryParams) -> list[Any]:
-        index = self._index.on_host()
-        if checked is not None and checked.is_distributed:
-            fns = (partial(_one_result, index=index, query=query, which=which) for which in (0, 1))
-            return [apply_without_session(checked, fn, None) for fn in fns]
-        rows = index if checked is None else checked_rows(np, checked.data, checked.spec)
-        labels = (checked or self._index.input).index
-        return [wrap_output(each, labels, None) for each in search_on_host(rows, index, query)]
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        if "_index" in state:
-            index = state.pop("_index")
-            state["_fit_X"] = index.on_host().data
-            state["_fit_index"] = pack_index(index.input.index)
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if (rows := self.__dict__.pop("_fit_X", None)) is not None:
-            index = unpack_index(self.__dict__.pop("_fit_index"))
-            checked = read_input(rows, "NearestNeighbors")
-            self._index = _Index(dataclasses.replace(checked, index=index))
 
 
 def _identity(local: LocalMatrix) -> Array:

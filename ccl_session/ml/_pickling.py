@@ -10,12 +10,15 @@ import pickle
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from ccl_session import Comms, __version__
+from ccl_session.ml._input import is_distributed, wrap_output
 
 # Increase it when a state gains, loses or changes an attribute, and convert older ones in `unpack`.
-# Format 2 added parameters to LogisticRegression, which take their defaults in older pickles.
+# Format 2 added parameters, which take their defaults in older pickles, and sparse fitted rows.
 FORMAT = 2
 _FORMAT_KEY = "_ccl_session_format"
 _SESSION_KEY = "_ccl_session_reference"
@@ -43,6 +46,32 @@ def unpack(state: dict[str, Any], owner: str) -> dict[str, Any]:
     if release == __version__:
         attributes["comms"] = pickle.loads(session)
     return attributes
+
+
+def pack_labels(state: dict[str, Any]) -> None:
+    """Replace a clusterer's ``labels_`` by NumPy data, or drop them if they are distributed."""
+    labels = state.pop("labels_", None)
+    if labels is not None and not is_distributed(labels):
+        state["labels_"] = np.asarray(labels)
+        state["_labels_index"] = pack_index(getattr(labels, "index", None))
+
+
+def unpack_labels(attributes: dict[str, Any]) -> None:
+    if index := attributes.pop("_labels_index", None):
+        attributes["labels_"] = wrap_output(attributes["labels_"], unpack_index(index), None)
+
+
+def pack_matrix(matrix: Any) -> Any:
+    """Return a dense matrix as it is, and a CSR matrix as a dict of its parts."""
+    if not scipy.sparse.issparse(matrix):
+        return matrix
+    return {"parts": (matrix.data, matrix.indices, matrix.indptr), "shape": matrix.shape}
+
+
+def unpack_matrix(packed: Any) -> Any:
+    if not isinstance(packed, dict):
+        return packed
+    return scipy.sparse.csr_array(packed["parts"], packed["shape"])
 
 
 def pack_index(index: pd.Index | None) -> dict[str, Any] | None:

@@ -78,6 +78,9 @@ ESTIMATORS = {
     "ElasticNet": {"alpha": 0.01},
     "LogisticRegression": {},
     "NearestNeighbors": {"n_neighbors": 3},
+    "KNeighborsClassifier": {},
+    "KNeighborsRegressor": {},
+    "DBSCAN": {},
     "NMF": {"n_components": 2, "max_iter": 5, "tol": 0},
 }
 
@@ -90,6 +93,8 @@ def answer(model, X):
     """The model's main row-wise output."""
     if isinstance(model, ml.NearestNeighbors):
         return model.kneighbors(X)[0]
+    if isinstance(model, ml.DBSCAN):
+        return model.labels_  # It has no output for other rows than its own.
     supervised = is_classifier(model) or is_regressor(model)
     return model.predict(X) if supervised else model.transform(X)
 

@@ -30,7 +30,9 @@ def modules_named(payload):
     return {module for module in modules if module.partition(".")[0] != "numpy"}
 
 
-FIRST_FORMAT = dict.fromkeys(["Lasso", "ElasticNet"], 2)
+FIRST_FORMAT = dict.fromkeys(
+    ["Lasso", "ElasticNet", "KNeighborsClassifier", "KNeighborsRegressor", "DBSCAN"], 2
+)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,10 @@ def test_a_pickle_holds_no_session_and_names_only_the_public_class(comms, name):
     assert opened.comms is None
     assert model.comms is comms
     assert not hasattr(opened, "labels_")
-    assert_allclose(answer(opened, X), host(answer(model, data)), atol=1e-9)
+    if name == "DBSCAN":
+        assert_array_equal(opened.components_, X[model.core_sample_indices_])
+    else:
+        assert_allclose(answer(opened, X), host(answer(model, data)), atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 from ccl_session import Shards, ml
 from tests.ml.support import answer, lopsided
@@ -43,6 +44,9 @@ MODELS = [
     ml.PCA(2, svd_solver="randomized", random_state=0),
     ml.PCA(2, svd_solver="full"),
     ml.StandardScaler(with_mean=False),
+    ml.NearestNeighbors(metric="cosine"),
+    ml.NearestNeighbors(metric="manhattan"),
+    ml.KNeighborsRegressor(weights="distance"),
 ]
 
 
@@ -51,7 +55,11 @@ MODELS = [
 def test_sparse_data_gives_the_results_of_dense_data(grid, model, width):
     X, y = random_rows(60, width, 40 if width > 40 else 5)
     data, model = lopsided(grid, X), clone(model).set_params(comms=grid)
-    weights = {} if isinstance(model, ml.PCA) else {"sample_weight": 1 + np.arange(60) % 3}
+    weights = (
+        {"sample_weight": 1 + np.arange(60) % 3}
+        if has_fit_parameter(model, "sample_weight")
+        else {}
+    )
     output = getattr(type(model), "predict_proba", answer)
     expected = output(clone(model).fit(X.toarray(), y, **weights), X.toarray())
     model.fit(data, y, **weights)
@@ -70,6 +78,8 @@ WIDE_MODELS = [
     ml.LogisticRegression(tol=1e-2),
     ml.KMeans(2, random_state=0),
     ml.PCA(1, iterated_power=0),
+    ml.NearestNeighbors(),
+    ml.DBSCAN(),
     ml.StandardScaler(with_mean=False),
 ]
 

@@ -16,7 +16,7 @@ from ccl_session._warnings import warn
 from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._coalignment import coaligned
 from ccl_session.ml._distributed import DistributedMatrix
-from ccl_session.ml._input import is_distributed, is_sparse, materialize, wrap_output
+from ccl_session.ml._input import is_distributed, is_sparse, materialize
 from ccl_session.ml._kmeans import assign, lloyd
 from ccl_session.ml._params import (
     check_choice,
@@ -25,7 +25,7 @@ from ccl_session.ml._params import (
     draw_seed,
     is_option,
 )
-from ccl_session.ml._pickling import pack_index, unpack_index
+from ccl_session.ml._pickling import pack_labels, unpack_labels
 from ccl_session.ml._rows import Rows
 from ccl_session.ml._scores import weighted_total
 from ccl_session.ml._transformer import Transformer
@@ -260,16 +260,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
         lazy, centres = state.pop("_computed_init", (None, None))
         if lazy is self.init:
             state["init"] = centres
-        labels = state.pop("labels_", None)
-        if labels is not None and not is_distributed(labels):
-            state["labels_"] = np.asarray(labels)
-            state["_labels_index"] = pack_index(getattr(labels, "index", None))
+        pack_labels(state)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if index := self.__dict__.pop("_labels_index", None):
-            self.labels_ = wrap_output(self.labels_, unpack_index(index), None)
+        unpack_labels(self.__dict__)
 
 
 def _costs(rows: Rows, centres: Array) -> Array:

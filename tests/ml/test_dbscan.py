@@ -1,0 +1,77 @@
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_array_equal
+from sklearn import cluster
+from sklearn.datasets import make_blobs
+
+from ccl_session import ml
+from ccl_session.ml import _dbscan_job, _radius_search
+from tests.ml.support import dataset, host
+
+
+def assert_same_clusters(comms, X, data=None, weights=None, **options):
+    ours = ml.DBSCAN(**options, comms=comms).fit(X if data is None else data, sample_weight=weights)
+    theirs = cluster.DBSCAN(**options).fit(X, sample_weight=weights)
+    assert theirs.labels_.max() > 0
+    assert theirs.labels_.min() == -1
+    assert_array_equal(host(ours.labels_), theirs.labels_)
+    assert_array_equal(ours.core_sample_indices_, theirs.core_sample_indices_)
+    return ours
+
+
+def blobs(width):
+    return make_blobs(600, width, centers=5, random_state=0)[0]
+
+
+@pytest.mark.parametrize(("width", "eps"), [(2, 0.3), (12, 3.2)])
+def test_matches_scikit_learn(layout, width, eps):
+    X = blobs(width)
+    model = assert_same_clusters(layout.comms, X, layout.spread(X), eps=eps)
+    assert_array_equal(model.components_, X[model.core_sample_indices_])
+
+
+@pytest.mark.parametrize(
+    ("width", "metric", "eps"),
+    [(3, "manhattan", 1), (3, "cosine", 0.002), (12, "manhattan", 9), (12, "cosine", 0.01)],
+)
+def test_metrics_weights_and_sparse_rows(grid, width, metric, eps):
+    X, weights = blobs(width), np.arange(600) % 4 - 0.5
+    assert_same_clusters(grid, X, weights=weights, eps=eps, metric=metric)
+    model = assert_same_clusters(grid, X, scipy.sparse.csr_array(X), eps=eps, metric=metric)
+    opened = pickle.loads(pickle.dumps(model))
+    assert_array_equal(opened.components_.toarray(), X[model.core_sample_indices_])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_crowded_cells_and_halved_batches(comms, monkeypatch, metric):
+    monkeypatch.setattr(_dbscan_job, "CROWDED", 3)
+    monkeypatch.setattr(_radius_search, "MAX_PAIRS", 100)
+    assert_same_clusters(comms, blobs(2), eps=0.4, min_samples=8, metric=metric)
+
+
+def test_rows_exactly_eps_apart_are_neighbours(comms):
+    lattice = np.argwhere(np.random.default_rng(0).random((30, 30)) < 0.5) + 1e9
+    assert_same_clusters(comms, lattice, eps=1, min_samples=3)
+    assert_same_clusters(comms, dataset("digits")[0][:400], eps=20)
+
+
+def test_a_long_chain_is_one_cluster(comms):
+    X = np.arange(20_000.0)[:, None]
+    assert not ml.DBSCAN(1, min_samples=3, comms=comms).fit_predict(X).any()
+
+
+def test_dense_clusters_need_no_list_of_their_pairs(comms, monkeypatch):
+    listed, union = [], _dbscan_job._union
+
+    def counting_union(parents, first, second):
+        listed.append(len(first))
+        union(parents, first, second)
+
+    monkeypatch.setattr(_dbscan_job, "_union", counting_union)
+    X = np.random.default_rng(0).random((20_000, 2))
+    X[10_000:] += 5
+    assert_array_equal(ml.DBSCAN(comms=comms).fit_predict(X), np.arange(20_000) // 10_000)
+    assert 0 < sum(listed) < 20 * len(X)  # There are 50 million pairs.
