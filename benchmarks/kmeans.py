@@ -82,9 +82,9 @@ def cpu() -> Iterator[Row]:
             )
     work = "k-means step, 1 M x 64 float32, k = 64, 2 CPU workers"
     yield Row(work, times["ours"], "dask-ml", times["dask-ml"], goal=4)
-    yield Row(work, times["ours"], "scikit-learn, 2 threads", times["scikit-learn"], goal=1 / 1.25)
+    yield Row(work, times["ours"], "scikit-learn, 2 threads", times["scikit-learn"], goal=1.2)
     work = "k-means, a whole fit of 20 steps on the same placed data"
-    yield Row(work, whole["ours"], "scikit-learn, 2 threads", whole["scikit-learn"])
+    yield Row(work, whole["ours"], "scikit-learn, 2 threads", whole["scikit-learn"], goal=1.2)
 
 
 def _random_rows(handle: Handle, length: int) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ccl_session._common.arrays import Array
 from ccl_session.ml._kmeans import kernels, sparse
+from ccl_session.ml._kmeans.argmin import least_scores
 from ccl_session.ml._rows import Rows, squared_norms
 
 
@@ -21,21 +22,23 @@ def assign(rows: Rows, centres: Array) -> Array:
         kernels.assign(rows, centres, labels)
         return labels
 
-    # A score, x @ factors + norms, is the squared distance minus |x|^2.
-    factors = (-2 * centres.T).astype(rows.dtype, order="C")
-    origin: Array = rows.origin
+    # A score, factors @ x + norms, is the squared distance minus |x|^2.
+    factors = (-2 * centres).astype(rows.dtype, order="C")
     norms = squared_norms(xp, centres).astype(rows.dtype)
     blocks = list(rows.batches(len(centres), min_rows=64))
     height = blocks[0].stop if blocks else 0
-    # Repeat these, as broadcasting would make NumPy run a short inner loop for each row.
-    origin, norms = (xp.repeat(each[None], height, axis=0) for each in (origin, norms))
-    centred, scores = xp.empty_like(origin), xp.empty_like(norms)
+    # Repeat it, as broadcasting would make NumPy run a short inner loop for each row.
+    origin = xp.repeat(xp.asarray(rows.origin)[None], height, axis=0)
+    centred, buffer = xp.empty_like(origin), xp.empty(len(centres) * height, rows.dtype)
     for batch in blocks:
-        used = slice(batch.stop - batch.start)
-        xp.subtract(rows.data[batch], origin[used], out=centred[used])
-        xp.matmul(centred[used], factors, out=scores[used])
-        scores[used] += norms[used]
-        labels[batch] = scores[used].argmin(axis=1)
+        used = batch.stop - batch.start
+        products = buffer[: len(centres) * used].reshape(-1, used)
+        xp.subtract(rows.data[batch], origin[:used], out=centred[:used])
+        xp.matmul(factors, centred[:used].T, out=products)
+        if xp is np:
+            least_scores(products, norms, labels[batch])
+        else:
+            labels[batch] = (products + norms[:, None]).argmin(axis=0)
     return labels
 
 

@@ -1,0 +1,3 @@
+from ccl_session._common.arrays import Array
+
+def least_scores(products: Array, norms: Array, labels: Array) -> None: ...
