@@ -71,6 +71,18 @@ class BruteSearch(RadiusSearch):
         for batch in batches(len(points), self._tile[1]):
             yield from self._pairs_with_tile(points[part : batch.stop : parts], points[batch])
 
+    def has_neighbours(self, queries: Array, count: int, weights: Array | None) -> Array:
+        if weights is not None and weights.min() < 0:
+            return super().has_neighbours(queries, count, weights)
+        totals, undecided = np.zeros(len(self)), queries
+        for batch in batches(len(self), self._tile[1]):
+            for query, point in self._pairs_with_tile(
+                undecided, np.arange(batch.start, batch.stop)
+            ):
+                np.add.at(totals, query, 1.0 if weights is None else weights[point])
+            undecided = undecided[totals[undecided] < count]
+        return totals[queries] >= count
+
     def _take(self, numbers: Array) -> Array:
         return self._data[self._xp.asarray(numbers)].astype(np.float64, copy=False)
 

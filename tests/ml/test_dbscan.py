@@ -52,6 +52,11 @@ def test_crowded_cells_and_halved_batches(comms, monkeypatch, metric):
     assert_same_clusters(comms, blobs(2), eps=0.4, min_samples=8, metric=metric)
 
 
+def test_many_tiles(comms, monkeypatch):
+    monkeypatch.setattr(_radius_search, "HOST_TILE", (50, 70))
+    assert_same_clusters(comms, blobs(12), weights=np.arange(600) % 3, eps=3.2)
+
+
 def test_rows_exactly_eps_apart_are_neighbours(comms):
     lattice = np.argwhere(np.random.default_rng(0).random((30, 30)) < 0.5) + 1e9
     assert_same_clusters(comms, lattice, eps=1, min_samples=3)
