@@ -21,6 +21,7 @@ NAMES = [
     "kmeans",
     "pytorch",
     "failures",
+    "retries",
 ]
 PACKAGES = [
     "distributed",

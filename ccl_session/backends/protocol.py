@@ -1,6 +1,6 @@
 """The interface that a backend implements for the collectives layer.
 
-Sizes, counts and offsets are in bytes. The layer above has validated all arguments.
+Sizes and offsets are in bytes. The layer above has validated all arguments.
 """
 
 from __future__ import annotations
@@ -38,9 +38,9 @@ class Message(NamedTuple):
     nbytes: int
 
 
-def messages_of(counts: Sequence[int]) -> tuple[Message, ...]:
-    """Cut a buffer into ``counts[rank]`` bytes for each rank, and leave out empty parts."""
-    spans = zip(accumulate(counts, initial=0), counts, strict=False)
+def messages_of(sizes: Sequence[int]) -> tuple[Message, ...]:
+    """Cut a buffer into ``sizes[rank]`` bytes for each rank, and leave out empty parts."""
+    spans = zip(accumulate(sizes, initial=0), sizes, strict=False)
     return tuple(Message(rank, *span) for rank, span in enumerate(spans) if span[1])
 
 
@@ -106,16 +106,16 @@ class Group(ABC):
         """Reduce every rank's ``src`` into the root's ``dst``. Elsewhere ``dst`` is None."""
 
     @abstractmethod
-    def reduce_scatter(self, counts: Sequence[int], kernel: Kernel) -> Schedule:
-        """Reduce every rank's ``src``, and give rank ``r`` the next ``counts[r]`` bytes."""
+    def reduce_scatter(self, sizes: Sequence[int], kernel: Kernel) -> Schedule:
+        """Reduce every rank's ``src``, and give rank ``r`` the next ``sizes[r]`` bytes."""
 
     @abstractmethod
     def broadcast(self, nbytes: int, root: int) -> Schedule:
         """Copy the root's ``src`` to every rank's ``dst``. Elsewhere ``src`` is None."""
 
     @abstractmethod
-    def allgather(self, counts: Sequence[int]) -> Schedule:
-        """Join the ``counts[r]`` bytes of each rank's ``src`` in every rank's ``dst``."""
+    def allgather(self, sizes: Sequence[int]) -> Schedule:
+        """Join the ``sizes[r]`` bytes of each rank's ``src`` in every rank's ``dst``."""
 
     @abstractmethod
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Schedule:
@@ -190,7 +190,7 @@ class Fabric(ABC):
 
     xp: ModuleType = np
     #: The transport for ``isend`` and ``irecv``, if the backend has one.
-    transport: TaggedTransport | None = None
+    tagged_p2p: TaggedTransport | None = None
     #: The transport for host memory. On a host backend it is ``transport``.
     host_channel: TaggedTransport
 

@@ -29,7 +29,8 @@ class Communicator(ReductionMethods, MovementMethods, ObjectMethods, PointToPoin
 
     Each collective has a non-blocking form, whose name begins with ``i``. It takes the same
     arguments and returns a `Request`. It takes its place in the order when it is called, and
-    matches the blocking form on other ranks.
+    matches the blocking form on other ranks. `isend` and `irecv` are different: they match only
+    each other, by their tags, and on a GPU they need ``comms_p2p=True``.
 
     Notes
     -----

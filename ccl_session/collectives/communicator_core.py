@@ -65,7 +65,7 @@ class ArraySpec(NamedTuple):
 
 
 def _show(name: str, value: object) -> str:
-    if name == "rows_of":
+    if name == "row_shape":
         return f"shape=({', '.join(['*', *map(str, value)])})"  # type: ignore[call-overload]
     return f"{name}={list(value) if name == 'counts' else value}"  # type: ignore[call-overload]
 
@@ -80,7 +80,7 @@ class CommunicatorCore(Dispatcher):
     """The state of one communicator, and the Python half of its dispatcher.
 
     It owns the backend's group and the caches of signatures, reduction strategies and schedules.
-    Planners receive it as ``comm``. Every thread that makes calls uses it, and so does the helper
+    Planners receive it as ``core``. Every thread that makes calls uses it, and so does the helper
     thread that runs the rounds of non-blocking composite calls.
     """
 
@@ -90,6 +90,8 @@ class CommunicatorCore(Dispatcher):
         self.label = label
         self.ranks = group.ranks
         self.parties = _as_range(self.ranks)
+        #: ``signature(name, **terms)`` describes a collective. The terms are hashed into the call's
+        #: tag and compared between ranks, so pass only what is equal on all of them.
         self.signature = lru_cache(_MAX_CACHED)(self._collective_signature)
         self.bind(group)
 

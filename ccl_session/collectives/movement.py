@@ -26,45 +26,45 @@ Counts = Iterable[int] | None
 Rows = tuple[int, ...]
 
 
-def plan_barrier(comm: CommunicatorCore, *_: None) -> Plan:
-    return Plan(comm.signature("barrier"), comm.group.barrier(), 0)
+def plan_barrier(core: CommunicatorCore, *_: None) -> Plan:
+    return Plan(core.signature("barrier"), core.group.barrier(), 0)
 
 
 def broadcast(
-    comm: CommunicatorCore, blocking: bool, x: Any, root: int, out: Any, dtype: Any
+    core: CommunicatorCore, blocking: bool, x: Any, root: int, out: Any, dtype: Any
 ) -> Any:
-    root = comm.parse_rank("root", root)
-    if root != comm.rank:
+    root = core.parse_rank("root", root)
+    if root != core.rank:
         x = NO_INPUT
     elif x is None:
         x = _given_at_root(out)
     if out is not None:
-        return comm.call(_plan_broadcast, blocking, x, out, dtype, root)
-    buffers, group = comm.buffers, comm.group
+        return core.call(_plan_broadcast, blocking, x, out, dtype, root)
+    buffers, group = core.buffers, core.group
     source = None if x is NO_INPUT else buffers.send_buffer(x, dtype)
 
     def rounds(call: Call) -> RecvBuffer:
-        target = buffers.allocate(*_broadcast_spec(comm, call, source, root))
+        target = buffers.allocate(*_broadcast_spec(core, call, source, root))
         call.add_bytes(len(target.data))
-        schedule = comm.schedule(group.broadcast, len(target.data), root)
+        schedule = core.schedule(group.broadcast, len(target.data), root)
         schedule.run(call, source and source.data, target.data)
         return target
 
     deliver = buffers.with_release(buffers.deliver, source)
-    return comm.call_composite(comm.signature("broadcast", root=root), rounds, blocking, deliver)
+    return core.call_composite(core.signature("broadcast", root=root), rounds, blocking, deliver)
 
 
 def _plan_broadcast(
-    comm: CommunicatorCore, x: ArraySpec | None, out: ArraySpec, root: int, *_: None
+    core: CommunicatorCore, x: ArraySpec | None, out: ArraySpec, root: int, *_: None
 ) -> Plan:
     (x or out).require_fit(out)
-    signature = comm.signature("broadcast", dtype=out.dtype, shape=out.shape, root=root)
-    schedule = comm.group.broadcast(out.nbytes, root)
+    signature = core.signature("broadcast", dtype=out.dtype, shape=out.shape, root=root)
+    schedule = core.group.broadcast(out.nbytes, root)
     return Plan(signature, schedule, out.nbytes, out.shape, works_in_place=True)
 
 
 def scatter(
-    comm: CommunicatorCore,
+    core: CommunicatorCore,
     blocking: bool,
     name: str,
     x: Any,
@@ -73,41 +73,41 @@ def scatter(
     out: Any,
     dtype: Any,
 ) -> Any:
-    root = comm.parse_rank("root", root)
-    x = _given_at_root(x) if root == comm.rank else NO_INPUT
-    rows = None if counts is None else comm.parse_counts(counts)
+    root = core.parse_rank("root", root)
+    x = _given_at_root(x) if root == core.rank else NO_INPUT
+    rows = None if counts is None else core.parse_counts(counts)
     if rows is None and name == "scatterv":
-        if root == comm.rank:
+        if root == core.rank:
             raise TypeError("counts must be given at the root, not None")
         if out is not None:
             raise TypeError("with out=, counts must be given on every rank, not None")
     if out is not None:
-        return comm.call(_plan_scatter, blocking, x, out, dtype, root, rows)
-    buffers = comm.buffers
+        return core.call(_plan_scatter, blocking, x, out, dtype, root, rows)
+    buffers = core.buffers
     source = None if x is NO_INPUT else buffers.send_buffer(x, dtype)
     if source is not None:
-        rows = _rows_to_scatter(comm, source.shape, rows)
+        rows = _rows_to_scatter(core, source.shape, rows)
 
     def rounds(call: Call) -> RecvBuffer:
-        shape, array_format, rows_at_root = _broadcast_spec(comm, call, source, root, rows)
+        shape, array_format, rows_at_root = _broadcast_spec(core, call, source, root, rows)
         if rows not in (None, rows_at_root):
             raise CollectiveMismatchError(
-                f"ranks disagree on {name} on {comm.name}: rank {comm.rank} has "
+                f"ranks disagree on {name} on {core.name}: rank {core.rank} has "
                 f"counts={list(rows or ())}, and the root has counts={list(rows_at_root)}"
             )
-        part = ArraySpec(array_format.dtype, shape).with_rows(rows_at_root[comm.rank])
+        part = ArraySpec(array_format.dtype, shape).with_rows(rows_at_root[core.rank])
         target = buffers.allocate(part.shape, array_format)
         call.add_bytes(len(source.data) if source else 0)
-        schedule = _scatter_schedule(comm, part.sizes(rows_at_root), root)
+        schedule = _scatter_schedule(core, part.sizes(rows_at_root), root)
         schedule.run(call, source and source.data, target.data)
         return target
 
     deliver = buffers.with_release(buffers.deliver, source)
-    return comm.call_composite(comm.signature(name, root=root), rounds, blocking, deliver)
+    return core.call_composite(core.signature(name, root=root), rounds, blocking, deliver)
 
 
 def _plan_scatter(
-    comm: CommunicatorCore,
+    core: CommunicatorCore,
     x: ArraySpec | None,
     out: ArraySpec,
     root: int,
@@ -115,27 +115,27 @@ def _plan_scatter(
     _: None,
 ) -> Plan:
     if x is None:
-        rows = counts or (rows_of(out.shape),) * comm.size
+        rows = counts or (rows_of(out.shape),) * core.size
     else:
-        rows = _rows_to_scatter(comm, x.shape, counts)
-    part = (x or out).with_rows(rows[comm.rank])
+        rows = _rows_to_scatter(core, x.shape, counts)
+    part = (x or out).with_rows(rows[core.rank])
     part.require_fit(out)
-    signature = _signature(comm, "scatter", part, counts, root=root)
-    schedule = _scatter_schedule(comm, part.sizes(rows), root)
+    signature = _signature(core, "scatter", part, counts, root=root)
+    schedule = _scatter_schedule(core, part.sizes(rows), root)
     return Plan(signature, schedule, x.nbytes if x else 0, part.shape)
 
 
-def _rows_to_scatter(comm: CommunicatorCore, shape: tuple[int, ...], counts: Rows | None) -> Rows:
-    return comm.even_counts(shape) if counts is None else comm.parse_counts(counts, rows_of(shape))
+def _rows_to_scatter(core: CommunicatorCore, shape: tuple[int, ...], counts: Rows | None) -> Rows:
+    return core.even_counts(shape) if counts is None else core.parse_counts(counts, rows_of(shape))
 
 
-def _scatter_schedule(comm: CommunicatorCore, sizes: Sequence[int], root: int) -> Schedule:
-    sends = messages_of(sizes) if comm.rank == root else ()
-    return comm.schedule(comm.group.exchange, sends, _single_message(root, sizes[comm.rank]))
+def _scatter_schedule(core: CommunicatorCore, sizes: Sequence[int], root: int) -> Schedule:
+    sends = messages_of(sizes) if core.rank == root else ()
+    return core.schedule(core.group.exchange, sends, _single_message(root, sizes[core.rank]))
 
 
 def gatherv(
-    comm: CommunicatorCore,
+    core: CommunicatorCore,
     blocking: bool,
     x: Any,
     counts: Counts,
@@ -144,32 +144,32 @@ def gatherv(
     dtype: Any,
 ) -> Any:
     """Gather any number of rows at the root, or on every rank if ``root`` is None."""
-    gets_result = root in (None, comm.rank)
+    gets_result = root in (None, core.rank)
     out = out if gets_result else None
     if counts is not None or not gets_result:
         planner = plan_gather if root is None else _plan_gatherv
-        given = None if counts is None else comm.parse_counts(counts)
-        return comm.call(planner, blocking, x, out, dtype, root, given)
-    source = comm.buffers.send_buffer(x, dtype)
-    part, result = ArraySpec.of(source), _VariableSizeResult(comm, source, out, dtype)
+        given = None if counts is None else core.parse_counts(counts)
+        return core.call(planner, blocking, x, out, dtype, root, given)
+    source = core.buffers.send_buffer(x, dtype)
+    part, result = ArraySpec.of(source), _VariableSizeResult(core, source, out, dtype)
 
     def rounds(call: Call) -> None:
         if root is None:
-            rows = objects.gather_integers(comm, call, [part.rows])[:, 0].tolist()
+            rows = objects.gather_integers(core, call, [part.rows])[:, 0].tolist()
         else:
-            rows = _gather_rows(comm, part.rows, root)(call)
+            rows = _gather_rows(core, part.rows, root)(call)
         call.add_bytes(part.nbytes)
-        schedule = _gather_schedule(comm, comm.group, part.sizes(rows), root)
+        schedule = _gather_schedule(core, core.group, part.sizes(rows), root)
         schedule.run(call, result.src, result.make(sum(rows)).data)
 
     name, where = ("allgatherv", {}) if root is None else ("gatherv", {"root": root})
-    signature = comm.signature(name, dtype=part.dtype, rows_of=part.shape[1:], **where)
-    deliver = comm.buffers.with_release(lambda _: result.deliver(), source, result.given)
-    return comm.call_composite(signature, rounds, blocking, deliver)
+    signature = core.signature(name, dtype=part.dtype, row_shape=part.shape[1:], **where)
+    deliver = core.buffers.with_release(lambda _: result.deliver(), source, result.given)
+    return core.call_composite(signature, rounds, blocking, deliver)
 
 
 def _plan_gatherv(
-    comm: CommunicatorCore,
+    core: CommunicatorCore,
     x: ArraySpec,
     out: ArraySpec | None,
     root: int,
@@ -181,29 +181,29 @@ def _plan_gatherv(
     No rank can tell whether the others have counts. So each always tells the root its number of
     rows, without waiting, and a root with counts checks them.
     """
-    rows = counts or tuple(x.rows if rank == comm.rank else 0 for rank in range(comm.size))
-    result = _gathered(comm, x, out, rows)
-    gather_rows = _gather_rows(comm, x.rows, root)
-    data = _gather_schedule(comm, comm.group, x.sizes(rows), root)
-    expected = list(rows) if comm.rank == root else []
+    rows = counts or tuple(x.rows if rank == core.rank else 0 for rank in range(core.size))
+    result = _gathered(core, x, out, rows)
+    gather_rows = _gather_rows(core, x.rows, root)
+    data = _gather_schedule(core, core.group, x.sizes(rows), root)
+    expected = list(rows) if core.rank == root else []
 
     def rounds(call: Call, src: Array, dst: Array) -> None:
         if (found := gather_rows(call)) != expected:
             raise CollectiveMismatchError(
-                f"ranks disagree on gatherv on {comm.name}: the root has counts={expected}, "
+                f"ranks disagree on gatherv on {core.name}: the root has counts={expected}, "
                 f"but the ranks have {found} rows"
             )
         data.run(call, src, dst)
 
-    signature = comm.signature("gatherv", dtype=x.dtype, rows_of=x.shape[1:], root=root)
-    shape = result.shape if comm.rank == root else None
-    return Plan(signature, comm.group.composite(rounds), x.nbytes, shape)
+    signature = core.signature("gatherv", dtype=x.dtype, row_shape=x.shape[1:], root=root)
+    shape = result.shape if core.rank == root else None
+    return Plan(signature, core.group.composite(rounds), x.nbytes, shape)
 
 
-def _gather_rows(comm: CommunicatorCore, rows: int, root: int) -> Callable[[Call], list[int]]:
+def _gather_rows(core: CommunicatorCore, rows: int, root: int) -> Callable[[Call], list[int]]:
     """Return a round that gives the root each rank's number of rows. It waits for no GPU."""
-    schedule = _gather_schedule(comm, comm.group.on_host, (8,) * comm.size, root)
-    mine, length = np.array([rows], np.int64), comm.size if comm.rank == root else 0
+    schedule = _gather_schedule(core, core.group.on_host, (8,) * core.size, root)
+    mine, length = np.array([rows], np.int64), core.size if core.rank == root else 0
 
     def run(call: Call) -> list[int]:
         everyone = np.empty(length, np.int64)
@@ -215,65 +215,65 @@ def _gather_rows(comm: CommunicatorCore, rows: int, root: int) -> Callable[[Call
 
 
 def plan_gather(
-    comm: CommunicatorCore,
+    core: CommunicatorCore,
     x: ArraySpec,
     out: ArraySpec | None,
     root: int | None,
     counts: Rows | None,
     _: None,
 ) -> Plan:
-    rows = counts or (x.rows,) * comm.size
-    result = _gathered(comm, x, out, rows)
+    rows = counts or (x.rows,) * core.size
+    result = _gathered(core, x, out, rows)
     name, where = ("allgather", {}) if root is None else ("gather", {"root": root})
-    signature = _signature(comm, name, x.with_rows(x.rows), counts, **where)
-    shape = result.shape if root in (None, comm.rank) else None
-    return Plan(signature, _gather_schedule(comm, comm.group, x.sizes(rows), root), x.nbytes, shape)
+    signature = _signature(core, name, x.with_rows(x.rows), counts, **where)
+    shape = result.shape if root in (None, core.rank) else None
+    return Plan(signature, _gather_schedule(core, core.group, x.sizes(rows), root), x.nbytes, shape)
 
 
-def _gathered(comm: CommunicatorCore, x: ArraySpec, out: ArraySpec | None, rows: Rows) -> ArraySpec:
-    if rows[comm.rank] != x.rows:
-        raise ValueError(f"counts[{comm.rank}] is {rows[comm.rank]}, but x has {x.rows} rows")
+def _gathered(core: CommunicatorCore, x: ArraySpec, out: ArraySpec | None, rows: Rows) -> ArraySpec:
+    if rows[core.rank] != x.rows:
+        raise ValueError(f"counts[{core.rank}] is {rows[core.rank]}, but x has {x.rows} rows")
     result = x.with_rows(sum(rows))
     result.require_fit(out)
     return result
 
 
 def _gather_schedule(
-    comm: CommunicatorCore, group: Group, sizes: Sequence[int], root: int | None
+    core: CommunicatorCore, group: Group, sizes: Sequence[int], root: int | None
 ) -> Schedule:
     if root is None:
-        return comm.schedule(group.allgather, sizes)
-    receives = messages_of(sizes) if comm.rank == root else ()
-    return comm.schedule(group.exchange, _single_message(root, sizes[comm.rank]), receives)
+        return core.schedule(group.allgather, sizes)
+    receives = messages_of(sizes) if core.rank == root else ()
+    return core.schedule(group.exchange, _single_message(root, sizes[core.rank]), receives)
 
 
-def plan_alltoall(comm: CommunicatorCore, x: ArraySpec, out: ArraySpec | None, *_: None) -> Plan:
-    parts = messages_of(x.sizes(comm.even_counts(x.shape)))
+def plan_alltoall(core: CommunicatorCore, x: ArraySpec, out: ArraySpec | None, *_: None) -> Plan:
+    parts = messages_of(x.sizes(core.even_counts(x.shape)))
     x.require_fit(out)
-    signature = comm.signature("alltoall", dtype=x.dtype, shape=x.shape)
-    return Plan(signature, comm.group.exchange(parts, parts), x.nbytes, x.shape)
+    signature = core.signature("alltoall", dtype=x.dtype, shape=x.shape)
+    return Plan(signature, core.group.exchange(parts, parts), x.nbytes, x.shape)
 
 
 def alltoallv(
-    comm: CommunicatorCore, blocking: bool, x: Any, counts: Iterable[int], out: Any, dtype: Any
+    core: CommunicatorCore, blocking: bool, x: Any, counts: Iterable[int], out: Any, dtype: Any
 ) -> Any:
-    exchange, source = comm.group.exchange, comm.buffers.send_buffer(x, dtype)
-    outgoing = comm.parse_counts(counts, rows_of(source.shape))
-    whole, result = ArraySpec.of(source), _VariableSizeResult(comm, source, out, dtype)
+    exchange, source = core.group.exchange, core.buffers.send_buffer(x, dtype)
+    outgoing = core.parse_counts(counts, rows_of(source.shape))
+    whole, result = ArraySpec.of(source), _VariableSizeResult(core, source, out, dtype)
 
     def rounds(call: Call) -> list[int]:
-        each = messages_of([8] * comm.size)
-        swap_counts = comm.schedule(exchange, each, each)
+        each = messages_of([8] * core.size)
+        swap_counts = core.schedule(exchange, each, each)
         mine = np.array(outgoing, np.int64)
-        incoming: list[int] = objects.run_on_host(comm, call, swap_counts, mine, len(mine)).tolist()
+        incoming: list[int] = objects.run_on_host(core, call, swap_counts, mine, len(mine)).tolist()
         call.add_bytes(whole.nbytes)
         parts = (messages_of(whole.sizes(rows)) for rows in (outgoing, incoming))
-        comm.schedule(exchange, *parts).run(call, result.src, result.make(sum(incoming)).data)
+        core.schedule(exchange, *parts).run(call, result.src, result.make(sum(incoming)).data)
         return incoming
 
-    signature = comm.signature("alltoallv", dtype=whole.dtype, rows_of=whole.shape[1:])
-    deliver = comm.buffers.with_release(lambda rows: (result.deliver(), rows), source, result.given)
-    return comm.call_composite(signature, rounds, blocking, deliver)
+    signature = core.signature("alltoallv", dtype=whole.dtype, row_shape=whole.shape[1:])
+    deliver = core.buffers.with_release(lambda rows: (result.deliver(), rows), source, result.given)
+    return core.call_composite(signature, rounds, blocking, deliver)
 
 
 class _VariableSizeResult:
@@ -283,8 +283,8 @@ class _VariableSizeResult:
     so that the other ranks are not left waiting.
     """
 
-    def __init__(self, comm: CommunicatorCore, source: SendBuffer, out: Any, dtype: Any) -> None:
-        self._buffers, self._source = comm.buffers, source
+    def __init__(self, core: CommunicatorCore, source: SendBuffer, out: Any, dtype: Any) -> None:
+        self._buffers, self._source = core.buffers, source
         self.given = None if out is None else self._buffers.recv_buffer(out, dtype)
         self._target: RecvBuffer | None = None
         self.src = self._buffers.unaliased(source, self.given)
@@ -318,20 +318,20 @@ def _given_at_root(x: Any) -> Any:
 
 
 def _broadcast_spec(
-    comm: CommunicatorCore, call: Call, source: SendBuffer | None, root: int, *more: Any
+    core: CommunicatorCore, call: Call, source: SendBuffer | None, root: int, *more: Any
 ) -> Any:
     """Return the shape and format of the root's array, followed by the root's ``more``."""
     spec = cloudpickle.dumps((source.shape, tuple(source.array_format), *more)) if source else b""
     shape, array_format, *more_at_root = pickle.loads(
-        objects.broadcast_bytes(comm, call, spec, root)
+        objects.broadcast_bytes(core, call, spec, root)
     )
     return shape, ArrayFormat(*array_format), *more_at_root
 
 
 def _signature(
-    comm: CommunicatorCore, name: str, part: ArraySpec, counts: Rows | None, **more: int
+    core: CommunicatorCore, name: str, part: ArraySpec, counts: Rows | None, **more: int
 ) -> Signature:
     if counts is None:
-        return comm.signature(name, dtype=part.dtype, shape=part.shape, **more)
-    terms = {"dtype": part.dtype, "rows_of": part.shape[1:], "counts": counts}
-    return comm.signature(f"{name}v", **terms, **more)
+        return core.signature(name, dtype=part.dtype, shape=part.shape, **more)
+    terms = {"dtype": part.dtype, "row_shape": part.shape[1:], "counts": counts}
+    return core.signature(f"{name}v", **terms, **more)

@@ -18,71 +18,71 @@ from ccl_session.collectives.recorder import Call, Signature
 _FIRST_ROUND_BYTES = 504
 
 
-def broadcast_object(comm: CommunicatorCore, blocking: bool, obj: Any, root: int) -> Any:
-    root = comm.parse_rank("root", root)
-    payload = cloudpickle.dumps(obj) if comm.rank == root else b""
+def broadcast_object(core: CommunicatorCore, blocking: bool, obj: Any, root: int) -> Any:
+    root = core.parse_rank("root", root)
+    payload = cloudpickle.dumps(obj) if core.rank == root else b""
 
     def rounds(call: Call) -> memoryview:
-        received = broadcast_bytes(comm, call, payload, root)
+        received = broadcast_bytes(core, call, payload, root)
         call.add_bytes(len(received))
         return received
 
     def deliver(received: memoryview) -> Any:
-        return obj if comm.rank == root else pickle.loads(received)
+        return obj if core.rank == root else pickle.loads(received)
 
-    return comm.call_composite(
-        comm.signature("broadcast_object", root=root), rounds, blocking, deliver
+    return core.call_composite(
+        core.signature("broadcast_object", root=root), rounds, blocking, deliver
     )
 
 
-def allgather_object(comm: CommunicatorCore, blocking: bool, obj: Any) -> Any:
+def allgather_object(core: CommunicatorCore, blocking: bool, obj: Any) -> Any:
     payload = np.frombuffer(cloudpickle.dumps(obj), np.uint8)
 
     def rounds(call: Call) -> list[Array]:
-        sizes = gather_integers(comm, call, [len(payload)])[:, 0]
+        sizes = gather_integers(core, call, [len(payload)])[:, 0]
         call.add_bytes(len(payload))
-        schedule = comm.schedule(comm.group.allgather, tuple(sizes.tolist()))
-        joined = run_on_host(comm, call, schedule, payload, int(sizes.sum()))
+        schedule = core.schedule(core.group.allgather, tuple(sizes.tolist()))
+        joined = run_on_host(core, call, schedule, payload, int(sizes.sum()))
         return np.split(joined, sizes.cumsum()[:-1])
 
-    signature = comm.signature("allgather_object")
-    return comm.call_composite(
+    signature = core.signature("allgather_object")
+    return core.call_composite(
         signature, rounds, blocking, lambda parts: list(map(pickle.loads, parts))
     )
 
 
-def gather_object(comm: CommunicatorCore, blocking: bool, obj: Any, root: int) -> Any:
-    root = comm.parse_rank("root", root)
-    signature, at_root = comm.signature("gather_object", root=root), comm.rank == root
-    senders = range(comm.size if at_root else 0)
-    return _exchange(comm, blocking, signature, {root: obj}, senders, lambda got: got or None)
+def gather_object(core: CommunicatorCore, blocking: bool, obj: Any, root: int) -> Any:
+    root = core.parse_rank("root", root)
+    signature, at_root = core.signature("gather_object", root=root), core.rank == root
+    senders = range(core.size if at_root else 0)
+    return _exchange(core, blocking, signature, {root: obj}, senders, lambda got: got or None)
 
 
-def scatter_object(comm: CommunicatorCore, blocking: bool, objs: Any, root: int) -> Any:
-    root = comm.parse_rank("root", root)
-    outgoing = _one_for_each_rank(comm, objs) if comm.rank == root else {}
-    signature = comm.signature("scatter_object", root=root)
-    return _exchange(comm, blocking, signature, outgoing, [root], lambda got: got[0])
+def scatter_object(core: CommunicatorCore, blocking: bool, objs: Any, root: int) -> Any:
+    root = core.parse_rank("root", root)
+    outgoing = _one_for_each_rank(core, objs) if core.rank == root else {}
+    signature = core.signature("scatter_object", root=root)
+    return _exchange(core, blocking, signature, outgoing, [root], lambda got: got[0])
 
 
-def alltoall_object(comm: CommunicatorCore, blocking: bool, objs: Any) -> Any:
-    outgoing, signature = _one_for_each_rank(comm, objs), comm.signature("alltoall_object")
-    return _exchange(comm, blocking, signature, outgoing, range(comm.size), lambda got: got)
+def alltoall_object(core: CommunicatorCore, blocking: bool, objs: Any) -> Any:
+    outgoing, signature = _one_for_each_rank(core, objs), core.signature("alltoall_object")
+    return _exchange(core, blocking, signature, outgoing, range(core.size), lambda got: got)
 
 
-def _one_for_each_rank(comm: CommunicatorCore, objs: Any) -> dict[int, Any]:
+def _one_for_each_rank(core: CommunicatorCore, objs: Any) -> dict[int, Any]:
     if not isinstance(objs, Iterable) or isinstance(objs, Mapping | Set):
         raise TypeError(
             f"objs must be a sequence with an object for each rank, not {type(objs).__name__}"
         )
     by_rank = dict(enumerate(objs))
-    if len(by_rank) != comm.size:
-        raise ValueError(f"objs has {len(by_rank)} entries for {comm.size} ranks")
+    if len(by_rank) != core.size:
+        raise ValueError(f"objs has {len(by_rank)} entries for {core.size} ranks")
     return by_rank
 
 
 def _exchange(
-    comm: CommunicatorCore,
+    core: CommunicatorCore,
     blocking: bool,
     signature: Signature,
     outgoing: Mapping[int, Any],
@@ -94,12 +94,12 @@ def _exchange(
     sizes = {peer: len(data) for peer, data in pickles.items()}
     payload, exchange = (
         np.frombuffer(b"".join(pickles.values()), np.uint8),
-        comm.group.on_host.exchange,
+        core.group.on_host.exchange,
     )
 
     def schedule(sent: Mapping[int, int], received: Mapping[int, int]) -> Schedule:
-        counts = ([nbytes.get(rank, 0) for rank in range(comm.size)] for nbytes in (sent, received))
-        return comm.schedule(exchange, *map(messages_of, counts))
+        counts = ([nbytes.get(rank, 0) for rank in range(core.size)] for nbytes in (sent, received))
+        return core.schedule(exchange, *map(messages_of, counts))
 
     def rounds(call: Call) -> list[Array]:
         mine, theirs = np.array(list(sizes.values()), np.int64), np.empty(len(senders), np.int64)
@@ -109,25 +109,25 @@ def _exchange(
         schedule(sizes, dict(zip(senders, theirs.tolist(), strict=True))).run(call, payload, joined)
         return np.split(joined, theirs.cumsum())[:-1]
 
-    return comm.call_composite(
+    return core.call_composite(
         signature, rounds, blocking, lambda parts: finish(list(map(pickle.loads, parts)))
     )
 
 
-def gather_integers(comm: CommunicatorCore, call: Call, values: Sequence[int]) -> Array:
+def gather_integers(core: CommunicatorCore, call: Call, values: Sequence[int]) -> Array:
     """Return every rank's values as a 2-D array, with one row for each rank."""
     mine = np.array(values, np.int64)
-    schedule = comm.schedule(comm.group.allgather, (mine.nbytes,) * comm.size)
-    return run_on_host(comm, call, schedule, mine, len(mine) * comm.size).reshape(-1, len(mine))
+    schedule = core.schedule(core.group.allgather, (mine.nbytes,) * core.size)
+    return run_on_host(core, call, schedule, mine, len(mine) * core.size).reshape(-1, len(mine))
 
 
-def broadcast_bytes(comm: CommunicatorCore, call: Call, payload: bytes, root: int) -> memoryview:
+def broadcast_bytes(core: CommunicatorCore, call: Call, payload: bytes, root: int) -> memoryview:
     """Return the root's bytes, whose length the others need not know."""
 
     def share(data: bytes, nbytes: int) -> bytes:
-        schedule = comm.schedule(comm.group.broadcast, nbytes, root)
+        schedule = core.schedule(core.group.broadcast, nbytes, root)
         mine = np.frombuffer(data, np.uint8)
-        return bytes(run_on_host(comm, call, schedule, mine, nbytes, comm.rank == root))
+        return bytes(run_on_host(core, call, schedule, mine, nbytes, core.rank == root))
 
     first = len(payload).to_bytes(8) + payload[:_FIRST_ROUND_BYTES].ljust(_FIRST_ROUND_BYTES)
     received = share(first, len(first))
@@ -138,7 +138,7 @@ def broadcast_bytes(comm: CommunicatorCore, call: Call, payload: bytes, root: in
 
 
 def run_on_host(
-    comm: CommunicatorCore,
+    core: CommunicatorCore,
     call: Call,
     schedule: Schedule,
     mine: Array,
@@ -146,7 +146,7 @@ def run_on_host(
     sends: bool = True,
 ) -> Array:
     """Run one round from a NumPy array to a new one of ``length`` elements, on any backend."""
-    buffers = comm.buffers
+    buffers = core.buffers
     if buffers.device is None:
         result = np.empty(length, mine.dtype)
         schedule.run(call, mine if sends else None, result)

@@ -17,7 +17,7 @@ from ccl_session.errors import UnsupportedOpError
 
 
 def plan_sendrecv(
-    comm: CommunicatorCore,
+    core: CommunicatorCore,
     x: ArraySpec | None,
     out: ArraySpec | None,
     dest: int | None,
@@ -27,10 +27,10 @@ def plan_sendrecv(
     """Plan a ``sendrecv``, a ``send`` (``source`` is None) or a ``recv`` (``dest`` is None)."""
     if source is not None:
         _require_out(out)
-    if comm.rank in (dest, source):
+    if core.rank in (dest, source):
         if x is None or out is None or dest != source:
             raise ValueError(
-                f"rank {comm.rank} would wait for itself; to send to the own rank, use isend, "
+                f"rank {core.rank} would wait for itself; to send to the own rank, use isend, "
                 "or sendrecv with it as both dest and source"
             )
         if (out.dtype, out.nbytes) != (x.dtype, x.nbytes):
@@ -39,69 +39,69 @@ def plan_sendrecv(
             )
     send, sends = None, []
     if x is not None and dest is not None:
-        send, sends = comm.message_signature("send", dest, None, x), [Message(dest, 0, x.nbytes)]
+        send, sends = core.message_signature("send", dest, None, x), [Message(dest, 0, x.nbytes)]
     sent = x.nbytes if x else 0
     if out is None or source is None:
         assert send is not None
-        return Plan(send, comm.group.exchange(sends, []), sent)
-    receive = comm.message_signature("recv", source, None, out)
-    schedule = comm.group.exchange(sends, [Message(source, 0, out.nbytes)])
+        return Plan(send, core.group.exchange(sends, []), sent)
+    receive = core.message_signature("recv", source, None, out)
+    schedule = core.group.exchange(sends, [Message(source, 0, out.nbytes)])
     return Plan(receive, schedule, out.nbytes, out.shape, send=(send, sent))
 
 
 def sendrecv_at_edge(
-    comm: CommunicatorCore, x: Any, dest: int | None, out: Any, source: int | None, dtype: Any
+    core: CommunicatorCore, x: Any, dest: int | None, out: Any, source: int | None, dtype: Any
 ) -> None:
     """Make what is left of a ``sendrecv`` in which one peer or both are None."""
     if dest is not None:
-        comm.call(plan_sendrecv, True, x, None, dtype, dest)
+        core.call(plan_sendrecv, True, x, None, dtype, dest)
     elif source is not None:
-        comm.call(plan_sendrecv, True, NO_INPUT, out, dtype, None, source)
+        core.call(plan_sendrecv, True, NO_INPUT, out, dtype, None, source)
     else:
-        comm.raise_if_aborted()
+        core.raise_if_aborted()
 
 
-def shift(comm: CommunicatorCore, n: int, periodic: bool) -> tuple[int | None, int | None]:
+def shift(core: CommunicatorCore, n: int, periodic: bool) -> tuple[int | None, int | None]:
     n = as_integer("n", n)
     source, dest = (
-        peer % comm.size if periodic or 0 <= peer < comm.size else None
-        for peer in (comm.rank - n, comm.rank + n)
+        peer % core.size if periodic or 0 <= peer < core.size else None
+        for peer in (core.rank - n, core.rank + n)
     )
     return source, dest
 
 
-def isend(comm: CommunicatorCore, x: Any, dest: int | None, tag: int, dtype: Any) -> Any:
-    dest, tag = comm.parse_peer("dest", dest), as_integer("tag", tag)
+def isend(core: CommunicatorCore, x: Any, dest: int | None, tag: int, dtype: Any) -> Any:
+    dest, tag = core.parse_peer("dest", dest), as_integer("tag", tag)
     if dest is None:
-        comm.raise_if_aborted()
+        core.raise_if_aborted()
         return CompleteRequest(None)
-    return comm.call(_plan_tagged, False, x, None, dtype, dest, tag)
+    return core.call(_plan_tagged, False, x, None, dtype, dest, tag)
 
 
-def irecv(comm: CommunicatorCore, out: Any, source: int | None, tag: int, dtype: Any) -> Any:
-    source, tag = comm.parse_peer("source", source), as_integer("tag", tag)
+def irecv(core: CommunicatorCore, out: Any, source: int | None, tag: int, dtype: Any) -> Any:
+    source, tag = core.parse_peer("source", source), as_integer("tag", tag)
     if source is None:
-        comm.raise_if_aborted()
+        core.raise_if_aborted()
         return CompleteRequest(out)
-    return comm.call(_plan_tagged, False, NO_INPUT, out, dtype, source, tag)
+    return core.call(_plan_tagged, False, NO_INPUT, out, dtype, source, tag)
 
 
 def _plan_tagged(
-    comm: CommunicatorCore, x: ArraySpec | None, out: ArraySpec | None, peer: int, tag: int, _: None
+    core: CommunicatorCore, x: ArraySpec | None, out: ArraySpec | None, peer: int, tag: int, _: None
 ) -> Plan:
     name, data = ("send", x) if x else ("recv", _require_out(out))
-    fabric = comm.context.fabric
-    if fabric.transport is None:
+    fabric = core.context.fabric
+    if fabric.tagged_p2p is None:
         raise UnsupportedOpError(
-            f"{comm.context.backend} has no tagged messages; "
+            f"{core.context.backend} has no tagged messages; "
             f"pass comms_p2p=True to Comms for i{name}"
         )
     if tag < 0:
         raise ValueError(f"tag={tag} must not be negative")
-    schedule = fabric.transport.message(comm.ranks[peer], data.nbytes, receiving=x is None)
-    if comm.buffers.device is not None:
+    schedule = fabric.tagged_p2p.message(core.ranks[peer], data.nbytes, receiving=x is None)
+    if core.buffers.device is not None:
         schedule = _AfterStream(fabric, schedule)
-    return Plan(comm.message_signature(name, peer, tag, data), schedule, data.nbytes)
+    return Plan(core.message_signature(name, peer, tag, data), schedule, data.nbytes)
 
 
 def _require_out(out: ArraySpec | None) -> ArraySpec:

@@ -79,7 +79,7 @@ def check_movement(checker: Checker, dtype: DType) -> None:
         comm.send(x[:1], after, **keywords)
         comm.send(x[1:], after, **keywords)
 
-    if checker.handle._context.fabric.transport is not None:
+    if checker.handle._context.fabric.tagged_p2p is not None:
         sends = [comm.isend(x[tag : tag + 1], after, tag, **keywords) for tag in (0, 1)]
         for tag in (1, 0):
             expected = inputs[before, tag : tag + 1]

@@ -1,4 +1,4 @@
-"""What mypy infers for a job's calls."""
+"""What mypy infers for a job's calls, and for a session's."""
 
 from pathlib import Path
 
@@ -59,5 +59,6 @@ def test_results_have_their_inputs_types(tmp_path, monkeypatch):
 
     monkeypatch.chdir(Path(__file__).parents[2])  # for the project's settings and mypy's cache
     (sample := tmp_path / "sample.py").write_text(SAMPLE)
-    report, errors, status = api.run(["--strict", "--follow-imports=silent", str(sample)])
+    files = [str(sample), "tests/session/typed_sample.py"]
+    report, errors, status = api.run(files)
     assert status == 0, report + errors

@@ -1,13 +1,18 @@
 """``handle.checkpoint``: what the next attempt gets, and where it is kept meanwhile."""
 
+import os
+import signal
+import sys
 import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from distributed import Client
 
-from ccl_session import CollectiveMismatchError, CommsError, local_handle
+from ccl_session import CollectiveMismatchError, Comms, CommsError, local_handle
 from ccl_session.session.scheduler.replicas import ReplicaDirectory, _Entry
+from tests.conftest import local_cluster
 from tests.helpers import host, until
 from tests.session.test_loss import die
 from tests.session.test_retries import die_once
@@ -93,6 +98,29 @@ def test_the_second_copy_goes_to_another_host(monkeypatch):
     assert directory._choose_target(_Entry(1, None, 1, {"a1"})) == "a2"
     del hosts["a2"]
     assert directory._choose_target(_Entry(1, None, 1, {"a1"})) == "stranger"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a second loopback address")
+def test_a_checkpoint_outlives_a_whole_host():
+    def job(handle):
+        if handle.checkpoint.load() is None:
+            handle.checkpoint.save(np.ones(50_000), part=np.full(50_000, handle.rank))
+            pids = handle.world.allgather_object(os.getpid())
+            if handle.rank == 2:
+                for pid in pids[:2]:
+                    os.kill(pid, signal.SIGKILL)
+            threading.Event().wait(0.2)
+            handle.world.barrier()
+        parts = handle.checkpoint.load_parts()
+        return handle.checkpoint.load().sum(), {rank: part[0] for rank, part in parts.items()}
+
+    with local_cluster(0) as cluster, Client(cluster, set_as_default=False) as client:
+        spec = cluster.new_spec
+        for name, host_ip in enumerate(["127.0.0.1", "127.0.0.1", "127.0.0.2"]):
+            cluster.worker_spec[name] = spec | {"options": spec["options"] | {"host": host_ip}}
+        cluster.scale(3)
+        with Comms(client, backend="tcp", min_workers=1, retries=2).init([0, 1, 2]) as comms:
+            assert comms.run(job) == [(50_000, {0: 0, 1: 1, 2: 2})]
 
 
 def test_misuse(start, backend):

@@ -45,7 +45,7 @@ class CclFabric(Fabric):
     size or sender, and the IDs of communicators that only their members create.
     """
 
-    transport: UcxTransport | None
+    tagged_p2p: UcxTransport | None
 
     def __init__(
         self, backend: str, options: BackendOptions, rank: int, size: int, abort_signal: AbortSignal
@@ -65,8 +65,8 @@ class CclFabric(Fabric):
         if options.comms_p2p:  # UCX needs the GPU context that the allocations above created.
             from ccl_session.backends.host.ucx import UcxTransport
 
-            self.transport = UcxTransport(options, rank, size, abort_signal)
-            self.transport.engine.on_thread_start = self.driver.device.use
+            self.tagged_p2p = UcxTransport(options, rank, size, abort_signal)
+            self.tagged_p2p.engine.on_thread_start = self.driver.device.use
         self._in_flight = self.driver.launcher.in_flight
         self._options = options
         self._exported_ucx: ExportedUcxWorker | None = None
@@ -81,14 +81,14 @@ class CclFabric(Fabric):
     def peer_info(self) -> PeerInfo:
         properties = cupy.cuda.runtime.getDeviceProperties(self.driver.device.id)
         architecture = self.driver.library.vendor.architecture(properties)
-        address = self.transport.address() if self.transport else b""
+        address = self.tagged_p2p.address() if self.tagged_p2p else b""
         return PeerInfo(address, architecture, self._host.transport.address())
 
     def connect(self, bootstrap_info: BootstrapInfo) -> Group:
         self._host.connect(bootstrap_info.for_host_channel())
-        if self.transport is not None:
+        if self.tagged_p2p is not None:
             # With many ranks, connecting needs host collectives to gather all addresses.
-            HostFabric(self.transport).connect(bootstrap_info)
+            HostFabric(self.tagged_p2p).connect(bootstrap_info)
         comm = self.driver.create(self.size, self.rank, bootstrap_info.secret)
         world = CclGroup(self._resources, range(self.size), self.rank, comm)
         library = self.driver.library
@@ -112,7 +112,7 @@ class CclFabric(Fabric):
         return ccl_kernel(op, dtype, size, factor, self.fp8)
 
     def export_ucx(self, allgather: Callable[[bytes], list[bytes]]) -> tuple[int, list[int]] | None:
-        if self.transport is None:
+        if self.tagged_p2p is None:
             return None
         if self._exported_ucx is None:
             from ccl_session.backends.host.ucx import ExportedUcxWorker
@@ -171,7 +171,7 @@ class CclFabric(Fabric):
         self._watcher.join(_ABORT_SECONDS)
         self._in_flight.clear()
         self._resources.streams.allocator.reclaim()
-        for transport in (self._host, self.transport, self._exported_ucx):
+        for transport in (self._host, self.tagged_p2p, self._exported_ucx):
             if transport is not None:
                 transport.close()
         if not aborter.is_alive():  # Otherwise freeing would wait for a stuck kernel.

@@ -1,4 +1,4 @@
-"""The collectives as NCCL or RCCL operations. Variable counts become groups of operations."""
+"""The collectives as NCCL or RCCL operations. Variable sizes become groups of operations."""
 
 from __future__ import annotations
 
@@ -49,25 +49,25 @@ class CclGroup(Group):
     def reduce(self, nbytes: int, kernel: CclKernel, root: int) -> Schedule:
         return self._collective([_reduction("ncclReduce", nbytes, kernel, root)], kernel.scalar)
 
-    def reduce_scatter(self, counts: Sequence[int], kernel: CclKernel) -> Schedule:
-        if len(set(counts)) == 1:
-            operations = [_reduction("ncclReduceScatter", counts[0], kernel)]
+    def reduce_scatter(self, sizes: Sequence[int], kernel: CclKernel) -> Schedule:
+        if len(set(sizes)) == 1:
+            operations = [_reduction("ncclReduceScatter", sizes[0], kernel)]
         else:
             operations = [
                 _reduction("ncclReduce", nbytes, kernel, root, offset)
-                for root, offset, nbytes in messages_of(counts)
+                for root, offset, nbytes in messages_of(sizes)
             ]
         return self._collective(operations, kernel.scalar)
 
     def broadcast(self, nbytes: int, root: int) -> Schedule:
         return self._collective([NativeOp("ncclBroadcast", 0, 0, nbytes, BYTE, peer=root)])
 
-    def allgather(self, counts: Sequence[int]) -> Schedule:
-        if len(set(counts)) == 1:
-            return self._collective([NativeOp("ncclAllGather", 0, 0, counts[0], BYTE)])
+    def allgather(self, sizes: Sequence[int]) -> Schedule:
+        if len(set(sizes)) == 1:
+            return self._collective([NativeOp("ncclAllGather", 0, 0, sizes[0], BYTE)])
         return self._collective(
             NativeOp("ncclBroadcast", 0, offset, nbytes, BYTE, peer=root)
-            for root, offset, nbytes in messages_of(counts)
+            for root, offset, nbytes in messages_of(sizes)
         )
 
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Schedule:

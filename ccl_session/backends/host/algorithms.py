@@ -221,8 +221,8 @@ class FlatAlgorithms:
     def _bruck_allgather(self, src: Span, blocks: Sequence[Span]) -> None:
         """Double the blocks held in each step, in an order that starts at the rank's own."""
         steps, rotated = self.steps, [*blocks[self.rank :], *blocks[: self.rank]]
-        counts = [block.nbytes for block in rotated]
-        ends = list(accumulate(counts, initial=0))
+        sizes = [block.nbytes for block in rotated]
+        ends = list(accumulate(sizes, initial=0))
         with steps.scratch(ends[-1]) as (held,):
             steps.copy(held.part(0, src.nbytes), src)
             have = 1
@@ -232,5 +232,5 @@ class FlatAlgorithms:
                 steps.receive(self._at(have), held.part(ends[have], ends[have + more] - ends[have]))
                 steps.wait()
                 have += more
-            for block, part in zip(rotated, held.blocks(counts), strict=True):
+            for block, part in zip(rotated, held.blocks(sizes), strict=True):
                 steps.copy(block, part)

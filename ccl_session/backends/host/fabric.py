@@ -20,11 +20,9 @@ from ccl_session.backends.work import CallHeader
 class HostFabric(Fabric):
     """The fabric of the tcp and ucx backends. It owns the transport and the shared segment."""
 
-    transport: Transport
-
     def __init__(self, transport: Transport, shared_memory: bool = False) -> None:
         super().__init__(transport.rank, transport.size, transport.abort_signal)
-        self.transport = self.host_channel = transport
+        self.transport = self.tagged_p2p = self.host_channel = transport
         self._shared_memory = shared_memory
         self._segment: Segment | None = None
         self._groups_created = 0

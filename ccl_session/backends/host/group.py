@@ -51,15 +51,15 @@ class HostGroup(Group):
         algorithms.reduce(_src(nbytes), _dst(nbytes), root)
         return self._transport.compile(algorithms.steps, kernel)
 
-    def reduce_scatter(self, counts: Sequence[int], kernel: HostKernel) -> Schedule:
-        algorithms, src, dst = self._algorithms(), _src(sum(counts)), _dst(counts[self.rank])
+    def reduce_scatter(self, sizes: Sequence[int], kernel: HostKernel) -> Schedule:
+        algorithms, src, dst = self._algorithms(), _src(sum(sizes)), _dst(sizes[self.rank])
         if src.nbytes <= SMALL_BYTES and self.size > 2 and len(self._hosts) > 1:
             # An allreduce takes fewer steps than a ring.
             with algorithms.steps.scratch(src.nbytes) as (total,):
                 algorithms.allreduce(src, total, kernel.itemsize)
-                algorithms.steps.copy(dst, total.blocks(counts)[self.rank])
+                algorithms.steps.copy(dst, total.blocks(sizes)[self.rank])
         else:
-            algorithms.reduce_scatter(src.blocks(counts), dst)
+            algorithms.reduce_scatter(src.blocks(sizes), dst)
         return self._transport.compile(algorithms.steps, kernel)
 
     def broadcast(self, nbytes: int, root: int) -> Schedule:
@@ -67,9 +67,9 @@ class HostGroup(Group):
         algorithms.broadcast(_src(nbytes), _dst(nbytes), root)
         return self._transport.compile(algorithms.steps)
 
-    def allgather(self, counts: Sequence[int]) -> Schedule:
+    def allgather(self, sizes: Sequence[int]) -> Schedule:
         algorithms = self._algorithms()
-        algorithms.allgather(_src(counts[self.rank]), _dst(sum(counts)).blocks(counts))
+        algorithms.allgather(_src(sizes[self.rank]), _dst(sum(sizes)).blocks(sizes))
         return self._transport.compile(algorithms.steps)
 
     def exchange(self, sends: Sequence[Message], receives: Sequence[Message]) -> Schedule:

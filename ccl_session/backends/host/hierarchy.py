@@ -69,12 +69,12 @@ class HierarchicalAlgorithms:
 
     def allgather(self, src: Span, blocks: Sequence[Span]) -> None:
         steps, local, ordered = self.steps, self._local, self._in_host_order(blocks)
-        counts = [block.nbytes for block in ordered]
-        if sum(counts) > SMALL_BYTES:
+        sizes = [block.nbytes for block in ordered]
+        if sum(sizes) > SMALL_BYTES:
             self._across(self._by_host).allgather(src, ordered)
             return
-        with steps.scratch(sum(counts)) as (held,):
-            parts = dict(zip(self._by_host, held.blocks(counts), strict=True))
+        with steps.scratch(sum(sizes)) as (held,):
+            parts = dict(zip(self._by_host, held.blocks(sizes), strict=True))
             if local.rank == 0:
                 steps.copy(parts[self._world_rank], src)
                 for rank in local.ranks[1:]:

@@ -73,6 +73,9 @@ cdef class Link:
     cdef int error  # Nonzero after a failure.
     cdef int peer
 
+    # These two post a transfer, and add 1 to sends or receives. When it completes, then or in
+    # progress, the link applies a receive's reduction, takes 1 off that count, and decrements
+    # transfer.pending[0]. On a failure, it sets error instead.
     cdef void send(self, Transfer* transfer) noexcept nogil
     cdef void receive(self, Transfer* transfer) noexcept nogil
     cdef Py_ssize_t probe(self, int peer, uint64_t tag) noexcept nogil

@@ -3,11 +3,14 @@ class Link:
 
     It owns its socket, ring buffers or UCX requests, and the queues of transfers posted on it. Only
     the engine uses it, under the engine's lock, in whichever thread is driving. A new link
-    overrides the C methods of link.pyx.
+    overrides the C methods that link.pxd describes.
     """
 
     def describe_failure(self) -> str: ...
     def close(self) -> None: ...
+
+class OrderedLink(Link):
+    """The base of links over a byte stream to one peer. It queues sends and matches receives."""
 
 class LoopbackLink(Link):
     """The link from a rank to itself."""

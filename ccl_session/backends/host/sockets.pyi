@@ -1,8 +1,8 @@
 import socket
 
-from ccl_session.backends.host.link import Link
+from ccl_session.backends.host.link import OrderedLink
 
-class SocketLink(Link):
+class SocketLink(OrderedLink):
     """A link over a TCP socket. It queues messages until the socket is attached."""
 
     sock: socket.socket | None

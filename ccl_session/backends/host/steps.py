@@ -37,8 +37,8 @@ class Span(NamedTuple):
         start = min(start, self.nbytes)
         return Span(self.buffer, self.start + start, min(nbytes, self.nbytes - start))
 
-    def blocks(self, counts: Sequence[int]) -> list[Span]:
-        return list(map(self.part, accumulate(counts, initial=0), counts))
+    def blocks(self, sizes: Sequence[int]) -> list[Span]:
+        return list(map(self.part, accumulate(sizes, initial=0), sizes))
 
     def shares(self, count: int, itemsize: int) -> list[Span]:
         """Split the span into ``count`` nearly equal parts, at element boundaries."""

@@ -298,7 +298,7 @@ class Member:
         fabric, (communicators, bytes_sent) = self.context.open_fabric, self._earlier_counts
         if fabric is not None:
             communicators += fabric.groups_created
-            bytes_sent += fabric.transport.bytes_sent if fabric.transport else 0
+            bytes_sent += fabric.tagged_p2p.bytes_sent if fabric.tagged_p2p else 0
         return communicators, bytes_sent
 
     def _close_fabric(self) -> None:

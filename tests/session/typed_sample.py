@@ -1,4 +1,4 @@
-"""What mypy must see of a session."""
+"""What mypy must see of a session. tests/collectives/test_types.py has it checked."""
 
 from typing import assert_type
 
@@ -19,5 +19,6 @@ def use(client: Client) -> None:
         assert_type(comms.run(scaled, 2.0), list[float])
         assert_type(comms.options(name="job").run(scaled, factor=2.0), list[float])
         assert_type(comms.submit(scaled, 2.0), list[Future[float]])
+        assert_type(comms.with_retries(len, "text"), int)
         shards = assert_type(comms.distribute(np.arange(4)), Shards)
         assert_type(comms.collect(comms.submit(scaled, shards)), Shards)
