@@ -14,8 +14,9 @@ from ccl_session import Comms
 from ccl_session._common.arrays import Array
 from ccl_session._warnings import warn
 from ccl_session.ml._alignment import persist_together
+from ccl_session.ml._coalignment import coaligned
 from ccl_session.ml._distributed import DistributedMatrix
-from ccl_session.ml._input import is_distributed, materialize, wrap_output
+from ccl_session.ml._input import is_distributed, is_sparse, materialize
 from ccl_session.ml._kmeans import assign, lloyd
 from ccl_session.ml._params import (
     check_choice,
@@ -24,7 +25,7 @@ from ccl_session.ml._params import (
     draw_seed,
     is_option,
 )
-from ccl_session.ml._pickling import pack_index, unpack_index
+from ccl_session.ml._pickling import pack_labels, unpack_labels
 from ccl_session.ml._rows import Rows
 from ccl_session.ml._scores import weighted_total
 from ccl_session.ml._transformer import Transformer
@@ -80,6 +81,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
     >>> round(model.inertia_, 3)
     4.0
     """
+
+    _takes_sparse = True
 
     def __init__(
         self,
@@ -137,13 +140,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
         if isinstance(self.init, str):
             check_choice("init", self.init, "k-means||", "k-means++", "random")
 
-        X, sample_weight = persist_together(self.comms, X, sample_weight)
-        with self._fitting(X) as matrix:
+        persisted, sample_weight = persist_together(self.comms, X, sample_weight)
+        with self._fitting(persisted) as matrix:
             matrix.require_rows(self.n_clusters, f"n_clusters={self.n_clusters}")
             weights = matrix.weights(sample_weight)
-            result, self.labels_ = matrix.run_with_rows(
-                lloyd.fit, weights, self._job_params(matrix)
-            )
+            result, labels = matrix.run_with_rows(lloyd.fit, weights, self._job_params(matrix))
+            self.labels_ = labels if persisted is X else coaligned(labels, X)
             self.cluster_centers_, self.inertia_, self.n_iter_, used = result
         if used < self.n_clusters:
             warn(
@@ -156,7 +158,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
     def _job_params(self, matrix: DistributedMatrix) -> lloyd.LloydParams:
         init, runs = self.init, 1
         if not isinstance(init, str):
-            init = check_array(materialize(init), dtype=matrix.dtype, input_name="init")
+            init = materialize(init)
+            init = init.toarray() if is_sparse(init) else init
+            init = check_array(init, dtype=matrix.dtype, input_name="init")
             if is_distributed(self.init):
                 self._computed_init = self.init, init
             if init.shape != (shape := (self.n_clusters, matrix.width)):
@@ -256,16 +260,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transformer):  # typ
         lazy, centres = state.pop("_computed_init", (None, None))
         if lazy is self.init:
             state["init"] = centres
-        labels = state.pop("labels_", None)
-        if labels is not None and not is_distributed(labels):
-            state["labels_"] = np.asarray(labels)
-            state["_labels_index"] = pack_index(getattr(labels, "index", None))
+        pack_labels(state)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if index := self.__dict__.pop("_labels_index", None):
-            self.labels_ = wrap_output(self.labels_, unpack_index(index), None)
+        unpack_labels(self.__dict__)
 
 
 def _costs(rows: Rows, centres: Array) -> Array:
