@@ -30,8 +30,19 @@ def modules_named(payload):
     return {module for module in modules if module.partition(".")[0] != "numpy"}
 
 
-@pytest.mark.parametrize("number", range(1, _pickling.FORMAT + 1))
-@pytest.mark.parametrize("name", ESTIMATORS)
+FIRST_FORMAT = dict.fromkeys(
+    ["Lasso", "ElasticNet", "KNeighborsClassifier", "KNeighborsRegressor", "DBSCAN"], 2
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [
+        (name, number)
+        for name in ESTIMATORS
+        for number in range(FIRST_FORMAT.get(name, 1), _pickling.FORMAT + 1)
+    ],
+)
 def test_stored_models_open_whole(comms, name, number):
     payload = (FOLDER / f"format-{number}" / f"{name}.pkl").read_bytes()
     assert modules_named(payload) == {"ccl_session.ml"}
@@ -59,7 +70,10 @@ def test_a_pickle_holds_no_session_and_names_only_the_public_class(comms, name):
     assert opened.comms is None
     assert model.comms is comms
     assert not hasattr(opened, "labels_")
-    assert_allclose(answer(opened, X), host(answer(model, data)), atol=1e-9)
+    if name == "DBSCAN":
+        assert_array_equal(opened.components_, X[model.core_sample_indices_])
+    else:
+        assert_allclose(answer(opened, X), host(answer(model, data)), atol=1e-9)
 
 
 @pytest.mark.parametrize(
