@@ -22,6 +22,7 @@ NAMES = [
     "estimators",
     "pytorch",
     "failures",
+    "retries",
 ]
 PACKAGES = [
     "distributed",
