@@ -42,7 +42,7 @@ class _Index:
 
     def _copy_shards(self, user_matrix: DistributedMatrix) -> None:
         """Make new Shards on the same memory, because the user may close the original ones."""
-        own = user_matrix.map_rows(_identity)
+        own = user_matrix.map_rows(_identity, columns=user_matrix.input.spec.columns)
         self.input = dataclasses.replace(user_matrix.input, data=own)
         self._portable_input = dataclasses.replace(user_matrix.input, data=own.to_dask())
         self._matrix = DistributedMatrix(user_matrix.comms, self.input, "kneighbors")

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ccl_session import ml
-from tests.ml.support import answer, dataset, make
+from tests.ml.support import ESTIMATORS, answer, dataset, host, make
 
 X, y = dataset("iris")
 COLUMNS = list("abcd")
@@ -47,6 +47,16 @@ def test_a_column_of_a_result_goes_back_into_a_filtered_frame(comms, tmp_path, n
     column, limit = result[result.columns[1]], np.mean(expected)
     assert_allclose(df.assign(new=column).compute()["new"], expected, atol=1e-9)
     assert_allclose(df[column > limit].compute()["a"], rows["a"][expected > limit])
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("kind", [float, pd.SparseDtype(float, 0)], ids=["dense", "sparse"])
+def test_shards_of_a_frame(comms, name, kind):
+    rows = X + np.random.default_rng(0).random(X.shape) / 100  # No two distances are equal.
+    shards = comms.distribute(pd.DataFrame(rows, columns=COLUMNS).astype(kind))
+    expected = answer(make(name, comms).fit(rows, y), rows)
+    model = make(name, comms).fit(shards, y)
+    assert_allclose(host(answer(model, shards)), expected, atol=1e-4)
 
 
 def test_a_partition_with_its_columns_in_another_order(comms):
