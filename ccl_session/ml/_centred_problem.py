@@ -50,10 +50,18 @@ class CentredProblem:
         return self.y_mean - coefficients @ self.x_mean
 
     def blocks(self, min_rows: int) -> Iterator[Array]:
-        """Yield this rank's rows of ``[X, y]``, scaled by the square roots of their weights."""
+        """Yield this rank's rows of ``[X, y]``, scaled by the square roots of their weights.
+
+        Each block overwrites the one before it.
+        """
         xp, weights = self.rows.xp, self.local.weights
-        for batch in self.rows.batches(self.width + self.targets.width, min_rows):
-            block = xp.concatenate([self.rows.block(batch), self.targets.block(batch)], axis=1)
+        size = self.width + self.targets.width
+        batches = list(self.rows.batches(size, min_rows))
+        buffer = xp.empty((batches[0].stop if batches else 0, size))
+        for batch in batches:
+            self.rows.read_into(batch, buffer[:, : self.width])
+            self.targets.read_into(batch, buffer[:, self.width :])
+            block = buffer[: batch.stop - batch.start]
             if weights is not None:
                 block *= xp.sqrt(weights[batch])[:, None]
             yield block

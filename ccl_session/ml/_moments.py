@@ -38,8 +38,9 @@ def moments(local: LocalMatrix, rows: Rows | None = None) -> Moments:
     weight, first_mean = float(sums[-1]), sums[:-1] / sums[-1]
 
     centred, sums = rows.centred_at(first_mean), xp.zeros((2, rows.width))
+    buffer = xp.empty((next(rows.batches(), slice(0)).stop, rows.width))
     for batch in rows.batches():
-        block = centred.block(batch)
+        block = centred.read_into(batch, buffer)
         sums[0] += local.weighted_sum(block, batch)
         sums[1] += local.weighted_sum(xp.square(block, out=block), batch)
     correction, squares = to_host(world.allreduce(sums)) / weight

@@ -72,6 +72,18 @@ class Rows:
         block -= self.origin
         return block
 
+    def read_into(self, which: slice, out: Array) -> Array:
+        """Write a block to the first rows of ``out``, and return them.
+
+        Dask's workers return freed memory to the system at once, so a new block is slow to fill.
+        """
+        out = out[: which.stop - which.start]
+        if self.is_sparse or self.origin is None:
+            out[...] = self.block(which)
+        else:
+            self.xp.subtract(self.data[which], self.origin, out=out)
+        return out
+
     def dense_blocks(self, min_rows: int) -> Iterator[Array]:
         return map(self.block, self.batches(min_rows=min_rows))
 
