@@ -1,5 +1,6 @@
 """Small things that tests and their jobs share."""
 
+import gc
 import os
 import threading
 import time
@@ -125,5 +126,11 @@ def _on_worker(dask_worker):
 
 
 def assert_nothing_left(client):
-    until(lambda: client.run_on_scheduler(_on_scheduler) == 0)
+    def is_clean():
+        # A caught exception's frames may hold futures, whose kept results last as long as they do.
+        if left := client.run_on_scheduler(_on_scheduler):
+            gc.collect()
+        return not left
+
+    until(is_clean)
     until(lambda: not any(client.run(_on_worker).values()))

@@ -504,9 +504,10 @@ class GetTimeline(Rpc[list[TimedCall]]):
 
 @dataclass(frozen=True)
 class CopyReplica(Rpc[None]):
-    """Fetch a replica from its holder, and keep it."""
+    """Fetch a replica from its holder, and keep it, if there is room."""
 
     key: str
+    nbytes: int
 
 
 @dataclass(frozen=True)

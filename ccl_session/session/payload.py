@@ -73,6 +73,10 @@ class DistributedArgument(ABC):
     def _arriving(self) -> Sequence[Future[Any]]:
         """Place it again if a recovery has lost it, and return each rank's future of that."""
 
+    def _conflict_with(self, other: DistributedArgument) -> str | None:
+        """Say why a job that takes both may no longer get the rows that it relies on."""
+        return None
+
 
 @dataclass
 class Payload:

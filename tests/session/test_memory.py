@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, get_worker
 from distributed.core import Status
 
 from ccl_session import Comms, CommsTimeoutError, WorkerLostError, graph, ml
@@ -103,6 +103,30 @@ def test_data_that_would_end_a_worker_is_refused_first(bare, start):
     assert (pids(comms), comms.stats()[0]["rebuilds"]) == (before, 0)
 
 
+def test_placing_again_and_second_copies_are_refused_first_too(bare, start):
+    comms = start(workers=[0, 1, 2, 3], retries=1)
+    x, before = comms.distribute(np.ones(12 * MIB)), pids(comms)
+    comms.recover([0])
+    with memory_limit(bare, 40 * MIB):
+        with pytest.raises(MemoryError, match=r"placing the data needs 96.00 MiB"):
+            comms.run(len, x)
+        with pytest.raises(MemoryError, match=r"second copy .* needs 80.00 MiB"):
+            comms.submit(lambda handle: np.zeros(10 * MIB))[0].result()
+    assert pids(comms.recover([0, 1, 2, 3])) == before
+
+
+def test_a_worker_that_is_paused_while_it_runs_a_job_is_waited_for(bare, start):
+    def job(handle):
+        worker = get_worker()
+        worker.loop.add_callback(setattr, worker, "status", Status.paused)
+        time.sleep(1.8)
+        worker.loop.add_callback(setattr, worker, "status", Status.running)
+        return np.ones(1)
+
+    comms = start(timeout=1, retries=1)
+    assert comms.collect(comms.submit(job)).shape == (4,)
+
+
 @pytest.mark.gpu
 def test_data_that_the_gpu_has_no_room_for_is_refused_first(start):
     def set_limit(handle, room):
@@ -175,6 +199,6 @@ def test_a_worker_that_its_nanny_ends_for_memory():
                 x = comms.distribute(np.ones(MIB))
                 expected = r"at its memory limit of 500.00 MiB.* 8.00 MiB of shards"
                 with pytest.raises(WorkerLostError, match=expected):
-                    comms.run(grow)
+                    comms.collect(comms.submit(grow))
                 with pytest.raises(WorkerLostError, match=expected):
                     comms.run(len, x)

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -170,6 +171,31 @@ def test_per_rank_arguments_that_no_longer_fit(shrinking, flag):
     ):
         comms.run(size_after, PerRank([flag("died")] * 3))
     assert_works(comms)
+
+
+def test_collect_never_changes_its_meaning(bare, shrinking, flag):
+    comms = shrinking()
+    x = comms.distribute(da.arange(12, chunks=2))
+    y = comms.collect(comms.submit(lambda handle, x: x, x))
+
+    def are_equal(handle, x, y):
+        return x.tolist() == y.tolist()
+
+    in_a_task = bare.submit(lambda comms, *args: comms.run(are_equal, *args), comms, x, y)
+    assert in_a_task.result() == [True] * 3
+    with pytest.raises(WorkerLostError, match="would not line up; pass like="):
+        comms.run(lambda handle, x, y, died: size_after(handle, died), x, y, flag("died"))
+    with pytest.raises(TypeError, match="a result to collect must be an array"):
+        comms.collect(comms.submit(lambda handle: None if handle.rank else np.ones(1)))
+
+
+def test_distribute_does_not_wait_for_dask_when_the_session_cannot_recover(bare, start, flag):
+    comms, started, go = start("tcp", [0, 1], prows=2, retries=1), flag("started"), flag("go")
+    never = dask.delayed(lambda: started.set() or go.wait())()
+    threading.Thread(target=lambda: started.wait() or kill(bare, comms.worker_addresses[0])).start()
+    with pytest.raises(ValueError, match="prows=2 does not fit 1 workers"):
+        comms.distribute(da.from_delayed(never, (1,), float))
+    go.set()
 
 
 def test_lost_state_is_never_taken_for_absent(shrinking, flag):

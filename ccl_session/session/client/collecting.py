@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from distributed import Future
@@ -15,6 +18,7 @@ from ccl_session.session.client.pieces import in_rows_of, local_shards, metas_by
 from ccl_session.session.client.proxy import SessionProxy
 from ccl_session.session.client.shards import NOT_PLACED, Shards, check_like
 from ccl_session.session.client.sync import FutureGenerator
+from ccl_session.session.failure import FailureKind, RemoteError
 from ccl_session.session.payload import PerRank
 
 #: A rank's number of rows, and their meta.
@@ -71,11 +75,17 @@ def _take_results(
 def _take_kept_results(
     shards: Shards, futures: list[Future[Any]], like: Shards | None
 ) -> FutureGenerator[Shards]:
-    """Describe results that any attempt may have made. They are placed at their first use."""
+    """Describe results that any attempt may have made, on whichever workers have them."""
     proxy = shards._proxy
-    answers = yield from map_on_workers(proxy, "collect", _describe_unless_none, futures)
-    while len(answers) > 1 and answers[-1] is None and proxy.require_info().generation:
-        answers.pop()  # That rank was gone when the job succeeded.
+    on_workers = partial(map_on_workers, proxy, "collect", outlasts_loss=True)
+    answers = yield from on_workers(_describe_unless_none, futures)
+    # Ranks that were gone when the job succeeded give None. Of futures that were derived from a
+    # job's, it is known only that this may be so.
+    least = 1 if proxy.require_info().generation else len(futures)
+    if (ended := proxy.grids_of_futures.get(futures[0])) is not None:
+        least = math.prod((yield ended) or ())
+    while len(answers) > least and answers[-1] is None:
+        answers.pop()
     described = [answer or rows.describe(None, _WHAT) for answer in answers]
     futures, layout, divisions = futures[: len(described)], None, None
     if like is not None:
@@ -83,12 +93,32 @@ def _take_kept_results(
         divisions = like._divisions if layout.lengths == like._layout.lengths else None
     shards._meta, shards._layout = _meta_and_layout(described, layout)
     shards._futures, shards._generation = futures, NOT_PLACED
+    if like is None and proxy.settings.fits(len(futures)):
+        shards._grid_of_rank_order = proxy.settings.grid(len(futures))
     bounds = _bounds(layout, divisions, len(futures))
-    if None not in bounds and all(
-        (yield from map_on_workers(proxy, "collect", _is_in_bounds, futures, bounds))
-    ):
+    if None not in bounds and all((yield from on_workers(_is_in_bounds, futures, bounds))):
         shards._divisions = divisions
+    yield from _keep_if_on_same_ranks(shards, futures)
     return shards
+
+
+def _keep_if_on_same_ranks(shards: Shards, futures: list[Future[Any]]) -> FutureGenerator[None]:
+    """Have the ranks keep their results. If they cannot, those are placed at their first use."""
+    info, layout = shards._proxy.require_info(), shards._layout
+    if len(futures) != len(info.workers) or layout.for_grid(info.shape) != layout:
+        return
+    launcher = replace(shards._launcher("collect"), _retries=0)
+    arguments = shards._key, PerRank(futures), metas_by_rank(shards._meta, layout)
+    try:
+        yield from launcher._run(_keep_as, *arguments)
+    except RemoteError as error:
+        if error.failure.kind is not FailureKind.SESSION_CHANGED:
+            raise
+    except ValueError:
+        if shards._proxy.require_info().generation == info.generation:
+            raise
+    else:
+        shards._generation = info.generation
 
 
 def _meta_and_layout(
@@ -118,6 +148,10 @@ def _keep_result(handle: Handle, key: str, result: Any, bounds: Any) -> tuple[_D
     description = rows.describe(result, _WHAT)
     local_shards()[key] = result
     return description, _is_in_bounds(result, bounds)
+
+
+def _keep_as(handle: Handle, key: str, result: Any, meta: rows.Rows) -> None:
+    local_shards()[key] = result if rows.is_of_type(result, meta) else rows.assemble(meta, [result])
 
 
 def _describe_unless_none(result: Any) -> _Description | None:

@@ -132,14 +132,18 @@ def place(
     key: str,
     meta: rows.Rows,
     strips: Sequence[Sequence[tuple[rows.Rows, Expected | None]]],
+    after: object = None,
 ) -> None:
-    """Keep a rank's part. This is the job behind ``distribute``."""
+    """Keep a rank's part. This is the job behind ``distribute``.
+
+    If ``after`` is a future, no data is sent to the rank until that has succeeded.
+    """
     for strip in strips:
         for part, expected in strip:
             if expected is not None:
                 expected.check(part)
     parts = [[part for part, _ in strip] for strip in strips]
-    # After a recovery, nobody has checked that the ranks that remain have room.
+    # The check before a recovery's placement could not know whether the parts must be joined.
     if (
         nbytes := sum(rows.nbytes(part) for strip in parts for part in strip)
     ) >= LEAST_CHECKED_BYTES:

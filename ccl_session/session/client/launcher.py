@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -197,6 +198,9 @@ class JobLauncher:
                 f"submit gave {count} futures, but the session now has {size} ranks"
             )
         inputs, task_keys = payload.inputs(size), None
+        for first, second in itertools.permutations(payload.distributed.values(), 2):
+            if conflict := first._conflict_with(second):
+                raise CannotRetryError(conflict)
         if results_in_tasks or any(inputs):
             task_keys = [rank_key(name, header.request_id, rank) for rank in range(size)]
         spec = JobSpec(

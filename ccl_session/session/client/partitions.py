@@ -13,7 +13,6 @@ from distributed import Future
 from ccl_session.session import dask_internals, messages, rows
 from ccl_session.session.client.progress_bars import ProgressBars, is_interactive
 from ccl_session.session.client.proxy import SessionProxy
-from ccl_session.session.client.retries import Retry
 from ccl_session.session.client.sync import FutureGenerator
 from ccl_session.session.failure import FailureKind, RemoteError
 
@@ -53,12 +52,17 @@ def describe_partition(part: rows.Rows) -> tuple[int, rows.Rows, int, int]:
 
 
 def map_on_workers(
-    proxy: SessionProxy, label: str, function: Callable[..., _T], *arguments: Sequence[Any]
+    proxy: SessionProxy,
+    label: str,
+    function: Callable[..., _T],
+    *arguments: Sequence[Any],
+    outlasts_loss: bool = False,
 ) -> FutureGenerator[list[_T]]:
-    """Do as ``Client.map`` and ``gather``, with a progress bar and an end to the wait."""
+    """Do as ``Client.map`` and ``gather``, with a progress bar and an end to the wait.
+
+    With ``outlasts_loss``, a lost member ends the wait only if for ``timeout`` no retry mends that.
+    """
     connection, bar = proxy.connection, uuid.uuid4().hex
-    # Dask computes the tasks again by itself, and a retry will see to the session.
-    outlasts_loss = proxy.keeps_results or Retry.enclosing(proxy) is not None
     if is_interactive():
         connection.bars.expect(bar, label)
     try:
@@ -96,13 +100,17 @@ async def _map(
 
 async def _raise_if_session_fails(proxy: SessionProxy, outlasts_loss: bool) -> Any:
     """Check the members. Dask would wait for a frozen or paused one, even if the session ends."""
+    unmended = 0.0
     for count in itertools.count(1):
         await asyncio.sleep(_CHECK_SECONDS)
         query = messages.CheckMembers(proxy.new_header(), count * _CHECK_SECONDS)
         try:
             await asyncio.wrap_future(proxy.connection.ask(query, query.header.timeout))
         except RemoteError as error:
-            if not outlasts_loss or error.failure.kind is not FailureKind.SESSION_CHANGED:
+            is_retrying = not all(ended.done() for ended in list(proxy.submissions.values()))
+            unmended = 0.0 if is_retrying else unmended + _CHECK_SECONDS
+            is_loss = error.failure.kind is FailureKind.SESSION_CHANGED
+            if not (outlasts_loss and is_loss) or unmended > query.header.timeout:
                 raise
 
 

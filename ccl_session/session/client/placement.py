@@ -93,7 +93,7 @@ def _from_client(shards: Shards, request: _Request, data: Any) -> FutureGenerato
     yield from _check_room(
         shards, needs_by_rank([Chunk(rows.nbytes(data))], [length], None, layout, meta)
     )
-    source = ClientSource(data)
+    source, shards._nbytes = ClientSource(data), rows.nbytes(data)
     if request.proxy.settings.retries:
         # A copy, since a retry must not see what the user writes to the array later.
         source = shards._source = ClientSource(data.copy())
@@ -110,7 +110,7 @@ def _from_shards(
     if layout == old:
         return data
     shards, meta = new_shards(), data._meta
-    shards._source = data._lasting_source()
+    shards._source, shards._nbytes = data._lasting_source(), data._nbytes
     if isinstance(layout, RowLayout) and layout.lengths == old.lengths:
         shards._divisions = data._divisions
     arguments = metas_by_rank(meta, layout), data, plan_exchange(old, layout)
@@ -145,6 +145,7 @@ def _from_dask(
         holding_ranks = [chunk.holders for chunk in chunks]
         layout = RowLayout.by_locality(len(ranks), lengths, holding_ranks, stay=is_persisted)
     yield from _check_room(shards, needs_by_rank(chunks, lengths, widths, layout, meta))
+    shards._nbytes = sum(chunk.nbytes for chunk in chunks)
     shards._source = DaskSource(data, lengths, widths, [part.fingerprint for part in described])
     if isinstance(layout, RowLayout) and layout.lengths == tuple(lengths):
         shards._divisions = getattr(data, "divisions", None)

@@ -7,7 +7,7 @@ import itertools
 import threading
 import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -55,6 +55,8 @@ class SessionProxy:
         self.holdings: dict[int, Holdings] = {}
         #: By submitter, the end of the last job that the client still has to send or to retry.
         self.submissions: dict[int, Future[Any]] = {}
+        #: For the first future of each such job, the same end, which gives the job's grid.
+        self.grids_of_futures: MutableMapping[Any, Future[Any]] = weakref.WeakKeyDictionary()
         #: Whether futures may come from a retry, on other ranks than the present ones.
         self.keeps_results = bool(settings.retries)
         #: A proxy that was unpickled has the scheduler's address, and connects at first use.

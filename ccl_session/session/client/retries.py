@@ -60,6 +60,8 @@ class Retry:
             while True:
                 generation = proxy.info.generation if proxy.info else None
                 try:
+                    # What the last attempt has left in the queue must fail, not run after this.
+                    yield from proxy.wait_for_submissions()
                     if proxy.status == "broken":
                         yield from self._recover()
                         generation = proxy.require_info().generation
@@ -113,7 +115,6 @@ def retrying(
     """Do the work with the session's own ``retries``, unless an enclosing ``Retry`` will."""
     if not proxy.settings.retries or Retry.enclosing(proxy):
         return (yield from attempt())
-    yield from proxy.wait_for_submissions()
     return (yield from Retry(proxy, proxy.settings.retries, name).run(attempt))
 
 

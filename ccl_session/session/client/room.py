@@ -55,6 +55,15 @@ def needs_by_rank(
     return [need(*each) for each in enumerate(pieces_by_rank(lengths, widths, layout))]
 
 
+def least_needs(nbytes: int, layout: Layout, meta: rows.Rows) -> list[Need]:
+    """Return each rank's share of this many bytes, for data of which no more is known."""
+    width = max((*meta.shape, 1)[1], 1)
+    widths = [span[1] - span[0] if span else width for span in layout.column_spans()]
+    cells = [count * own for count, own in zip(layout.counts, widths, strict=True)]
+    shares = (nbytes * count // max(sum(cells), 1) for count in cells)
+    return [Need(share, share * rows.is_numeric_array(meta)) for share in shares]
+
+
 def require_room(handle: Handle, need: Need) -> None:
     """Raise ``MemoryError`` unless this rank has room. As a job, it follows earlier releases."""
     member = running_member.get()

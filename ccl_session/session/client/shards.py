@@ -27,6 +27,7 @@ from ccl_session.session.client.layout import (
 from ccl_session.session.client.proxy import SessionProxy
 from ccl_session.session.client.reference import SessionReference
 from ccl_session.session.client.reprs import shards_html, shards_text
+from ccl_session.session.client.room import LEAST_CHECKED_BYTES, least_needs, require_room
 from ccl_session.session.client.sync import FutureGenerator, result_of
 from ccl_session.session.messages import SessionInfo
 from ccl_session.session.payload import DistributedArgument, PerRank, PerRankOfGrid
@@ -75,6 +76,10 @@ class Shards(DistributedArgument):
         #: Each rank's rows as a future, if a job's results are what they came from.
         self._futures: list[Future[Any]] | None = None
         self._divisions: Sequence[Any] | None = None
+        #: The size of all rows, or 0 if that is not known.
+        self._nbytes = 0
+        #: The grid whose ranks made the rows, if a job that may be retried left them in rank order.
+        self._grid_of_rank_order: tuple[int, int] | None = None
         #: The futures of the job that is placing the rows again after a recovery.
         self._placing: list[Future[Any]] = []
         #: With an asynchronous client: what is left of ``collect``, and the task that does it.
@@ -213,6 +218,25 @@ class Shards(DistributedArgument):
             self._placing = []
         return self._placing
 
+    def _conflict_with(self, other: DistributedArgument) -> str | None:
+        grid = self._grid_of_rank_order
+        if (
+            grid is None
+            or grid == self._proxy.require_info().shape
+            or not isinstance(other, Shards)
+        ):
+            return None
+        ours, theirs = self._layout.for_grid(grid), other._layout.for_grid(grid)
+        are_aligned = (
+            ours.spans() == theirs.spans() and self._layout.spans() == other._layout.spans()
+        )
+        if ours.counts != theirs.counts or are_aligned:
+            return None
+        return (
+            "its Shards from collect() had as many rows on each rank as its other Shards, but on "
+            "the present ranks they would not line up; pass like= to collect()"
+        )
+
     def _forget_source(self) -> None:
         self._source = self._futures = None
 
@@ -277,8 +301,12 @@ class Shards(DistributedArgument):
         else:
             parts = partitions_of(client, self._source.collection)
             arguments = self._source.deliver(client, parts, layout, self._meta)
-        # If this fails, so does the job that needs the rows, whose next attempt comes here again.
-        self._placing = self._launcher("distribute")._submit_once(place, self._key, *arguments)
+        # If these fail, so does the job that needs the rows, whose next attempt comes here again.
+        launcher, checks = self._launcher("distribute"), None
+        if self._nbytes >= LEAST_CHECKED_BYTES:
+            needs = least_needs(self._nbytes, layout, self._meta)
+            checks = PerRank(launcher._submit_once(require_room, PerRank(needs)))
+        self._placing = launcher._submit_once(place, self._key, *arguments, checks)
         if layout.lengths != self._layout.lengths:
             self._divisions = None
         self._layout, self._generation, self._futures = layout, info.generation, None

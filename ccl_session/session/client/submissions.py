@@ -67,6 +67,7 @@ def submit_kept(
     )
     following.add_done_callback(finish)
     proxy.add_submission(grid)
+    proxy.grids_of_futures[futures[0]] = grid
     return Submission(futures, grid)
 
 

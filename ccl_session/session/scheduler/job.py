@@ -182,8 +182,10 @@ class Job(Operation):
         super().on_rank_failed(kind, failure, collectives_begun)
 
     def on_worker_lost(self, worker: str) -> None:
-        cause = self.session.causes.get(worker)
-        if self._started_at is not None and cause is not None and not cause.done():
+        cause, reservation = self.session.causes.get(worker), self.worker_reservation
+        has_workers = reservation is not None and reservation.granted.is_set()
+        is_rebuilding = has_workers and self._started_at is None
+        if cause is not None and not cause.done() and not is_rebuilding:
             self._is_explaining_loss = True
             cause.add_done_callback(lambda _: self.on_worker_lost(worker))
         elif self.session.error is not None:
@@ -343,10 +345,13 @@ class Job(Operation):
     async def _complete_kept_results(self, results_id: str) -> None:
         replicas, results = self.coordinator.replicas, self.coordinator.results
         self.set_deadline(None)
-        for key in self._kept:
-            await replicas.wait_until_safe(key)
-        if self._is_explaining_loss:
-            await self.wait_for_failure()
+        try:
+            for key in self._kept:
+                await replicas.wait_until_safe(key)
+        finally:
+            # A copy that has failed is then only a symptom.
+            if self._is_explaining_loss and self.failure is None:
+                await self.wait_for_failure()
         if results_id not in results.expected:
             raise RemoteError(Failure.cancellation())
         results.complete(results_id, self.workers, self.coordinator.clock.now())
@@ -354,8 +359,7 @@ class Job(Operation):
 
     def _record_state_keys(self) -> None:
         """Tell the session what the job left in ``state``, unless a retry may store that again."""
-        info, failure = self.session.info, self.failure
-        is_loss = failure is not None and failure.kind is FailureKind.SESSION_CHANGED
+        info, is_loss = self.session.info, self.failure is not None and self.session.error
         if info is not None and info.generation == self._generation and not is_loss:
             for worker, result in self._results.items():
                 if result.state_keys is not None:

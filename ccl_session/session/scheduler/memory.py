@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import dask
@@ -33,8 +33,11 @@ class MemoryWatch:
         self._clock = clock
         self._paused_since: dict[str, float] = {}
 
-    def tick(self) -> None:
-        paused, now = dask_internals.paused_workers(self._scheduler), self._clock.now()
+    def tick(self, busy_workers: Callable[[], set[str]]) -> None:
+        """Note which workers are paused. One that runs a job may get its memory back after it."""
+        paused, now = set(dask_internals.paused_workers(self._scheduler)), self._clock.now()
+        if paused:
+            paused -= busy_workers()
         self._paused_since = {worker: self._paused_since.get(worker, now) for worker in paused}
 
     def pause_error(

@@ -64,6 +64,10 @@ class Coordinator:
         failed = (op for op in self.operations.values() if op.failure is not None)
         return {worker: op.failed_at for op in failed for worker in op.pending}
 
+    def busy_workers(self) -> set[str]:
+        running = (op for op in self.operations.values() if op.failure is None)
+        return {worker for op in running for worker in op.pending}
+
     def close_idle_connections(self) -> None:
         needed = {worker for session in self.sessions.values() for worker in session.workers}
         needed.update(self.replicas.needed_workers())

@@ -68,7 +68,7 @@ class SessionSchedulerPlugin(SchedulerPlugin):
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **kwargs: Any) -> None:
         handle_lost_worker(self.coordinator, worker)
-        fail_lost_results(scheduler)
+        fail_lost_results(self.coordinator)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         for handlers, client_id in list(self._clients.items()):
@@ -97,11 +97,11 @@ class SessionSchedulerPlugin(SchedulerPlugin):
         if job is not None and job.failure is not None:
             later(job.fail_tasks, [key])
         elif finish == "no-worker":
-            later(fail_lost_results, scheduler)
+            later(fail_lost_results, self.coordinator)
 
     def _tick(self) -> None:
         coordinator, now = self.coordinator, self.coordinator.clock.tick()
-        coordinator.memory.tick()
+        coordinator.memory.tick(coordinator.busy_workers)
         coordinator.results.tick(now, coordinator.memory)
         stuck_workers = coordinator.stuck_workers()
         for operation in list(coordinator.operations.values()):

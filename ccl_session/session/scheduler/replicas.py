@@ -115,7 +115,7 @@ class ReplicaDirectory:
             try:
                 async with asyncio.timeout(entry.timeout):
                     connection = await self._connections.connect(target)
-                    reply = connection.ask(messages.CopyReplica(key))
+                    reply = connection.ask(messages.CopyReplica(key, entry.nbytes))
                     reply.add_done_callback(partial(self._on_copied, key, entry, target))
                     await asyncio.shield(reply)
             except TimeoutError:

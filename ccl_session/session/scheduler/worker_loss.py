@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 from functools import partial
 
-from distributed import Scheduler
-
 from ccl_session.errors import WorkerLostError
 from ccl_session.session import dask_internals, messages
 from ccl_session.session.failure import Failure
@@ -45,8 +43,14 @@ def _add_cause(session: SessionState, generation: int, cause: asyncio.Future[str
         session.error = session.loss_error()
 
 
-def fail_lost_results(scheduler: Scheduler) -> None:
+def fail_lost_results(coordinator: Coordinator) -> None:
     """Fail the tasks whose results went with a worker. Dask would wait for it to come back."""
+    scheduler, sessions = coordinator.scheduler, coordinator.sessions.values()
+    for cause in (cause for session in sessions for cause in session.causes.values()):
+        if not cause.done():
+            # A job that is still running is about to give its tasks an error that says more.
+            cause.add_done_callback(lambda _: fail_lost_results(coordinator))
+            return
     for key, worker in dask_internals.stranded_tasks(scheduler):
         rank = int(key.rpartition("-")[2])
         message = (

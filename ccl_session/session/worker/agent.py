@@ -91,8 +91,8 @@ class WorkerAgent:
                 return self._thread.submit(lambda: make_unique_id(backend, self._options(settings)))
             case messages.Prepare():
                 return self._prepare(message)
-            case messages.CopyReplica(key):
-                return self.store.copy_here(self._worker, key)
+            case messages.CopyReplica(key, nbytes):
+                return self.store.copy_here(self._worker, key, nbytes)
             case messages.DropReplica(key):
                 self.store.by_key.pop(key, None)
                 return None

@@ -171,7 +171,7 @@ class Member:
     def require_room(self, host_bytes: int, gpu_bytes: int) -> None:
         """Raise ``MemoryError`` unless the rank has room for this much more data."""
         holdings, xp = self._account.holdings, self.context.fabric.xp
-        memory.require_host_room(self._worker, host_bytes, holdings)
+        memory.require_host_room(self._worker, host_bytes, "placing the data", holdings)
         if xp is not np and gpu_bytes:
             # Shards go to the GPU at their first use.
             waiting = sum(r.nbytes for r in self.shards.values() if rows.is_numeric_array(r))

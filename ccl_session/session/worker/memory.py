@@ -52,15 +52,18 @@ def process_memory() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
-def require_host_room(worker: Worker, nbytes: int, holdings: Holdings) -> None:
+def require_host_room(
+    worker: Worker, nbytes: int, purpose: str, holdings: Holdings | None = None
+) -> None:
     """Raise ``MemoryError`` if this much more would take the worker past Dask's terminate mark."""
     limit, fraction = memory_limit(worker), dask.config.get("distributed.worker.memory.terminate")
     if limit and fraction and (used := process_memory()) + nbytes > limit * fraction:
+        held = f"This session holds {describe_holdings([holdings])} there. " if holdings else ""
         raise MemoryError(
-            f"placing the data needs {format_bytes(nbytes)} on worker {worker.address}, which "
+            f"{purpose} needs {format_bytes(nbytes)} on worker {worker.address}, which "
             f"uses {format_bytes(used)} already, and which Dask terminates at "
             f"{format_bytes(int(limit * fraction))} ({fraction:.0%} of its memory limit of "
-            f"{format_bytes(limit)}). This session holds {describe_holdings([holdings])} there. "
+            f"{format_bytes(limit)}). {held}"
             "Close what is no longer needed, or use more or larger workers"
         )
 

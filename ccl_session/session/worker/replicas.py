@@ -29,6 +29,7 @@ from ccl_session.session.messages import (
 )
 from ccl_session.session.pickled import Pickled
 from ccl_session.session.rpc import RpcConnection
+from ccl_session.session.worker.memory import require_host_room
 
 #: Up to this size, the scheduler keeps the value itself.
 _INLINE_BYTES = 1 << 14
@@ -56,7 +57,8 @@ class ReplicaStore:
     def nbytes(self) -> int:
         return sum(value.nbytes for value in list(self.by_key.values()))
 
-    async def copy_here(self, worker: Worker, key: str) -> None:
+    async def copy_here(self, worker: Worker, key: str, nbytes: int) -> None:
+        require_host_room(worker, nbytes, "a second copy of a checkpoint or a result")
         self.by_key[key] = await fetch(worker, key, self)
 
     async def serve(self, comm: Comm) -> None:
