@@ -26,6 +26,8 @@ def persist_together(comms: Comms | None, *data: Any) -> list[Any]:
 
 
 def _persist(comms: Comms, collections: list[Any]) -> Any:
+    if isinstance(collections[0], da.Array):
+        return comms.client.persist(collections)  # Untuned, each would get its own shared tasks.
     # Tuning merges the partitions of a Parquet read, which a persist of several frames overlooks.
     with dask.config.set({"optimization.tune.active": False}):
         return comms.client.persist(collections)

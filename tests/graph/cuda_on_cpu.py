@@ -33,6 +33,7 @@ def _library():
     header = Path(__file__).with_suffix(".h")
     code = f'#include "{header}"\n#include "{SOURCE}"\n' + "\n".join(f"EXPORT({n})" for n in names)
     flags = "-std=c++20 -O1 -U_FORTIFY_SOURCE -fno-strict-aliasing -ffp-contract=off -shared -fPIC"
+    flags += " -Wl,-Bsymbolic"  # Or a kernel named compress would be zlib's function.
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/kernels.so"
         command = ["g++", *flags.split(), *options, "-xc++", "-", "-o", path]
