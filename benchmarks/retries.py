@@ -20,7 +20,8 @@ def _fits(comms: Comms) -> dict[str, Work]:
     random = np.random.default_rng(0)
     X = random.random((200_000, 64), np.float32) ** 4
     rows, blocks = comms.distribute(X), comms.distribute(X, layout="blocks")
-    y = comms.distribute((X @ random.normal(size=(64, 10))).argmax(axis=1), like=rows)
+    logits = X @ random.normal(size=(64, 10)) + random.gumbel(size=(len(X), 10))
+    y = comms.distribute(logits.argmax(axis=1), like=rows)
     web = graph.Graph.from_edges(comms, graph.rmat_edges(19))
     kmeans = ml.KMeans(64, init=X[:64], tol=0, max_iter=100, comms=comms)
     return {

@@ -162,7 +162,7 @@ class Grid:
         order = self.xp.argsort(indices)
         return self.all_ranks.send_to_owners(indices[order], *(column[order] for column in values))
 
-    def request(self, numbers: Array) -> tuple[Array, Sequence[int], Array]:
+    def ask_owners(self, numbers: Array) -> tuple[Array, Sequence[int], Array]:
         """Tell the owners which vertices this rank needs, naming each vertex once.
 
         Return the slots that were requested from this rank, how many of them each rank requested,
@@ -186,7 +186,7 @@ class Grid:
         """Return the owners' values of the ``owned`` arrays for any vertices."""
         if self.world.size == 1:
             return [column[numbers] for column in owned]
-        asked, counts, places = self.request(numbers)
+        asked, counts, places = self.ask_owners(numbers)
         answers, _ = exchange(self.world, counts, *(column[asked] for column in owned))
         return [column[places] for column in answers]
 

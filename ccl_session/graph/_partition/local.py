@@ -42,7 +42,13 @@ class GraphPartition:
 
 
 class LocalGraph:
-    """The first argument of an algorithm's job. Per-vertex arrays have a value for each slot."""
+    """The first argument of an algorithm's job.
+
+    It is made for each job, on the job thread, and only borrows the rank's partition, so never
+    store it. Per-vertex arrays have a value for each *slot*, which grid.py explains. ``incoming``
+    and ``outgoing`` have the primitives on edges, and ``grid`` those on vertices. All ranks must
+    call ``slots_of``, ``by_slot`` and ``ids_of`` together.
+    """
 
     def __init__(self, handle: Handle, partition: GraphPartition) -> None:
         self.partition = partition
@@ -109,7 +115,7 @@ class LocalGraph:
             by_slot[: len(ids)] = ids.to_numpy()
             by_number = self.grid.all_ranks.allgather(by_slot).reshape(size, -1).T.ravel()
             return pd.arrays.IntegerArray(by_number.take(numbers, mode="clip"), absent)
-        asked, counts, places = self.grid.request(numbers[~absent])
+        asked, counts, places = self.grid.ask_owners(numbers[~absent])
         answers = exchange_ids(self.world, id_type.to_array(ids, np).take(asked), counts)
         rows = np.full(len(numbers), -1)
         rows[~absent] = places
