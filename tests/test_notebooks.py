@@ -121,7 +121,7 @@ def test_rerunning_a_cell_that_shows_its_session_leaves_one(tmp_path):
     again = 'comms = Comms(client, backend="tcp").init()\ncomms'
     check = """
 assert _.session_id == comms.session_id
-sessions = client.cluster.scheduler.plugins["ccl-session"].state.sessions
+sessions = client.cluster.scheduler.plugins["ccl-session"].coordinator.sessions
 deadline = time.monotonic() + 60
 while list(sessions) != [comms.session_id]:
     assert time.monotonic() < deadline, list(sessions)

@@ -231,6 +231,8 @@ class Lasso(ElasticNet):
 
     Attributes
     ----------
+    l1_ratio : float
+        Always 1.
     coef_ : numpy.ndarray of shape (n_features,) or (n_targets, n_features)
         The coefficients, as float64. They have a row for each target if there are several.
     sparse_coef_ : scipy.sparse.csr_matrix of shape (n_targets, n_features)
