@@ -12,7 +12,12 @@ from ccl_session.session.scheduler.session_state import SessionState
 def drop_checkpoints(replicas: ReplicaDirectory, session: SessionState, prefix: str = "") -> None:
     """Drop the session's checkpoints whose names begin like this."""
     for name in [name for name in session.checkpoints if name.startswith(prefix)]:
-        for key in session.checkpoints.pop(name).keys:
+        _drop_checkpoint(replicas, session, name)
+
+
+def _drop_checkpoint(replicas: ReplicaDirectory, session: SessionState, name: str) -> None:
+    if (checkpoint := session.checkpoints.pop(name, None)) is not None:
+        for key in checkpoint.keys:
             replicas.drop(key)
 
 
@@ -77,6 +82,4 @@ class CheckpointWriter:
         return checkpoint
 
     def _drop_latest(self) -> None:
-        if (latest := self._session.checkpoints.pop(self._name, None)) is not None:
-            for key in latest.keys:
-                self._replicas.drop(key)
+        _drop_checkpoint(self._replicas, self._session, self._name)
