@@ -1,4 +1,4 @@
-"""Compilation of the CUDA kernels that a package keeps in its ``kernels.cu``."""
+"""Compilation of the CUDA kernels that a package keeps in ``.cu`` files."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ def kernels_available(xp: Any) -> bool:
 
 
 @functools.cache
-def load_kernel(package: str, name: str, **macros: object) -> Any:
-    """Compile the package's ``kernels.cu`` with ``macros`` defined, and return one kernel.
+def load_kernel(package: str, files: tuple[str, ...], name: str, **macros: object) -> Any:
+    """Compile the package's ``files`` as one, with ``macros`` defined, and return one kernel.
 
     ``name`` is an ``extern "C"`` function, or an instance of a template such as ``f<float>``.
     """
     import cupy
 
     module = cupy.RawModule(
-        code=resources.files(package).joinpath("kernels.cu").read_text(),
+        code="\n".join(resources.files(package).joinpath(file).read_text() for file in files),
         options=tuple(f"-D{macro}={value}" for macro, value in macros.items()),
         name_expressions=[name] if "<" in name else None,
     )

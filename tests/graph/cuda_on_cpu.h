@@ -1,4 +1,4 @@
-// Enough of CUDA to run kernels.cu on a CPU. Thread blocks run one after another, and a block's
+// Enough of CUDA to run our kernels on a CPU. Thread blocks run one after another, and a block's
 // threads are coroutines that take turns at barriers and at atomic operations.
 
 #include <math.h>

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -17,21 +18,24 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from ccl_session.graph._kernels import cuda
+from ccl_session.graph._kernels.cuda import frontiers, launch, products
 
-SOURCE = Path(cuda.__file__).with_name("kernels.cu")
+FOLDER = Path(launch.__file__).parent
 #: Lower than the real limits, so that small graphs take every branch.
 MACROS = {"THREADS": 64, "LONGEST_SHARED_LIST": 16, "LONGEST_SHORT_ROW": 4}
+_COMPILING = threading.Lock()
 
 
 @functools.cache
-def _library():
+def _library(file):
     options = [f"-D{name}={value}" for name, value in MACROS.items()]
-    options += ["-DSEARCHES", "-DPRODUCTS", "-DLISTS"]
-    expanded = subprocess.check_output(["g++", "-E", "-xc++", *options, SOURCE], text=True)
+    source = "".join(f'#include "{FOLDER / name}"\n' for name in ("common.cu", file))
+    expanded = subprocess.check_output(
+        ["g++", "-E", "-xc++", *options, "-"], input=source, text=True
+    )
     names = re.findall(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)", expanded)
     header = Path(__file__).with_suffix(".h")
-    code = f'#include "{header}"\n#include "{SOURCE}"\n' + "\n".join(f"EXPORT({n})" for n in names)
+    code = f'#include "{header}"\n{source}' + "\n".join(f"EXPORT({n})" for n in names)
     flags = "-std=c++20 -O1 -U_FORTIFY_SOURCE -fno-strict-aliasing -ffp-contract=off -shared -fPIC"
     flags += " -Wl,-Bsymbolic"  # Or a kernel named compress would be zlib's function.
     with tempfile.TemporaryDirectory() as folder:
@@ -41,7 +45,7 @@ def _library():
         return ctypes.PyDLL(path)  # It keeps the GIL, so one rank's kernel runs at a time.
 
 
-def _launch(name, grid, block, arguments, shared_mem=0):
+def _launch(file, name, grid, block, arguments, shared_mem=0):
     assert shared_mem <= 2048
     cells = []
     for argument in arguments:
@@ -51,10 +55,11 @@ def _launch(name, grid, block, arguments, shared_mem=0):
         assert isinstance(argument, np.int64 | np.float64)
         cells.append(np.array(argument))
     addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
-    launch = getattr(_library(), f"launch_{name}")
-    launch.restype = ctypes.c_bool
+    with _COMPILING:
+        kernel = getattr(_library(file), f"launch_{name}")
+    kernel.restype = ctypes.c_bool
     assert min(grid) > 0
-    assert launch(*grid, *block, addresses, len(cells)), f"{name} takes other arguments"
+    assert kernel(*grid, *block, addresses, len(cells)), f"{name} takes other arguments"
 
 
 @contextmanager
@@ -62,16 +67,18 @@ def emulated():
     """Inside it, the ``cuda`` module works on NumPy arrays."""
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("running CUDA kernels on a CPU needs Linux and g++")
-    _library()
-    with mock.patch.multiple(
-        cuda,
-        _load=lambda name: functools.partial(_launch, name),
-        MACROS=MACROS,
-        _THREADS=MACROS["THREADS"],
-        _EDGES_PER_LANE=1,
-        _EDGES_PER_THREAD=2,
-        _device_limits=lambda xp: (3, 1200),
-        _MAX_BLOCKS=2,
-        _SMALL_FRONTIER_EDGES=256,
+    with (
+        mock.patch.object(
+            launch.Source, "load", lambda self, name: functools.partial(_launch, self.file, name)
+        ),
+        mock.patch.multiple(
+            launch,
+            MACROS=MACROS,
+            THREADS=MACROS["THREADS"],
+            MAX_BLOCKS=2,
+            device_limits=lambda xp: (3, 1200),
+        ),
+        mock.patch.multiple(products, _EDGES_PER_LANE=1, _EDGES_PER_THREAD=2),
+        mock.patch.multiple(frontiers, _SMALL_FRONTIER_EDGES=256),
     ):
         yield

@@ -1,6 +1,7 @@
 """Each kernel gives what its array form gives with NumPy, on random and awkward blocks."""
 
 import functools
+import inspect
 import math
 from contextlib import ExitStack
 from dataclasses import replace
@@ -29,7 +30,9 @@ def form(request):
     xp, kernels = np, cpu
     with ExitStack() as stack:
         if request.param == "cpu threads":
-            stack.enter_context(mock.patch.object(cpu, "thread_count", return_value=3))
+            for module in vars(cpu).values():
+                if inspect.ismodule(module) and hasattr(module, "thread_count"):
+                    stack.enter_context(mock.patch.object(module, "thread_count", return_value=3))
         elif request.param == "cuda on cpu":
             stack.enter_context(emulated())
             kernels = cuda

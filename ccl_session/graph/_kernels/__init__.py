@@ -4,9 +4,10 @@ Each kernel has three forms with the same name, arguments and meaning:
 
 - ``plain`` uses array operations only. It defines the kernel, serves ROCm and is the test oracle.
 - ``cpu`` is compiled from Cython.
-- ``cuda`` launches the kernels of ``kernels.cu``.
+- ``cuda`` launches CUDA kernels.
 
-A module that has no form of its own for a kernel imports the plain one.
+Each form is a package with a module for each primitive. One that has no form of its own for a
+kernel imports the plain one.
 """
 
 from __future__ import annotations

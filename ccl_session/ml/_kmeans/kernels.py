@@ -40,6 +40,7 @@ def _multiprocessors(xp: Any, device: int) -> int:
 def _launch(rows: Rows, name: str, blocks: tuple[int, ...], threads: int, *args: Any) -> None:
     kernel = cuda.load_kernel(
         __package__,
+        ("kernels.cu",),
         name,
         REAL=cuda.C_TYPES[rows.dtype.name],
         ROW_TILE=ROW_TILE,

@@ -262,3 +262,35 @@ cdef class Peeling:
                 self.changed[changed] = minor
                 changed += degree == -1
         self.tail, self.changed_count = tail, changed
+
+
+def pull(
+    block, const uint8_t[::1] wanted, const uint8_t[::1] in_frontier, int64_t start, int64_t stop
+):
+    cdef Csr csr = as_csr(block)
+    result = np.empty((2, stop - start), "int32")
+    cdef int32_t[:, ::1] found = result
+    cdef int64_t row, edge, end, count = 0, scanned = 0
+    cdef const int32_t* at
+    with nogil:
+        for row in range(start, stop):
+            if not wanted[row]:
+                continue
+            prefetch(csr.indices + csr.indptr[min(row + 16, stop)])
+            edge, end = csr.indptr[row], csr.indptr[row + 1]
+            while edge + 4 <= end:
+                at = csr.indices + edge
+                if (
+                    in_frontier[at[0]] | in_frontier[at[1]]
+                    | in_frontier[at[2]] | in_frontier[at[3]]
+                ):
+                    break
+                edge += 4
+            while edge < end:
+                edge += 1
+                if in_frontier[csr.indices[edge - 1]]:
+                    found[0, count], found[1, count] = row, csr.indices[edge - 1]
+                    count += 1
+                    break
+            scanned += edge - csr.indptr[row]
+    return result[0, :count], result[1, :count], scanned

@@ -1,0 +1,38 @@
+"""The kernels for CuPy arrays on NVIDIA GPUs. ``plain`` says what each one does.
+
+CuPy compiles each array operation at its first use, in about a quarter of a second. So the
+launchers use few of them, and plan on the host.
+"""
+
+from ccl_session.graph._kernels.cuda.forests import find_roots
+from ccl_session.graph._kernels.cuda.frontiers import Peeling, Relaxation
+from ccl_session.graph._kernels.cuda.intersections import intersect
+from ccl_session.graph._kernels.cuda.keys import block_keys, compress
+from ccl_session.graph._kernels.cuda.moves import apply_moves, best_moves
+from ccl_session.graph._kernels.cuda.products import (
+    column_sums,
+    pagerank_update,
+    product,
+    reciprocals,
+)
+from ccl_session.graph._kernels.plain import hash_edges, merge_keys, pair_keys, pull, tally
+
+__all__ = [
+    "Peeling",
+    "Relaxation",
+    "apply_moves",
+    "best_moves",
+    "block_keys",
+    "column_sums",
+    "compress",
+    "find_roots",
+    "hash_edges",
+    "intersect",
+    "merge_keys",
+    "pagerank_update",
+    "pair_keys",
+    "product",
+    "pull",
+    "reciprocals",
+    "tally",
+]

@@ -1,0 +1,121 @@
+// Moves of vertices between communities.
+
+// Rounds each product by itself, as the CPU does, so that both choose the same community.
+__device__ __forceinline__ double score_of(
+    double weight, double penalty, double out, double in, double total_out, double total_in
+) {
+    return weight - __dmul_rn(penalty, __dmul_rn(out, total_in) + __dmul_rn(in, total_out));
+}
+
+#define MOVE_PARAMETERS \
+    const int* rows, i64 n, CSR, const double* weights, i64 first, const int* labels, \
+    const double* strengths, const double* totals, double penalty, double scale, \
+    int* spare_keys, double* spare_sums, unsigned char* disturbed, int* moves, u64* counters
+#define MOVE_ARGUMENTS \
+    rows, n, indptr, indices, weights, first, labels, strengths, totals, penalty, scale, \
+    spare_keys, spare_sums, disturbed, moves, counters
+
+// A thread block takes a row at a time, and sums its edges by label in a hash table of twice the
+// row's length. The table is in shared memory if it fits, and otherwise in the spare arrays.
+template <int Threads, int Capacity, bool Short>
+__device__ __forceinline__ void best_moves(MOVE_PARAMETERS) {
+    __shared__ int shared_keys[Capacity], best_labels[Threads];
+    __shared__ double shared_sums[Capacity], best_scores[Threads], own_weight;
+    const int me = threadIdx.x;
+    for (i64 i = blockIdx.x; i < n; i += gridDim.x) {
+        const i64 start = indptr[rows[i]], end = indptr[rows[i] + 1], size = 2 * (end - start);
+        if (size == 0 || (end - start <= LONGEST_SHORT_ROW) != Short) continue;
+        int* keys = Short || size <= Capacity ? shared_keys : spare_keys + 2 * start;
+        double* sums = Short || size <= Capacity ? shared_sums : spare_sums + 2 * start;
+        const i64 vertex = rows[i] + first, own = labels[vertex];
+        const double out = strengths[2 * vertex], in = strengths[2 * vertex + 1];
+
+        __syncthreads();
+        for (i64 place = me; place < size; place += Threads) {
+            keys[place] = -1;
+            sums[place] = 0;
+        }
+        if (me == 0) own_weight = 0;
+        __syncthreads();
+        double inside = 0;
+        for (i64 edge = start + me; edge < end; edge += Threads) {
+            const int label = labels[indices[edge]];
+            const double weight = weights ? weights[edge] : 1.0;
+            if (label == own) {
+                inside += weight;
+                continue;
+            }
+            i64 place = (u64)(label * 2654435761u) * size >> 32;
+            for (;; place = place + 1 == size ? 0 : place + 1) {
+                int key = fresh(keys + place);
+                if (key == -1) key = atomicCAS(keys + place, -1, label);
+                if (key == -1 || key == label) break;
+            }
+            atomicAdd(sums + place, weight);
+        }
+        if (inside != 0) atomicAdd(&own_weight, inside);
+        __syncthreads();
+
+        const double staying = score_of(
+            own_weight, penalty, out, in, totals[2 * own] - out, totals[2 * own + 1] - in
+        );
+        double best_score = staying;
+        int best = own;
+        auto consider = [&](double score, int label) {
+            if (score > best_score || (score == best_score && label < best)) {
+                best_score = score;
+                best = label;
+            }
+        };
+        for (i64 place = me; place < size; place += Threads) {
+            const i64 label = fresh(keys + place);
+            if (label < 0) continue;
+            const double weight = fresh(sums + place), *total = totals + 2 * label;
+            consider(score_of(weight, penalty, out, in, total[0], total[1]), label);
+        }
+        for (int half = Threads / 2; half > 0; half /= 2) {
+            if (me >= half && me < 2 * half) {
+                best_scores[me] = best_score;
+                best_labels[me] = best;
+            }
+            __syncthreads();
+            if (me < half) consider(best_scores[me + half], best_labels[me + half]);
+        }
+        if (me == 0) {
+            best_scores[0] = best_score;
+            best_labels[0] = best;
+        }
+        __syncthreads();
+
+        const double gain = (best_scores[0] - staying) * scale;
+        if (!(gain >= 1)) continue;
+        best = best_labels[0];
+        if (me == 0) {
+            const u64 place = atomicAdd(counters, 1ULL);
+            moves[2 * place] = vertex;
+            moves[2 * place + 1] = best;
+            atomicAdd((double*)counters + 1, floor(gain));
+        }
+        for (i64 edge = start + me; edge < end; edge += Threads)
+            if (labels[indices[edge]] != best) disturbed[indices[edge]] = 1;
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(32) best_moves_of_short_rows(MOVE_PARAMETERS) {
+    best_moves<32, 2 * LONGEST_SHORT_ROW, true>(MOVE_ARGUMENTS);
+}
+
+extern "C" __global__ void __launch_bounds__(512) best_moves_of_long_rows(MOVE_PARAMETERS) {
+    best_moves<512, 16 * LONGEST_SHORT_ROW, false>(MOVE_ARGUMENTS);
+}
+
+KERNEL apply_moves(const int* moves, i64 n, const double* strengths, int* labels, double* totals) {
+    FOR_EACH(i, n) {
+        const i64 vertex = moves[2 * i], from = labels[vertex], to = moves[2 * i + 1];
+        for (int side = 0; side < 2; ++side) {
+            atomicAdd(totals + 2 * from + side, -strengths[2 * vertex + side]);
+            atomicAdd(totals + 2 * to + side, strengths[2 * vertex + side]);
+        }
+        labels[vertex] = to;
+    }
+}

@@ -1,0 +1,42 @@
+"""Every kernel in array operations, for NumPy and CuPy. These forms define what kernels do."""
+
+from ccl_session.graph._kernels.plain.forests import find_roots
+from ccl_session.graph._kernels.plain.frontiers import Peeling, Relaxation, pull
+from ccl_session.graph._kernels.plain.intersections import intersect
+from ccl_session.graph._kernels.plain.keys import (
+    block_keys,
+    compress,
+    hash_edges,
+    merge_keys,
+    mix,
+    pair_keys,
+    tally,
+)
+from ccl_session.graph._kernels.plain.moves import apply_moves, best_moves
+from ccl_session.graph._kernels.plain.products import (
+    column_sums,
+    pagerank_update,
+    product,
+    reciprocals,
+)
+
+__all__ = [
+    "Peeling",
+    "Relaxation",
+    "apply_moves",
+    "best_moves",
+    "block_keys",
+    "column_sums",
+    "compress",
+    "find_roots",
+    "hash_edges",
+    "intersect",
+    "merge_keys",
+    "mix",
+    "pagerank_update",
+    "pair_keys",
+    "product",
+    "pull",
+    "reciprocals",
+    "tally",
+]

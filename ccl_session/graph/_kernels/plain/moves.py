@@ -1,0 +1,64 @@
+"""Moves of vertices between communities."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ccl_session._common.arrays import Array, get_array_module
+from ccl_session.graph._kernels.arrays import (
+    pack_keys,
+    reduce_by_key,
+    repeat,
+    run_starts,
+    scatter_reduce,
+    unpack_keys,
+)
+from ccl_session.graph._kernels.block import Communities, CsrBlock
+
+
+def best_moves(block: CsrBlock, state: Communities) -> Callable[[Array], tuple[Array, float]]:
+    """Plan the search, for given int32 rows, of the neighbouring community with the best score.
+
+    The function returns an int32 row of (minor index, new label) for each vertex that gains at
+    least 1, in any order, and the sum of those gains. The least label wins a tie. It marks the
+    movers' neighbours in ``state.disturbed``, but moves nothing.
+    """
+    xp, labels = block.xp, state.labels
+
+    def search(rows: Array) -> tuple[Array, float]:
+        counts, positions = block.edges_of(rows)
+        vertices, neighbours = rows + state.first, block.indices[positions]
+        places = xp.arange(len(rows))
+        edge_places = repeat(places, counts)
+        weights = xp.ones(len(positions)) if block.weights is None else block.weights[positions]
+        # A vertex's own community is a candidate too, even if it has no edge into it.
+        keys = [pack_keys(edge_places, labels[neighbours]), pack_keys(places, labels[vertices])]
+        merged, weights = reduce_by_key(
+            xp.concatenate(keys), xp.concatenate([weights, xp.zeros(len(rows))]), "sum"
+        )
+        place, label = unpack_keys(merged)
+        stays = label == labels[vertices][place]
+        own = state.strengths[vertices][place]
+        others = state.totals[label] - own * stays[:, None]
+        scores = weights - state.penalty * (own[:, 0] * others[:, 1] + own[:, 1] * others[:, 0])
+        best = scores[stays]
+        scatter_reduce(best, place, scores, "max")
+        gains = xp.floor((best - scores[stays]) * state.scale)
+        chosen = xp.flatnonzero(scores == best[place])
+        destinations = label[chosen[run_starts(place[chosen])]]
+        moving = gains >= 1
+        left_behind = moving[edge_places] & (labels[neighbours] != destinations[edge_places])
+        state.disturbed[neighbours[left_behind]] = 1
+        moves = xp.stack([vertices[moving], destinations[moving]], axis=1)
+        return moves.astype("int32"), float(gains.sum())
+
+    return search
+
+
+def apply_moves(state: Communities, moves: Array) -> None:
+    """Make the moves that ``best_moves`` found, by updating the labels and totals."""
+    xp = get_array_module(moves)
+    vertices, destinations = moves[:, 0], moves[:, 1]
+    xp.add.at(state.totals, state.labels[vertices], -state.strengths[vertices])
+    xp.add.at(state.totals, destinations, state.strengths[vertices])
+    state.labels[vertices] = destinations
