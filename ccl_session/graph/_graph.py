@@ -14,7 +14,7 @@ from ccl_session.graph import _inputs, _repr
 from ccl_session.graph._partition.build import EdgeListSpec
 from ccl_session.graph._proxy import GraphProxy
 
-Duplicates: TypeAlias = Literal["sum", "min", "max"] | None
+Duplicates: TypeAlias = Literal["sum", "count", "min", "max"] | None
 
 
 class Graph:
@@ -115,7 +115,7 @@ class Graph:
         _inputs.check_duplicates(duplicates)
         spec = EdgeListSpec(source, target, weight, check_bool("directed", directed), duplicates)
         edges = _inputs.edge_columns(edges, spec)
-        return cls(GraphProxy(comms, spec, edges, _inputs.vertex_list(vertices)))
+        return cls(GraphProxy.from_frames(comms, spec, edges, _inputs.vertex_list(vertices)))
 
     @classmethod
     def from_scipy(
@@ -251,7 +251,7 @@ class Graph:
     @property
     def weighted(self) -> bool:
         """Whether the edges have weights."""
-        return self._proxy.spec.weight is not None
+        return self._proxy.spec.weighted
 
     def close(self) -> None:
         """Free the graph's memory on the workers.

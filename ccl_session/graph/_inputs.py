@@ -22,8 +22,10 @@ def check_session(comms: Any) -> None:
 
 
 def check_duplicates(duplicates: Any) -> None:
-    if duplicates not in (None, "sum", "min", "max"):
-        raise ValueError(f"duplicates must be 'sum', 'min', 'max' or None, not {duplicates!r}")
+    if duplicates not in (None, "sum", "count", "min", "max"):
+        raise ValueError(
+            f"duplicates must be 'sum', 'count', 'min', 'max' or None, not {duplicates!r}"
+        )
 
 
 def edge_columns(edges: Any, spec: EdgeListSpec) -> Any:

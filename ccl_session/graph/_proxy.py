@@ -6,15 +6,17 @@ import copy
 import threading
 import uuid
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session import Comms, CommsError, Handle, PerRank
 from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
+from ccl_session.graph._partition.derive import Selection, derive
 from ccl_session.graph._partition.local import LocalGraph, missing_vertex_message
 from ccl_session.graph._partition.ownership import split_by_owner
 
@@ -27,6 +29,50 @@ class ByVertex(NamedTuple):
     values: pd.Series
 
 
+class Source(Protocol):
+    """What a graph is built from."""
+
+    def build(self, comms: Comms, key: str, spec: EdgeListSpec, again: bool) -> GraphInfo:
+        """Store the partitions under ``key``. With ``again``, it may have to be done once more."""
+
+
+@dataclass(frozen=True)
+class _Frames:
+    """An edge list and further vertices, on the client or in Dask."""
+
+    edges: pd.DataFrame | dd.DataFrame
+    vertices: pd.Series | dd.Series | range
+
+    def build(self, comms: Comms, key: str, spec: EdgeListSpec, again: bool) -> GraphInfo:
+        with ExitStack() as stack:
+            edges = stack.enter_context(closing(comms.distribute(self.edges)))
+            vertices: Any = self.vertices
+            if not isinstance(vertices, range):
+                vertices = stack.enter_context(closing(comms.distribute(vertices)))
+            job = comms.options(name="build-graph")
+            info: GraphInfo = job.run(build, key, spec, edges, vertices, again)[0]
+            return info
+
+
+@dataclass(frozen=True)
+class _Derived:
+    """A job's selection from another graph, which is rebuilt for a while if it has been closed."""
+
+    parent: weakref.ref[GraphProxy]
+    parent_arguments: tuple[Any, ...]
+    name: str
+    job_and_args: tuple[Any, ...]
+
+    def build(self, comms: Comms, key: str, spec: EdgeListSpec, again: bool) -> GraphInfo:
+        with ExitStack() as stack:
+            parent = self.parent()
+            if parent is None or parent.closed:
+                if not again:
+                    raise ValueError("the graph is closed")
+                parent = stack.enter_context(closing(GraphProxy(comms, *self.parent_arguments)))
+            return parent.run_job(self.name, derive, key, spec, *self.job_and_args)[0]
+
+
 class GraphProxy:
     """Stands for a graph's partitions on the client, and launches the jobs that use them.
 
@@ -37,48 +83,52 @@ class GraphProxy:
     #: How the graph's files were read, if it comes from files.
     reading: str | None = None
 
-    def __init__(self, comms: Comms, spec: EdgeListSpec, edges: Any, vertices: Any) -> None:
+    def __init__(
+        self,
+        comms: Comms,
+        spec: EdgeListSpec,
+        source: Source,
+        can_be_rebuilt: bool,
+        expected: GraphInfo | None = None,
+    ) -> None:
         self.comms = comms
         self.spec = spec
         self.closed = False
         self._key = f"graph-{uuid.uuid4().hex}"
         self._building = threading.Lock()
         #: What to build the graph from again after a recovery.
-        self._inputs: tuple[Any, Any] | None = None
-        if isinstance(edges, dd.DataFrame):
-            self._inputs = edges, vertices
-        elif comms.retries:
-            # Only now is an edge list worth a copy in the client's memory.
-            self._inputs = edges, vertices = copy.deepcopy((edges, vertices))
+        self._source = source if can_be_rebuilt else None
         self._release: Callable[[], object] = weakref.finalize(self, comms.release, self._key)
         try:
-            self.with_retries("build-graph", lambda: self._build(edges, vertices))
+            self.with_retries("build-graph", lambda: self._build(source, expected))
         except BaseException:
             self.close()
             raise
 
+    @classmethod
+    def from_frames(cls, comms: Comms, spec: EdgeListSpec, edges: Any, vertices: Any) -> GraphProxy:
+        is_lazy = isinstance(edges, dd.DataFrame)
+        if comms.retries and not is_lazy:
+            # Only now is an edge list worth a copy in the client's memory.
+            edges, vertices = copy.deepcopy((edges, vertices))
+        return cls(comms, spec, _Frames(edges, vertices), is_lazy or bool(comms.retries))
+
     def __getstate__(self) -> dict[str, Any]:
         """Pickle a copy, as for a Dask task, that neither frees the partitions nor builds them."""
-        return vars(self) | {"_building": None, "_release": None, "_inputs": None}
+        return vars(self) | {"_building": None, "_release": None, "_source": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _building=threading.Lock(), _release=lambda: None)
 
     def set_files(self, edges: dd.DataFrame, reading: str) -> None:
         """Rebuild from ``edges``, which reads the files again, and let go of the first reading."""
-        assert self._inputs is not None
-        self._inputs, self.reading = (edges, self._inputs[1]), reading
+        assert isinstance(self._source, _Frames)
+        self._source, self.reading = replace(self._source, edges=edges), reading
 
-    def _build(self, edges: Any, vertices: Any) -> None:
-        comms = self.comms
-        generation, can_be_rebuilt = comms.generation, self._inputs is not None
-        with ExitStack() as stack:
-            edges = stack.enter_context(closing(comms.distribute(edges)))
-            if not isinstance(vertices, range):
-                vertices = stack.enter_context(closing(comms.distribute(vertices)))
-            job = comms.options(name="build-graph")
-            info = job.run(build, self._key, self.spec, edges, vertices, can_be_rebuilt)[0]
-        if change := _describe_change(getattr(self, "info", info), info):
+    def _build(self, source: Source, expected: GraphInfo | None) -> None:
+        comms, generation = self.comms, self.comms.generation
+        info = source.build(comms, self._key, self.spec, self._source is not None)
+        if change := _describe_change(expected or info, info):
             comms.release(self._key)
             raise CommsError(f"{change}; build it again")
         self.info: GraphInfo = info
@@ -93,7 +143,7 @@ class GraphProxy:
             return "its session is closed"
         if self._generation == self.comms.generation:
             return None
-        return "lost" if self._inputs is None else "to be rebuilt on its next use"
+        return "lost" if self._source is None else "to be rebuilt on its next use"
 
     def ensure_built(self) -> None:
         with self._building:
@@ -101,32 +151,68 @@ class GraphProxy:
                 raise ValueError("the graph is closed")
             if self._generation == self.comms.generation:
                 return
-            if self._inputs is None:
+            if self._source is None:
                 raise CommsError(
                     "the graph was lost in destroy() or recover(); build it again. Only a graph "
                     "made from a Dask DataFrame or a file is rebuilt by itself, or any in a "
                     "session with retries, and not through a pickled copy."
                 )
-            inputs = self._inputs
-            self.with_retries("build-graph", lambda: self._build(*inputs))
+            source = self._source
+            self.with_retries("build-graph", lambda: self._build(source, self.info))
 
     def close(self) -> None:
-        self.closed, self._inputs = True, None
+        self.closed, self._source = True, None
         self._release()
 
     def run_algorithm(
         self, name: str, job: Callable[..., pd.DataFrame], *args: Any
     ) -> dd.DataFrame:
-        """Run ``job(LocalGraph, *args)`` on every rank, and join its frames in a Dask DataFrame."""
+        """Run ``job(LocalGraph, *args)`` on every rank, and join its frames in a Dask DataFrame.
+
+        Of a ``ByVertex`` argument, a rank gets the entries of its own vertices. Of a Dask DataFrame
+        or Series, it gets some of the rows, as pandas.
+        """
 
         def attempt() -> dd.DataFrame:
-            self.ensure_built()
-            launcher, own = self.comms.options(name=name), map(self._split_if_by_vertex, args)
-            futures = launcher.submit(_run_on_rank, self._key, job, *own)
-            result: dd.DataFrame = self.comms.collect(futures).to_dask()
-            return result
+            with self._arguments(args) as own:
+                futures = self.comms.options(name=name).submit(_run_on_rank, self._key, job, *own)
+                result: dd.DataFrame = self.comms.collect(futures).to_dask()
+                return result
 
         return self.with_retries(name, attempt)
+
+    def run_job(self, name: str, job: Callable[..., _T], *args: Any) -> list[_T]:
+        """Like ``run_algorithm``, but bring the ranks' small return values to the client."""
+
+        def attempt() -> list[_T]:
+            with self._arguments(args) as own:
+                return list(self.comms.options(name=name).run(_run_on_rank, self._key, job, *own))
+
+        return self.with_retries(name, attempt)
+
+    def derive(
+        self,
+        name: str,
+        job: Callable[..., Selection],
+        *args: Any,
+        directed: bool | None = None,
+        duplicates: str | None = None,
+    ) -> GraphProxy:
+        """Build a new graph on the ranks, from the ``Selection`` of ``job(LocalGraph, *args)``.
+
+        ``args`` are as for ``run_algorithm``. The new graph has this one's ID type, and by default
+        its directedness. It stays valid when this one is closed. If this one can be rebuilt after a
+        recovery, so can the new one, by running the job again, so the job must select the same
+        graph on any grid.
+        """
+        directed = self.spec.directed if directed is None else directed
+        spec = replace(self.spec, directed=directed, duplicates=duplicates)
+        if self.spec.weighted and spec.weight is None:
+            spec = replace(spec, weight="weight")
+        source = self._source
+        arguments = self.spec, source, True, self.info
+        derived = _Derived(weakref.ref(self), arguments, name, (job, *args))
+        return GraphProxy(self.comms, spec, derived, source is not None)
 
     def with_retries(self, name: str, attempt: Callable[[], _T]) -> _T:
         """Call the function again if a worker is lost. The log and errors call it by this name."""
@@ -150,10 +236,21 @@ class GraphProxy:
         """Like ``by_vertex``, for the source vertex of a search."""
         return self.by_vertex("source", pd.Series([0], pd.Series([vertex], dtype=object)))
 
-    def _split_if_by_vertex(self, argument: Any) -> Any:
-        if not isinstance(argument, ByVertex):
-            return argument
-        return PerRank(split_by_owner(argument.values, self.info.id_type, self.info.ownership))
+    @contextmanager
+    def _arguments(self, args: Sequence[Any]) -> Iterator[list[Any]]:
+        """Have the graph built, and give a job's arguments in their form for the present grid."""
+        self.ensure_built()
+        with ExitStack() as stack:
+
+            def place(argument: Any) -> Any:
+                if isinstance(argument, ByVertex):
+                    info = self.info
+                    return PerRank(split_by_owner(argument.values, info.id_type, info.ownership))
+                if isinstance(argument, dd.DataFrame | dd.Series):
+                    return stack.enter_context(closing(self.comms.distribute(argument)))
+                return argument
+
+            yield list(map(place, args))
 
 
 def _describe_change(before: GraphInfo, now: GraphInfo) -> str | None:
@@ -167,9 +264,7 @@ def _describe_change(before: GraphInfo, now: GraphInfo) -> str | None:
     return None
 
 
-def _run_on_rank(
-    handle: Handle, key: str, job: Callable[..., pd.DataFrame], *args: Any
-) -> pd.DataFrame:
+def _run_on_rank(handle: Handle, key: str, job: Callable[..., _T], *args: Any) -> _T:
     if key not in handle.state:
         raise CommsError("the graph is not on the workers: it was closed, or lost in recover()")
     return job(LocalGraph(handle, handle.state[key]), *args)

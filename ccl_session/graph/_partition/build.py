@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.ids import IdType, common_id_type, normalize_dtype
 from ccl_session.graph._partition.local import GraphPartition, LocalGraph
 from ccl_session.graph._partition.ownership import Ownership
-from ccl_session.graph._partition.renumber import RenumberMap, renumber
+from ccl_session.graph._partition.renumber import Codes, encode, renumber
 from ccl_session.graph._partition.shuffle import key_parts, shuffle_keys
 
 _STAGES = 3
@@ -38,6 +39,20 @@ class EdgeListSpec:
     weight: Hashable | None
     directed: bool
     duplicates: str | None
+
+    @property
+    def weighted(self) -> bool:
+        return self.weight is not None or self.duplicates in ("sum", "count")
+
+
+class EdgeList(NamedTuple):
+    """One rank's rows of an edge list, checked and ready to be stored."""
+
+    id_type: IdType
+    codes: Codes
+    weights: Array | None
+    checksum: int | None
+    xp: Any  # Where the graph is built.
 
 
 @dataclass(frozen=True)
@@ -62,30 +77,54 @@ def build(
     can_be_rebuilt: bool,
 ) -> GraphInfo:
     """Store this rank's ``GraphPartition`` in ``handle.state[key]``, and describe the graph."""
+    return store(handle, key, spec, _edge_list(handle, spec, edges, vertices, can_be_rebuilt))
+
+
+def array_module_for(handle: Handle, rows: int) -> Any:
+    """Choose where all ranks build a graph, given the number of this rank's rows."""
+    return np if handle.world.allreduce(rows, "max") <= MAX_HOST_ROWS else handle.xp
+
+
+def _edge_list(
+    handle: Handle,
+    spec: EdgeListSpec,
+    edges: pd.DataFrame,
+    vertices: pd.Series | range,
+    can_be_rebuilt: bool,
+) -> EdgeList:
     world = handle.world
     if isinstance(vertices, range):
         vertices = _materialize(vertices[handle.rank :: handle.size])
     columns = [normalize_dtype(ids) for ids in (edges[spec.source], edges[spec.target], vertices)]
     names = f"column {spec.source!r}", f"column {spec.target!r}", "vertices"
     id_type = common_id_type(world, dict(zip(names, columns, strict=True)))
-    weights = None if spec.weight is None else _weights(handle, spec, edges)
+    is_read = spec.weight is not None and spec.duplicates != "count"
+    weights = _weights(handle, spec, edges) if is_read else None
 
-    progress(handle, 1, _STAGES)
-
-    is_small = world.allreduce(len(edges) + len(vertices), "max") <= MAX_HOST_ROWS
-    xp = np if is_small else handle.xp
+    xp = array_module_for(handle, len(edges) + len(vertices))
     weights = None if weights is None else xp.asarray(weights)
     id_arrays = [id_type.to_array(column, xp) for column in columns]
-    renumber_map = renumber(world, *id_arrays)
+    codes = encode(id_arrays)
+    total = checksum(world, id_arrays, codes, weights) if can_be_rebuilt else None
+    return EdgeList(id_type, codes, weights, total, xp)
+
+
+def store(handle: Handle, key: str, spec: EdgeListSpec, edges: EdgeList) -> GraphInfo:
+    """Do the work of ``build``. The caller must not keep ``edges``, or it takes more memory."""
+    world, (id_type, codes, weights, edge_checksum, xp) = handle.world, edges
+    combine = spec.duplicates if spec.weighted else None
+    if combine == "count" or (combine and weights is None):
+        combine, weights = "sum", xp.ones(len(codes.sources))
+    progress(handle, 1, _STAGES)
+
+    renumber_map = renumber(world, codes)
     ids, slots, ownership = renumber_map.owned, renumber_map.slots, renumber_map.ownership
-    edge_checksum = checksum(world, id_arrays, renumber_map, weights) if can_be_rebuilt else None
     grid = Grid(handle, slots, xp)
-    keys, weights = _keys(grid, renumber_map, weights, spec)
-    del renumber_map, id_arrays
+    keys, weights = _keys(grid, codes, renumber_map.numbers, weights, spec.directed, combine)
+    del renumber_map, codes, edges
     progress(handle, 2, _STAGES)
 
     height, width = grid.col.span, grid.row.span
-    combine = None if weights is None else spec.duplicates
     keys, weights = shuffle_keys(world, keys, weights, combine, height * width)
     first_key = handle.rank * height * width
     block = get_kernels(xp).compress(keys, weights, height, width, first_key)
@@ -159,21 +198,26 @@ def _weights(handle: Handle, spec: EdgeListSpec, edges: pd.DataFrame) -> Array:
 
 
 def _keys(
-    grid: Grid, renumber_map: RenumberMap, weights: Array | None, spec: EdgeListSpec
+    grid: Grid,
+    codes: Codes,
+    numbers: Array,
+    weights: Array | None,
+    directed: bool,
+    combine: str | None,
 ) -> tuple[Array, Array | None]:
     """Return the edges' keys for ``shuffle_keys``, with targets as major ends, and the weights."""
     xp, pair_keys = grid.xp, get_kernels(grid.xp).pair_keys
-    parts = key_parts(grid, xp.asarray(renumber_map.numbers))
-    sources, targets = xp.asarray(renumber_map.sources), xp.asarray(renumber_map.targets)
-    keys = xp.empty(len(sources) * (1 if spec.directed else 2), "int64")
+    parts = key_parts(grid, xp.asarray(numbers))
+    sources, targets = xp.asarray(codes.sources), xp.asarray(codes.targets)
+    keys = xp.empty(len(sources) * (1 if directed else 2), "int64")
     pair_keys(targets, sources, *parts, keys[: len(sources)])
-    if spec.directed:
+    if directed:
         return keys, None if weights is None else weights.copy()
     pair_keys(sources, targets, *parts, keys[len(sources) :])
     if weights is None:
         return keys, None
     # A loop is now there twice, which must not double its weight.
-    back = xp.where(sources == targets, 0.0, weights) if spec.duplicates == "sum" else weights
+    back = xp.where(sources == targets, 0.0, weights) if combine == "sum" else weights
     return keys, xp.concatenate([weights, back])
 
 

@@ -11,17 +11,16 @@ from ccl_session import Communicator
 from ccl_session._common.arrays import Array, get_array_module, to_host
 from ccl_session.graph._kernels import get_kernels
 from ccl_session.graph._partition.ids import Ids, as_uint64
-from ccl_session.graph._partition.renumber import RenumberMap
+from ccl_session.graph._partition.renumber import Codes
 
 
 def checksum(
-    world: Communicator, columns: Sequence[Ids], renumber_map: RenumberMap, weights: Array | None
+    world: Communicator, columns: Sequence[Ids], codes: Codes, weights: Array | None
 ) -> int:
     """Sum a hash of every edge and listed vertex, modulo 2**64."""
     if isinstance(columns[0], pd.Series):
-        hashes = as_uint64(renumber_map.ids)
-        codes = renumber_map.sources, renumber_map.targets, renumber_map.vertices
-        sources, targets, vertices = (hashes[column] for column in codes)
+        hashes = as_uint64(codes.ids)
+        sources, targets, vertices = (hashes[column] for column in codes[:3])
         weights = None if weights is None else to_host(weights)
     else:
         sources, targets, vertices = map(as_uint64, columns)

@@ -17,7 +17,7 @@ from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.grid import Grid
-from ccl_session.graph._partition.ids import IdType, exchange_ids
+from ccl_session.graph._partition.ids import Ids, IdType, exchange_ids
 from ccl_session.graph._partition.ownership import Ownership, split_by_owner
 
 # On so few ranks, each one needs so many of the IDs that asking for them by number is slower.
@@ -47,7 +47,7 @@ class LocalGraph:
     It is made for each job, on the job thread, and only borrows the rank's partition, so never
     store it. Per-vertex arrays have a value for each *slot*, which grid.py explains. ``incoming``
     and ``outgoing`` have the primitives on edges, and ``grid`` those on vertices. All ranks must
-    call ``slots_of``, ``by_slot`` and ``ids_of`` together.
+    call ``slots_of``, ``by_slot``, ``ids_of`` and ``fetch_ids`` together.
     """
 
     def __init__(self, handle: Handle, partition: GraphPartition) -> None:
@@ -115,11 +115,16 @@ class LocalGraph:
             by_slot[: len(ids)] = ids.to_numpy()
             by_number = self.grid.all_ranks.allgather(by_slot).reshape(size, -1).T.ravel()
             return pd.arrays.IntegerArray(by_number.take(numbers, mode="clip"), absent)
-        asked, counts, places = self.grid.ask_owners(numbers[~absent])
-        answers = exchange_ids(self.world, id_type.to_array(ids, np).take(asked), counts)
+        answers, places = self.fetch_ids(numbers[~absent])
         rows = np.full(len(numbers), -1)
         rows[~absent] = places
         return id_type.to_output(pd.Series(answers), nullable=True).take(rows, allow_fill=True)
+
+    def fetch_ids(self, numbers: Array) -> tuple[Ids, Array]:
+        """Return the distinct IDs of a host array of numbers, and each number's place in them."""
+        asked, counts, places = self.grid.ask_owners(numbers)
+        own = self.partition.id_type.to_array(self.partition.ids, np)
+        return exchange_ids(self.world, own.take(asked), counts), places
 
     def result(self, **columns: Any) -> pd.DataFrame:
         """Return this rank's rows of an algorithm's result, which keep the given columns."""

@@ -7,6 +7,7 @@ where their arrays are, on the host or the GPU.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,25 +24,27 @@ from ccl_session.graph._partition.ownership import Ownership, local_ranges
 _MAX_VERTEX_IMBALANCE = 1.5
 
 
-@dataclass(frozen=True)
-class RenumberMap:
-    """The result of renumbering on one rank.
-
-    ``sources``, ``targets`` and ``vertices`` hold codes, which are valid only on this rank.
-    """
+class Codes(NamedTuple):
+    """Columns of IDs as int64 positions in ``ids``, which are valid only on this rank."""
 
     sources: Array
     targets: Array
     vertices: Array
-    ids: Ids  # By code.
+    ids: Ids
+
+
+@dataclass(frozen=True)
+class RenumberMap:
+    """The result of renumbering on one rank."""
+
     numbers: Array  # By code.
     owned: pd.Series  # This rank's IDs, by slot.
     slots: int
     ownership: Ownership
 
 
-def renumber(world: Communicator, sources: Ids, targets: Ids, vertices: Ids) -> RenumberMap:
-    (sources, targets, vertices), ids = _encode([sources, targets, vertices])
+def renumber(world: Communicator, codes: Codes) -> RenumberMap:
+    sources, targets, vertices, ids = codes
     xp = get_array_module(sources)
     uses = xp.zeros(len(ids))
     for column in sources, targets:
@@ -63,15 +66,15 @@ def renumber(world: Communicator, sources: Ids, targets: Ids, vertices: Ids) -> 
     slots = max(1, int(counts.max()))
     if slots * world.size > NO_VERTEX:
         raise too_many_vertices()
-    return RenumberMap(sources, targets, vertices, ids, numbers, owned, slots, ownership)
+    return RenumberMap(numbers, owned, slots, ownership)
 
 
 def too_many_vertices() -> ValueError:
     return ValueError(f"the graph has too many vertices: the limit is about {NO_VERTEX:,}")
 
 
-def _encode(columns: list[Ids]) -> tuple[list[Array], Ids]:
-    """Return each column as int64 codes, and the ID of each code."""
+def encode(columns: list[Ids]) -> Codes:
+    """Convert the columns of sources, targets and vertices to codes."""
     lengths = [len(column) for column in columns]
     if isinstance(columns[0], pd.Series):
         codes, index = pd.factorize(pd.concat(columns, ignore_index=True), size_hint=1)
@@ -84,13 +87,14 @@ def _encode(columns: list[Ids]) -> tuple[list[Array], Ids]:
         )
         if largest <= sum(lengths):
             ids = xp.arange(largest + 1, dtype=columns[0].dtype)
-            return [column.view("int64") for column in columns], ids
+            sources, targets, vertices = (column.view("int64") for column in columns)
+            return Codes(sources, targets, vertices, ids)
         if xp is np:
             codes, ids = pd.factorize(np.concatenate(columns), size_hint=1)
         else:
             ids, codes = xp.unique(xp.concatenate(columns), return_inverse=True)
     first, second = lengths[0], lengths[0] + lengths[1]
-    return [codes[:first], codes[first:second], codes[second:]], ids
+    return Codes(codes[:first], codes[first:second], codes[second:], ids)
 
 
 def _request_numbers(
