@@ -4,11 +4,15 @@ from ccl_session.graph._algorithms.bfs import bfs
 from ccl_session.graph._algorithms.components import connected_components
 from ccl_session.graph._algorithms.cores import core_number
 from ccl_session.graph._algorithms.degrees import degrees
+from ccl_session.graph._algorithms.ecg import ecg
 from ccl_session.graph._algorithms.eigenvector import eigenvector_centrality
 from ccl_session.graph._algorithms.hits import hits
 from ccl_session.graph._algorithms.iteration import ConvergenceError
 from ccl_session.graph._algorithms.katz import katz_centrality
+from ccl_session.graph._algorithms.label_propagation import label_propagation
+from ccl_session.graph._algorithms.leiden import leiden
 from ccl_session.graph._algorithms.louvain import louvain
+from ccl_session.graph._algorithms.modularity import modularity
 from ccl_session.graph._algorithms.pagerank import pagerank
 from ccl_session.graph._algorithms.sssp import sssp
 from ccl_session.graph._algorithms.triangles import triangle_count
@@ -23,10 +27,14 @@ __all__ = [
     "connected_components",
     "core_number",
     "degrees",
+    "ecg",
     "eigenvector_centrality",
     "hits",
     "katz_centrality",
+    "label_propagation",
+    "leiden",
     "louvain",
+    "modularity",
     "pagerank",
     "read_edges",
     "rmat_edges",

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from ccl_session._common.arrays import Array, ceil_div, get_array_module
 from ccl_session.graph._kernels.arrays import scatter_sum
 from ccl_session.graph._kernels.block import Communities, Direction
-from ccl_session.graph._partition.adjacency import NeighbourLists
+from ccl_session.graph._partition.adjacency import Adjacency, NeighbourLists
 from ccl_session.graph._partition.local import LocalGraph
 
 # Weights are scaled and rounded to integers that sum to about 2**50. Their sums are exact in any
@@ -37,12 +37,10 @@ class Level:
     resolution: float
 
     @classmethod
-    def from_graph(cls, graph: LocalGraph, resolution: float) -> Level:
+    def from_graph(cls, graph: LocalGraph, edges: Adjacency, resolution: float) -> Level:
+        """Return the finest level. ``edges`` is ``graph.incoming``, with any weights."""
         xp, everyone, directed = graph.xp, graph.grid.all_ranks, graph.partition.directed
-        edges = graph.incoming
-        if edges.block.weights is not None:
-            _, bits = math.frexp(float(graph.grid.sum(edges.block.weights)[0]))
-            edges = edges.with_weights(xp.rint(xp.ldexp(edges.block.weights, _TOTAL_BITS - bits)))
+        edges = with_whole_weights(graph, edges)
         lists = edges.neighbour_lists(everyone, both_ways=directed)
         out_weights = edges.minor_sums()
         if directed:
@@ -51,6 +49,10 @@ class Level:
             in_weights = out_weights = 2 * out_weights - lists.minor_sums()
         strengths = everyone.allgather(xp.stack([out_weights, in_weights], axis=1))
         return cls(lists, strengths, float(strengths[:, 0].sum()), 1 + directed, resolution)
+
+    def count_edges(self) -> int:
+        """Return the number of edges that all ranks store."""
+        return int(self.lists.minor.comm.allreduce(len(self.lists.block.indices)))
 
     def singletons(self) -> Array:
         return self.lists.xp.arange(len(self.strengths), dtype="int32")
@@ -92,6 +94,14 @@ class Level:
     def _totals(self, labels: Array, size: int) -> Array:
         sums = [scatter_sum(labels, self.strengths[:, side], size) for side in range(self.copies)]
         return self.lists.xp.stack([sums[0], sums[-1]], axis=1)
+
+
+def with_whole_weights(graph: LocalGraph, edges: Adjacency) -> Adjacency:
+    xp, weights = graph.xp, edges.block.weights
+    if weights is None:
+        return edges
+    _, bits = math.frexp(float(graph.grid.sum(weights)[0]))
+    return edges.with_weights(xp.rint(xp.ldexp(weights, _TOTAL_BITS - bits)))
 
 
 def number_communities(labels: Array, size: int) -> tuple[Array, int]:

@@ -6,11 +6,12 @@ stayed. The next sweep takes only the vertices that a neighbour's move has distu
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from ccl_session._common.arrays import Array
+from ccl_session._common.arrays import Array, get_array_module
 from ccl_session.graph._algorithms.louvain.level import GAIN_UNIT, Level
 from ccl_session.graph._kernels import cpu
 from ccl_session.graph._kernels.block import Communities
@@ -18,56 +19,64 @@ from ccl_session.graph._kernels.plain import mix
 from ccl_session.graph._partition.grid import ALONE, counts_per_span
 
 _BATCHES = 16
-# Moves that are made together can undo each other, so their gains alone don't ensure an end.
-_MAX_SWEEPS = 64
 # Moving stops when a sweep gains less than this fraction of the gain so far. The last small gains
 # take most of the time, and the refinement after coarsening recovers them.
 _RELATIVE_TOL = 0.01
 
 
-def move_vertices(
-    level: Level,
-    labels: Array,
-    random: np.random.Generator,
-    threshold: float,
-    on_step: Callable[[], None],
-) -> Array:
-    """Return better labels, or the same ``labels`` object if no vertex moves.
+@dataclass(frozen=True)
+class Sweeps:
+    """The order of the sweeps on each level, and when they stop."""
 
-    ``on_step`` is called after each sweep.
-    """
+    random: np.random.Generator
+    threshold: float
+    # Moves that are made together can undo each other, so their gains alone don't ensure an end.
+    max_iter: int
+    on_step: Callable[[], None]  # Called after each sweep.
+
+
+def move_vertices(level: Level, labels: Array, sweeps: Sweeps) -> Array:
+    """Return better labels, or the same ``labels`` object if no vertex moves."""
     lists, everyone = level.lists, level.lists.minor
     state = level.communities(labels)
     plan = _plan_in_turn if everyone.comm is ALONE else _plan_in_batches
-    sweep = plan(level, state, random)
+    sweep = plan(level, state, sweeps.random)
     active, gained = lists.block.row_lengths(), 0.0
-    for _ in range(_MAX_SWEEPS):
+    for _ in range(sweeps.max_iter):
         gain = everyone.comm.allreduce(sweep(lists.xp.flatnonzero(active))) * GAIN_UNIT
-        on_step()
+        sweeps.on_step()
         gained += gain
-        if gain <= max(threshold, _RELATIVE_TOL * gained):
+        if gain <= max(sweeps.threshold, _RELATIVE_TOL * gained):
             break
         active = everyone.reduce_scatter(state.disturbed, "max").copy()
         state.disturbed.fill(0)
     return state.labels if gained else labels
 
 
+def random_batches(slots: Array, random: np.random.Generator) -> Iterator[Array]:
+    """Split int64 slots into int32 batches, of which every rank has the same number."""
+    salt = random.integers(2**63, dtype="uint64")
+    batches = (mix(slots.view("uint64") + salt) & np.uint64(_BATCHES - 1)).astype("uint8")
+    order = get_array_module(slots).argsort(batches, kind="stable")
+    slots, start = slots[order].astype("int32"), 0
+    for count in counts_per_span(batches[order], 1, _BATCHES):
+        yield slots[start : start + count]
+        start += count
+
+
 def _plan_in_batches(
     level: Level, state: Communities, random: np.random.Generator
 ) -> Callable[[Array], float]:
     """Return a function that sweeps over some of this rank's slots, and returns their gain."""
-    xp, kernels, comm = level.lists.xp, level.lists.kernels, level.lists.minor.comm
+    kernels, comm = level.lists.kernels, level.lists.minor.comm
     best_moves = kernels.best_moves(level.lists.block, state)
 
     def sweep(slots: Array) -> float:
-        salt = random.integers(2**63, dtype="uint64")
-        batches = (mix(slots.view("uint64") + salt) & np.uint64(_BATCHES - 1)).astype("uint8")
-        order = xp.argsort(batches, kind="stable")
-        slots, start, gained = slots[order].astype("int32"), 0, 0.0
-        for count in counts_per_span(batches[order], 1, _BATCHES):
-            moves, gain = best_moves(slots[start : start + count])
+        gained = 0.0
+        for batch in random_batches(slots, random):
+            moves, gain = best_moves(batch)
             kernels.apply_moves(state, comm.allgatherv(moves) if comm.size > 1 else moves)
-            start, gained = start + count, gained + gain
+            gained += gain
         return gained
 
     return sweep

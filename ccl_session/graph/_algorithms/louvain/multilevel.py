@@ -1,4 +1,4 @@
-"""The multilevel search: move vertices, coarsen, recurse, then refine the result on each level."""
+"""The multilevel searches of Louvain and Leiden: move vertices, coarsen, and recurse."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.graph._algorithms.louvain.level import Level
-from ccl_session.graph._algorithms.louvain.local_moving import move_vertices
+from ccl_session.graph._algorithms.louvain.level import Level, number_communities
+from ccl_session.graph._algorithms.louvain.local_moving import Sweeps, move_vertices
+from ccl_session.graph._algorithms.louvain.refinement import refine
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.adjacency import NeighbourLists
 from ccl_session.graph._partition.grid import ALONE, Axis
@@ -22,35 +23,66 @@ _EDGES_IN_ATTEMPTS = 2**15
 _MAX_ATTEMPTS = 8
 
 
-def search(
-    level: Level, random: np.random.Generator, threshold: float, on_step: Callable[[], None]
-) -> Array:
-    """Return the community of each vertex."""
-    comm, singletons = level.lists.minor.comm, level.singletons()
-    edges = comm.allreduce(len(level.lists.block.indices))
+def louvain_search(level: Level, sweeps: Sweeps, max_level: float) -> Array:
+    """Return the community of each vertex. They move again on the way back from coarser levels."""
+    singletons, edges = level.singletons(), level.count_edges()
     if not edges:
         return singletons
-    if comm is not ALONE and edges <= _MAX_REPLICATED_EDGES:
-        return _search_replicated(level, random, threshold, on_step)
-    labels = move_vertices(level, singletons, random, threshold, on_step)
-    if labels is singletons:
+    if _is_small(level, edges):
+        return _search_replicated(level, lambda copy, _: louvain_search(copy, sweeps, max_level))
+    labels = move_vertices(level, singletons, sweeps)
+    if labels is singletons or max_level == 1:
         return labels
     coarse, merged_into = level.coarsen(labels)
-    if comm.allreduce(len(coarse.lists.block.indices)) == edges:
+    if coarse.count_edges() == edges:
         return labels  # No neighbours have merged: they have only changed places.
-    labels = search(coarse, random, threshold, on_step)[merged_into]
-    return move_vertices(level, labels, random, threshold, on_step)
+    labels = louvain_search(coarse, sweeps, max_level - 1)[merged_into]
+    return move_vertices(level, labels, sweeps)
 
 
-def _search_replicated(
-    level: Level, random: np.random.Generator, threshold: float, on_step: Callable[[], None]
-) -> Array:
+def leiden_search(level: Level, labels: Array, sweeps: Sweeps, max_level: float) -> Array:
+    """Run one iteration of Leiden from ``labels``, and return the community of each vertex.
+
+    The communities are the vertices of the last level. Only refinement merges vertices, so each
+    is connected. After ``max_level`` levels nothing moves, but the refinement goes on to its end.
+    """
+    xp, coarse_vertex = level.lists.xp, level.singletons()
+    while edges := level.count_edges():
+        if _is_small(level, edges):
+            return _leiden_replicated(level, labels, sweeps, max_level)[coarse_vertex]
+        if max_level > 0:
+            labels = move_vertices(level, labels, sweeps)
+        parts = refine(level, labels, sweeps)
+        if parts is None:
+            break  # No merge inside a community gains, so its vertices are no worse apart.
+        level, merged_into = level.coarsen(parts)
+        numbers = number_communities(labels, len(labels))[0][labels]
+        labels = xp.zeros(len(level.strengths), "int32")
+        labels[merged_into] = numbers
+        coarse_vertex, max_level = merged_into[coarse_vertex], max_level - 1
+    return coarse_vertex.astype("int32")
+
+
+def _leiden_replicated(level: Level, labels: Array, sweeps: Sweeps, max_level: float) -> Array:
+    def attempt(copy: Level, vertices: Array) -> Array:
+        _, start = np.unique(to_host(labels)[vertices], return_inverse=True)
+        return leiden_search(copy, start.astype("int32"), sweeps, max_level)
+
+    return _search_replicated(level, attempt)
+
+
+def _is_small(level: Level, edges: int) -> bool:
+    return level.lists.minor.comm is not ALONE and edges <= _MAX_REPLICATED_EDGES
+
+
+def _search_replicated(level: Level, search: Callable[[Level, Array], Array]) -> Array:
+    """Return the best of several searches. Each is given the copy, and the vertices it has."""
     xp, world = level.lists.xp, level.lists.minor.comm
     connected, copy = _replicate(level)
     attempts = min(_EDGES_IN_ATTEMPTS // len(copy.lists.block.indices), _MAX_ATTEMPTS)
     modularity, found = -np.inf, copy.singletons()
     for _ in range(world.rank, max(attempts, world.size), world.size):
-        attempt = search(copy, random, threshold, on_step)
+        attempt = search(copy, connected)
         if (score := copy.modularity(attempt)) > modularity:
             modularity, found = score, attempt
     winner = int(world.allgather(np.array([modularity])).argmax())

@@ -11,7 +11,7 @@ from ccl_session.graph._kernels.cpu._products import column_sums
 from ccl_session.graph._kernels.cpu.frontiers import pull
 from ccl_session.graph._kernels.cpu.intersections import intersect
 from ccl_session.graph._kernels.cpu.keys import compress, merge_keys, pair_keys
-from ccl_session.graph._kernels.cpu.moves import best_moves, move_in_turn
+from ccl_session.graph._kernels.cpu.moves import best_moves, commonest_labels, move_in_turn
 from ccl_session.graph._kernels.cpu.products import product
 from ccl_session.graph._kernels.plain import pagerank_update, reciprocals
 
@@ -22,6 +22,7 @@ __all__ = [
     "best_moves",
     "block_keys",
     "column_sums",
+    "commonest_labels",
     "compress",
     "find_roots",
     "hash_edges",

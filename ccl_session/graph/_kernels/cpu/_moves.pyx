@@ -2,7 +2,7 @@
 """The loops that sum each vertex's edges by community, and move the vertex to the best one."""
 
 from libc.math cimport floor
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from ccl_session.graph._kernels.cpu.csr cimport Csr, as_csr, prefetch
 
@@ -19,7 +19,10 @@ cdef inline void move(
     labels[vertex] = label
 
 
-def best_moves(block, state, const int32_t[::1] rows, double[::1] sums, bint at_once):
+def best_moves(
+    block, state, const int32_t[::1] bounds, const int32_t[::1] rows, double[::1] sums,
+    bint at_once,
+):
     """``sums`` is all zero before and after. With ``at_once``, each move is made when found."""
     cdef Csr csr = as_csr(block)
     cdef int32_t[::1] labels = state.labels
@@ -28,6 +31,7 @@ def best_moves(block, state, const int32_t[::1] rows, double[::1] sums, bint at_
     cdef uint8_t[::1] disturbed = state.disturbed
     cdef double penalty = state.penalty, scale = state.scale
     cdef int64_t first = state.first
+    cdef bint bounded = bounds is not None
     cdef int32_t[::1] seen = np.empty(block.longest_row + 1, "int32")
     result = np.empty((rows.shape[0], 2), "int32")
     cdef int32_t[:, ::1] moves = result
@@ -46,6 +50,10 @@ def best_moves(block, state, const int32_t[::1] rows, double[::1] sums, bint at_
                     prefetch(csr.weights + edge)
                     prefetch(csr.weights + edge + 8)
             start, end, vertex = csr.indptr[rows[i]], csr.indptr[rows[i] + 1], rows[i] + first
+            own = best = labels[vertex]
+            out, into = strengths[vertex, 0], strengths[vertex, 1]
+            if bounded and at_once and totals[own, 0] + totals[own, 1] != out + into:
+                continue
             # The labels are read in a loop of their own, in which the cache misses overlap.
             for edge in range(start, end):
                 seen[edge - start] = labels[csr.indices[edge]]
@@ -55,8 +63,6 @@ def best_moves(block, state, const int32_t[::1] rows, double[::1] sums, bint at_
                 seen[distinct] = label
                 distinct += sums[label] == 0
                 sums[label] += csr.weights[edge] if csr.weights else 1
-            own = best = labels[vertex]
-            out, into = strengths[vertex, 0], strengths[vertex, 1]
             staying = best_score = sums[own] - penalty * (
                 out * (totals[own, 1] - into) + into * (totals[own, 0] - out)
             )
@@ -65,6 +71,8 @@ def best_moves(block, state, const int32_t[::1] rows, double[::1] sums, bint at_
                 weight = sums[label]
                 sums[label] = 0
                 if weight < best_score or label == own:
+                    continue
+                if bounded and bounds[label] != bounds[own]:
                     continue
                 score = weight - penalty * (out * totals[label, 1] + into * totals[label, 0])
                 if score > best_score or (score == best_score and label < best):
@@ -75,9 +83,10 @@ def best_moves(block, state, const int32_t[::1] rows, double[::1] sums, bint at_
             gains += floor(gain)
             moves[count, 0], moves[count, 1] = vertex, best
             count += 1
-            for edge in range(start, end):
-                if labels[csr.indices[edge]] != best:
-                    disturbed[csr.indices[edge]] = 1
+            if not bounded:
+                for edge in range(start, end):
+                    if labels[csr.indices[edge]] != best:
+                        disturbed[csr.indices[edge]] = 1
             if at_once:
                 move(&labels[0], &strengths[0, 0], &totals[0, 0], vertex, best)
     return result[:count], gains
@@ -91,3 +100,27 @@ def apply_moves(state, const int32_t[:, :] moves):
     with nogil:
         for i in range(moves.shape[0]):
             move(&labels[0], &strengths[0, 0], &totals[0, 0], moves[i, 0], moves[i, 1])
+
+
+def commonest_labels(
+    block, const int32_t[::1] labels, int64_t first_row, int64_t stop_row, int32_t[::1] found
+):
+    cdef Csr csr = as_csr(block)
+    cdef uint32_t[::1] counts = np.zeros(block.width, "uint32")
+    cdef uint32_t[::1] seen = np.empty(block.longest_row + 1, "uint32")
+    cdef int64_t row, i, start, length
+    cdef uint32_t label
+    cdef uint64_t best  # The count, above the complement of the label.
+    with nogil:
+        for row in range(first_row, stop_row):
+            start, length, best = csr.indptr[row], csr.indptr[row + 1] - csr.indptr[row], 0
+            for i in range(length):
+                seen[i] = labels[csr.indices[start + i]]
+            for i in range(length):
+                label = seen[i]
+                counts[label] += 1
+                best = max(best, <uint64_t>counts[label] << 32 | <uint32_t>~label)
+            for i in range(length):
+                counts[seen[i]] = 0
+            if length:
+                found[row] = <uint32_t>~best

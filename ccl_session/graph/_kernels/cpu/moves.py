@@ -9,10 +9,12 @@ import numpy as np
 from ccl_session._common.arrays import Array
 from ccl_session.graph._kernels.block import Communities, CsrBlock
 from ccl_session.graph._kernels.cpu import _moves
-from ccl_session.graph._kernels.cpu.threads import in_threads, thread_count
+from ccl_session.graph._kernels.cpu.threads import in_threads, split_rows, thread_count
 
 
-def best_moves(block: CsrBlock, state: Communities) -> Callable[[Array], tuple[Array, float]]:
+def best_moves(
+    block: CsrBlock, state: Communities, bounds: Array | None = None
+) -> Callable[[Array], tuple[Array, float]]:
     sums = np.zeros((thread_count(len(block.indices)), block.width))
 
     def search(rows: Array) -> tuple[Array, float]:
@@ -20,7 +22,7 @@ def best_moves(block: CsrBlock, state: Communities) -> Callable[[Array], tuple[A
 
         def search_share(i: int) -> tuple[Array, float]:
             share = np.ascontiguousarray(rows[i::threads])
-            return _moves.best_moves(block, state, share, sums[i], False)
+            return _moves.best_moves(block, state, bounds, share, sums[i], False)
 
         moves, gains = zip(*in_threads(search_share, threads), strict=True)
         return np.concatenate(moves), sum(gains)
@@ -28,6 +30,18 @@ def best_moves(block: CsrBlock, state: Communities) -> Callable[[Array], tuple[A
     return search
 
 
-def move_in_turn(block: CsrBlock, state: Communities, rows: Array) -> float:
-    """Find and make the best move of one row after another. Return the sum of their gains."""
-    return _moves.best_moves(block, state, rows, np.zeros(block.width), True)[1]
+def move_in_turn(
+    block: CsrBlock, state: Communities, rows: Array, bounds: Array | None = None
+) -> float:
+    """Find and make the best move of one row after another. Return the sum of their gains.
+
+    With ``bounds``, a vertex stays once it is no longer alone in its community.
+    """
+    return _moves.best_moves(block, state, bounds, rows, np.zeros(block.width), True)[1]
+
+
+def commonest_labels(block: CsrBlock, labels: Array, first: int) -> Array:
+    found = labels[first : first + block.height].copy()
+    parts = split_rows(block.indptr, thread_count(len(block.indices)))
+    in_threads(lambda i: _moves.commonest_labels(block, labels, *parts[i], found), len(parts))
+    return found

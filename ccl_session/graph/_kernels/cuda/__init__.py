@@ -8,7 +8,7 @@ from ccl_session.graph._kernels.cuda.forests import find_roots
 from ccl_session.graph._kernels.cuda.frontiers import Peeling, Relaxation
 from ccl_session.graph._kernels.cuda.intersections import intersect
 from ccl_session.graph._kernels.cuda.keys import block_keys, compress
-from ccl_session.graph._kernels.cuda.moves import apply_moves, best_moves
+from ccl_session.graph._kernels.cuda.moves import apply_moves, best_moves, commonest_labels
 from ccl_session.graph._kernels.cuda.products import (
     column_sums,
     pagerank_update,
@@ -24,6 +24,7 @@ __all__ = [
     "best_moves",
     "block_keys",
     "column_sums",
+    "commonest_labels",
     "compress",
     "find_roots",
     "hash_edges",

@@ -9,10 +9,11 @@ __device__ __forceinline__ double score_of(
 
 #define MOVE_PARAMETERS \
     const int* rows, i64 n, CSR, const double* weights, i64 first, const int* labels, \
-    const double* strengths, const double* totals, double penalty, double scale, \
-    int* spare_keys, double* spare_sums, unsigned char* disturbed, int* moves, u64* counters
+    const int* bounds, const double* strengths, const double* totals, double penalty, \
+    double scale, int* spare_keys, double* spare_sums, unsigned char* disturbed, int* moves, \
+    u64* counters
 #define MOVE_ARGUMENTS \
-    rows, n, indptr, indices, weights, first, labels, strengths, totals, penalty, scale, \
+    rows, n, indptr, indices, weights, first, labels, bounds, strengths, totals, penalty, scale, \
     spare_keys, spare_sums, disturbed, moves, counters
 
 // A thread block takes a row at a time, and sums its edges by label in a hash table of twice the
@@ -69,7 +70,7 @@ __device__ __forceinline__ void best_moves(MOVE_PARAMETERS) {
         };
         for (i64 place = me; place < size; place += Threads) {
             const i64 label = fresh(keys + place);
-            if (label < 0) continue;
+            if (label < 0 || (bounds && bounds[label] != bounds[own])) continue;
             const double weight = fresh(sums + place), *total = totals + 2 * label;
             consider(score_of(weight, penalty, out, in, total[0], total[1]), label);
         }
@@ -96,6 +97,7 @@ __device__ __forceinline__ void best_moves(MOVE_PARAMETERS) {
             moves[2 * place + 1] = best;
             atomicAdd((double*)counters + 1, floor(gain));
         }
+        if (bounds) continue;
         for (i64 edge = start + me; edge < end; edge += Threads)
             if (labels[indices[edge]] != best) disturbed[indices[edge]] = 1;
     }

@@ -12,7 +12,7 @@ from ccl_session.graph._kernels.plain.keys import (
     pair_keys,
     tally,
 )
-from ccl_session.graph._kernels.plain.moves import apply_moves, best_moves
+from ccl_session.graph._kernels.plain.moves import apply_moves, best_moves, commonest_labels
 from ccl_session.graph._kernels.plain.products import (
     column_sums,
     pagerank_update,
@@ -27,6 +27,7 @@ __all__ = [
     "best_moves",
     "block_keys",
     "column_sums",
+    "commonest_labels",
     "compress",
     "find_roots",
     "hash_edges",
