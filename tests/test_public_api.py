@@ -1,4 +1,7 @@
-"""Pins the public names and signatures. Lines may be added to public_api.txt, never changed.
+"""Pins the public names and signatures. A call that has worked must keep working.
+
+So public_api.txt may gain lines, and a line may gain arguments with defaults. A default changes
+only if the calls that succeeded with the old one give the same results with the new one.
 
 ``python -m tests.test_public_api`` prints the present ones.
 """

@@ -1,5 +1,7 @@
 """The algorithms' options, refusals and hard cases."""
 
+import re
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -12,10 +14,18 @@ from tests.graph.oracle import close_to, column
 from tests.graph.samples import build
 from tests.progress import progress_reports
 
+ITERATION = "ccl_session.graph._algorithms.iteration"
+
 
 @pytest.fixture(scope="module")
 def comms(session):
     return session(2, 2)
+
+
+@pytest.fixture(scope="module")
+def alone(session):
+    """One rank, on which thousands of steps take little time."""
+    return session(1, 1)
 
 
 @pytest.fixture(scope="module")
@@ -68,10 +78,98 @@ def test_running_out_of_steps_is_an_error(web, algorithm):
         algorithm(web, max_iter=2)
 
 
+def advised_alpha(ours, words="alpha must be below", **options):
+    """The alpha that Katz's error names, which has to work with the same other options."""
+    with pytest.raises(ConvergenceError, match=words) as caught:
+        graph.katz_centrality(ours, **options)
+    alpha = float(re.search(r"alpha=(\S+) would work", str(caught.value))[1])
+    graph.katz_centrality(ours, **options | {"alpha": alpha})
+    return alpha
+
+
 @pytest.mark.parametrize("options", [{"max_iter": 20}, {"alpha": 1e30}, {"alpha": 1e30, "tol": 0}])
 def test_divergence_is_an_error(web, options):
-    with pytest.raises(ConvergenceError, match="alpha must be below"):
-        graph.katz_centrality(web, **{"alpha": 1, "max_iter": 50} | options)
+    assert advised_alpha(web, **{"alpha": 1, "max_iter": 50} | options) > 0
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        nx.star_graph(101),
+        samples.web(),
+        samples.social(),
+        samples.with_weights(nx.cycle_graph(9, nx.DiGraph), [-1e200]),
+    ],
+)
+def test_the_advised_alpha_is_near_the_limit(alone, reference):
+    limit = 1 / abs(np.linalg.eigvals(nx.to_numpy_array(reference))).max()
+    alpha = advised_alpha(Graph.from_networkx(alone, reference), alpha=1.001 * limit)
+    assert 0.8 * limit < alpha < limit
+
+
+def test_katz_near_the_limit_takes_the_steps_it_needs(alone):
+    reference = nx.star_graph(100)
+    ours, expected = (
+        Graph.from_networkx(alone, reference),
+        nx.katz_centrality_numpy(reference, 0.0995),
+    )
+    assert column(graph.katz_centrality(ours, 0.0995), "katz_centrality") == close_to(expected)
+    advised_alpha(ours, "needs a greater max_iter", alpha=0.0995, max_iter=1000)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("alpha", [0, 0.9, 0.99])
+def test_pagerank_takes_the_steps_that_tol_needs(alone, alpha, dtype):
+    reference = nx.star_graph(100)
+    expected = nx.pagerank(reference, alpha, max_iter=5000, tol=1e-11)
+    result = graph.pagerank(Graph.from_networkx(alone, reference), alpha, dtype=dtype)
+    assert column(result, "pagerank") == close_to(expected, 1e-6 if dtype == "float64" else 1e-5)
+
+
+def test_what_cannot_converge_is_given_up(alone):
+    star = Graph.from_networkx(alone, nx.star_graph(100))
+    for options in {"alpha": 0.9, "max_iter": 100}, {"alpha": 1, "tol": 0.1}:
+        with pytest.raises(ConvergenceError, match="did not converge in max_iter"):
+            graph.pagerank(star, **options)
+    with pytest.raises(ConvergenceError, match=r"after 1000 steps .* has stopped falling"):
+        graph.katz_centrality(star, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "steps"),
+    [
+        (graph.pagerank, 100),
+        (graph.hits, 1000),
+        (graph.eigenvector_centrality, 1000),
+        (graph.katz_centrality, 1000),
+    ],
+)
+def test_zero_tol_alone_runs_a_fixed_number_of_steps(alone, algorithm, steps):
+    ours = build(alone, [(1, 2)])
+    reports = progress_reports(alone, ITERATION, lambda: algorithm(ours, tol=0))
+    assert reports[-1] == (steps, steps)
+
+
+@pytest.mark.parametrize("size", [100, 400])
+@pytest.mark.parametrize(
+    ("algorithm", "name", "norm"),
+    [(graph.hits, "hubs", 1), (graph.eigenvector_centrality, "eigenvector_centrality", 2)],
+)
+def test_a_long_path_converges_in_few_steps(alone, size, algorithm, name, norm):
+    ours, results = Graph.from_networkx(alone, nx.path_graph(size)), []
+    reports = progress_reports(alone, ITERATION, lambda: results.append(algorithm(ours, tol=1e-9)))
+    expected = np.sin(np.pi * np.arange(1, size + 1) / (size + 1))
+    expected /= np.linalg.norm(expected, norm)
+    assert column(results[0], name) == close_to(dict(enumerate(expected)), 1e-5)
+    assert 1000 < len(reports) < 1000 + 10 * size
+
+
+def test_a_long_directed_cycle_converges(alone):
+    reference = nx.cycle_graph(40, nx.DiGraph)
+    reference.add_edge(0, 2)
+    result = graph.eigenvector_centrality(Graph.from_networkx(alone, reference))
+    expected = nx.eigenvector_centrality_numpy(reference)
+    assert column(result, "eigenvector_centrality") == close_to(expected, 1e-5)
 
 
 def test_katz_without_normalization(web):

@@ -9,7 +9,12 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session._common.arrays import Array
-from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide, scaled_product
+from ccl_session.graph._algorithms.iteration import (
+    Momentum,
+    StoppingCriterion,
+    safe_divide,
+    scaled_product,
+)
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
@@ -17,7 +22,9 @@ from ccl_session.graph._partition.local import LocalGraph
 _DAMPING = 0.25
 
 
-def eigenvector_centrality(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
+def eigenvector_centrality(
+    g: Graph, *, tol: float = 1e-6, max_iter: int | None = None
+) -> dd.DataFrame:
     """Compute eigenvector centralities by power iteration.
 
     A vertex's score is proportional to the weighted sum of its in-neighbours' scores.
@@ -29,8 +36,9 @@ def eigenvector_centrality(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000)
     tol : float, default 1e-6
         Stop when a step changes the scores, scaled to sum to 1, by at most this in the L1 norm.
         With 0, exactly ``max_iter`` steps run.
-    max_iter : int, default 1000
-        The greatest number of steps.
+    max_iter : int, optional
+        The greatest number of steps. By default the iteration takes those that ``tol`` needs, up
+        to 100,000, or 1000 if ``tol`` is 0.
 
     Returns
     -------
@@ -64,12 +72,15 @@ def eigenvector_centrality(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000)
 
 
 def _job(graph: LocalGraph, stopping: StoppingCriterion) -> pd.DataFrame:
-    scores = stopping.run(graph, partial(_steps, graph))
+    momentum = Momentum(graph.grid, stopping.tol > 0 and not graph.partition.directed)
+    scores = stopping.run(graph, partial(_steps, graph, momentum))
     length = graph.grid.sum(scores * scores)[0] ** 0.5
     return graph.result(eigenvector_centrality=safe_divide(scores, length))
 
 
-def _steps(graph: LocalGraph, saved: Array | None) -> Iterator[tuple[Array, Array]]:
+def _steps(
+    graph: LocalGraph, momentum: Momentum, saved: Array | None
+) -> Iterator[tuple[Array, Array]]:
     multiply = scaled_product(graph, graph.incoming)
     scores = graph.full(1 / max(graph.partition.num_vertices, 1)) if saved is None else saved
     while True:
@@ -78,3 +89,4 @@ def _steps(graph: LocalGraph, saved: Array | None) -> Iterator[tuple[Array, Arra
         move = (safe_divide(received, total) - scores) * ((1 - _DAMPING) * (total != 0))
         scores = scores + move
         yield graph.grid.sum(abs(move))[0], scores
+        scores = momentum.extrapolate(scores)

@@ -10,12 +10,17 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session._common.arrays import Array
-from ccl_session.graph._algorithms.iteration import StoppingCriterion, safe_divide, scaled_product
+from ccl_session.graph._algorithms.iteration import (
+    Momentum,
+    StoppingCriterion,
+    safe_divide,
+    scaled_product,
+)
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 
 
-def hits(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
+def hits(g: Graph, *, tol: float = 1e-6, max_iter: int | None = None) -> dd.DataFrame:
     """Compute hub and authority scores by the HITS algorithm.
 
     Parameters
@@ -25,8 +30,9 @@ def hits(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
     tol : float, default 1e-6
         Stop when a step changes the hub scores by at most this in the L1 norm. With 0, exactly
         ``max_iter`` steps run.
-    max_iter : int, default 1000
-        The greatest number of steps.
+    max_iter : int, optional
+        The greatest number of steps. By default the iteration takes those that ``tol`` needs, up
+        to 100,000, or 1000 if ``tol`` is 0.
 
     Returns
     -------
@@ -63,11 +69,14 @@ def hits(g: Graph, *, tol: float = 1e-6, max_iter: int = 1000) -> dd.DataFrame:
 
 
 def _job(graph: LocalGraph, stopping: StoppingCriterion) -> pd.DataFrame:
-    hubs, authorities = stopping.run(graph, partial(_steps, graph), itemgetter(0))
+    momentum = Momentum(graph.grid, stopping.tol > 0)
+    hubs, authorities = stopping.run(graph, partial(_steps, graph, momentum), itemgetter(0))
     return graph.result(hubs=hubs, authorities=authorities)
 
 
-def _steps(graph: LocalGraph, saved: Array | None) -> Iterator[tuple[Array, tuple[Array, Array]]]:
+def _steps(
+    graph: LocalGraph, momentum: Momentum, saved: Array | None
+) -> Iterator[tuple[Array, tuple[Array, Array]]]:
     def scaled(scores: Array) -> Array:
         return safe_divide(scores, graph.grid.sum(scores)[0])
 
@@ -78,3 +87,4 @@ def _steps(graph: LocalGraph, saved: Array | None) -> Iterator[tuple[Array, tupl
         authorities = scaled(from_sources(hubs))
         last, hubs = hubs, scaled(from_targets(authorities))
         yield graph.grid.sum(abs(hubs - last))[0], (hubs, authorities)
+        hubs = momentum.extrapolate(hubs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,13 +18,17 @@ from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._kernels import get_kernels
 from ccl_session.graph._partition.local import LocalGraph
 
+# Without a ``max_iter``: the steps for ``tol=0``, and the greatest alpha that gets all it needs.
+_USUAL_STEPS = 100
+_MAX_ASSURED_ALPHA = 0.999
+
 
 def pagerank(
     g: Graph,
     alpha: float = 0.85,
     personalization: Mapping[Any, float] | pd.Series | None = None,
     tol: float = 1e-6,
-    max_iter: int = 100,
+    max_iter: int | None = None,
     *,
     dtype: DTypeLike = "float64",
 ) -> dd.DataFrame:
@@ -44,8 +49,9 @@ def pagerank(
     tol : float, default 1e-6
         Stop when a step changes the scores by at most this in the L1 norm. Unlike NetworkX's, it is
         not multiplied by the number of vertices. With 0, exactly ``max_iter`` steps run.
-    max_iter : int, default 100
-        The greatest number of steps.
+    max_iter : int, optional
+        The greatest number of steps. By default the iteration takes those that ``tol`` needs, for
+        any ``alpha`` up to 0.999, or 100 if ``tol`` is 0.
     dtype : {"float64", "float32"}, default "float64"
         The type of the scores, during the iteration and in the result.
 
@@ -74,16 +80,28 @@ def pagerank(
     [0.33, 0.32, 0.31, 0.04]
     """
     alpha = check_real("alpha", alpha, 0, 1)
-    stopping = StoppingCriterion.checked("pagerank", tol, max_iter)
     dtype = np.dtype(dtype).name
     if dtype not in ("float32", "float64"):
         raise ValueError(f"dtype must be float32 or float64, not {dtype}")
+    stopping = StoppingCriterion.checked("pagerank", tol, max_iter)
+    if max_iter is None:
+        stopping = _default_stopping(alpha, stopping.tol, dtype)
     proxy = get_proxy(g)
     proxy.check_non_negative_weights("pagerank")
     restart_by_id = None
     if personalization is not None:
         restart_by_id = proxy.by_vertex("personalization", _restart_probabilities(personalization))
     return proxy.run_algorithm("pagerank", _job, alpha, restart_by_id, dtype, stopping)
+
+
+def _default_stopping(alpha: float, tol: float, dtype: str) -> StoppingCriterion:
+    """Allow the steps that reach ``tol`` on any graph: step k changes at most ``2 * alpha**k``."""
+    if not tol:
+        return StoppingCriterion("pagerank", tol, _USUAL_STEPS)
+    rate = min(max(alpha, 0.5), _MAX_ASSURED_ALPHA)
+    steps = max(2 + math.ceil((math.log(tol) - math.log(2)) / math.log(rate)), _USUAL_STEPS)
+    is_enough = alpha <= _MAX_ASSURED_ALPHA and tol >= float(np.finfo(dtype).eps)
+    return StoppingCriterion("pagerank", tol, steps, is_enough=is_enough)
 
 
 def _restart_probabilities(personalization: Any) -> pd.Series:
