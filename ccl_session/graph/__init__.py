@@ -1,6 +1,7 @@
 """Graph algorithms on a session's 2D grid, with NumPy or CuPy. Only ``__all__`` is public."""
 
 from ccl_session.graph._algorithms.bfs import bfs
+from ccl_session.graph._algorithms.clustering import clustering
 from ccl_session.graph._algorithms.components import connected_components
 from ccl_session.graph._algorithms.cores import core_number
 from ccl_session.graph._algorithms.degrees import degrees
@@ -14,8 +15,21 @@ from ccl_session.graph._algorithms.leiden import leiden
 from ccl_session.graph._algorithms.louvain import louvain
 from ccl_session.graph._algorithms.modularity import modularity
 from ccl_session.graph._algorithms.pagerank import pagerank
+from ccl_session.graph._algorithms.similarity import (
+    adamic_adar,
+    all_pairs_adamic_adar,
+    all_pairs_cosine,
+    all_pairs_jaccard,
+    all_pairs_overlap,
+    all_pairs_sorensen,
+    cosine,
+    jaccard,
+    overlap,
+    sorensen,
+)
 from ccl_session.graph._algorithms.sssp import sssp
 from ccl_session.graph._algorithms.triangles import triangle_count
+from ccl_session.graph._algorithms.truss import k_truss
 from ccl_session.graph._graph import Graph
 from ccl_session.graph._reading import read_edges
 from ccl_session.graph._rmat import rmat_edges
@@ -23,21 +37,33 @@ from ccl_session.graph._rmat import rmat_edges
 __all__ = [
     "ConvergenceError",
     "Graph",
+    "adamic_adar",
+    "all_pairs_adamic_adar",
+    "all_pairs_cosine",
+    "all_pairs_jaccard",
+    "all_pairs_overlap",
+    "all_pairs_sorensen",
     "bfs",
+    "clustering",
     "connected_components",
     "core_number",
+    "cosine",
     "degrees",
     "ecg",
     "eigenvector_centrality",
     "hits",
+    "jaccard",
+    "k_truss",
     "katz_centrality",
     "label_propagation",
     "leiden",
     "louvain",
     "modularity",
+    "overlap",
     "pagerank",
     "read_edges",
     "rmat_edges",
+    "sorensen",
     "sssp",
     "triangle_count",
 ]

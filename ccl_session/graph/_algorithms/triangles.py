@@ -11,8 +11,10 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session import progress
+from ccl_session._common.arrays import Array
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._kernels.block import Direction
+from ccl_session.graph._partition.adjacency import Adjacency, NeighbourLists
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -50,13 +52,29 @@ def triangle_count(g: Graph) -> dd.DataFrame:
 
 
 def _job(graph: LocalGraph) -> pd.DataFrame:
-    xp, everyone = graph.xp, graph.grid.all_ranks
-    indices = xp.arange(everyone.own.start, everyone.own.stop)
+    lists = descending_lists(graph, graph.incoming.unweighted())
+    return graph.result(triangle_count=count_triangles(graph, lists))
+
+
+def descending_lists(
+    graph: LocalGraph, edges: Adjacency, combine: str | None = None
+) -> NeighbourLists:
+    """List each edge but the loops once, at its end with the higher number.
+
+    ``combine`` merges the two directions of a directed edge, as for ``merge_keys``.
+    """
+    everyone = graph.grid.all_ranks
+    indices = graph.xp.arange(everyone.own.start, everyone.own.stop)
     names = graph.grid.own_numbers().astype("int64") << 32 | indices
     direction = Direction.DESCENDING if graph.partition.directed else Direction.IF_DESCENDING
-    lists = graph.incoming.unweighted().contract(everyone, names, [direction], None)
-    counts = xp.zeros(everyone.span, "int64")
+    return edges.contract(everyone, names, [direction], combine)
+
+
+def count_triangles(graph: LocalGraph, lists: NeighbourLists) -> Array:
+    """Return the number of triangles of each slot, given the ``descending_lists``."""
+    everyone = graph.grid.all_ranks
+    counts = graph.xp.zeros(everyone.span, "int64")
     for rank in range(graph.world.size):
         lists.intersect(rank, counts)
         progress(graph.grid.handle, rank + 1, graph.world.size)
-    return graph.result(triangle_count=everyone.reduce_scatter(counts))
+    return everyone.reduce_scatter(counts)

@@ -9,7 +9,12 @@ from ccl_session.graph._kernels.cpu._keys import block_keys, hash_edges, tally
 from ccl_session.graph._kernels.cpu._moves import apply_moves
 from ccl_session.graph._kernels.cpu._products import column_sums
 from ccl_session.graph._kernels.cpu.frontiers import pull
-from ccl_session.graph._kernels.cpu.intersections import intersect
+from ccl_session.graph._kernels.cpu.intersections import (
+    edge_support,
+    intersect,
+    sum_common,
+    two_hops,
+)
 from ccl_session.graph._kernels.cpu.keys import compress, merge_keys, pair_keys
 from ccl_session.graph._kernels.cpu.moves import best_moves, commonest_labels, move_in_turn
 from ccl_session.graph._kernels.cpu.products import product
@@ -24,6 +29,7 @@ __all__ = [
     "column_sums",
     "commonest_labels",
     "compress",
+    "edge_support",
     "find_roots",
     "hash_edges",
     "intersect",
@@ -34,5 +40,7 @@ __all__ = [
     "product",
     "pull",
     "reciprocals",
+    "sum_common",
     "tally",
+    "two_hops",
 ]

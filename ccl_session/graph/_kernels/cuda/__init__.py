@@ -6,7 +6,7 @@ launchers use few of them, and plan on the host.
 
 from ccl_session.graph._kernels.cuda.forests import find_roots
 from ccl_session.graph._kernels.cuda.frontiers import Peeling, Relaxation
-from ccl_session.graph._kernels.cuda.intersections import intersect
+from ccl_session.graph._kernels.cuda.intersections import edge_support, intersect, sum_common
 from ccl_session.graph._kernels.cuda.keys import block_keys, compress
 from ccl_session.graph._kernels.cuda.moves import apply_moves, best_moves, commonest_labels
 from ccl_session.graph._kernels.cuda.products import (
@@ -15,7 +15,14 @@ from ccl_session.graph._kernels.cuda.products import (
     product,
     reciprocals,
 )
-from ccl_session.graph._kernels.plain import hash_edges, merge_keys, pair_keys, pull, tally
+from ccl_session.graph._kernels.plain import (
+    hash_edges,
+    merge_keys,
+    pair_keys,
+    pull,
+    tally,
+    two_hops,
+)
 
 __all__ = [
     "Peeling",
@@ -26,6 +33,7 @@ __all__ = [
     "column_sums",
     "commonest_labels",
     "compress",
+    "edge_support",
     "find_roots",
     "hash_edges",
     "intersect",
@@ -35,5 +43,7 @@ __all__ = [
     "product",
     "pull",
     "reciprocals",
+    "sum_common",
     "tally",
+    "two_hops",
 ]

@@ -2,7 +2,12 @@
 
 from ccl_session.graph._kernels.plain.forests import find_roots
 from ccl_session.graph._kernels.plain.frontiers import Peeling, Relaxation, pull
-from ccl_session.graph._kernels.plain.intersections import intersect
+from ccl_session.graph._kernels.plain.intersections import (
+    edge_support,
+    intersect,
+    sum_common,
+    two_hops,
+)
 from ccl_session.graph._kernels.plain.keys import (
     block_keys,
     compress,
@@ -29,6 +34,7 @@ __all__ = [
     "column_sums",
     "commonest_labels",
     "compress",
+    "edge_support",
     "find_roots",
     "hash_edges",
     "intersect",
@@ -39,5 +45,7 @@ __all__ = [
     "product",
     "pull",
     "reciprocals",
+    "sum_common",
     "tally",
+    "two_hops",
 ]
