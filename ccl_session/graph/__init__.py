@@ -15,6 +15,7 @@ from ccl_session.graph._algorithms.leiden import leiden
 from ccl_session.graph._algorithms.louvain import louvain
 from ccl_session.graph._algorithms.modularity import modularity
 from ccl_session.graph._algorithms.pagerank import pagerank
+from ccl_session.graph._algorithms.paths import path_to
 from ccl_session.graph._algorithms.similarity import (
     adamic_adar,
     all_pairs_adamic_adar,
@@ -61,6 +62,7 @@ __all__ = [
     "modularity",
     "overlap",
     "pagerank",
+    "path_to",
     "read_edges",
     "rmat_edges",
     "sorensen",

@@ -231,6 +231,19 @@ def test_equal_paths_of_weight_zero_leave_a_tree_of_predecessors(comms):
     oracle.check_sssp(Graph.from_networkx(comms, reference), reference)
 
 
+@pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph])
+@pytest.mark.parametrize("weights", [None, [-2, 0, 0.25, 7]])
+def test_weighted_degrees(comms, kind, weights):
+    reference = kind(samples.social())
+    reference = samples.with_weights(reference, weights) if weights else reference
+    result = graph.degrees(Graph.from_networkx(comms, reference), weighted=True).compute()
+    names = ["degree", "in_degree", "out_degree"] if reference.is_directed() else ["degree"]
+    assert list(result) == ["vertex", *names]
+    for name in names:
+        assert result[name].dtype == "float64"
+        assert column(result, name) == dict(getattr(reference, name)(weight="weight"))
+
+
 def test_louvain_is_seeded(comms):
     ours = Graph.from_edges(comms, graph.rmat_edges(9, 8))
     first, again, other = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
@@ -10,7 +11,8 @@ import pandas as pd
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.graph._algorithms.sssp import relax_until_settled
+from ccl_session._common.validation import check_integer
+from ccl_session.graph._algorithms.sssp import locate_sources, relax_until_settled
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._partition.local import LocalGraph
@@ -22,26 +24,30 @@ _MIN_DEGREE_TO_PULL = 5
 _MAX_PULL_PASSES = 8
 
 
-def bfs(g: Graph, source: int | str) -> dd.DataFrame:
-    """Find the paths with the fewest edges from one vertex, by breadth-first search.
+def bfs(g: Graph, source: Any, *, depth_limit: int | None = None) -> dd.DataFrame:
+    """Find the paths with the fewest edges from one or several vertices, by breadth-first search.
 
     Parameters
     ----------
     g : Graph
         The graph. Its weights are ignored.
-    source : int or str
-        The ID of the vertex that the paths start at.
+    source : vertex ID, or list, set, array or Series of them
+        Where the paths start. Of several sources, each vertex's path starts at the nearest. A tuple
+        is one vertex's ID.
+    depth_limit : int, optional
+        The greatest number of edges in a path. Vertices beyond it count as unreachable.
 
     Returns
     -------
     dask.dataframe.DataFrame
         A row for each ``vertex``, with its ``distance`` in edges and its ``predecessor`` on a
-        shortest path. Both are null if no path leads there, and the source has no predecessor.
+        shortest path. Both are null if no path leads there, and a source has no predecessor.
 
     Raises
     ------
     ValueError
-        If ``source`` is not in the graph, or the graph is closed.
+        If there is no source or one is not in the graph, ``depth_limit`` is negative, or the graph
+        is closed.
     CommsError
         If the session fails, or has lost the graph.
 
@@ -59,18 +65,21 @@ def bfs(g: Graph, source: int | str) -> dd.DataFrame:
     2              1            1
     3           <NA>         <NA>
     """
+    depth = NO_VERTEX  # More than any path has edges.
+    if depth_limit is not None:
+        depth = min(check_integer("depth_limit", depth_limit, 0), depth)
     proxy = get_proxy(g)
-    return proxy.run_algorithm("bfs", _job, proxy.locate_source(source))
+    return proxy.run_algorithm("bfs", _job, locate_sources(proxy, source), depth)
 
 
-def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:
+def _job(graph: LocalGraph, source: pd.Series, depth: int) -> pd.DataFrame:
     partition, frontier = graph.partition, graph.slots_of(source, "source")
     if graph.xp is np and partition.stored_edges >= _MIN_DEGREE_TO_PULL * partition.num_vertices:
-        distance, parent = _pull_then_push(graph, frontier)
+        distance, parent = _pull_then_push(graph, frontier, depth)
     else:
         search = graph.outgoing.unweighted().shortest_paths()
         search.start(frontier)
-        relax_until_settled(graph, search, 1)
+        relax_until_settled(graph, search, 1, depth - 1)
         distance, parent = to_host(search.distance), search.parent
     unreached = np.isinf(distance)
     hops = np.where(unreached, 0, distance).astype("int64")
@@ -79,7 +88,7 @@ def _job(graph: LocalGraph, source: pd.Series) -> pd.DataFrame:
     )
 
 
-def _pull_then_push(graph: LocalGraph, frontier: Array) -> tuple[Array, Array]:
+def _pull_then_push(graph: LocalGraph, frontier: Array, depth: int) -> tuple[Array, Array]:
     """Return each slot's distance and parent."""
     partition, slots = graph.partition, graph.grid.slots
     distance, parent = np.full(slots, math.inf), np.full(slots, NO_VERTEX, "int32")
@@ -87,6 +96,8 @@ def _pull_then_push(graph: LocalGraph, frontier: Array) -> tuple[Array, Array]:
     level, budget = 0, _MAX_PULL_PASSES * partition.stored_edges
     while True:
         distance[frontier], unreached[frontier] = level, False
+        if level == depth:
+            return distance, parent
         if budget <= 0:
             break
         frontier, parents, scanned = graph.incoming.pull(frontier, unreached)
@@ -100,5 +111,5 @@ def _pull_then_push(graph: LocalGraph, frontier: Array) -> tuple[Array, Array]:
     search = graph.outgoing.unweighted().shortest_paths()
     search.distance[:], search.parent[:] = np.where(distance < level, distance, math.inf), parent
     search.offer(frontier, distance[frontier], parent[frontier])
-    relax_until_settled(graph, search, 1, level)
+    relax_until_settled(graph, search, 1, depth - 1, level)
     return search.distance, search.parent
