@@ -1,6 +1,11 @@
 """Graph algorithms on a session's 2D grid, with NumPy or CuPy. Only ``__all__`` is public."""
 
+from ccl_session.graph._algorithms.betweenness import (
+    betweenness_centrality,
+    edge_betweenness_centrality,
+)
 from ccl_session.graph._algorithms.bfs import bfs
+from ccl_session.graph._algorithms.closeness import closeness_centrality, harmonic_centrality
 from ccl_session.graph._algorithms.clustering import clustering
 from ccl_session.graph._algorithms.components import connected_components
 from ccl_session.graph._algorithms.cores import core_number
@@ -44,14 +49,18 @@ __all__ = [
     "all_pairs_jaccard",
     "all_pairs_overlap",
     "all_pairs_sorensen",
+    "betweenness_centrality",
     "bfs",
+    "closeness_centrality",
     "clustering",
     "connected_components",
     "core_number",
     "cosine",
     "degrees",
     "ecg",
+    "edge_betweenness_centrality",
     "eigenvector_centrality",
+    "harmonic_centrality",
     "hits",
     "jaccard",
     "k_truss",

@@ -3,6 +3,13 @@
 The loops run without the GIL. Their results don't depend on the number of threads.
 """
 
+from ccl_session.graph._kernels.cpu._batches import (
+    BitSearch,
+    LevelProduct,
+    add_runs,
+    bit_starts,
+    count_by_source,
+)
 from ccl_session.graph._kernels.cpu._forests import find_roots
 from ccl_session.graph._kernels.cpu._frontiers import Peeling, Relaxation
 from ccl_session.graph._kernels.cpu._keys import block_keys, hash_edges, tally
@@ -21,14 +28,19 @@ from ccl_session.graph._kernels.cpu.products import product
 from ccl_session.graph._kernels.plain import pagerank_update, reciprocals
 
 __all__ = [
+    "BitSearch",
+    "LevelProduct",
     "Peeling",
     "Relaxation",
+    "add_runs",
     "apply_moves",
     "best_moves",
+    "bit_starts",
     "block_keys",
     "column_sums",
     "commonest_labels",
     "compress",
+    "count_by_source",
     "edge_support",
     "find_roots",
     "hash_edges",

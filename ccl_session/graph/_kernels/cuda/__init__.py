@@ -4,6 +4,13 @@ CuPy compiles each array operation at its first use, in about a quarter of a sec
 launchers use few of them, and plan on the host.
 """
 
+from ccl_session.graph._kernels.cuda.batches import (
+    BitSearch,
+    LevelProduct,
+    add_runs,
+    bit_starts,
+    count_by_source,
+)
 from ccl_session.graph._kernels.cuda.forests import find_roots
 from ccl_session.graph._kernels.cuda.frontiers import Peeling, Relaxation
 from ccl_session.graph._kernels.cuda.intersections import edge_support, intersect, sum_common
@@ -25,14 +32,19 @@ from ccl_session.graph._kernels.plain import (
 )
 
 __all__ = [
+    "BitSearch",
+    "LevelProduct",
     "Peeling",
     "Relaxation",
+    "add_runs",
     "apply_moves",
     "best_moves",
+    "bit_starts",
     "block_keys",
     "column_sums",
     "commonest_labels",
     "compress",
+    "count_by_source",
     "edge_support",
     "find_roots",
     "hash_edges",

@@ -1,5 +1,12 @@
 """Every kernel in array operations, for NumPy and CuPy. These forms define what kernels do."""
 
+from ccl_session.graph._kernels.plain.batches import (
+    BitSearch,
+    LevelProduct,
+    add_runs,
+    bit_starts,
+    count_by_source,
+)
 from ccl_session.graph._kernels.plain.forests import find_roots
 from ccl_session.graph._kernels.plain.frontiers import Peeling, Relaxation, pull
 from ccl_session.graph._kernels.plain.intersections import (
@@ -26,14 +33,19 @@ from ccl_session.graph._kernels.plain.products import (
 )
 
 __all__ = [
+    "BitSearch",
+    "LevelProduct",
     "Peeling",
     "Relaxation",
+    "add_runs",
     "apply_moves",
     "best_moves",
+    "bit_starts",
     "block_keys",
     "column_sums",
     "commonest_labels",
     "compress",
+    "count_by_source",
     "edge_support",
     "find_roots",
     "hash_edges",

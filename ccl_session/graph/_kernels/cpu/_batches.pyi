@@ -1,0 +1,23 @@
+from ccl_session._common.arrays import Array
+from ccl_session.graph._kernels.block import CsrBlock
+from ccl_session.graph._kernels.plain.batches import Layout
+
+class BitSearch:
+    seen: Array
+    def __init__(self, block: CsrBlock, words: int) -> None: ...
+    def expand(self, cells: Array, masks: Array) -> tuple[Array, Array]: ...
+
+class LevelProduct:
+    def __init__(self, block: CsrBlock, words: int) -> None: ...
+    def multiply(
+        self,
+        rows: Layout,
+        columns: Layout,
+        values: Array,
+        factors: Array | None = None,
+        flows: Array | None = None,
+    ) -> Array: ...
+
+def add_runs(totals: Array, places: Array, starts: Array, values: Array) -> None: ...
+def bit_starts(masks: Array) -> Array: ...
+def count_by_source(cells: Array, masks: Array, counts: Array) -> None: ...

@@ -1,0 +1,88 @@
+"""The kernels of batched searches give what their array forms give with NumPy."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from ccl_session.graph._kernels import plain
+from ccl_session.graph._kernels.cuda import batches
+from tests.graph import cuda_on_cpu
+from tests.graph.test_kernels import assert_same, form, make_block  # noqa: F401
+
+INTRINSICS = {
+    "__popcll": "__builtin_popcountll",
+    "atomicOr(place, bits)": "emulator::atomic(place, [=](u64 old) { return old | bits; })",
+}
+
+pytestmark = pytest.mark.parametrize(
+    "form",
+    [
+        "cpu",
+        "cuda on cpu",
+        *(pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "plain on gpu")),
+    ],
+    indirect=True,
+)
+
+
+@pytest.fixture
+def under_test(form):  # noqa: F811
+    length = batches._EDGES_PER_WARP if form.is_large else 4
+    with (
+        mock.patch.dict(cuda_on_cpu.MACROS, INTRINSICS),
+        mock.patch.object(batches, "_EDGES_PER_WARP", length),
+    ):
+        yield form
+
+
+def random_layout(random, cells, share):
+    """Masks that are full, dense, sparse or only the highest bit."""
+    cells = np.flatnonzero(random.random(cells) < share)
+    dense, other = random.integers(1, 2**64, (2, len(cells)), "uint64")
+    choices = dense | ~dense, dense, dense & other, np.full(len(cells), 2**63, "uint64")
+    masks = np.choose(random.integers(0, 4, len(cells)), choices)
+    return cells, masks, plain.bit_starts(masks)
+
+
+@pytest.mark.parametrize("share", [0, 0.7])
+def test_sums_over_bits(under_test, share):
+    kernels, put, random = under_test.kernels, under_test.put, np.random.default_rng(0)
+    cells, masks, starts = random_layout(random, 90, share)
+    assert_same(np.diff(starts), np.bitwise_count(masks).astype("int64"))
+    assert_same(kernels.bit_starts(put(masks)), starts)
+
+    values = random.integers(0, 9, starts[-1]).astype(float)
+    expected = np.ones(3 * 64), np.ones(30)
+    found = tuple(map(put, expected))
+    plain.count_by_source(cells, masks, expected[0])
+    plain.add_runs(expected[1], cells // 3, starts, values)
+    kernels.count_by_source(put(cells), put(masks), found[0])
+    kernels.add_runs(found[1], put(cells // 3), put(starts), put(values))
+    assert_same(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"), [("skewed", 1), ("stars", 3), ("no edges", 2), ("one loop", 1)]
+)
+def test_searches_and_products(under_test, kind, words):
+    kernels, put, random = under_test.kernels, under_test.put, np.random.default_rng(1)
+    block = make_block(kind, under_test.is_large)
+    search, expected_search = kernels.BitSearch(put(block), words), plain.BitSearch(block, words)
+    product = kernels.LevelProduct(put(block), words)
+    expected_product = plain.LevelProduct(block, words)
+    expected_flows = np.ones(len(block.indices))
+    flows = put(expected_flows)
+    for share, with_flows in (0.1, False), (0, True), (0.9, True), (0.4, False):
+        rows = random_layout(random, block.height * words, share)
+        columns = random_layout(random, block.width * words, 1 - share)
+        repeated = [np.tile(array, 2) for array in rows[:2]]
+        assert_same(search.expand(*map(put, repeated)), expected_search.expand(*repeated))
+        assert_same(search.seen, expected_search.seen)
+
+        values, factors = (random.integers(1, 9, ends[2][-1]) / 2 for ends in (columns, rows))
+        layouts = tuple(map(put, rows)), tuple(map(put, columns))
+        found = product.multiply(*layouts, put(values), *[put(factors), flows][: 2 * with_flows])
+        more = [factors, expected_flows][: 2 * with_flows]
+        assert_same(found, expected_product.multiply(rows, columns, values, *more))
+        assert_same(flows, expected_flows)
