@@ -8,7 +8,7 @@ from ccl_session.graph._algorithms.bfs import bfs
 from ccl_session.graph._algorithms.closeness import closeness_centrality, harmonic_centrality
 from ccl_session.graph._algorithms.clustering import clustering
 from ccl_session.graph._algorithms.components import connected_components
-from ccl_session.graph._algorithms.cores import core_number
+from ccl_session.graph._algorithms.cores import core_number, k_core
 from ccl_session.graph._algorithms.degrees import degrees
 from ccl_session.graph._algorithms.ecg import ecg
 from ccl_session.graph._algorithms.eigenvector import eigenvector_centrality
@@ -63,6 +63,7 @@ __all__ = [
     "harmonic_centrality",
     "hits",
     "jaccard",
+    "k_core",
     "k_truss",
     "katz_centrality",
     "label_propagation",

@@ -1,4 +1,4 @@
-"""The public ``Graph`` class: its constructors and properties."""
+"""The public ``Graph`` class. Its methods check their arguments, and other modules do the work."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any, Literal, Self, TypeAlias
 
 import dask.dataframe as dd
 import pandas as pd
+import scipy.sparse
 
 from ccl_session import Comms
-from ccl_session._common.validation import check_bool, type_name
-from ccl_session.graph import _inputs, _repr
+from ccl_session._common.validation import check_bool, check_integer, type_name
+from ccl_session.graph import _conversion, _inputs, _queries, _repr
 from ccl_session.graph._partition.build import EdgeListSpec
 from ccl_session.graph._proxy import GraphProxy
 
@@ -20,8 +21,8 @@ Duplicates: TypeAlias = Literal["sum", "count", "min", "max"] | None
 class Graph:
     """A graph that is partitioned over the ranks of a session.
 
-    Make one with ``from_edges``, ``from_scipy``, ``from_networkx`` or ``read_edges``. It stays on
-    the workers until ``close()``, the end of its ``with`` block, or garbage collection.
+    Make one with ``from_edges``, ``from_scipy``, ``from_networkx``, ``load`` or ``read_edges``. It
+    stays on the workers until ``close()``, the end of its ``with`` block, or garbage collection.
 
     Parameters
     ----------
@@ -31,8 +32,8 @@ class Graph:
     Notes
     -----
     After ``comms.recover()``, a graph that was made from a Dask DataFrame or from files is built
-    again on its next use, provided that its source still gives the same edges. Using any other
-    graph then raises ``CommsError``.
+    again on its next use, provided that its source still gives the same edges. So are its subgraphs
+    and other graphs that were derived from it. Using any other graph then raises ``CommsError``.
 
     Examples
     --------
@@ -56,17 +57,18 @@ class Graph:
         comms: Comms,
         edges: pd.DataFrame | dd.DataFrame,
         *,
-        source: Hashable = "src",
-        target: Hashable = "dst",
+        source: Hashable | list[Hashable] = "src",
+        target: Hashable | list[Hashable] = "dst",
         weight: Hashable | None = None,
         directed: bool = True,
-        vertices: Iterable[int] | Iterable[str] | None = None,
+        vertices: Iterable[Hashable] | None = None,
         duplicates: Duplicates = None,
     ) -> Self:
         """Build a graph from a DataFrame that has a row for each edge.
 
-        Vertex IDs are all strings, or all integers of up to 64 bits. Loops are kept. A repeated
-        edge counts once, and in an undirected graph ``(b, a)`` repeats ``(a, b)``.
+        Vertex IDs are all integers of up to 64 bits, all strings, all UUIDs or all tuples. Loops
+        are kept. A repeated edge counts once, and in an undirected graph ``(b, a)`` repeats
+        ``(a, b)``.
 
         Parameters
         ----------
@@ -74,10 +76,11 @@ class Graph:
             A live session, whose ranks will hold the graph.
         edges : pandas.DataFrame or dask.dataframe.DataFrame
             The edge list. The graph keeps a Dask DataFrame, to rebuild itself after ``recover()``.
-        source : hashable, default "src"
-            The column with the vertex that each edge starts at.
-        target : hashable, default "dst"
-            The column with the vertex that each edge ends at.
+        source : hashable or list, default "src"
+            The column with the vertex that each edge starts at. With a list of columns, the IDs are
+            the tuples of their values.
+        target : hashable or list, default "dst"
+            The column with the vertex that each edge ends at, or as many columns as in ``source``.
         weight : hashable, optional
             The column with the weights, which must be finite numbers and are kept as float64. By
             default the graph has no weights.
@@ -85,8 +88,9 @@ class Graph:
             Whether the edges have a direction.
         vertices : range, sequence, array or Series, optional
             Vertices to include even if they have no edges. An array or Series may be Dask's.
-        duplicates : {"sum", "min", "max"}, optional
-            How to combine the weights of a repeated edge. By default they must be equal.
+        duplicates : {"sum", "count", "min", "max"}, optional
+            How to combine the weights of a repeated edge. By default they must be equal. "count"
+            makes the number of repeats the weight, and so does "sum" if there are no weights.
 
         Returns
         -------
@@ -96,7 +100,7 @@ class Graph:
         Raises
         ------
         TypeError
-            If an argument has the wrong type, the IDs are not all integers or all strings, the
+            If an argument has the wrong type, the IDs are not all of one of these kinds, the
             weights are not numbers, or the session's client is asynchronous.
         ValueError
             If a column is missing, an ID is null, a weight is not finite, repeated edges have
@@ -113,6 +117,7 @@ class Graph:
         """
         _inputs.check_session(comms)
         _inputs.check_duplicates(duplicates)
+        source, target = (end.copy() if isinstance(end, list) else end for end in (source, target))
         spec = EdgeListSpec(source, target, weight, check_bool("directed", directed), duplicates)
         edges = _inputs.edge_columns(edges, spec)
         return cls(GraphProxy.from_frames(comms, spec, edges, _inputs.vertex_list(vertices)))
@@ -132,9 +137,10 @@ class Graph:
             gives a graph without weights, with an edge for each True entry.
         directed : bool, default True
             Whether the edges have a direction.
-        duplicates : {"sum", "min", "max"}, optional
-            How to combine the entries ``[i, j]`` and ``[j, i]`` of an undirected graph. By default
-            they must be equal if both are stored.
+        duplicates : {"sum", "count", "min", "max"}, optional
+            How to combine the entries ``[i, j]`` and ``[j, i]`` of an undirected graph, as in
+            ``from_edges``. By default they must be equal if both are stored. In a wholly symmetric
+            matrix they are one edge, and not a repeat.
 
         Returns
         -------
@@ -158,7 +164,7 @@ class Graph:
         >>> g.num_vertices, g.num_edges
         (3, 2)
         """
-        edges = _inputs.scipy_edges(matrix)
+        edges = _inputs.scipy_edges(matrix, check_bool("directed", directed))
         return cls.from_edges(
             comms,
             edges,
@@ -184,12 +190,13 @@ class Graph:
         comms : Comms
             A live session, whose ranks will hold the graph.
         graph : networkx.Graph
-            A graph or multigraph, directed or not, whose nodes are all integers or all strings.
+            A graph or multigraph, directed or not, with any hashable objects as nodes.
         weight : str or None, default "weight"
             The edge attribute with the weights. If any edge has it, the graph is weighted, and
             edges without it weigh 1. None ignores all attributes.
-        duplicates : {"sum", "min", "max"}, optional
-            How to combine the weights of a repeated edge. By default they must be equal.
+        duplicates : {"sum", "count", "min", "max"}, optional
+            How to combine the weights of a repeated edge. By default they must be equal. "count"
+            makes the number of repeats the weight, and so does "sum" if there are no weights.
 
         Returns
         -------
@@ -199,8 +206,7 @@ class Graph:
         Raises
         ------
         TypeError
-            If ``graph`` is not a NetworkX graph, its nodes are of another type, or its weights are
-            not numbers.
+            If ``graph`` is not a NetworkX graph, or its weights are not numbers.
         ValueError
             If a weight is not finite, or parallel edges have different weights without
             ``duplicates``.
@@ -213,15 +219,12 @@ class Graph:
         >>> g.num_vertices, g.num_edges, g.directed
         (5, 4, False)
         """
-        edges = _inputs.networkx_edges(graph, weight)
-        return cls.from_edges(
-            comms,
-            edges,
-            weight="weight" if "weight" in edges else None,
-            directed=graph.is_directed(),
-            vertices=list(graph),
-            duplicates=duplicates,
-        )
+        _inputs.check_session(comms)
+        _inputs.check_duplicates(duplicates)
+        edges, nodes, id_type = _inputs.networkx_lists(graph, weight)
+        column = "weight" if "weight" in edges else None
+        spec = EdgeListSpec("src", "dst", column, graph.is_directed(), duplicates)
+        return cls(GraphProxy.from_frames(comms, spec, edges, nodes, id_type))
 
     @property
     def comms(self) -> Comms:
@@ -252,6 +255,263 @@ class Graph:
     def weighted(self) -> bool:
         """Whether the edges have weights."""
         return self._proxy.spec.weighted
+
+    def vertices(self) -> dd.Series:
+        """List the vertices, including isolated ones.
+
+        Returns
+        -------
+        dask.dataframe.Series
+            The IDs, in no particular order, with the name ``vertex``.
+
+        Raises
+        ------
+        ValueError
+            If the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+        """
+        ids: dd.Series = get_proxy(self).run_algorithm("vertices", _queries.vertices)["vertex"]
+        return ids
+
+    def edges(self) -> dd.DataFrame:
+        """List the edges.
+
+        Returns
+        -------
+        dask.dataframe.DataFrame
+            A row for each edge, in no particular order, with its ``src`` and ``dst``, and its
+            ``weight`` if the graph is weighted. An undirected edge has the lesser ID as ``src``.
+
+        Raises
+        ------
+        ValueError
+            If the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+
+        Examples
+        --------
+        >>> import networkx as nx
+        >>> from ccl_session import graph
+        >>> g = graph.Graph.from_networkx(comms, nx.path_graph(5))
+        >>> sorted(g.edges().compute().to_numpy().tolist())
+        [[0, 1], [1, 2], [2, 3], [3, 4]]
+        """
+        return get_proxy(self).run_algorithm("edges", _queries.edges)
+
+    def neighbors(self, vertices: Any, *, direction: Literal["out", "in"] = "out") -> dd.DataFrame:
+        """List the neighbours of some vertices.
+
+        Parameters
+        ----------
+        vertices : hashable, collection, or pandas or Dask Series
+            One vertex ID, or several.
+        direction : {"out", "in"}, default "out"
+            Whether to follow a directed graph's edges to successors, or back to predecessors.
+
+        Returns
+        -------
+        dask.dataframe.DataFrame
+            A row for each ``vertex`` and ``neighbor``, with the edge's ``weight`` if the graph is
+            weighted. A vertex without neighbours has no row.
+
+        Raises
+        ------
+        ValueError
+            If a vertex is not in the graph, or the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+
+        Examples
+        --------
+        >>> import networkx as nx
+        >>> from ccl_session import graph
+        >>> g = graph.Graph.from_networkx(comms, nx.path_graph(5))
+        >>> sorted(g.neighbors(2)["neighbor"].compute())
+        [1, 3]
+        """
+        if direction not in ("out", "in"):
+            raise ValueError(f"direction must be 'out' or 'in', not {direction!r}")
+        ids = self._spread("the", vertices)
+        return self._proxy.run_algorithm("neighbors", _queries.neighbors, ids, direction)
+
+    def subgraph(self, vertices: Any) -> Self:
+        """Build the graph of some vertices and all edges between them.
+
+        Parameters
+        ----------
+        vertices : hashable, collection, or pandas or Dask Series
+            The IDs of the vertices to keep. They may repeat.
+
+        Returns
+        -------
+        Graph
+            A new graph, which stays valid when this one is closed.
+
+        Raises
+        ------
+        ValueError
+            If a vertex is not in the graph, or the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+
+        Examples
+        --------
+        >>> import networkx as nx
+        >>> from ccl_session import graph
+        >>> g = graph.Graph.from_networkx(comms, nx.path_graph(5))
+        >>> part = g.subgraph([0, 1, 3])
+        >>> part.num_vertices, part.num_edges
+        (3, 1)
+        """
+        ids = self._spread("the", vertices)
+        return type(self)(self._proxy.derive("subgraph", _queries.subgraph, ids))
+
+    def ego_graph(
+        self, vertices: Any, radius: int = 1, *, center: bool = True, undirected: bool = False
+    ) -> Self:
+        """Build the subgraph of the vertices that are near a vertex, or near any of several.
+
+        Parameters
+        ----------
+        vertices : hashable, collection, or pandas or Dask Series
+            The ID of the vertex at the centre, or several.
+        radius : int, default 1
+            The greatest distance from a centre, in edges.
+        center : bool, default True
+            Whether to keep the centres themselves.
+        undirected : bool, default False
+            Whether to measure the distance along a directed graph's edges in both directions.
+
+        Returns
+        -------
+        Graph
+            A new graph, which stays valid when this one is closed.
+
+        Raises
+        ------
+        ValueError
+            If a vertex is not in the graph, or the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+
+        Examples
+        --------
+        >>> import networkx as nx
+        >>> from ccl_session import graph
+        >>> g = graph.Graph.from_networkx(comms, nx.path_graph(5))
+        >>> sorted(g.ego_graph(1, radius=2).vertices().compute())
+        [0, 1, 2, 3]
+        """
+        radius = check_integer("radius", radius, 0)
+        flags = check_bool("center", center), check_bool("undirected", undirected)
+        ids = self._spread("center", vertices)
+        return type(self)(self._proxy.derive("ego-graph", _queries.ego_graph, ids, radius, *flags))
+
+    def reverse(self) -> Self:
+        """Build the graph in which every edge points the other way.
+
+        Returns
+        -------
+        Graph
+            A new graph, which stays valid when this one is closed. That of an undirected graph is
+            a copy.
+
+        Raises
+        ------
+        ValueError
+            If the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+        """
+        return type(self)(get_proxy(self).derive("reverse", _queries.whole, True))
+
+    def to_undirected(self, *, duplicates: Duplicates = None) -> Self:
+        """Build the graph that has an undirected edge wherever this one has an edge.
+
+        Parameters
+        ----------
+        duplicates : {"sum", "count", "min", "max"}, optional
+            How to combine the weights of ``(a, b)`` and ``(b, a)``, as in ``from_edges``. By
+            default they must be equal.
+
+        Returns
+        -------
+        Graph
+            A new graph, which stays valid when this one is closed.
+
+        Raises
+        ------
+        ValueError
+            If opposite edges have different weights without ``duplicates``, or the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+        """
+        _inputs.check_duplicates(duplicates)
+        proxy = get_proxy(self).derive(
+            "to-undirected", _queries.whole, False, directed=False, duplicates=duplicates
+        )
+        return type(self)(proxy)
+
+    def to_networkx(self) -> Any:
+        """Bring the whole graph to the client, as a NetworkX graph.
+
+        Returns
+        -------
+        networkx.Graph or networkx.DiGraph
+            A graph with the nodes in ascending order, and any weights as the attribute "weight".
+
+        Raises
+        ------
+        ValueError
+            If the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+        """
+        return _conversion.to_networkx(get_proxy(self))
+
+    def to_scipy(self, vertices: Any = None) -> scipy.sparse.csr_array:
+        """Bring the graph to the client, as a sparse adjacency matrix.
+
+        Parameters
+        ----------
+        vertices : sequence, or pandas or Dask Series, optional
+            The vertex of each row and column. Only the edges between these are fetched. By default
+            all vertices, in ascending order, which is that of the nodes of ``to_networkx()``.
+
+        Returns
+        -------
+        scipy.sparse.csr_array
+            Entry ``[i, j]`` is the weight of the edge from i to j, or 1.0 if the graph has no
+            weights. An undirected graph gives a symmetric matrix.
+
+        Raises
+        ------
+        ValueError
+            If a vertex is repeated or is not in the graph, or the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+
+        Examples
+        --------
+        >>> import networkx as nx
+        >>> from ccl_session import graph
+        >>> g = graph.Graph.from_networkx(comms, nx.path_graph(5))
+        >>> g.to_scipy([1, 0, 2]).toarray().tolist()
+        [[0.0, 1.0, 1.0], [1.0, 0.0, 0.0], [1.0, 0.0, 0.0]]
+        """
+        proxy = get_proxy(self)
+        if vertices is None:
+            return _conversion.to_scipy(proxy)
+        ids = _inputs.one_or_more_vertices(vertices, proxy.info.id_type)
+        ids = ids.compute() if isinstance(ids, dd.Series) else ids
+        with self.subgraph(ids) as part:
+            return _conversion.to_scipy(part._proxy, ids)
+
+    def _spread(self, role: str, vertices: Any) -> Any:
+        proxy = get_proxy(self)
+        return proxy.spread_ids(role, _inputs.one_or_more_vertices(vertices, proxy.info.id_type))
 
     def close(self) -> None:
         """Free the graph's memory on the workers.

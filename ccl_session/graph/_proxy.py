@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import dask.dataframe as dd
 import pandas as pd
@@ -17,6 +17,7 @@ import pandas as pd
 from ccl_session import Comms, CommsError, Handle, PerRank
 from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
 from ccl_session.graph._partition.derive import Selection, derive
+from ccl_session.graph._partition.ids import IdType
 from ccl_session.graph._partition.local import LocalGraph, missing_vertex_message
 from ccl_session.graph._partition.ownership import split_by_owner
 
@@ -42,6 +43,7 @@ class _Frames:
 
     edges: pd.DataFrame | dd.DataFrame
     vertices: pd.Series | dd.Series | range
+    id_type: IdType | None
 
     def build(self, comms: Comms, key: str, spec: EdgeListSpec, again: bool) -> GraphInfo:
         with ExitStack() as stack:
@@ -50,7 +52,7 @@ class _Frames:
             if not isinstance(vertices, range):
                 vertices = stack.enter_context(closing(comms.distribute(vertices)))
             job = comms.options(name="build-graph")
-            info: GraphInfo = job.run(build, key, spec, edges, vertices, again)[0]
+            info: GraphInfo = job.run(build, key, spec, edges, vertices, self.id_type, again)[0]
             return info
 
 
@@ -106,12 +108,19 @@ class GraphProxy:
             raise
 
     @classmethod
-    def from_frames(cls, comms: Comms, spec: EdgeListSpec, edges: Any, vertices: Any) -> GraphProxy:
+    def from_frames(
+        cls,
+        comms: Comms,
+        spec: EdgeListSpec,
+        edges: Any,
+        vertices: Any,
+        id_type: IdType | None = None,
+    ) -> GraphProxy:
         is_lazy = isinstance(edges, dd.DataFrame)
         if comms.retries and not is_lazy:
             # Only now is an edge list worth a copy in the client's memory.
             edges, vertices = copy.deepcopy((edges, vertices))
-        return cls(comms, spec, _Frames(edges, vertices), is_lazy or bool(comms.retries))
+        return cls(comms, spec, _Frames(edges, vertices, id_type), is_lazy or bool(comms.retries))
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle a copy, as for a Dask task, that neither frees the partitions nor builds them."""
@@ -179,6 +188,19 @@ class GraphProxy:
                 result: dd.DataFrame = self.comms.collect(futures).to_dask()
                 return result
 
+        result = self.with_retries(name, attempt)
+        if table := self.info.id_type.table:  # The result may outlive the graph, and needs this.
+            weakref.finalize(result.expr, id, table)
+        return result
+
+    def gather(self, name: str, job: Callable[..., _T]) -> list[_T]:
+        """Like ``run_job``, for large return values."""
+
+        def attempt() -> list[_T]:
+            self.ensure_built()
+            futures = self.comms.options(name=name).submit(_run_on_rank, self._key, job)
+            return [future.result() for future in futures]
+
         return self.with_retries(name, attempt)
 
     def run_job(self, name: str, job: Callable[..., _T], *args: Any) -> list[_T]:
@@ -236,6 +258,14 @@ class GraphProxy:
         """Like ``by_vertex``, for the source vertex of a search."""
         return self.by_vertex("source", pd.Series([0], pd.Series([vertex], dtype=object)))
 
+    def spread_ids(self, role: str, ids: pd.Series | dd.Series) -> ByVertex | dd.Series:
+        """Check a list of vertices, to be an argument of which each rank gets a part."""
+        if isinstance(ids, dd.Series):
+            return ids
+        self.by_vertex(role, pd.Series(0, pd.Index(ids)))
+        ids = self.info.id_type.convert(ids).copy()
+        return ByVertex(ids.set_axis(pd.Index(ids)))
+
     @contextmanager
     def _arguments(self, args: Sequence[Any]) -> Iterator[list[Any]]:
         """Have the graph built, and give a job's arguments in their form for the present grid."""
@@ -267,4 +297,10 @@ def _describe_change(before: GraphInfo, now: GraphInfo) -> str | None:
 def _run_on_rank(handle: Handle, key: str, job: Callable[..., _T], *args: Any) -> _T:
     if key not in handle.state:
         raise CommsError("the graph is not on the workers: it was closed, or lost in recover()")
-    return job(LocalGraph(handle, handle.state[key]), *args)
+    partition = handle.state[key]
+    result: Any = job(LocalGraph(handle, partition), *args)
+    if partition.id_type.is_encoded and isinstance(result, pd.DataFrame):
+        # pandas gives a column another type if this rank's IDs happen to be all strings or dates.
+        inferred = [name for name, dtype in result.dtypes.items() if dtype.kind in "OMm"]
+        result = result.astype(dict.fromkeys(inferred, object))
+    return cast(_T, result)

@@ -33,11 +33,13 @@ def html(proxy: GraphProxy) -> str:
 
 def _facts(proxy: GraphProxy, times: str) -> list[str]:
     spec, info, (prows, pcols) = proxy.spec, proxy.info, proxy.shape
+    is_counted = spec.weight is None or spec.duplicates == "count"
+    weighted = "weighted by repeats" if is_counted else f"weighted by {spec.weight!r}"
     return [
         "1 vertex" if info.num_vertices == 1 else f"{info.num_vertices:,} vertices",
         "1 edge" if info.num_edges == 1 else f"{info.num_edges:,} edges",
         "directed" if spec.directed else "undirected",
-        *([] if spec.weight is None else [f"weighted by {spec.weight!r}"]),
+        *([weighted] if spec.weighted else []),
         f"{info.id_type.dtype} IDs",
         proxy.unavailable_reason or f"on a {prows}{times}{pcols} grid",
     ]

@@ -191,8 +191,7 @@ def test_from_networkx(comms):
     assert not Graph.from_networkx(comms, roads).weighted
     with pytest.raises(TypeError, match="weight must be an edge attribute's name"):
         Graph.from_networkx(comms, roads, weight=True)
-    with pytest.raises(TypeError, match="all integers or all strings"):
-        Graph.from_networkx(comms, nx.grid_2d_graph(2, 2))
+    check_degrees(Graph.from_networkx(comms, nx.grid_2d_graph(2, 2)), nx.grid_2d_graph(2, 2))
 
 
 def test_other_objects_are_not_taken_for_graphs(comms):

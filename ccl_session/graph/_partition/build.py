@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ccl_session import Handle, progress
+from ccl_session import Communicator, Handle, progress
 from ccl_session._advice import Advice, AdviceText
 from ccl_session._common.arrays import Array
 from ccl_session._common.rank_errors import raise_on_all_ranks
@@ -18,7 +18,7 @@ from ccl_session.graph._kernels.arrays import isin_sorted, run_starts
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.checksum import checksum
 from ccl_session.graph._partition.grid import Grid
-from ccl_session.graph._partition.ids import IdType, common_id_type, normalize_dtype
+from ccl_session.graph._partition.ids import IdType, common_id_type, normalize_dtype, tuples_of
 from ccl_session.graph._partition.local import GraphPartition, LocalGraph
 from ccl_session.graph._partition.ownership import Ownership
 from ccl_session.graph._partition.renumber import Codes, encode, renumber
@@ -34,8 +34,8 @@ MAX_HOST_ROWS = 2**21
 class EdgeListSpec:
     """The arguments of ``Graph.from_edges`` that say how to read the edge list."""
 
-    source: Hashable
-    target: Hashable
+    source: Hashable | list[Hashable]
+    target: Hashable | list[Hashable]
     weight: Hashable | None
     directed: bool
     duplicates: str | None
@@ -74,10 +74,16 @@ def build(
     spec: EdgeListSpec,
     edges: pd.DataFrame,
     vertices: pd.Series | range,
+    id_type: IdType | None,
     can_be_rebuilt: bool,
 ) -> GraphInfo:
-    """Store this rank's ``GraphPartition`` in ``handle.state[key]``, and describe the graph."""
-    return store(handle, key, spec, _edge_list(handle, spec, edges, vertices, can_be_rebuilt))
+    """Store this rank's ``GraphPartition`` in ``handle.state[key]``, and describe the graph.
+
+    Without an ``id_type``, the IDs are checked and one is chosen.
+    """
+    return store(
+        handle, key, spec, _edge_list(handle, spec, edges, vertices, id_type, can_be_rebuilt)
+    )
 
 
 def array_module_for(handle: Handle, rows: int) -> Any:
@@ -90,16 +96,15 @@ def _edge_list(
     spec: EdgeListSpec,
     edges: pd.DataFrame,
     vertices: pd.Series | range,
+    id_type: IdType | None,
     can_be_rebuilt: bool,
 ) -> EdgeList:
     world = handle.world
     if isinstance(vertices, range):
         vertices = _materialize(vertices[handle.rank :: handle.size])
-    columns = [normalize_dtype(ids) for ids in (edges[spec.source], edges[spec.target], vertices)]
-    names = f"column {spec.source!r}", f"column {spec.target!r}", "vertices"
-    id_type = common_id_type(world, dict(zip(names, columns, strict=True)))
+    id_type, columns = _id_columns(world, spec, edges, vertices, id_type)
     is_read = spec.weight is not None and spec.duplicates != "count"
-    weights = _weights(handle, spec, edges) if is_read else None
+    weights = _weights(handle, spec, edges, id_type, columns[:2]) if is_read else None
 
     xp = array_module_for(handle, len(edges) + len(vertices))
     weights = None if weights is None else xp.asarray(weights)
@@ -178,15 +183,54 @@ def _materialize(vertices: range) -> pd.Series:
     return pd.Series(list(vertices), dtype=object)
 
 
-def _weights(handle: Handle, spec: EdgeListSpec, edges: pd.DataFrame) -> Array:
+def _id_columns(
+    world: Communicator,
+    spec: EdgeListSpec,
+    edges: pd.DataFrame,
+    vertices: pd.Series,
+    id_type: IdType | None,
+) -> tuple[IdType, list[pd.Series]]:
+    """Return the IDs' type, and the sources, targets and further vertices, encoded if need be."""
+    ends, vertices = (spec.source, spec.target), normalize_dtype(vertices)
+    if isinstance(spec.source, list):
+        id_type, columns = IdType(np.dtype(object)), []
+    else:
+        columns = [*(normalize_dtype(edges[end]) for end in ends), vertices]
+        names = f"column {spec.source!r}", f"column {spec.target!r}", "vertices"
+        id_type = id_type or common_id_type(world, dict(zip(names, columns, strict=True)))
+    if id_type.is_encoded:
+        error: Exception | None = None
+        try:
+            columns = columns or _tuple_columns(edges, ends, vertices)
+            columns = list(map(id_type.convert, columns))
+        except TypeError as found:
+            error = TypeError(f"a vertex ID cannot be used: {found}")
+        except ValueError as found:
+            error = found
+        raise_on_all_ranks(world, error)
+    return id_type, columns
+
+
+def _tuple_columns(edges: pd.DataFrame, ends: Any, vertices: pd.Series) -> list[pd.Series]:
+    for vertex in vertices:
+        if not isinstance(vertex, tuple) or len(vertex) != len(ends[0]):
+            raise ValueError(f"vertices must be tuples of {len(ends[0])} values, not {vertex!r}")
+    parts = ([(f"column {name!r}", normalize_dtype(edges[name])) for name in end] for end in ends)
+    return [*map(tuples_of, parts), vertices]
+
+
+def _weights(
+    handle: Handle, spec: EdgeListSpec, edges: pd.DataFrame, id_type: IdType, ends: list[pd.Series]
+) -> Array:
     column = normalize_dtype(edges[spec.weight]).infer_objects()
-    ends = spec.source, spec.target
     error: Exception | None = None
     is_decimal = pd.api.types.infer_dtype(column) == "decimal"  # Common in data from databases.
     if column.dtype.kind in "biuf" or is_decimal or column.isna().all():
         weights = column.to_numpy("float64", na_value=np.nan)
         for row in np.flatnonzero(~np.isfinite(weights))[:1]:
-            source, target = (normalize_dtype(edges[end]).iloc[[row]].item() for end in ends)
+            source, target = (
+                id_type.to_objects(id_type.convert(end.iloc[[row]]))[0] for end in ends
+            )
             error = ValueError(
                 f"weights must be finite, but edge ({source!r}, {target!r}) has weight "
                 f"{'NaN' if np.isnan(weights[row]) else weights[row]} in column {spec.weight!r}"

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ccl_session._common.arrays import Array, to_host
+from ccl_session.graph._kernels.arrays import repeat
 from ccl_session.graph._partition.build import (
     EdgeList,
     EdgeListSpec,
@@ -43,6 +44,25 @@ def select_edges(graph: LocalGraph, chosen: Array | None = None) -> Selection:
         edges.major.numbers(block.majors()[rows]),
         None if block.weights is None else block.weights[rows],
     )
+
+
+def select_once(graph: LocalGraph, chosen: Array | None = None) -> Selection:
+    """Like ``select_edges``, but give an undirected edge that is chosen both ways only one way."""
+    sources, targets, weights, _ = selection = select_edges(graph, chosen)
+    if graph.partition.directed:
+        return selection
+    # The slots' parity decides, which leaves every rank about half of its edges.
+    is_even = (sources // graph.world.size + targets // graph.world.size) & 1 == 0
+    once = (sources <= targets) == is_even
+    return Selection(sources[once], targets[once], None if weights is None else weights[once])
+
+
+def select_vertices(graph: LocalGraph, chosen: Array) -> Selection:
+    """Select the slots in the mask ``chosen``, and the edges between them."""
+    edges, block = graph.incoming, graph.incoming.block
+    is_inside = repeat(edges.major.allgather(chosen), block.row_lengths())
+    is_inside &= edges.minor.allgather(chosen)[block.indices]
+    return select_once(graph, is_inside)._replace(vertices=chosen)
 
 
 def derive(

@@ -1,37 +1,56 @@
-"""The user's vertex IDs: their type and their exchange. Strings always stay on the host."""
+"""The user's vertex IDs: their type and their exchange. Only integers ever leave the host."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ccl_session import Communicator
 from ccl_session._common.arrays import Array
 from ccl_session._common.rank_errors import raise_on_all_ranks
+from ccl_session.graph._partition.encoding import decode_id, encode_id, tuple_parts
+from ccl_session.graph._partition.objects import ObjectTable
 
 _TEXT = pd.StringDtype("pyarrow")
+_ENCODED = pd.ArrowDtype(pa.large_binary())
+_ARROW_UUID = "extension<arrow.uuid>"
+_RULE = "vertex IDs must be all integers or all strings, or else all UUIDs or all tuples"
 
 Ids: TypeAlias = Any
-"""IDs from ``IdType.to_array``: a Series of strings, or a NumPy or CuPy array of integers."""
+"""IDs from ``IdType.to_array``: a Series of strings or bytes, or an array of integers."""
 
 
 @dataclass(frozen=True)
 class IdType:
-    """A graph's ID type. Results use ``dtype``, and ranks int64, uint64 or Arrow strings."""
+    """A graph's ID type. Results use ``dtype``, and ranks int64, uint64 or Arrow strings.
+
+    With the dtype ``object``, the ranks work on the IDs' encodings, as Arrow bytes.
+    """
 
     dtype: Any
+    table: ObjectTable | None = None
 
     @property
     def is_text(self) -> bool:
+        """Whether the ranks have the IDs as a Series of strings or bytes."""
         return not pd.api.types.is_integer_dtype(self.dtype)
 
+    @property
+    def is_encoded(self) -> bool:
+        return bool(self.dtype == np.dtype(object))
+
     def convert(self, ids: pd.Series) -> pd.Series:
-        """Convert IDs to the type that the ranks work in."""
+        """Convert IDs to the type that the ranks work in, unless they have it."""
+        if self.is_encoded:
+            return ids if ids.dtype == _ENCODED else _encoded(ids, self.table)
         if self.is_text:
             return ids.astype(_TEXT)
         return ids.astype("uint64" if self.dtype.kind == "u" else "int64")
@@ -47,6 +66,13 @@ class IdType:
 
     def invalid_ids(self, ids: pd.Index) -> list[object]:
         """Return those of the user's IDs that this type cannot hold."""
+        if (
+            ids.dtype == (_ENCODED if self.is_encoded else self.dtype)
+            and not ids.to_flat_index().hasnans
+        ):
+            return []
+        if self.is_encoded:
+            return [value for value in ids.tolist() if not self.can_encode(value)]
         if self.is_text:
             return [value for value in ids.tolist() if not isinstance(value, str)]
         low, high = _limits(self.dtype)
@@ -59,10 +85,55 @@ class IdType:
 
     def to_output(self, ids: pd.Series, nullable: bool = False) -> Any:
         """Convert IDs back to ``dtype``, as a column for a result."""
+        if self.is_encoded:
+            values = self._decoded(ids, original=False)
+            return pd.arrays.NumpyExtensionArray(values) if nullable else values
         shown = ids.astype(self.dtype).array
         if isinstance(self.dtype, np.dtype):
             return pd.array(shown.to_numpy()) if nullable else shown.to_numpy()
         return shown
+
+    def to_objects(self, ids: pd.Series) -> Array:
+        """Convert IDs back to an array of objects. On the client, they are the user's own."""
+        return self._decoded(ids, original=True) if self.is_encoded else ids.to_numpy(object)
+
+    def _decoded(self, ids: pd.Series, original: bool) -> Array:
+        codes, table = pa.array(ids).to_pylist(), self.table
+        values = (
+            (table.decode(code, original) for code in codes) if table else map(decode_id, codes)
+        )
+        return np.fromiter(values, object, len(ids))
+
+    def can_encode(self, value: object) -> bool:
+        try:
+            (self.table.encode if self.table else encode_id)(value)
+        except TypeError:
+            return False
+        return True
+
+
+def _encoded(ids: pd.Series, table: ObjectTable | None = None) -> pd.Series:
+    encode = cache(table.encode if table else encode_id)
+    return pd.Series(pa.array(map(encode, ids.tolist()), pa.large_binary()), ids.index, _ENCODED)
+
+
+def tuples_of(columns: Sequence[tuple[str, pd.Series]]) -> pd.Series:
+    """Return the encoded IDs that are the tuples of these named columns' values."""
+    members = []
+    for name, column in columns:
+        if _has_nulls(column):
+            raise ValueError(f"there is a null vertex ID in {name}")
+        try:
+            if column.dtype.kind in "iuf":
+                codes, distinct = pd.factorize(column)
+                members.append(pa.array(_encoded(pd.Series(distinct))).take(codes))
+            else:
+                members.append(pa.array(_encoded(column)))
+        except TypeError as error:
+            raise TypeError(f"in {name}, {error}") from None
+    parts = [*tuple_parts(members), b""]  # The last is the separator.
+    parts = [pa.scalar(p, pa.large_binary()) if isinstance(p, bytes) else p for p in parts]
+    return pd.Series(pc.binary_join_element_wise(*parts), dtype=_ENCODED)
 
 
 @dataclass(frozen=True)
@@ -72,7 +143,7 @@ class _ColumnInfo:
     name: str
     dtype: Any
     rows: int
-    is_text: bool = False
+    kind: str | None = None  # "integers", "strings", "UUIDs" or "tuples".
     is_typed: bool = True  # False for Python integers, which ``dtype`` may be unable to hold.
 
 
@@ -105,15 +176,15 @@ def common_id_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdT
     filled = [info for info in all_infos if info.rows]
     if not filled:
         return IdType(next((s.dtype for s in all_infos if s.dtype is not None), np.dtype("int64")))
-    text = [info for info in filled if info.is_text]
-    if text:
+    first = next((info for info in filled if info.kind != "integers"), None)
+    if first:
         for other in filled:
-            if not other.is_text:
+            if other.kind != first.kind:
                 raise TypeError(
-                    f"vertex IDs must be all integers or all strings, but there are strings in "
-                    f"{text[0].name} and integers in {other.name}"
+                    f"{_RULE}, but there are {first.kind} in {first.name} and {other.kind} in "
+                    f"{other.name}"
                 )
-        return IdType(text[0].dtype)
+        return IdType(first.dtype)
     if all(info.is_typed and info.dtype == filled[0].dtype for info in filled):
         return IdType(filled[0].dtype)
     own = [_decoded(ids) for ids in columns.values() if len(ids)]
@@ -143,15 +214,21 @@ def _decoded(ids: pd.Series) -> pd.Series:
 
 def _inspect_column(name: str, ids: pd.Series) -> _ColumnInfo:
     ids = _decoded(ids)
+    if isinstance(ids.dtype, pd.ArrowDtype) and str(ids.dtype.pyarrow_dtype) == _ARROW_UUID:
+        return _ColumnInfo(name, np.dtype(object), len(ids), "UUIDs")
     kind, untyped = pd.api.types.infer_dtype(ids), pd.api.types.is_object_dtype(ids.dtype)
     if kind == "string" or (not untyped and pd.api.types.is_string_dtype(ids.dtype)):
-        return _ColumnInfo(name, _TEXT if untyped else ids.dtype, len(ids), is_text=True)
+        return _ColumnInfo(name, _TEXT if untyped else ids.dtype, len(ids), "strings")
     if kind == "integer":
         dtype = np.dtype("int64") if untyped else ids.dtype
-        return _ColumnInfo(name, dtype, len(ids), is_typed=not untyped)
+        return _ColumnInfo(name, dtype, len(ids), "integers", is_typed=not untyped)
     if len(ids):
+        classes = set(map(type, ids.to_numpy())) if untyped else {ids.dtype.type}
+        for base, plural in (UUID, "UUIDs"), (tuple, "tuples"):
+            if all(issubclass(found, base) for found in classes):
+                return _ColumnInfo(name, np.dtype(object), len(ids), plural)
         found = f"{kind} objects" if untyped else ids.dtype
-        raise TypeError(f"vertex IDs must be all integers or all strings, not {found} as in {name}")
+        raise TypeError(f"{_RULE}, not {found} as in {name}")
     return _ColumnInfo(name, None, 0)
 
 
@@ -163,7 +240,7 @@ def _limits(dtype: Any) -> tuple[int, int]:
 def as_uint64(ids: Ids) -> Array:
     """Return integers' bits, or strings' hashes, which are the same in every process."""
     if isinstance(ids, pd.Series):
-        return pd.util.hash_array(ids.to_numpy(), categorize=False)
+        return pd.util.hash_array(ids.to_numpy(object), categorize=False)
     return ids.view("uint64")
 
 
@@ -173,12 +250,15 @@ def exchange_ids(comm: Communicator, ids: Ids, counts: Sequence[int]) -> Ids:
         return ids
     if not isinstance(ids, pd.Series):
         return comm.alltoallv(ids, counts)[0]
-    chunks = pa.chunked_array(pa.array(ids, pa.large_string()))
-    text = pa.concat_arrays([pa.array([], pa.large_string()), *chunks.chunks])
+    kind, dtype = (
+        (pa.large_binary(), _ENCODED) if ids.dtype == _ENCODED else (pa.large_string(), _TEXT)
+    )
+    chunks = pa.chunked_array(pa.array(ids, kind))
+    text = pa.concat_arrays([pa.array([], kind), *chunks.chunks])
     offsets = np.frombuffer(text.buffers()[1], "int64", len(text) + 1)
     characters = np.frombuffer(text.buffers()[2] or b"", "uint8", offsets[-1])
     lengths, _ = comm.alltoallv(np.diff(offsets), counts)
     characters, _ = comm.alltoallv(characters, np.diff(offsets[np.cumsum([0, *counts])]).tolist())
     offsets = np.concatenate([[0], np.cumsum(lengths)])
-    buffers = pa.py_buffer(offsets), pa.py_buffer(characters)
-    return pd.Series(pa.LargeStringArray.from_buffers(len(lengths), *buffers), dtype=_TEXT)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(characters)]
+    return pd.Series(pa.Array.from_buffers(kind, len(lengths), buffers), dtype=dtype)

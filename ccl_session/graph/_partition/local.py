@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,11 @@ class GraphPartition:
     mean_weight: float
     incoming: CsrBlock
     outgoing: CsrBlock | None = None
+
+    @cached_property
+    def decoded_ids(self) -> Array:
+        """The result of ``to_output`` for encoded IDs, which is too slow to repeat in each job."""
+        return self.id_type.to_output(self.ids)
 
 
 class LocalGraph:
@@ -84,7 +90,7 @@ class LocalGraph:
             rows = values.index.get_indexer(self.partition.ids)
             named = np.flatnonzero(rows >= 0)
             slots[rows[named]] = named
-        absent = values.index[slots < 0][:1].tolist()
+        absent = self.partition.id_type.to_objects(pd.Series(values.index[slots < 0][:1])).tolist()
         raise_on_all_ranks(
             self.world, ValueError(missing_vertex_message(role, absent[0])) if absent else None
         )
@@ -118,7 +124,8 @@ class LocalGraph:
         answers, places = self.fetch_ids(numbers[~absent])
         rows = np.full(len(numbers), -1)
         rows[~absent] = places
-        return id_type.to_output(pd.Series(answers), nullable=True).take(rows, allow_fill=True)
+        shown = id_type.to_output(pd.Series(answers), nullable=True)
+        return shown.take(rows, allow_fill=True, fill_value=pd.NA if id_type.is_encoded else None)
 
     def fetch_ids(self, numbers: Array) -> tuple[Ids, Array]:
         """Return the distinct IDs of a host array of numbers, and each number's place in them."""
@@ -129,11 +136,19 @@ class LocalGraph:
     def result(self, **columns: Any) -> pd.DataFrame:
         """Return this rank's rows of an algorithm's result, which keep the given columns."""
         ids, first = self.partition.ids, self.partition.first_row
-        table = {"vertex": self.partition.id_type.to_output(ids).copy()}
+        id_type = self.partition.id_type
+        shown = self.partition.decoded_ids if id_type.is_encoded else id_type.to_output(ids)
+        table = {"vertex": shown.copy()}
         for name, values in columns.items():
             on_device = isinstance(values, self.xp.ndarray)
             table[name] = (to_host(values) if on_device else values)[: len(ids)]
-        return pd.DataFrame(table, index=pd.RangeIndex(first, first + len(ids)), copy=False)
+        return as_frame(table, pd.RangeIndex(first, first + len(ids)))
+
+
+def as_frame(columns: dict[str, Any], index: pd.Index) -> pd.DataFrame:
+    """Make a frame whose objects stay objects, even if this rank's are all strings or dates."""
+    series = {name: pd.Series(v, index, v.dtype, copy=False) for name, v in columns.items()}
+    return pd.DataFrame(series, index, copy=False)
 
 
 def missing_vertex_message(role: str, vertex: object) -> str:

@@ -39,7 +39,7 @@ class Ownership:
 
 def split_by_owner(values: pd.Series, id_type: IdType, ownership: Ownership) -> list[pd.Series]:
     """Split a Series that is indexed by vertex ID into a part for each rank."""
-    ids = id_type.convert(pd.Series(values.index))
+    ids = id_type.convert(pd.Series(values.index.to_flat_index()))
     ranks = ownership.owners(id_type.to_array(ids, np))
     order = np.argsort(ranks, kind="stable")
     cuts = np.searchsorted(ranks[order], range(1, ownership.size))
