@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -118,7 +119,7 @@ class Copies:
         search.start(self.sources(batch))
         mean_degree = max(partition.stored_edges / partition.num_vertices, 1)
         weight = 1 if self.edges.block.weights is None else partition.mean_weight
-        relax_until_settled(self._graph, search, weight / mean_degree**2)
+        relax_until_settled(self._graph, search, weight / mean_degree**2, math.inf)
         return search.distance
 
     def original_edges(self, rows: Array, places: Array) -> Array:
