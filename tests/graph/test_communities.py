@@ -14,11 +14,19 @@ from ccl_session._common.arrays import to_host
 from ccl_session.graph import Graph, _kernels
 from ccl_session.graph._algorithms.louvain import local_moving, multilevel
 from ccl_session.graph._kernels import plain
+from ccl_session.graph._kernels.arrays import pack_keys
 from ccl_session.graph._kernels.block import Communities
 from tests.graph import oracle, samples
 from tests.graph.oracle import close_to, column, groups
 from tests.graph.test_gpu import nothing_on_the_host
-from tests.graph.test_kernels import assert_same, check, form, in_order, make_block  # noqa: F401
+from tests.graph.test_kernels import (
+    assert_same,
+    both_weightings,
+    check,
+    form,  # noqa: F401
+    in_order,
+    make_block,
+)
 from tests.progress import progress_reports
 
 
@@ -253,6 +261,15 @@ def test_the_kernels(form, kind):  # noqa: F811
     check(
         form, "commonest_labels", replace(block, weights=None, indptr=block.indptr[1:]), labels, 1
     )
+
+    def merged_rows(kernels, put, block):
+        rows, columns = put(1 + labels.astype("int64")), put(2 + bounds.astype("int64"))
+        merged = kernels.merge_rows(put(block), rows, columns, slice(1, size + 2), size + 5)
+        keys = pack_keys(merged.majors(), merged.indices)
+        return to_host(merged.indptr), in_order((keys, merged.weights))
+
+    for one in both_weightings(block):
+        assert_same(merged_rows(form.kernels, form.put, one), merged_rows(plain, lambda x: x, one))
 
     def bounded_moves(kernels, put):
         strengths = np.ones((size, 2))

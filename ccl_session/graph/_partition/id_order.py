@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Communicator
-from ccl_session._common.arrays import Array
+from ccl_session._common.arrays import Array, get_array_module
 from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._partition.local import LocalGraph
 
@@ -34,10 +34,23 @@ class IdOrder:
         unused = everyone.slots - len(ids)
         before = graph.world.allgather(np.array([unused]))[: graph.world.rank].sum()
         last = graph.partition.num_vertices + before + np.arange(unused)
-        ordinals = xp.asarray(np.concatenate([_sample_sort(graph.world, ids), last]), "int32")
+        if pd.api.types.is_integer_dtype(ids.dtype):
+            used = _sort_integers(graph.world, graph.partition.id_type.to_array(ids, xp))
+        else:
+            used = xp.asarray(_sample_sort(graph.world, ids))
+        ordinals = xp.concatenate([used, xp.asarray(last)]).astype("int32")
         numbers = xp.empty(everyone.span, "int32")
         numbers[everyone.allgather(ordinals)] = everyone.all_numbers(xp)
         return cls(ordinals, numbers)
+
+
+def _sort_integers(world: Communicator, ids: Array) -> Array:
+    """Like ``_sample_sort``, but every rank sorts them all, on its GPU if it has one."""
+    xp, first = get_array_module(ids), world.allgather(np.array([len(ids)]))[: world.rank].sum()
+    order = xp.argsort(world.allgatherv(ids))
+    positions = xp.empty_like(order)
+    positions[order] = xp.arange(len(order))
+    return positions[first : first + len(ids)]
 
 
 def _sample_sort(world: Communicator, ids: pd.Series) -> Array:

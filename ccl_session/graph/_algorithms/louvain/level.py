@@ -9,10 +9,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from ccl_session._common.arrays import Array, ceil_div, get_array_module
+import numpy as np
+
+from ccl_session._common.arrays import Array, ceil_div, get_array_module, to_host
 from ccl_session.graph._kernels.arrays import scatter_sum
-from ccl_session.graph._kernels.block import Communities, Direction
+from ccl_session.graph._kernels.block import Communities, CsrBlock, Direction
 from ccl_session.graph._partition.adjacency import Adjacency, NeighbourLists
+from ccl_session.graph._partition.grid import ALONE, Axis
 from ccl_session.graph._partition.local import LocalGraph
 
 # Weights are scaled and rounded to integers that sum to about 2**50. Their sums are exact in any
@@ -87,13 +90,29 @@ class Level:
         numbers, count = number_communities(labels, len(labels))
         coarse = replace(everyone, slots=ceil_div(count, everyone.comm.size))
         merged_into = coarse.locate(numbers[labels])[1]
-        lists = self.lists.contract(coarse, merged_into[everyone.own], [Direction.FORWARD], "sum")
+        lists = _contract(self.lists, coarse, merged_into.astype("int64"))
         strengths = self._totals(merged_into, coarse.span)
         return replace(self, lists=lists, strengths=strengths), merged_into
 
     def _totals(self, labels: Array, size: int) -> Array:
         sums = [scatter_sum(labels, self.strengths[:, side], size) for side in range(self.copies)]
         return self.lists.xp.stack([sums[0], sums[-1]], axis=1)
+
+
+def _contract(lists: NeighbourLists, coarse: Axis, names: Array) -> NeighbourLists:
+    """Like ``lists.contract`` with sums, given all vertices' names, but the rows are not sorted."""
+    xp, comm, span, merge_rows = lists.xp, coarse.comm, coarse.span, lists.kernels.merge_rows
+    block = merge_rows(lists.block, names[lists.minor.own], names, slice(0, span), span)
+    if comm.size > 1:
+        counts = np.diff(to_host(block.indptr[:: coarse.slots])).tolist()
+        lengths, _ = comm.alltoallv(block.row_lengths(), [coarse.slots] * comm.size)
+        indptr = xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(lengths)])
+        indices, weights = (comm.alltoallv(x, counts)[0] for x in (block.indices, block.weights))
+        block, columns = CsrBlock(indptr, indices, weights, span), xp.arange(span)
+        block = merge_rows(
+            block, columns % coarse.slots + coarse.own.start, columns, coarse.own, span
+        )
+    return NeighbourLists(block, Axis(ALONE, coarse.slots, 1, 1), coarse)
 
 
 def with_whole_weights(graph: LocalGraph, edges: Adjacency) -> Adjacency:

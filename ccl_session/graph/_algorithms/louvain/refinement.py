@@ -1,4 +1,4 @@
-"""Leiden's refinement phase: each community is built up again from its vertices, in connected parts.
+"""Leiden's refinement phase: each community is built again from its vertices, in connected parts.
 
 Every vertex starts as a part by itself. One that is still alone joins the neighbouring part of its
 community that gains most modularity. No vertex ever leaves a part of several, so each is connected.

@@ -23,7 +23,12 @@ from ccl_session.graph._kernels.cpu.intersections import (
     two_hops,
 )
 from ccl_session.graph._kernels.cpu.keys import compress, merge_keys, pair_keys
-from ccl_session.graph._kernels.cpu.moves import best_moves, commonest_labels, move_in_turn
+from ccl_session.graph._kernels.cpu.moves import (
+    best_moves,
+    commonest_labels,
+    merge_rows,
+    move_in_turn,
+)
 from ccl_session.graph._kernels.cpu.products import product
 from ccl_session.graph._kernels.plain import pagerank_update, reciprocals
 
@@ -46,6 +51,7 @@ __all__ = [
     "hash_edges",
     "intersect",
     "merge_keys",
+    "merge_rows",
     "move_in_turn",
     "pagerank_update",
     "pair_keys",

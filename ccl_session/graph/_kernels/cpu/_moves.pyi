@@ -13,3 +13,13 @@ def apply_moves(state: Communities, moves: Array) -> None: ...
 def commonest_labels(
     block: CsrBlock, labels: Array, start: int, stop: int, found: Array
 ) -> None: ...
+def merge_rows(
+    block: CsrBlock,
+    rows: Array,
+    columns: Array,
+    first: int,
+    width: int,
+    indptr: Array,
+    indices: Array,
+    weights: Array,
+) -> None: ...

@@ -124,3 +124,37 @@ def commonest_labels(
                 counts[seen[i]] = 0
             if length:
                 found[row] = <uint32_t>~best
+
+
+def merge_rows(
+    block, const int64_t[::1] rows, const int32_t[::1] columns, int64_t first, int64_t width,
+    int64_t[::1] indptr, int32_t[::1] indices, double[::1] weights,
+):
+    """Sum the rows of one name after another, which takes a fraction of the time of a sort."""
+    cdef Csr csr = as_csr(block)
+    # Linked lists of the rows that have each name.
+    cdef int32_t[::1] heads = np.full(indptr.shape[0] - 1, -1, "int32")
+    cdef int32_t[::1] following = np.empty(csr.height, "int32")
+    cdef int64_t[::1] places = np.full(width, -1, "int64")  # Where each column was last written.
+    cdef int64_t i, row, edge, place, start, count = 0
+    cdef int32_t column
+    with nogil:
+        for row in range(csr.height):
+            following[row], heads[rows[row] - first] = heads[rows[row] - first], row
+        for i in range(heads.shape[0]):
+            indptr[i] = start = count
+            row = heads[i]
+            while row >= 0:
+                for edge in range(csr.indptr[row], csr.indptr[row + 1]):
+                    column = columns[csr.indices[edge]]
+                    if column == i + first:
+                        continue
+                    # Without a branch, as it is hard to predict whether the column is new.
+                    indices[count], weights[count] = column, 0
+                    place = places[column]
+                    place = count if place < start else place
+                    places[column] = place
+                    weights[place] += csr.weights[edge] if csr.weights else 1
+                    count += place == count
+                row = following[row]
+        indptr[heads.shape[0]] = count

@@ -45,3 +45,14 @@ def commonest_labels(block: CsrBlock, labels: Array, first: int) -> Array:
     parts = split_rows(block.indptr, thread_count(len(block.indices)))
     in_threads(lambda i: _moves.commonest_labels(block, labels, *parts[i], found), len(parts))
     return found
+
+
+def merge_rows(block: CsrBlock, rows: Array, columns: Array, kept: slice, width: int) -> CsrBlock:
+    indptr = np.empty(kept.stop - kept.start + 1, "int64")
+    indices, weights = np.empty(len(block.indices), "int32"), np.empty(len(block.indices))
+    _moves.merge_rows(
+        block, rows, columns.astype("int32"), kept.start, width, indptr, indices, weights
+    )
+    for array in indices, weights:
+        array.resize(indptr[-1], refcheck=False)
+    return CsrBlock(indptr, indices, weights, width)

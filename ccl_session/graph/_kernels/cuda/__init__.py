@@ -15,7 +15,12 @@ from ccl_session.graph._kernels.cuda.forests import find_roots
 from ccl_session.graph._kernels.cuda.frontiers import Peeling, Relaxation
 from ccl_session.graph._kernels.cuda.intersections import edge_support, intersect, sum_common
 from ccl_session.graph._kernels.cuda.keys import block_keys, compress
-from ccl_session.graph._kernels.cuda.moves import apply_moves, best_moves, commonest_labels
+from ccl_session.graph._kernels.cuda.moves import (
+    apply_moves,
+    best_moves,
+    commonest_labels,
+    merge_rows,
+)
 from ccl_session.graph._kernels.cuda.products import (
     column_sums,
     pagerank_update,
@@ -50,6 +55,7 @@ __all__ = [
     "hash_edges",
     "intersect",
     "merge_keys",
+    "merge_rows",
     "pagerank_update",
     "pair_keys",
     "product",

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.graph._kernels.block import Communities, CsrBlock
+from ccl_session.graph._kernels.block import Communities, CsrBlock, Direction
 from ccl_session.graph._kernels.cuda import launch
+from ccl_session.graph._kernels.cuda.keys import block_keys, compress
 from ccl_session.graph._kernels.cuda.launch import Source, contiguous
+from ccl_session.graph._kernels.plain.keys import merge_keys
 
 _KERNELS = Source("moves.cu")
 
@@ -43,13 +45,21 @@ def apply_moves(state: Communities, moves: Array) -> None:
 
 
 def commonest_labels(block: CsrBlock, labels: Array, first: int) -> Array:
-    # Without a penalty, the best move is to the commonest label. A tie with a vertex's own label
-    # would keep it in place, so the rows are put after the columns, with a label that none has.
-    xp, width, size = block.xp, block.width, block.width + block.height
-    padded = xp.concatenate([labels, xp.full(block.height, width, "int32")])
-    zeros = xp.zeros((size, 2))
-    state = Communities(padded, zeros, zeros, xp.zeros(width, "uint8"), width, 0.0, 1.0)
-    moves, _ = best_moves(block, state)(xp.arange(block.height, dtype="int32"))
-    found = labels[first : first + block.height].copy()
-    found[moves[:, 0] - width] = moves[:, 1]
+    xp, short = block.xp, launch.MACROS["LONGEST_SHORT_ROW"]
+    found, graph = labels[first : first + block.height].copy(), (block.indptr, block.indices)
+    blocks = min(block.height, 16 * launch.MAX_BLOCKS)
+    _KERNELS.launch("commonest_of_short_rows", blocks, 32, *graph, block.height, labels, found)
+    rows = xp.flatnonzero(block.row_lengths() > short)
+    if len(rows):
+        spare = xp.empty((2, 2 * len(block.indices)), "int32")
+        arguments = *graph, *contiguous(rows), len(rows), labels, spare[0], spare[1], found
+        blocks = min(len(rows), 4 * launch.MAX_BLOCKS)
+        _KERNELS.launch("commonest_of_long_rows", blocks, 256, *arguments)
     return found
+
+
+def merge_rows(block: CsrBlock, rows: Array, columns: Array, kept: slice, width: int) -> CsrBlock:
+    keys, weights = merge_keys(
+        *block_keys(block, rows, columns, width, Direction.FORWARD, False), "sum"
+    )
+    return compress(keys, weights, kept.stop - kept.start, width, kept.start * width)

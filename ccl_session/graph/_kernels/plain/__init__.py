@@ -24,7 +24,12 @@ from ccl_session.graph._kernels.plain.keys import (
     pair_keys,
     tally,
 )
-from ccl_session.graph._kernels.plain.moves import apply_moves, best_moves, commonest_labels
+from ccl_session.graph._kernels.plain.moves import (
+    apply_moves,
+    best_moves,
+    commonest_labels,
+    merge_rows,
+)
 from ccl_session.graph._kernels.plain.products import (
     column_sums,
     pagerank_update,
@@ -51,6 +56,7 @@ __all__ = [
     "hash_edges",
     "intersect",
     "merge_keys",
+    "merge_rows",
     "mix",
     "pagerank_update",
     "pair_keys",

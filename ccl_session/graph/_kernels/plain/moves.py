@@ -13,7 +13,8 @@ from ccl_session.graph._kernels.arrays import (
     scatter_reduce,
     unpack_keys,
 )
-from ccl_session.graph._kernels.block import Communities, CsrBlock
+from ccl_session.graph._kernels.block import Communities, CsrBlock, Direction
+from ccl_session.graph._kernels.plain.keys import block_keys, compress, merge_keys
 from ccl_session.graph._kernels.plain.pieces import pieces
 
 
@@ -91,3 +92,15 @@ def commonest_labels(block: CsrBlock, labels: Array, first: int) -> Array:
         winners = order[run_starts(row)]
         found[row[winners]] = label[winners]
     return found
+
+
+def merge_rows(block: CsrBlock, rows: Array, columns: Array, kept: slice, width: int) -> CsrBlock:
+    """Give each row and column an int64 name, and sum the edges between each two different names.
+
+    The result has a row for each name in ``kept``, which includes all of ``rows``, and ``width``
+    columns. Other forms may leave a row's edges in any order.
+    """
+    keys, weights = merge_keys(
+        *block_keys(block, rows, columns, width, Direction.FORWARD, False), "sum"
+    )
+    return compress(keys, weights, kept.stop - kept.start, width, kept.start * width)
