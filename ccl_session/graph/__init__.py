@@ -34,6 +34,7 @@ from ccl_session.graph._algorithms.similarity import (
     sorensen,
 )
 from ccl_session.graph._algorithms.sssp import sssp
+from ccl_session.graph._algorithms.strong_components import strongly_connected_components
 from ccl_session.graph._algorithms.triangles import triangle_count
 from ccl_session.graph._algorithms.truss import k_truss
 from ccl_session.graph._graph import Graph
@@ -77,5 +78,6 @@ __all__ = [
     "rmat_edges",
     "sorensen",
     "sssp",
+    "strongly_connected_components",
     "triangle_count",
 ]

@@ -67,9 +67,13 @@ def _job(graph: LocalGraph) -> pd.DataFrame:
         hooks = reduce_by_key(xp.maximum(left, right), xp.minimum(left, right), "min")
         xp.minimum.at(parent, *grid.send_to_owners(*hooks))
         _compress_paths(grid, parent)
+    return graph.result(label=consecutive_labels(graph, parent))
 
-    is_root = (parent == grid.own_numbers()) & graph.full(True, "bool")
-    return graph.result(label=grid.fetch(parent, grid.enumerate_selected(is_root))[0])
+
+def consecutive_labels(graph: LocalGraph, roots: Array) -> Array:
+    """Number the components from 0, given the vertex that stands for each slot's component."""
+    is_root = (roots == graph.grid.own_numbers()) & graph.full(True, "bool")
+    return graph.grid.fetch(roots, graph.grid.enumerate_selected(is_root))[0]
 
 
 def _compress_paths(grid: Grid, parent: Array) -> None:
