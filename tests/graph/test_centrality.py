@@ -137,6 +137,19 @@ def test_degenerate_graphs(session, reference):
                 check(function, ours, reference, weighted=True)
 
 
+def test_tuples_as_ids(session):
+    reference = nx.grid_2d_graph(2, 3)
+    with Graph.from_networkx(session(1, 3), reference) as ours:
+        check(graph.edge_betweenness_centrality, ours, reference, k=((0, 0), (1, 1)))
+        scores = graph.edge_betweenness_centrality(ours, 2).compute()
+        assert scores[["src", "dst"]].equals(ours.edges().compute())
+        scores = graph.closeness_centrality(ours, (0, 1)).compute()
+        assert scores.to_numpy().tolist() == [[(0, 1), 5 / 7]]
+        table = graph.betweenness_centrality(ours, ours.vertices()).compute()
+        found = dict(table.to_numpy().tolist())
+        assert found == pytest.approx(nx.betweenness_centrality(reference))
+
+
 def test_zero_weights(session):
     reference = samples.web()
     with Graph.from_networkx(session(2, 1), reference) as ours:
@@ -201,17 +214,17 @@ def test_bad_arguments(session):
         for k, error, message in [
             (0, ValueError, "k must be between 1 and 3"),
             (4, ValueError, "k must be between 1 and 3"),
-            (1.5, TypeError, "k must be an integer"),
-            (True, TypeError, "k must be an integer"),
-            ("12", TypeError, "k must be a list of vertex IDs"),
+            (1.5, TypeError, "k must be a number of sources or a collection of IDs"),
+            (True, TypeError, "k must be a number of sources"),
+            ("12", TypeError, "k must be a number of sources"),
             ([], ValueError, "at least one vertex"),
             ([1, 9], ValueError, "vertex 9 is not in the graph"),
             ([1, "a"], ValueError, "vertex 'a' is not in the graph"),
         ]:
             with pytest.raises(error, match=message):
                 graph.betweenness_centrality(ours, k)
-        with pytest.raises(TypeError, match="vertices must be a list of vertex IDs, not int"):
-            graph.closeness_centrality(ours, 1)
+        with pytest.raises(ValueError, match="vertex 9 is not in the graph"):
+            graph.closeness_centrality(ours, 9)
         for function in CENTRALITIES:
             with pytest.raises(ValueError, match=f"{function.__name__} takes no negative weight"):
                 function(ours, weighted=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
@@ -17,16 +17,16 @@ from ccl_session.graph._algorithms.sources import (
     listed_slots,
     listed_vertices,
     row_labels,
+    uses_weights,
 )
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.batches import levels
 from ccl_session.graph._partition.local import LocalGraph
-from ccl_session.graph._proxy import GraphProxy
 
 
 def closeness_centrality(
     g: Graph,
-    vertices: Iterable[Hashable] | None = None,
+    vertices: Any = None,
     *,
     wf_improved: bool = True,
     weighted: bool = False,
@@ -39,7 +39,7 @@ def closeness_centrality(
     ----------
     g : Graph
         The graph.
-    vertices : list of vertex IDs, optional
+    vertices : ID or collection of IDs, optional
         The vertices to score. By default, all.
     wf_improved : bool, default True
         Whether to multiply a score by the fraction of the other vertices that reach the vertex, as
@@ -72,16 +72,16 @@ def closeness_centrality(
     [0.0, 0.5, 0.667]
     """
     proxy, wf_improved = get_proxy(g), check_bool("wf_improved", wf_improved)
-    weighted = _uses_weights(proxy, "closeness_centrality", weighted)
-    targets = None if vertices is None else listed_vertices(proxy, "vertices", vertices)
+    weighted = uses_weights(proxy, "closeness_centrality", weighted)
+    targets = listed_vertices(proxy, vertices)
     return proxy.run_algorithm("closeness", _closeness_job, targets, weighted, wf_improved)
 
 
 def harmonic_centrality(
     g: Graph,
-    vertices: Iterable[Hashable] | None = None,
+    vertices: Any = None,
     *,
-    sources: Iterable[Hashable] | None = None,
+    sources: Any = None,
     weighted: bool = False,
 ) -> dd.DataFrame:
     """Sum the reciprocals of the distances to each vertex from the others.
@@ -93,9 +93,9 @@ def harmonic_centrality(
     ----------
     g : Graph
         The graph.
-    vertices : list of vertex IDs, optional
+    vertices : ID or collection of IDs, optional
         The vertices to score. By default, all.
-    sources : list of vertex IDs, optional
+    sources : ID or collection of IDs, optional
         The vertices whose distances count. By default, all.
     weighted : bool, default False
         Whether the length of a path is the sum of its weights instead of its number of edges. A
@@ -125,16 +125,10 @@ def harmonic_centrality(
     [0.0, 1.0, 1.5]
     """
     proxy = get_proxy(g)
-    weighted = _uses_weights(proxy, "harmonic_centrality", weighted)
-    targets = None if vertices is None else listed_vertices(proxy, "vertices", vertices)
-    starts = None if sources is None else listed_vertices(proxy, "sources", sources)
+    weighted = uses_weights(proxy, "harmonic_centrality", weighted)
+    targets = listed_vertices(proxy, vertices)
+    starts = listed_vertices(proxy, sources)
     return proxy.run_algorithm("harmonic", _harmonic_job, starts, targets, weighted)
-
-
-def _uses_weights(proxy: GraphProxy, name: str, weighted: bool) -> bool:
-    if check_bool("weighted", weighted):
-        proxy.check_non_negative_weights(name)
-    return bool(weighted) and proxy.spec.weighted
 
 
 def _closeness_job(

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array
-from ccl_session._common.validation import type_name
+from ccl_session._common.validation import check_bool
 from ccl_session.graph._algorithms.sssp import relax_until_settled
-from ccl_session.graph._kernels.arrays import repeat
+from ccl_session.graph._inputs import one_or_more_vertices
+from ccl_session.graph._kernels.arrays import repeat, sorted_unique
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.plain import mix
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.batches import Batch, widened
 from ccl_session.graph._partition.ids import as_uint64
 from ccl_session.graph._partition.local import LocalGraph
+from ccl_session.graph._partition.requests import numbers_of
 from ccl_session.graph._proxy import ByVertex, GraphProxy
 
 # A rank's bounds on a batch. They are for a CPU, and a GPU's are this many times as high.
@@ -28,20 +32,26 @@ _MAX_PAIRS = 2**24  # Of a vertex and a source, if each pair has a value.
 _MAX_COPIED_EDGES = 2**20
 
 
-def listed_vertices(proxy: GraphProxy, name: str, vertices: Iterable[object]) -> ByVertex:
-    """Check the argument ``name``, a collection of IDs, of which repeats count once."""
-    if isinstance(vertices, str | bytes | pd.DataFrame) or not isinstance(vertices, Iterable):
-        raise TypeError(f"{name} must be a list of vertex IDs, not {type_name(vertices)}")
-    ids = pd.Series(list(vertices), dtype=object)
-    values = proxy.by_vertex("the listed", pd.Series(0, ids)).values
-    return ByVertex(values[~values.index.duplicated()])
-
-
-def listed_slots(graph: LocalGraph, vertices: pd.Series | None) -> Array:
-    """Return the ascending slots of this rank's ``listed_vertices``, or of all for None."""
+def listed_vertices(proxy: GraphProxy, vertices: Any) -> ByVertex | dd.Series | None:
+    """Check an optional argument that is an ID or a collection of IDs."""
     if vertices is None:
+        return None
+    return proxy.spread_ids("the", one_or_more_vertices(vertices, proxy.info.id_type))
+
+
+def listed_slots(graph: LocalGraph, ids: pd.Series | None) -> Array:
+    """Return this rank's distinct, ascending slots of ``listed_vertices``, or all for None."""
+    if ids is None:
         return graph.xp.arange(len(graph.partition.ids))
-    return graph.xp.sort(graph.slots_of(vertices, "the listed"))
+    (slots,) = graph.grid.send_to_owners(numbers_of(graph, ids, "the"))
+    return sorted_unique(slots.astype("int64"))
+
+
+def uses_weights(proxy: GraphProxy, name: str, weighted: bool) -> bool:
+    """Check the argument ``weighted`` of the algorithm ``name``, and return whether it matters."""
+    if check_bool("weighted", weighted):
+        proxy.check_non_negative_weights(name)
+    return bool(weighted) and proxy.spec.weighted
 
 
 def sampled_slots(graph: LocalGraph, count: int, seed: int) -> Array:

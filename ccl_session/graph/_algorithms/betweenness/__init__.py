@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from typing import Any
 
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 
-from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.arrays import Array
 from ccl_session._common.validation import check_bool, check_integer
+from ccl_session.graph import _queries
 from ccl_session.graph._algorithms import sources
 from ccl_session.graph._algorithms.betweenness.by_distance import add_by_distance
 from ccl_session.graph._algorithms.betweenness.by_hops import Totals, add_by_hops
 from ccl_session.graph._graph import Graph, get_proxy
-from ccl_session.graph._kernels.arrays import pack_keys, reduce_by_key, unpack_keys
 from ccl_session.graph._partition.local import LocalGraph
-from ccl_session.graph._proxy import ByVertex, GraphProxy
+from ccl_session.graph._partition.shuffle import key_parts, shuffle_keys
+from ccl_session.graph._proxy import GraphProxy
 
 
 def betweenness_centrality(
     g: Graph,
-    k: int | Iterable[Hashable] | None = None,
+    k: Any = None,
     *,
     normalized: bool = True,
     endpoints: bool = False,
@@ -38,7 +39,7 @@ def betweenness_centrality(
     ----------
     g : Graph
         The graph.
-    k : int or list of vertex IDs, optional
+    k : int or collection of IDs, optional
         Estimate the scores from the paths that start at this many random vertices, or at these
         vertices. By default the scores are exact. If there is only one source, its own score is NaN
         unless ``endpoints`` is set, as in NetworkX.
@@ -82,7 +83,7 @@ def betweenness_centrality(
 
 def edge_betweenness_centrality(
     g: Graph,
-    k: int | Iterable[Hashable] | None = None,
+    k: Any = None,
     *,
     normalized: bool = True,
     weighted: bool = False,
@@ -96,7 +97,7 @@ def edge_betweenness_centrality(
     ----------
     g : Graph
         The graph.
-    k : int or list of vertex IDs, optional
+    k : int or collection of IDs, optional
         Estimate the scores from the paths that start at this many random vertices, or at these
         vertices. By default the scores are exact.
     normalized : bool, default True
@@ -111,7 +112,7 @@ def edge_betweenness_centrality(
     -------
     dask.dataframe.DataFrame
         A row for each edge, with its ``src``, ``dst`` and ``betweenness_centrality``. An undirected
-        edge has one row, with its ends in either order.
+        edge has one row, as in ``Graph.edges``.
 
     Raises
     ------
@@ -137,25 +138,17 @@ def edge_betweenness_centrality(
 
 
 def _checked(
-    proxy: GraphProxy,
-    name: str,
-    k: int | Iterable[Hashable] | None,
-    seed: int,
-    weighted: bool,
-    normalized: bool,
-) -> tuple[int | ByVertex | None, int, bool, bool]:
+    proxy: GraphProxy, name: str, k: Any, seed: int, weighted: bool, normalized: bool
+) -> tuple[Any, int, bool, bool]:
     """Return the first arguments of either job."""
-    chosen: int | ByVertex | None = None
-    if isinstance(k, int | numbers.Number | np.bool_):
-        chosen = check_integer("k", k, 1, proxy.info.num_vertices, allow_bool=False)
+    if pd.api.types.is_list_like(k):
+        k = sources.listed_vertices(proxy, list(k) if isinstance(k, tuple | frozenset) else k)
+    elif isinstance(k, numbers.Integral) and not isinstance(k, bool):
+        k = check_integer("k", k, 1, proxy.info.num_vertices)
     elif k is not None:
-        chosen = sources.listed_vertices(proxy, "k", k)
-        if chosen.values.empty:
-            raise ValueError("k must list at least one vertex")
-    if check_bool("weighted", weighted):
-        proxy.check_non_negative_weights(name)
+        raise TypeError(f"k must be a number of sources or a collection of IDs, not {k!r}")
     seed, normalized = check_integer("seed", seed, 0), check_bool("normalized", normalized)
-    return chosen, seed, bool(weighted) and proxy.spec.weighted, normalized
+    return k, seed, sources.uses_weights(proxy, name, weighted), normalized
 
 
 def _vertex_job(
@@ -179,28 +172,22 @@ def _vertex_job(
 def _edge_job(
     graph: LocalGraph, k: int | pd.Series | None, seed: int, weighted: bool, normalized: bool
 ) -> pd.DataFrame:
-    xp, partition, edges = graph.xp, graph.partition, graph.outgoing
-    flows = xp.zeros(len(edges.block.indices))
+    partition, flows = graph.partition, graph.xp.zeros(len(graph.outgoing.block.indices))
     _, count = _add_dependencies(graph, k, seed, weighted, Totals(graph.full(0), False, flows))
-    ends = edges.major.numbers(edges.block.majors()), edges.minor.numbers(edges.block.indices)
-    if not partition.directed:
-        # An edge's two directions meet at the owner of its end of lower degree.
-        slots, others, flows = graph.grid.send_to_owners(
-            xp.maximum(*ends), xp.minimum(*ends), flows
-        )
-        keys, flows = reduce_by_key(
-            pack_keys(graph.grid.own_numbers()[slots], others), flows, "sum"
-        )
-        ends = unpack_keys(keys)
-    ids, places = graph.fetch_ids(to_host(xp.concatenate(ends)))
-    ids = partition.id_type.to_output(pd.Series(ids))
-    table = {
-        "src": ids.take(places[: len(flows)]),
-        "dst": ids.take(places[len(flows) :]),
-        "betweenness_centrality": to_host(flows)
-        * _scale(graph, partition.num_vertices, count, normalized),
-    }
-    return pd.DataFrame(table, index=sources.row_labels(graph, len(flows)), copy=False)
+    scores = _by_incoming_edge(graph, flows) + (0 if partition.directed else flows)
+    scores *= _scale(graph, partition.num_vertices, count, normalized)
+    scored = replace(partition, incoming=graph.incoming.with_weights(scores).block)
+    table = _queries.edges(LocalGraph(graph.grid.handle, scored))
+    return table.rename(columns={"weight": "betweenness_centrality"})
+
+
+def _by_incoming_edge(graph: LocalGraph, flows: Array) -> Array:
+    """Move the value of each outgoing edge to the place of that edge among the incoming ones."""
+    xp, grid, edges = graph.xp, graph.grid, graph.outgoing
+    as_major, _ = key_parts(grid, edges.minor.all_numbers(xp))
+    _, as_minor = key_parts(grid, edges.major.all_numbers(xp))
+    keys = as_major[edges.block.indices] + as_minor[edges.block.majors()]
+    return shuffle_keys(grid.world, keys, flows.copy(), "keep", grid.row.span * grid.col.span)[1]
 
 
 def _add_dependencies(
@@ -211,6 +198,9 @@ def _add_dependencies(
         slots = sources.sampled_slots(graph, k, seed)
     else:
         slots = sources.listed_slots(graph, k)
+    count = int(graph.world.allreduce(len(slots)))
+    if k is not None and not count:
+        raise ValueError("k must list at least one vertex")
     if weighted:
         for copies, batch in sources.copied_batches(graph, graph.outgoing, slots):
             add_by_distance(graph, copies, batch, totals)
@@ -220,7 +210,7 @@ def _add_dependencies(
                 edges = graph.outgoing.unweighted()
                 for copies, part in sources.copied_batches(graph, edges, batch.slots):
                     add_by_distance(graph, copies, part, totals)
-    return slots, int(graph.world.allreduce(len(slots)))
+    return slots, count
 
 
 def _scale(graph: LocalGraph, ends: int, samples: int, normalized: bool) -> float:
