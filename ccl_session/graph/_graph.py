@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+import os
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias
 
 import dask.dataframe as dd
@@ -11,7 +12,7 @@ import scipy.sparse
 
 from ccl_session import Comms
 from ccl_session._common.validation import check_bool, check_integer, type_name
-from ccl_session.graph import _conversion, _inputs, _queries, _repr
+from ccl_session.graph import _conversion, _inputs, _queries, _repr, _storage
 from ccl_session.graph._partition.build import EdgeListSpec
 from ccl_session.graph._proxy import GraphProxy
 
@@ -225,6 +226,40 @@ class Graph:
         column = "weight" if "weight" in edges else None
         spec = EdgeListSpec("src", "dst", column, graph.is_directed(), duplicates)
         return cls(GraphProxy.from_frames(comms, spec, edges, nodes, id_type))
+
+    @classmethod
+    def load(
+        cls,
+        comms: Comms,
+        path: str | os.PathLike[str],
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Load a graph that ``save`` wrote, with this or an earlier release.
+
+        Parameters
+        ----------
+        comms : Comms
+            A live session of any size and backend, whose ranks will hold the graph.
+        path : str or path-like
+            The folder or fsspec URL that was given to ``save``. Every worker must see it.
+        storage_options : dict, optional
+            Arguments for the fsspec file system, such as credentials.
+
+        Returns
+        -------
+        Graph
+            The graph of the latest save that was completed.
+
+        Raises
+        ------
+        FileNotFoundError
+            If no save there was completed, or a worker cannot find one of its files.
+        ValueError
+            If a file is damaged, or the save's format is newer than this release.
+        """
+        _inputs.check_session(comms)
+        return cls(_storage.load(comms, _storage.Location.of(path, storage_options)))
 
     @property
     def comms(self) -> Comms:
@@ -508,6 +543,53 @@ class Graph:
         ids = ids.compute() if isinstance(ids, dd.Series) else ids
         with self.subgraph(ids) as part:
             return _conversion.to_scipy(part._proxy, ids)
+
+    def save(
+        self, path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None
+    ) -> str:
+        """Write the graph as Parquet files, which ``Graph.load`` and other tools can read.
+
+        The files go into a new folder under ``path``. An earlier save there is removed only when
+        this one is complete, and other files are left alone.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A folder or an fsspec URL, which must be the same place for every worker.
+        storage_options : dict, optional
+            Arguments for the fsspec file system, such as credentials.
+
+        Returns
+        -------
+        str
+            The new folder. Its subfolders ``edges`` and ``vertices`` are Parquet data sets with the
+            columns of ``edges()`` and ``vertices()``.
+
+        Raises
+        ------
+        TypeError
+            If a vertex ID is not a finite number, a string, bytes, a UUID, or a tuple or frozenset
+            of those.
+        OSError
+            If a file cannot be written, or the workers don't see each other's files.
+        ValueError
+            If ``path`` holds a save in a newer format, or the graph is closed.
+        CommsError
+            If the session fails, or has lost the graph.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import networkx as nx
+        >>> import pandas as pd
+        >>> from ccl_session import graph
+        >>> g = graph.Graph.from_networkx(comms, nx.path_graph(5))
+        >>> with tempfile.TemporaryDirectory() as path:
+        ...     folder = g.save(path)
+        ...     len(pd.read_parquet(f"{folder}/edges")), graph.Graph.load(comms, path).num_edges
+        (4, 4)
+        """
+        return _storage.save(get_proxy(self), _storage.Location.of(path, storage_options))
 
     def _spread(self, role: str, vertices: Any) -> Any:
         proxy = get_proxy(self)

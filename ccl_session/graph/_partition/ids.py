@@ -86,7 +86,7 @@ class IdType:
     def to_output(self, ids: pd.Series, nullable: bool = False) -> Any:
         """Convert IDs back to ``dtype``, as a column for a result."""
         if self.is_encoded:
-            values = self._decoded(ids, original=False)
+            values = self._decoded(self.convert(ids), original=False)
             return pd.arrays.NumpyExtensionArray(values) if nullable else values
         shown = ids.astype(self.dtype).array
         if isinstance(self.dtype, np.dtype):
