@@ -140,6 +140,7 @@ def as_utf8(data: bytes, encoding: str | None, comment_marks: str) -> tuple[byte
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if data and not data.endswith(b"\n"):
         data += b"\n"
+    _refuse_long_lines(data)
     detected = None
     if not data.isascii():
         data = data.replace(codecs.BOM_UTF8, b"")  # Joined files have it in the middle, too.
@@ -152,3 +153,12 @@ def as_utf8(data: bytes, encoding: str | None, comment_marks: str) -> tuple[byte
             advice = "encoding= if it is text in another encoding"
             raise ParseError(f"{cause}: the file is damaged, or is not text", number, advice)
     return data, detected
+
+
+def _refuse_long_lines(data: bytes) -> None:
+    start = 0
+    while start + MAX_LINE_BYTES < len(data):
+        if (end := data.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)) < 0:
+            cause = f"the line is longer than the limit of {MAX_LINE_BYTES:,} bytes"
+            raise ParseError(cause, data.count(b"\n", 0, start))
+        start = end + 1

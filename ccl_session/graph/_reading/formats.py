@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from math import inf
 
 from ccl_session.graph._reading.columns import words
+from ccl_session.graph._reading.dialect import Row
 from ccl_session.graph._reading.errors import Guess, ParseError, shown
 from ccl_session.graph._reading.options import Options
-from ccl_session.graph._reading.sample import Row, ids, is_number
+from ccl_session.graph._reading.sample import ids, is_number
 
 _RELATION = r"\b(rel\b|relation|predicate|interaction)"
 _AS_EDGES = "format='edgelist' if every row is an edge"

@@ -6,12 +6,11 @@ import re
 from collections.abc import Sequence
 
 from ccl_session.graph._reading.columns import matches, named_ends, names_a_vertex, words
-from ccl_session.graph._reading.dialect import PADDING, Dialect
+from ccl_session.graph._reading.dialect import PADDING, Dialect, Row
 from ccl_session.graph._reading.errors import Guess, ParseError
 from ccl_session.graph._reading.options import Options
 from ccl_session.graph._reading.sample import (
     MISSING,
-    Row,
     has_numeric_ids,
     ids,
     is_name,

@@ -10,6 +10,7 @@ from ccl_session.graph._reading.dialect import (
     BROKEN,
     PADDING,
     Dialect,
+    Row,
     has_attributes,
     without_attributes,
 )
@@ -17,12 +18,10 @@ from ccl_session.graph._reading.errors import ParseError, shown
 from ccl_session.graph._reading.files import as_utf8, choose_encoding, open_file, pieces
 from ccl_session.graph._reading.options import Options
 from ccl_session.graph._reading.sample import (
-    Row,
     find_separator,
     has_numeric_ids,
     ids,
     is_name,
-    sample,
     usual_width,
 )
 
@@ -121,7 +120,7 @@ def _describe_edge_list(layout: Layout, head: bytes, options: Options) -> None:
     layout.directed = formats.check_preamble(lines, options)
     sep = sep or find_separator(head, options.comment_marks, layout.guesses)
     layout.dialect = Dialect(sep, options.comment_marks)
-    rows = _find_edges(layout, layout.dialect, sample(head, layout.dialect), lines, options)
+    rows = _find_edges(layout, layout.dialect, layout.dialect.rows(head), lines, options)
     line = (layout.header or rows[0]).line
     names = layout.names
     layout.columns = columns.choose(names, layout.width, options, line)

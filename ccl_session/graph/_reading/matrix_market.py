@@ -6,10 +6,9 @@ import re
 from dataclasses import replace
 
 from ccl_session.graph._reading.columns import choose
-from ccl_session.graph._reading.dialect import SPACES, Dialect
+from ccl_session.graph._reading.dialect import SPACES, Dialect, Row
 from ccl_session.graph._reading.errors import ParseError, shown
 from ccl_session.graph._reading.options import Options
-from ccl_session.graph._reading.sample import Row, sample
 
 MAX_ENTRIES = 1 << 40
 #: A declared vertex costs memory though it takes no room in the file.
@@ -28,7 +27,7 @@ class Matrix:
     dialect = Dialect(SPACES, "%#")
 
     def __init__(self, head: bytes, options: Options) -> None:
-        banner, rows = BANNER.match(head), sample(head, self.dialect)
+        banner, rows = BANNER.match(head), self.dialect.rows(head)
         line = banner[1].count(b"\n") if banner else None
         width = max(len(rows[1].cells), 2) if len(rows) > 1 else 2
         values, mirror = _read_banner(banner[2].decode(), line) if banner else (width - 2, 0)

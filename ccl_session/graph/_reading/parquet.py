@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ccl_session.graph._reading.columns import choose
+from ccl_session.graph._reading.dialect import Row
 from ccl_session.graph._reading.errors import ParseError
 from ccl_session.graph._reading.options import Options
-from ccl_session.graph._reading.sample import Row
 from ccl_session.graph._reading.values import Block
 
 
@@ -48,9 +48,8 @@ def row_groups(
             yield pa.record_batch({role: _plain(table[name], role) for role, name in names.items()})
 
 
-def as_block(batch: pa.RecordBatch) -> tuple[Block, int]:
-    columns = {role: batch[role] for role in batch.schema.names}
-    return Block(columns, range(len(batch))), len(batch)
+def as_block(batch: pa.RecordBatch) -> Block:
+    return Block({role: batch[role] for role in batch.schema.names}, len(batch))
 
 
 def _plain_type(kind: pa.DataType, role: str) -> pa.DataType | None:

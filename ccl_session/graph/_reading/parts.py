@@ -70,10 +70,10 @@ class Part:
         try:
             with open_file(self.layout.path) as (stream, _, _):
                 for order, raw in zip(self.share, self._raw_blocks(stream), strict=False):
-                    block, lines = self._parse(raw, dialect) if dialect else parquet.as_block(raw)
+                    block = self._parse(raw, dialect) if dialect else parquet.as_block(raw)
                     tables.append(self._edges(block))
                     checksum = crc32(raw if dialect else raw.serialize())
-                    counts = lines, len(block), block.dropped
+                    counts = block.length, len(block.lines), block.dropped
                     reports.append(Report(order, None, checksum, *counts, block.evidence))
                     order = sys.maxsize  # An error between blocks is the whole file's.
         except ParseError as error:
@@ -88,20 +88,19 @@ class Part:
         if layout.offset is None:
             blocks = pieces(stream, layout.encoding, self.piece_bytes, layout.first_line)
             blocks = layout.dialect.whole_records(blocks) if layout.multiline else blocks
-            return islice(blocks, start, None, self.share.step)
+            return islice(filter(None, blocks), start, None, self.share.step)
         start = start if start == layout.offset else _line_start(stream, start)
         stop = _line_start(stream, stop)
         stream.seek(start)
-        return iter([stream.read(max(stop - start, 0))])
+        return filter(None, [stream.read(max(stop - start, 0))])
 
-    def _parse(self, raw: bytes, dialect: Dialect) -> tuple[Block, int]:
-        """Give a block of text as columns of strings, and count its lines."""
+    def _parse(self, raw: bytes, dialect: Dialect) -> Block:
+        """Give a block of text as columns of strings."""
         layout = self.layout
         data, encoding = as_utf8(raw, layout.encoding, dialect.marks)
         if layout.attribute is not None:
             data = without_attributes(data, layout.attribute)
         block = dialect.parse(data, layout.width, layout.columns)
-        lines = len(block) if isinstance(block.lines, range) else data.count(b"\n")
         if layout.header:
             self._drop_repeated_headers(block, data)
         for ids in (block.columns[role] for role in _ENDS):
@@ -109,7 +108,7 @@ class Part:
                 block.note("marked ID", ids, pc.starts_with(ids, mark))
             if encoding == "cp1252":
                 block.note(encoding, ids, pc.invert(pc.string_is_ascii(ids)))
-        return block, lines
+        return block
 
     def _drop_repeated_headers(self, block: Block, data: bytes) -> None:
         """Joined files repeat their header. Such a row is kept if it could be an edge."""

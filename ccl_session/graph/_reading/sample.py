@@ -5,36 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from ccl_session.graph._reading.columns import named_ends
-from ccl_session.graph._reading.dialect import PADDING, SPACES, Dialect
-from ccl_session.graph._reading.errors import Guess, ParseError, shown
+from ccl_session.graph._reading.dialect import SPACES, Dialect, Row
+from ccl_session.graph._reading.errors import Guess, ParseError
 
 _NUMBER = re.compile(r"[-+]?[.,]?[0-9][0-9.,\xa0\u202f]*(?:[eE][-+]?[0-9]+)?")
 MISSING = {"na", "n/a", "nan", "null", "none", "nil", "inf", "true", "false"}
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-    def fits(self, width: int) -> bool:
-        return len(self.cells) >= width and not any(self.cells[width:])
-
-    def __str__(self) -> str:
-        return f"the row {shown(' | '.join(self.cells))}"
-
-
-def sample(head: bytes, dialect: Dialect) -> list[Row]:
-    block = dialect.split(head)
-    block.drop(block.columns["is_comment"])
-    rows = zip(block.lines.tolist(), block.columns["fields"].to_pylist(), strict=True)
-    return [Row(line, [c.strip(PADDING) for c in fields.split("\0")]) for line, fields in rows]
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -63,9 +40,7 @@ def has_numeric_ids(*rows: Row) -> bool:
 
 def find_separator(head: bytes, comment_marks: str, guesses: list[ParseError]) -> str:
     """Choose the separator that cuts the most rows into a table."""
-    samples = {
-        s: sample(head, Dialect(s, comment_marks)) for s in "\t;|, " if s not in comment_marks
-    }
+    samples = {s: Dialect(s, comment_marks).rows(head) for s in "\t;|, " if s not in comment_marks}
     widths = {sep: usual_width(rows) for sep, rows in samples.items()}
     tables = {sep: [row for row in rows if row.fits(widths[sep])] for sep, rows in samples.items()}
 

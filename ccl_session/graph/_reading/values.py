@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,38 +29,45 @@ _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:[-+]?(?:na
 _WIDE = pa.decimal128(38)
 
 
-@dataclass
 class Block:
-    """Some rows of a file: their columns by role, and their lines, counted within the block."""
+    """Some lines of a file, as a column for each role. Lines are counted within the block."""
 
-    columns: dict[str, pa.Array]
-    lines: Any
-    #: The line and text of the first value of each kind that bears on how all blocks are read.
-    evidence: dict[str, tuple[int, str]] = field(default_factory=dict)
-    #: The number of comments, empty rows and repeated headers.
-    dropped: int = 0
-
-    def __len__(self) -> int:
-        return len(self.lines)
+    def __init__(self, columns: dict[str, pa.Array], length: int) -> None:
+        self.columns, self.length = columns, length
+        #: The line of each row.
+        self.lines: Any = range(length)
+        #: The line and text of the first value of each kind that bears on how all blocks are read.
+        self.evidence: dict[str, tuple[int, str]] = {}
+        #: The number of comments, empty rows and repeated headers.
+        self.dropped = 0
 
     def note(self, kind: str, values: pa.Array, mask: pa.Array) -> None:
-        if mask.true_count:
+        if any_of(mask):
             row = pc.index(mask, True).as_py()
             example = int(self.lines[row]), str(values[row])[:100]
             self.evidence[kind] = min(example, self.evidence.get(kind, example))
 
     def refuse(self, mask: pa.Array, values: pa.Array, cause: str, *advice: str) -> None:
         """Raise an error for the first marked row. ``{}`` in the cause stands for its value."""
-        if mask.true_count:
+        if any_of(mask):
             row = pc.index(mask, True).as_py()
             text = shown(values[row]) if is_text(values) else values[row]
             raise ParseError(cause.replace("{}", str(text), 1), int(self.lines[row]), *advice)
 
     def drop(self, mask: pa.Array) -> None:
-        if mask.true_count:
+        if any_of(mask):
             kept = np.flatnonzero(pc.invert(mask))
             self.columns = {role: column.take(kept) for role, column in self.columns.items()}
-            self.lines, self.dropped = np.asarray(self.lines)[kept], self.dropped + mask.true_count
+            self.lines = np.asarray(self.lines)[kept]
+            self.dropped += len(mask) - len(kept)
+
+
+def any_of(mask: pa.Array) -> bool:
+    return bool(pc.any(mask).as_py())
+
+
+def all_match(texts: pa.Array, pattern: str) -> bool:
+    return not any_of(pc.invert(matching(texts, pattern)))
 
 
 def is_text(values: pa.Array) -> bool:
@@ -84,13 +90,13 @@ def read_ids(block: Block, role: str, id_type: type | None) -> pa.Array:
     if is_text(ids):
         block.refuse(pc.equal(pc.binary_length(ids), 0), ids, f"the {role} ID is empty")
         # One word makes text of all IDs, and most often the first is one.
-        if id_type is str or matching(ids[:1], f"[-+]?[0-9]+|{_ODD}").false_count:
+        if id_type is str or not all_match(ids[:1], f"[-+]?[0-9]+|{_ODD}"):
             block.note("text", ids, ids.is_valid())
             return ids
         with suppress(pa.ArrowInvalid):
             numbers = ids.cast(pa.int64())
             # Arrow also reads 007, -0 and 0x1F, which all sort before "1".
-            if not matching(ids.filter(pc.less(ids, "1")), _INTEGER).false_count:
+            if all_match(ids.filter(pc.less(ids, "1")), _INTEGER):
                 ids = numbers
     numbers = to_integers(ids, id_type)
     if numbers.null_count:
@@ -130,14 +136,11 @@ def read_weights(block: Block, decimal: str | None) -> pa.Array:
         weights = _parse_numbers(block, given, decimal)
         for mark in "" if decimal else ".,":
             for some in given[:100], given:  # Most often the first few settle it.
-                if (
-                    mark not in block.evidence
-                    and (has := pc.match_substring(some, mark)).true_count
-                ):
+                if mark not in block.evidence and any_of(has := pc.match_substring(some, mark)):
                     is_unsure = matching(some, rf"[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}")
                     block.note(f"{mark} or thousands", given, is_unsure)
                     block.note(mark, given, pc.and_not(has, is_unsure))
-    if pc.is_finite(weights).false_count:
+    if any_of(pc.invert(pc.is_finite(weights))):
         block.refuse(pc.is_nan(weights), given.cast(pa.string()), "the weight {} is NaN")
         block.refuse(pc.is_inf(weights), given.cast(pa.string()), "the weight {} is infinite")
     return weights
