@@ -2,8 +2,6 @@
 
 import warnings
 
-import pandas as pd
-
 from ccl_session.graph._reading.frame import BLOCK_BYTES, edge_frame
 from ccl_session.graph._reading.options import Options
 
@@ -25,10 +23,13 @@ def load(path, block_bytes=BLOCK_BYTES, **options):
 
 def rows_of(frame):
     """The edges, sorted. Both readings must agree, and have the declared types."""
-    edges = frame.edges.compute(scheduler="sync")
-    pd.testing.assert_frame_equal(frame.loaded.compute(scheduler="sync"), edges)
-    pd.testing.assert_series_equal(edges.dtypes, frame.edges.dtypes)
-    return sorted(zip(*(edges[name].tolist() for name in edges), strict=True))
+    rows = []
+    for reader, result in zip(frame.readers, frame.results, strict=True):
+        edges = reader()
+        assert edges.equals(reader(result))
+        assert edges.dtypes.equals(frame.meta.dtypes)
+        rows += zip(*(edges[name].tolist() for name in edges), strict=True)
+    return sorted(rows)
 
 
 def read(folder, content, **options):

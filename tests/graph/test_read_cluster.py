@@ -49,6 +49,12 @@ def test_matrix_market_keeps_isolated_vertices(session, tmp_path):
         assert distances(g, 1) == {1: 0, 2: 0.5, 3: 2.5, 4: float("inf")}
 
 
+def test_neo4j_s_edges_are_kept_apart_and_counted(session, tmp_path):
+    path = save(tmp_path, ":START_ID(Person),role,:END_ID(Film)\n1,lead,1\n1,voice,1\n")
+    with graph.read_edges(session(2, 2), path, duplicates="count") as g:
+        assert distances(g, "Person:1") == {"Person:1": 0, "Film:1": 2}
+
+
 def test_the_session_goes_on_after_a_bad_file(session, tmp_path):
     comms = session(2, 2)
     with pytest.raises(FileNotFoundError, match="no file matches"):

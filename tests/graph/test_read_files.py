@@ -44,7 +44,16 @@ def test_one_file_is_shared_among_workers(tmp_path, packing):
     content = PACKERS[packing](f"# a path\r\nsrc dst\r\n{LINES}".encode())
     frame = load(save(tmp_path, content), block_bytes=2000)
     assert rows_of(frame) == PATH
-    assert frame.edges.map_partitions(len).compute(scheduler="sync").max() < len(PATH) / 2
+    assert max(len(reader()) for reader in frame.readers) < len(PATH) / 2
+
+
+@pytest.mark.parametrize("dtype", ["int64", "string"])
+def test_dask_s_frames_have_the_edges_and_their_types(tmp_path, dtype):
+    frame = load(save(tmp_path, LINES), block_bytes=2000, id_type=int if dtype == "int64" else str)
+    for edges in frame.loaded, frame.edges:
+        found = edges.compute()
+        assert list(found.dtypes) == list(edges.dtypes) == [dtype, dtype]
+        assert list(found.astype(int).itertuples(index=False)) == PATH
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
@@ -84,7 +93,7 @@ def test_the_last_id_decides_the_type_of_all(tmp_path, last, dtype, convert):
     save(tmp_path, LINES, "a.txt")
     save(tmp_path, f"{LINES}0 {last}\n", "b.txt")
     frame = load(tmp_path / "*.txt", block_bytes=1000)
-    assert list(frame.edges.dtypes) == [dtype, dtype]
+    assert list(frame.meta.dtypes) == [dtype, dtype]
     assert rows_of(frame) == sorted((convert(a), convert(b)) for a, b in [*PATH, *PATH, (0, last)])
 
 

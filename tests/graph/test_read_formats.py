@@ -131,7 +131,7 @@ def test_parquet_ids(tmp_path, ids, dtype):
     frame = load(save(tmp_path, content), weight="cost")
     values = ids.to_pylist()
     assert rows_of(frame) == sorted(zip(values, values[::-1], [2.0**60, 5, 6], strict=True))
-    assert list(frame.edges.dtypes) == [dtype, dtype, "float64"]
+    assert list(frame.meta.dtypes) == [dtype, dtype, "float64"]
     assert frame.edges.npartitions == 2
 
 

@@ -123,6 +123,11 @@ GUESSES = {
         (2, "1 2"),
         {"comment=''": "1 2 / #REF! 2", "comment='#%'": "1 2"},
     ),
+    "a fence of two words": (
+        "``` text\n1 2\n",
+        (1, "1 2"),
+        {"skiprows=1": "1 2", "comment=''": "``` text / 1 2"},
+    ),
     "two separators": (
         "a, b;c\na, b;d\n",
         (1, "a,_b c / a,_b d"),
@@ -241,6 +246,12 @@ def test_neo4j_s_id_spaces_keep_vertices_apart(tmp_path):
     friends = ":TYPE,b:END_ID(Person),a:START_ID(Person)\nKNOWS,2,1\n"
     assert read(tmp_path / "alone", friends) == [(1, 2)]
     assert ("Person:1", "Person:2") in rows_of(load(tmp_path))
+
+
+def test_neo4j_s_ids_stay_as_they_are_unless_they_collide(tmp_path):
+    content = ":START_ID(Person),:END_ID(Film)\n1,7\n1,8\n2,8\n"
+    assert read(tmp_path, content, block_bytes=8) == [(1, 7), (1, 8), (2, 8)]
+    assert ("Person:7", "Film:9") in read(tmp_path, content + "7,9\n", block_bytes=8)
 
 
 def test_a_header_in_a_comment(tmp_path):

@@ -46,6 +46,7 @@ SAVED_NUMBERS = {
     "joined": "\ufeffsrc,dst,w\n1,2,0.5\n\ufeffsrc,dst,w\n2,3,1.25\n30,1,2\n",
     "joined, other names": "a,b,w\n1,2,0.5\na,b,w\n2,3,1.25\n30,1,2\n",
     "fenced": "```csv\n1,2,0.5\n2,3,1.25\n30,1,2\n```\n",
+    "fenced, with a title": "```csv title=calls\n1,2,0.5\n2,3,1.25\n30,1,2\n```\n",
     "float IDs": "1.0,2.00,0.5\n2,3.0,1.25\n3e+01,1,2\n",
     "long preamble": "# note\n" * 12_000 + "1 2 0.5\n2 3 1.25\n30 1 2\n",
 }
@@ -55,7 +56,7 @@ SAVED_NUMBERS = {
 def test_integer_ids_however_saved(tmp_path, form):
     frame = load(save(tmp_path, SAVED_NUMBERS[form]), weight=True)
     assert rows_of(frame) == NUMBERS
-    assert list(frame.edges.dtypes) == ["int64", "int64", "float64"]
+    assert list(frame.meta.dtypes) == ["int64", "int64", "float64"]
 
 
 @pytest.mark.parametrize(
@@ -126,9 +127,14 @@ def test_encodings(tmp_path, encoding, mark):
 )
 def test_other_code_pages_must_be_named(tmp_path, encoding, name):
     content = f"src,dst\na,b\nb,{name}\n".encode(encoding)
-    with pytest.warns(UserWarning, match=r"line 3: .* encoding="):
+    with pytest.raises(ValueError, match=r"line 3: .* encoding="):
         read(tmp_path, content)
     assert read(tmp_path, content, encoding=encoding) == [("a", "b"), ("b", name)]
+
+
+def test_joined_files_in_two_encodings(tmp_path):
+    content = "src,dst\nJosé,北京\n".encode() + "Zoë,Åse\n".encode("cp1252")
+    assert read(tmp_path, content) == [("José", "北京"), ("Zoë", "Åse")]
 
 
 def test_what_libraries_write(tmp_path):
@@ -177,6 +183,7 @@ def test_agrees_with_the_csv_module_wherever_blocks_are_cut(tmp_path, seed):
         ("# Directed graph (each unordered pair of nodes is saved once)\n1 2\n", True),
         ("# Undirected graph: roads.txt\n1 2\n", False),
         ("% sym unweighted\n1 2\n", False),
+        ("```\n% sym unweighted\n1 2\n```\n", False),
         ("Source,Target,Type\n1,2,Undirected\n", False),
         ("Source,Target,Type\n1,2,road\n", True),
     ],
@@ -199,6 +206,7 @@ AMBIGUOUS = [
     ("boss,clerk\nann,bob\n", 1, {"header": True}, [("ann", "bob")]),
     ("ann,bob\ncy,dee\n", 1, {"header": False}, [("ann", "bob"), ("cy", "dee")]),
     ("Graph 1\n1 2\n1 3\n1 4\n", 1, {"header": True}, [(1, 2), (1, 3), (1, 4)]),
+    ("As 2024-01\na b\na c\na d\n", 1, {"header": True}, [("a", "b"), ("a", "c"), ("a", "d")]),
     ("1st,2nd,2020\n1,2,0\n1,3,0\n1,4,0\n", 1, {"header": True}, [(1, 2), (1, 3), (1, 4)]),
     ("a b\nc d\n1 2\n1 3\n", 2, {"id_type": str}, [("1", "2"), ("1", "3"), ("c", "d")]),
     ("1 2\n(1 rows)\n", 2, {"id_type": str}, [("(1", "rows)"), ("1", "2")]),

@@ -56,8 +56,9 @@ def read_edges(
     weight : str, int or bool, optional
         The name or number of the column of weights. True takes the column called "weight", or the
         only one left. By default only Matrix Market values are weights; False ignores them too.
-    duplicates : {"sum", "min", "max"}, optional
-        How to combine the weights of a repeated edge. By default they must be equal.
+    duplicates : {"sum", "count", "min", "max"}, optional
+        How to combine the weights of a repeated edge. By default they must be equal. "count" makes
+        the number of an edge's rows its weight.
     header : bool, optional
         Whether the table's first row is a header. By default this is detected.
     sep : str, optional
@@ -69,7 +70,7 @@ def read_edges(
         The weights' decimal mark. Giving it allows thousands separators. By default it is detected.
     encoding : str, optional
         A Python codec; a byte-order mark overrides it. By default UTF-8, UTF-16 and UTF-32 are
-        detected, and other text is read as Windows-1252, with a warning.
+        detected. Other text is read as Windows-1252 with a warning, or refused if that garbles it.
     id_type : {int, str}, optional
         ``str`` keeps all IDs as text. ``int`` reads ``007`` as 7 and refuses words. By default the
         IDs are integers if all of them are written as integers.
@@ -120,11 +121,12 @@ def read_edges(
     # Other workers are allowed so that a lost member cannot leave a task waiting for ever.
     submit = partial(comms.client.map, workers=comms.worker_addresses, allow_other_workers=True)
     submit = partial(submit, key="read-edges", pure=False)
-    frame = edge_frame(path, options, submit, comms.client.gather, comms.size, BLOCK_BYTES)
+    with comms.client.as_current():
+        frame = edge_frame(path, options, submit, comms.client.gather, comms.size, BLOCK_BYTES)
     g = Graph.from_edges(
         comms,
         frame.loaded,
-        weight="weight" if "weight" in frame.edges.columns else None,
+        weight="weight" if "weight" in frame.meta else None,
         directed=frame.directed,
         vertices=frame.vertices,
         duplicates=duplicates,

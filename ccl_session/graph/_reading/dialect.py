@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from ccl_session.graph._reading.errors import ParseError, shown
-from ccl_session.graph._reading.files import MAX_LINE_BYTES
+from ccl_session.graph._reading.files import MAX_LINE_BYTES, as_string
 from ccl_session.graph._reading.values import Block, matching
 
 #: With the no-break spaces of pasted text, and the Ctrl-Z that ends DOS files.
@@ -115,11 +115,11 @@ class Dialect:
         found = table.columns
         if b"\0" in text:
             found = [pc.replace_substring(column, "\0", "\n") for column in found]
-        if any(c.encode()[:1] in text for c in PADDING if c != self.sep or b'"' in text):
+        if any(map(_may_have_padding, (chunk for column in found for chunk in column.chunks))):
             found = [pc.utf8_trim(column, PADDING) for column in found]
-        block = Block(dict(zip(columns, found, strict=True)), len(table))
+        block = Block(pa.table(found, names=list(columns)))
         if pc.min(pc.binary_length(found[0])).as_py() == 0:
-            lines = pc.split_pattern(_whole(text), "\n").flatten()[:-1]
+            lines = pc.split_pattern(as_string(text), "\n").flatten()[:-1]
             block.drop(matching(lines, f"{empty}(?:{sep}{empty})*"))
             block.dropped -= text.count(b"\0")  # Those lines belong to a row.
             self._note_row_like_comment(block, requoted.decode(), width)
@@ -127,7 +127,7 @@ class Dialect:
 
     def _requote(self, data: bytes) -> bytes:
         """Make all quotes enclose whole fields, and turn the line breaks within them into NULs."""
-        if b'"' not in data or matching(_whole(data), self._simple_lines).true_count:
+        if b'"' not in data or matching(as_string(data), self._simple_lines).true_count:
             return data
 
         def rewrite(match: re.Match[str]) -> str:
@@ -197,14 +197,13 @@ class Dialect:
         yield rest.encode(errors="surrogateescape")
 
 
-def _whole(data: bytes) -> pa.Array:
-    """Wrap a block as one string, for Arrow's regular expressions, which are faster."""
-    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
-    return pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(data))
+def _may_have_padding(texts: pa.Array) -> bool:
+    """Check for spaces, control characters and non-ASCII bytes, which is faster than trimming."""
+    return bool(np.frombuffer(texts.buffers()[2], np.int8).min(initial=127) <= ord(" "))
 
 
 def _replace(data: bytes, pattern: str, replacement: str) -> bytes:
-    return bytes(pc.replace_substring_regex(_whole(data), pattern, replacement)[0].as_buffer())
+    return bytes(pc.replace_substring_regex(as_string(data), pattern, replacement)[0].as_buffer())
 
 
 def has_attributes(head: bytes) -> bool:

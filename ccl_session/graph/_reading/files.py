@@ -144,8 +144,11 @@ def as_utf8(data: bytes, encoding: str | None, comment_marks: str) -> tuple[byte
     detected = None
     if not data.isascii():
         data = data.replace(codecs.BOM_UTF8, b"")  # Joined files have it in the middle, too.
-        detected = None if encoding else _detect_encoding(data)
-        data = data.decode(detected or "utf-8", _AS_NUL).encode()
+        try:
+            as_string(data).validate(full=True)
+        except pa.ArrowInvalid:
+            detected = None if encoding else _detect_encoding(data)
+            data = _transcode(data, detected or "utf-8")
     marks, name = tuple(mark.encode() for mark in comment_marks), encoding or detected
     for number, line in enumerate(data.split(b"\n") if b"\0" in data else ()):
         if b"\0" in line and not line.startswith(marks):
@@ -153,6 +156,22 @@ def as_utf8(data: bytes, encoding: str | None, comment_marks: str) -> tuple[byte
             advice = "encoding= if it is text in another encoding"
             raise ParseError(f"{cause}: the file is damaged, or is not text", number, advice)
     return data, detected
+
+
+def _transcode(data: bytes, encoding: str) -> bytes:
+    """Decode only the lines that need it, as joined files may have others in UTF-8."""
+
+    def decode(line: re.Match[str]) -> str:
+        return line[0].encode(errors="surrogateescape").decode(encoding, _AS_NUL)
+
+    text = data.decode(errors="surrogateescape")
+    return re.sub("(?m)^.*[\udc80-\udcff].*", decode, text).encode()
+
+
+def as_string(data: bytes) -> pa.Array:
+    """Wrap a block as one string without a copy, for Arrow's functions, which are faster."""
+    offsets = pa.array([0, len(data)], pa.int64()).buffers()[1]
+    return pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(data))
 
 
 def _refuse_long_lines(data: bytes) -> None:

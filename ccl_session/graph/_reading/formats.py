@@ -10,7 +10,7 @@ from ccl_session.graph._reading.columns import words
 from ccl_session.graph._reading.dialect import Row
 from ccl_session.graph._reading.errors import Guess, ParseError, shown
 from ccl_session.graph._reading.options import Options
-from ccl_session.graph._reading.sample import ids, is_number
+from ccl_session.graph._reading.sample import ids, is_number, kinds
 
 _RELATION = r"\b(rel\b|relation|predicate|interaction)"
 _AS_EDGES = "format='edgelist' if every row is an edge"
@@ -42,16 +42,16 @@ def check_preamble(lines: Sequence[str], options: Options) -> bool | None:
     """Refuse other formats, and return False if SNAP's or KONECT's comments say undirected."""
     directed = None
     for number, line in enumerate(line.strip()[:1000] for line in lines):
-        if re.match(r"(?i)#\s*undirected graph\b|%\s*sym\s+\w+$", line):
-            directed = False
-        if re.match(r"%\s*bip\s+\w+$", line):
-            cause = f"{shown(line)} declares two sets of vertices that are both numbered from 1"
-            raise ParseError(f"{cause}; give them distinct IDs and use Graph.from_edges", number)
         if line[:1] not in options.comment_marks and not re.match(r"c(\s|$)", line):  # Or DIMACS's.
             for name, pattern in () if options.sep or options.format else _TEXT_FORMATS.items():
                 if re.match(pattern, line, re.IGNORECASE):
                     raise ParseError(f"this is {name}, not an edge list", number, _AS_EDGES)
             break
+        if re.match(r"(?i)#\s*undirected graph\b|%\s*sym\s+\w+$", line):
+            directed = False
+        if re.match(r"%\s*bip\s+\w+$", line):
+            cause = f"{shown(line)} declares two sets of vertices that are both numbered from 1"
+            raise ParseError(f"{cause}; give them distinct IDs and use Graph.from_edges", number)
     return directed
 
 
@@ -99,7 +99,7 @@ def check_triples(rows: Sequence[Row], names: list[str], columns: dict[str, int]
         return []
     positions = columns["source"], middle, middle + 1
     sources, relations, objects = ({row.cells[at] for row in rows} - {""} for at in positions)
-    are_alike = set(map(_kind, sources)) == set(map(_kind, objects))
+    are_alike = kinds(sources) == kinds(objects)
     are_ids = sources & objects or (are_alike and len(relations) <= len(objects))
     is_apart = relations.isdisjoint(sources | objects) and not any(map(is_number, relations))
     if not ((is_apart and are_ids) or (names and re.search(_RELATION, words(names[middle])))):
@@ -107,8 +107,3 @@ def check_triples(rows: Sequence[Row], names: list[str], columns: dict[str, int]
     cause = f"{shown(rows[0].cells[middle])} was read as the target, but could be a relation"
     advice = f"target={middle + 1} if it is one", f"target={middle} if it is a vertex"
     return [Guess(cause, rows[0].line, *advice)]
-
-
-def _kind(cell: str) -> tuple[bool, bool]:
-    """Tell weights, and dates, from IDs that are neither."""
-    return is_number(cell), bool(re.match(r"\d+[-/:]\d", cell))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import dask
 import dask.dataframe as dd
+import pandas as pd
 import pyarrow as pa
 
 from ccl_session._advice import AdviceText
@@ -31,13 +32,28 @@ _COMMENT_ADVICE = "comment='' if it is an edge", "comment='#%' if it is a commen
 
 
 class EdgeFrame(NamedTuple):
-    """The frames have the columns src, dst and perhaps weight."""
+    """The edges in partitions, with the columns src, dst and perhaps weight."""
 
-    loaded: dd.DataFrame  # The edges as the workers now hold them.
-    edges: dd.DataFrame  # The same, read from the files whenever they are computed.
+    #: Each gives a partition, from its task's result or else from the file.
+    readers: list[Callable[..., pd.DataFrame]]
+    results: list[Any]
+    meta: pd.DataFrame
     directed: bool
     vertices: range | None
     description: str
+
+    @property
+    def loaded(self) -> dd.DataFrame:
+        """The edges as the workers now hold them."""
+        held = list(map(dask.delayed(call), self.readers, self.results))
+        return dd.from_delayed(held, meta=self.meta, verify_meta=False)
+
+    @property
+    def edges(self) -> dd.DataFrame:
+        """The same, read from the files whenever they are computed."""
+        # Under the same keys, Dask would hand an earlier reading's failure to this one.
+        label = f"read-edges-{uuid.uuid4().hex}"
+        return dd.from_map(call, self.readers, meta=self.meta, label=label, enforce_metadata=False)
 
 
 class Example(NamedTuple):
@@ -121,19 +137,34 @@ def edge_frame(
     _report_guesses(files, seen, options)
     fields = [("src", id_type), ("dst", id_type), ("weight", pa.float64())]
     schema = pa.schema(fields[: 2 + ("weight" in layouts[0].columns)])
-    meta = schema.empty_table().to_pandas(types_mapper=PANDAS_TYPES.get)
-    readers = [partial(part.to_frame, checksums, schema) for part, checksums, _ in tasks]
-    held = list(map(dask.delayed(call), readers, map(itemgetter(2), tasks)))
-    # Under the same keys, Dask would hand an earlier reading's failure to this one.
-    label = f"read-edges-{uuid.uuid4().hex}"
     sizes = [layout.matrix.vertices for layout in layouts if layout.matrix]
-    return EdgeFrame(
-        dd.from_delayed(held, meta=meta, verify_meta=False),
-        dd.from_map(call, readers, meta=meta, label=label, enforce_metadata=False),
+    frame = EdgeFrame(
+        [partial(part.to_frame, checksums, schema) for part, checksums, _ in tasks],
+        [result for _, _, result in tasks],
+        schema.empty_table().to_pandas(types_mapper=PANDAS_TYPES.get),
         directed,
         range(1, max(sizes) + 1) if sizes else None,
         _description(files),
     )
+    return _keep_id_spaces_apart(frame, [part.layout.id_spaces for part, _, _ in tasks])
+
+
+def _keep_id_spaces_apart(frame: EdgeFrame, spaces: list[dict[str, str]]) -> EdgeFrame:
+    """Prefix IDs with their Neo4j ID spaces, if vertices of two spaces would otherwise merge."""
+    if len({space for by_role in spaces for space in by_role.values()}) < 2:
+        return frame
+    readers = [partial(_prefixed, *pair) for pair in zip(frame.readers, spaces, strict=True)]
+    apart = frame._replace(readers=readers, meta=_prefixed(frame.meta.copy, {}))
+    ids = [dd.concat([edges["src"], edges["dst"]]) for edges in (frame.loaded, apart.loaded)]
+    merged, separate = dask.compute(*(column.nunique() for column in ids))
+    return frame if merged == separate else apart
+
+
+def _prefixed(read: Map, spaces: dict[str, str], *result: Any) -> pd.DataFrame:
+    edges = read(*result)
+    for name, space in ("src", spaces.get("source")), ("dst", spaces.get("target")):
+        edges[name] = (f"{space}:" if space else "") + edges[name].astype("string[pyarrow]")
+    return edges
 
 
 def _patterns(path: Any) -> list[str]:
@@ -156,7 +187,7 @@ def _try_describe(path: str, options: Options) -> Layout | Exception | None:
 
 
 def _reconcile(layouts: Sequence[Layout]) -> None:
-    """Refuse files that cannot be parts of one graph, and set Neo4j's ID spaces if they differ."""
+    """Refuse files that cannot be parts of one graph, and set their Neo4j ID spaces."""
     first, headed = layouts[0], next((it for it in layouts if it.header and it.dialect), None)
     for layout in layouts:
         one = f"only one of this file and {first.path}"
@@ -167,10 +198,7 @@ def _reconcile(layouts: Sequence[Layout]) -> None:
         if headed and not layout.header and not layout.columns.items() <= headed.columns.items():
             cause = f"it has no header, and {headed.path} has its columns in another order"
             raise ValueError(message(layout.path, cause, "source=", "and target= by number"))
-    spaces = [id_spaces(it.names or (headed or it).names, it.columns) for it in layouts]
-    if len({space for by_role in spaces for space in by_role.values()}) > 1:
-        for layout, by_role in zip(layouts, spaces, strict=True):
-            layout.id_spaces = by_role
+        layout.id_spaces = id_spaces(layout.names or (headed or layout).names, layout.columns)
 
 
 def _id_type(seen: dict[str, Example], options: Options) -> pa.DataType:

@@ -15,6 +15,7 @@ from ccl_session.graph._reading.sample import (
     ids,
     is_name,
     is_number,
+    kinds,
     usual_width,
 )
 
@@ -102,8 +103,9 @@ def judge(table: Sequence[Row], options: Options) -> tuple[bool | None, bool]:
     if _is_above_numbers(first, below) or (named_ends(ends) and not is_like_ids):
         return True, True
     if any(map(is_number, first.cells)) or not all(map(is_name, ends)):
-        # It may be a title: "Graph 1" above integers, or one above a header or an empty line.
-        if (len(below) > 2 and has_numeric_ids(*below)) or _is_above_numbers(below[0], below[1:]):
+        # It may be a title: "Graph 1" above IDs of one kind, or one above a header or a gap.
+        is_odd = len(below) > 2 and len(kinds(known)) == 1 and not kinds(ends) <= kinds(known)
+        if is_odd or _is_above_numbers(below[0], below[1:]):
             return None, False
         return False, len(below) < 2 or below[0].line - first.line <= below[1].line - below[0].line
     if all(map(names_a_vertex, ends)) and not is_like_ids:
@@ -116,8 +118,7 @@ def judge(table: Sequence[Row], options: Options) -> tuple[bool | None, bool]:
         if (is_usual or is_like_ids) and len(having) == 2:
             return False, not named_ends(ends) and [end[-1] for end in ends] != ["1", "2"]
     if len({len(cell) for cell in (*ends, *known)}) == 1:
-        kinds = {(cell.islower(), cell.isalpha()) for cell in (*ends, *known)}
-        return False, len(kinds) == 1
+        return False, len({(cell.islower(), cell.isalpha()) for cell in (*ends, *known)}) == 1
     return None, False
 
 

@@ -14,7 +14,7 @@ from ccl_session.graph._reading.dialect import (
     has_attributes,
     without_attributes,
 )
-from ccl_session.graph._reading.errors import ParseError, shown
+from ccl_session.graph._reading.errors import Guess, ParseError, shown
 from ccl_session.graph._reading.files import as_utf8, choose_encoding, open_file, pieces
 from ccl_session.graph._reading.options import Options
 from ccl_session.graph._reading.sample import (
@@ -47,7 +47,7 @@ class Layout:
     header_repeats: bool = False  # Whether a row like the header is one, as in joined files.
     width: int = 2
     columns: dict[str, int] = field(default_factory=dict)  # The position of each role.
-    id_spaces: dict[str, str] = field(default_factory=dict)  # Neo4j's, if they keep IDs apart.
+    id_spaces: dict[str, str] = field(default_factory=dict)  # Neo4j's, for each role.
     attribute: str | None = None  # The weight's key in NetworkX's dictionaries, or "".
     directed: bool | None = None
     matrix: matrix_market.Matrix | None = None
@@ -108,7 +108,9 @@ def _first_lines(layout: Layout, options: Options) -> list[bytes]:
 
 
 def _describe_edge_list(layout: Layout, head: bytes, options: Options) -> None:
-    sep = options.sep
+    sep, fence = options.sep, re.match(rb"(\s*)(```.*)", head) if options.comment != "" else None
+    if fence:  # Markdown's opening one may have several words.
+        head = fence[1] + head[fence.end() :]
     if for_excel := re.match(rb'(?i)"?sep=([ \t!#-/:-@|~^])"?[,;\t]*(?=\n)', head):
         sep, head = sep or for_excel[1].decode(), head[for_excel.end() :]
     if has_attributes(head):
@@ -121,9 +123,12 @@ def _describe_edge_list(layout: Layout, head: bytes, options: Options) -> None:
     sep = sep or find_separator(head, options.comment_marks, layout.guesses)
     layout.dialect = Dialect(sep, options.comment_marks)
     rows = _find_edges(layout, layout.dialect, layout.dialect.rows(head), lines, options)
-    line = (layout.header or rows[0]).line
+    if fence and len(layout.dialect.cells(fence[2].decode())) == layout.width:
+        line, cause = fence[1].count(b"\n"), f"{shown(fence[2].decode())} was skipped as Markdown"
+        advice = f"skiprows={line + 1} if it is that", "comment='' if it is an edge"
+        layout.guesses.append(Guess(cause, line, *advice))
     names = layout.names
-    layout.columns = columns.choose(names, layout.width, options, line)
+    layout.columns = columns.choose(names, layout.width, options, (layout.header or rows[0]).line)
 
     rows = [
         row for row in rows if row.fits(layout.width) and row.cells[: len(names) or None] != names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO
@@ -13,7 +14,6 @@ from ccl_session.graph._reading.columns import choose
 from ccl_session.graph._reading.dialect import Row
 from ccl_session.graph._reading.errors import ParseError
 from ccl_session.graph._reading.options import Options
-from ccl_session.graph._reading.values import Block
 
 
 @contextmanager
@@ -27,14 +27,10 @@ def _opened(stream: IO[bytes]) -> Iterator[pq.ParquetFile]:
 def describe(stream: IO[bytes], options: Options) -> tuple[Row, dict[str, int], int]:
     """Give the names, the position of each role, and the number of row groups."""
     with _opened(stream) as file:
-        names, types = file.schema_arrow.names, file.schema_arrow.types
+        names = file.schema_arrow.names
     columns = choose(names, len(names), options, None)
-    for role, at in columns.items():
-        if names.count(names[at]) > 1:
-            raise ParseError(f"several columns have the name {names[at]!r}", None)
-        if _plain_type(types[at], role) is None:
-            cause = f"the {role} column {names[at]!r} holds {types[at]}, not numbers or strings"
-            raise ParseError(cause, None)
+    if repeated := [names[at] for at in columns.values() if names.count(names[at]) > 1]:
+        raise ParseError(f"several columns have the name {repeated[0]!r}", None)
     return Row(0, names), columns, file.num_row_groups
 
 
@@ -45,33 +41,23 @@ def row_groups(
     with _opened(stream) as file:
         for group in groups:
             table = file.read_row_group(group, list(names.values()), use_threads=False)
-            yield pa.record_batch({role: _plain(table[name], role) for role, name in names.items()})
+            yield pa.record_batch({role: _plain(table, name, role) for role, name in names.items()})
 
 
-def as_block(batch: pa.RecordBatch) -> Block:
-    return Block({role: batch[role] for role in batch.schema.names}, len(batch))
-
-
-def _plain_type(kind: pa.DataType, role: str) -> pa.DataType | None:
-    types = pa.types
-    if types.is_dictionary(kind):
-        return _plain_type(kind.value_type, role)
-    if str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary"):
-        return pa.large_string()
-    if types.is_floating(kind) or types.is_null(kind):
-        return pa.float64() if role == "weight" or kind != pa.float32() else kind
-    if role == "weight":
-        is_number = types.is_integer(kind) or types.is_decimal(kind) or types.is_boolean(kind)
-        return pa.float64() if is_number else None
-    if types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0):
-        return kind if kind == pa.uint64() else pa.int64()
-    return None
-
-
-def _plain(column: pa.ChunkedArray, role: str) -> pa.Array:
-    is_lossy = role == "weight" and pa.types.is_integer(column.type)
+def _plain(table: pa.Table, name: str, role: str) -> pa.Array:
+    """Convert a column to strings, or to numbers of 64 bits."""
+    column, is_weight = table[name], role == "weight"
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    cause = f"the {role} column {name!r} holds {kind}"
+    if re.fullmatch("(large_)?(string|binary)(_view)?", str(kind)):
+        plain = pa.large_string()
+    elif not re.match("u?int|(half)?float|double|decimal|null" + "|bool" * is_weight, str(kind)):
+        raise ParseError(f"{cause}, not numbers or strings", None)
+    elif kind in (pa.uint64(), pa.float32()) and not is_weight:  # Their IDs have other limits.
+        plain = kind
+    else:
+        plain = pa.float64() if is_weight or pa.types.is_floating(kind) else pa.int64()
     try:
-        return column.cast(_plain_type(column.type, role), safe=not is_lossy).combine_chunks()
+        return column.cast(plain, safe=plain != pa.float64()).combine_chunks()
     except pa.ArrowInvalid as error:
-        cause = f"the {role} column's {column.type} values cannot be used: {error}"
-        raise ParseError(cause, None) from None
+        raise ParseError(f"{cause}, which cannot be used: {error}", None) from None

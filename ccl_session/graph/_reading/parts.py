@@ -25,6 +25,8 @@ from ccl_session.graph._reading.sample import is_name
 from ccl_session.graph._reading.values import Block, matching, read_ids, read_weights, to_integers
 
 _ENDS = "source", "target"
+#: What other scripts become in Windows-1252: words of accents alone, and symbols within words.
+_NOT_WESTERN = r"[¡-ÿ]{4}|\B[À-ÿ][¡-ÿ]{2}\B|ƒ|[†‡‰\x{201a}\x{2039}][^ -~]|[A-z][£¥³¹¾¿][a-z]|Ã[¡-¿]"
 PANDAS_TYPES = {pa.large_string(): pd.StringDtype("pyarrow")}
 
 
@@ -70,7 +72,7 @@ class Part:
         try:
             with open_file(self.layout.path) as (stream, _, _):
                 for order, raw in zip(self.share, self._raw_blocks(stream), strict=False):
-                    block = self._parse(raw, dialect) if dialect else parquet.as_block(raw)
+                    block = self._parse(raw, dialect) if dialect else Block(raw)
                     tables.append(self._edges(block))
                     checksum = crc32(raw if dialect else raw.serialize())
                     counts = block.length, len(block.lines), block.dropped
@@ -103,11 +105,14 @@ class Part:
         block = dialect.parse(data, layout.width, layout.columns)
         if layout.header:
             self._drop_repeated_headers(block, data)
-        for ids in (block.columns[role] for role in _ENDS):
-            for mark in (mark for mark in dialect.marks if mark.encode() in data):
-                block.note("marked ID", ids, pc.starts_with(ids, mark))
-            if encoding == "cp1252":
-                block.note(encoding, ids, pc.invert(pc.string_is_ascii(ids)))
+        for ids in (block.columns[role] for role in _ENDS if encoding == "cp1252"):
+            cause = "the text is not UTF-8, and as Windows-1252 it gives {}, which makes no sense"
+            advice = "encoding= with the file's code page"
+            block.refuse(pc.match_substring_regex(ids, _NOT_WESTERN), ids, cause, advice)
+            block.note("cp1252", ids, pc.invert(pc.string_is_ascii(ids)))
+        targets = block.columns["target"]
+        for mark in (mark for mark in dialect.marks if mark.encode() in data):
+            block.note("marked ID", targets, pc.starts_with(targets, mark))
         return block
 
     def _drop_repeated_headers(self, block: Block, data: bytes) -> None:
@@ -131,9 +136,6 @@ class Part:
                 numbers, size = to_integers(ids, int), layout.matrix.vertices
                 is_wrong = pc.or_(pc.less(numbers, 1), pc.greater(numbers, size)).fill_null(True)
                 block.refuse(is_wrong, ids, f"the index {{}} is not an integer from 1 to {size:,}")
-            if space := layout.id_spaces.get(role):
-                edges[role] = pc.utf8_replace_slice(ids.cast(pa.string()), 0, 0, f"{space}:")
-                block.note("text", edges[role], ids.is_valid())
         if "weight" in block.columns:
             edges["weight"] = read_weights(block, self.options.decimal)
         if (kinds := block.columns.get("direction")) is not None:

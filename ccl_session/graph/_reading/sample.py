@@ -11,6 +11,7 @@ from ccl_session.graph._reading.dialect import SPACES, Dialect, Row
 from ccl_session.graph._reading.errors import Guess, ParseError
 
 _NUMBER = re.compile(r"[-+]?[.,]?[0-9][0-9.,\xa0\u202f]*(?:[eE][-+]?[0-9]+)?")
+_WORD = re.compile(r"(?s)(?!\d+-\d+-\d+T\d).*[^\W\d]")
 MISSING = {"na", "n/a", "nan", "null", "none", "nil", "inf", "true", "false"}
 
 
@@ -32,6 +33,11 @@ def is_number(cell: str) -> bool:
 
 def is_name(cell: str) -> bool:
     return bool(re.match(r"\W*[^\W\d]", cell)) and cell.casefold() not in MISSING
+
+
+def kinds(cells: Iterable[str]) -> set[tuple[bool, bool]]:
+    """Sort cells into numbers, words, and all else, such as dates."""
+    return {(is_number(cell), not is_number(cell) and bool(_WORD.match(cell))) for cell in cells}
 
 
 def has_numeric_ids(*rows: Row) -> bool:

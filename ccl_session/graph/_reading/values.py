@@ -32,10 +32,11 @@ _WIDE = pa.decimal128(38)
 class Block:
     """Some lines of a file, as a column for each role. Lines are counted within the block."""
 
-    def __init__(self, columns: dict[str, pa.Array], length: int) -> None:
-        self.columns, self.length = columns, length
+    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+        self.columns = dict(zip(table.schema.names, table.columns, strict=True))
+        self.length = len(table)
         #: The line of each row.
-        self.lines: Any = range(length)
+        self.lines: Any = range(len(table))
         #: The line and text of the first value of each kind that bears on how all blocks are read.
         self.evidence: dict[str, tuple[int, str]] = {}
         #: The number of comments, empty rows and repeated headers.
