@@ -165,15 +165,13 @@ class Graph:
         >>> g.num_vertices, g.num_edges
         (3, 2)
         """
-        edges = _inputs.scipy_edges(matrix, check_bool("directed", directed))
-        return cls.from_edges(
-            comms,
-            edges,
-            weight="weight" if "weight" in edges else None,
-            directed=directed,
-            vertices=range(matrix.shape[0]),
-            duplicates=duplicates,
-        )
+        _inputs.check_session(comms)
+        _inputs.check_duplicates(duplicates)
+        directed, edges = check_bool("directed", directed), _inputs.scipy_edges(matrix)
+        weight = "weight" if "weight" in edges else None
+        spec = EdgeListSpec("src", "dst", weight, directed, duplicates, is_matrix=True)
+        vertices = _inputs.vertex_list(range(matrix.shape[0]))
+        return cls(GraphProxy.from_frames(comms, spec, edges, vertices))
 
     @classmethod
     def from_networkx(

@@ -103,7 +103,7 @@ def _id_series(ids: Iterable[Any]) -> pd.Series:
     return series if inferred.dtype.kind in "fcMm" else inferred
 
 
-def scipy_edges(matrix: Any, directed: bool) -> pd.DataFrame:
+def scipy_edges(matrix: Any) -> pd.DataFrame:
     if not scipy.sparse.issparse(matrix):
         raise TypeError(f"matrix must be a SciPy sparse array, not {type_name(matrix)}")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
@@ -111,19 +111,9 @@ def scipy_edges(matrix: Any, directed: bool) -> pd.DataFrame:
     # To SciPy, repeated entries are one entry with their sum.
     entries = matrix.tocsr(copy=True)
     entries.sum_duplicates()
-    is_symmetric = not directed and not (entries != entries.T).nnz
     entries = entries.tocoo()
     edges = pd.DataFrame({"src": entries.row, "dst": entries.col}, dtype="int64")
-    edges = edges[entries.data] if matrix.dtype == bool else edges.assign(weight=entries.data)
-    if not is_symmetric:
-        return edges
-    # Such a matrix is the usual form of an undirected graph, so [j, i] is no repeat of [i, j].
-    is_above = edges["src"] <= edges["dst"]
-    if "weight" not in edges:
-        return edges[is_above]
-    zeros = edges[edges["weight"] == 0].copy()  # These may be stored on one side only.
-    zeros[["src", "dst"]] = np.sort(zeros[["src", "dst"]].to_numpy())
-    return pd.concat([edges[is_above & (edges["weight"] != 0)], zeros.drop_duplicates()])
+    return edges[entries.data] if matrix.dtype == bool else edges.assign(weight=entries.data)
 
 
 def networkx_lists(graph: Any, weight: str | None) -> tuple[pd.DataFrame, pd.Series, IdType | None]:

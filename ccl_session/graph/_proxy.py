@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import dask.dataframe as dd
 import pandas as pd
 
-from ccl_session import Comms, CommsError, Handle, PerRank
+from ccl_session import Comms, CommsError, Handle, PerRank, Shards
 from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
 from ccl_session.graph._partition.derive import Selection, derive
 from ccl_session.graph._partition.ids import IdType
@@ -266,6 +266,13 @@ class GraphProxy:
         ids = self.info.id_type.convert(ids).copy()
         return ByVertex(ids.set_axis(pd.Index(ids)))
 
+    def distribute(self, rows: Any) -> Shards:
+        """Like ``Comms.distribute``, for rows with IDs that may not survive pickling."""
+        table = self.info.id_type.table
+        if table and isinstance(rows, pd.DataFrame | pd.Series):
+            rows = table.make_portable(rows)
+        return self.comms.distribute(rows)
+
     @contextmanager
     def _arguments(self, args: Sequence[Any]) -> Iterator[list[Any]]:
         """Have the graph built, and give a job's arguments in their form for the present grid."""
@@ -277,7 +284,7 @@ class GraphProxy:
                     info = self.info
                     return PerRank(split_by_owner(argument.values, info.id_type, info.ownership))
                 if isinstance(argument, dd.DataFrame | dd.Series):
-                    return stack.enter_context(closing(self.comms.distribute(argument)))
+                    return stack.enter_context(closing(self.distribute(argument)))
                 return argument
 
             yield list(map(place, args))

@@ -12,8 +12,10 @@ import scipy.sparse
 
 from ccl_session import graph
 from ccl_session.graph import Graph
-from tests.graph.oracle import check_degrees, check_sssp, column
+from ccl_session.graph._partition import build as building
+from tests.graph.oracle import check_degrees, check_sssp, close_to, column
 from tests.graph.samples import build, frame, lazy
+from tests.graph.test_queries import rows
 
 
 @pytest.fixture
@@ -40,6 +42,57 @@ def test_duplicates_combine_weights(comms, duplicates, expected):
     ours = Graph.from_edges(comms, table, weight="weight", directed=False, duplicates=duplicates)
     assert ours.num_edges == 1
     assert column(graph.sssp(ours, 2), "distance") == {1: expected, 2: 0}
+
+
+@pytest.mark.parametrize("duplicates", ["sum", "count"])
+def test_edges_without_weights_weigh_1_each(comms, duplicates):
+    edges = [(0, 1), (0, 1), (0, 2), (0, 1)]
+    ours = Graph.from_edges(comms, lazy(frame(edges), 4), duplicates=duplicates)
+    expected = {0: 0.2597, 1: 0.4253, 2: 0.3149}
+    assert column(graph.pagerank(ours), "pagerank") == close_to(expected, 1e-4)
+    assert ours.weighted
+    assert "weighted by repeats" in repr(ours)
+    parallel = nx.MultiGraph([*edges, (1, 0), (2, 2), (2, 2)])
+    ours = Graph.from_networkx(comms, parallel, duplicates=duplicates)
+    assert rows(ours.edges()) == [(0, 1, 4), (0, 2, 1), (2, 2, 2)]
+
+
+def test_counting_ignores_weights_and_extremes_add_none(comms):
+    counted = build(comms, [(1, 2, 5.0), (1, 2, 7.0), (2, 1, np.nan)], duplicates="count")
+    assert rows(counted.edges()) == [(1, 2, 2), (2, 1, 1)]
+    assert not build(comms, [(1, 2), (1, 2)], duplicates="max").weighted
+
+
+@pytest.mark.parametrize(
+    ("entries", "options", "expected"),
+    [
+        ({(0, 1): 3, (1, 0): 3}, {}, [(0, 1, 3)]),
+        ({(0, 1): 3, (1, 0): 3, (2, 2): 5}, {"duplicates": "count"}, [(0, 1, 1), (2, 2, 1)]),
+        ({(0, 1): True, (1, 0): True}, {}, [(0, 1, 1)]),
+        ({(0, 1): 3, (1, 0): 3, (2, 0): 0}, {}, [(0, 1, 3), (0, 2, 0)]),
+        ({(0, 1): 3, (1, 0): 3}, {"directed": True}, [(0, 1, 3), (1, 0, 3)]),
+        ({(0, 1): 3, (1, 0): 4}, {}, [(0, 1, 7)]),
+        ({(0, 1): 3, (1, 0): 4}, {"duplicates": "count"}, [(0, 1, 2)]),
+        ({(0, 1): 3, (1, 0): 3, (2, 1): 1}, {}, [(0, 1, 6), (1, 2, 1)]),
+    ],
+)
+def test_only_a_wholly_symmetric_matrix_has_no_repeats(comms, entries, options, expected):
+    places = tuple(zip(*entries, strict=True))
+    matrix = scipy.sparse.coo_array((list(entries.values()), places), shape=(3, 3))
+    ours = Graph.from_scipy(comms, matrix, **{"directed": False, "duplicates": "sum"} | options)
+    assert rows(ours.edges()) == expected
+
+
+@pytest.mark.parametrize("dtype", ["int64", "string"])
+def test_differing_weights_are_found_before_the_graph_is_built(comms, monkeypatch, dtype):
+    sources = np.arange(20_000)
+    forward = pd.DataFrame({"src": sources, "dst": sources // 2}).astype(dtype).assign(weight=1.0)
+    backward = forward.rename(columns={"src": "dst", "dst": "src"})
+    table = pd.concat([forward[1:], backward[1:].assign(weight=2.0)])  # Far from their repeats.
+    assert Graph.from_edges(comms, table, weight="weight").num_edges == len(table)
+    monkeypatch.delattr(building, "renumber")
+    with pytest.raises(ValueError, match=r"edge \('?\d+'?, '?\d+'?\) has weight 2.0.*duplicates="):
+        Graph.from_edges(comms, table, weight="weight", directed=False)
 
 
 def test_an_undirected_loop_is_summed_once(comms):
@@ -170,8 +223,8 @@ def test_decimal_weights(comms, dtype):
 
 
 def test_from_scipy(comms):
-    rows, columns = [0, 0, 0, 1, 2], [1, 1, 2, 2, 0]
-    matrix = scipy.sparse.coo_array(([1.0, 2.0, 9.0, 0.0, 4.0], (rows, columns)), shape=(5, 5))
+    lines, columns = [0, 0, 0, 1, 2], [1, 1, 2, 2, 0]
+    matrix = scipy.sparse.coo_array(([1.0, 2.0, 9.0, 0.0, 4.0], (lines, columns)), shape=(5, 5))
     reference = nx.from_scipy_sparse_array(matrix.tocsr(), create_using=nx.DiGraph)
     ours = Graph.from_scipy(comms, matrix)
     check_degrees(ours, reference)

@@ -4,6 +4,7 @@ import gc
 import pickle
 
 import dask.dataframe as dd
+import pandas as pd
 import pytest
 
 from ccl_session import Comms, CommsError, graph
@@ -72,6 +73,29 @@ def test_recover_rebuilds_what_can_be(client, comms):
     assert len(from_dask.edges_per_rank) == 3
     with pytest.raises(CommsError, match=r"lost in .* recover\(\); build it again"):
         graph.degrees(from_pandas)
+
+
+def test_derived_and_loaded_graphs_are_rebuilt_too(client, comms, tmp_path):
+    parent = Graph.from_edges(comms, lazy(frame([*PATH, (3, 4), (2, 1)]), 2), vertices=[9])
+    with parent.subgraph(lazy(pd.Series([1, 2, 3, 9]), 2)) as part:
+        undirected = part.to_undirected()
+    backwards, from_pandas = parent.reverse(), build(comms, PATH).reverse()
+    undirected.save(tmp_path)
+    loaded, replaced = Graph.load(comms, tmp_path), Graph.load(comms, tmp_path)
+    loaded.save(tmp_path)
+    assert stored(comms) == [6, 6]
+
+    comms.recover(sorted(client.nthreads())[1:4])
+    assert sorted(backwards.neighbors(3)["neighbor"].compute()) == [2]
+    parent.close()
+    for rebuilt in undirected, loaded:
+        assert column(graph.degrees(rebuilt), "degree") == DEGREES | {9: 0}
+    with pytest.raises(CommsError, match="lost"):
+        from_pandas.edges()
+    backwards.save(tmp_path)
+    with pytest.raises(CommsError, match="another graph has since been saved"):
+        replaced.edges()
+    assert stored(comms) == [3, 3, 3]
 
 
 def test_a_source_that_now_gives_another_graph_is_refused(comms, tmp_path):

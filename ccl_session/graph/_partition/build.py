@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Communicator, Handle, progress
-from ccl_session._advice import Advice, AdviceText
 from ccl_session._common.arrays import Array
 from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._kernels import get_kernels
@@ -22,6 +21,7 @@ from ccl_session.graph._partition.ids import IdType, common_id_type, normalize_d
 from ccl_session.graph._partition.local import GraphPartition, LocalGraph
 from ccl_session.graph._partition.ownership import Ownership
 from ccl_session.graph._partition.renumber import Codes, encode, renumber
+from ccl_session.graph._partition.repeats import check_sample, differing_weights, drop_mirror_images
 from ccl_session.graph._partition.shuffle import key_parts, shuffle_keys
 
 _STAGES = 3
@@ -39,6 +39,7 @@ class EdgeListSpec:
     weight: Hashable | None
     directed: bool
     duplicates: str | None
+    is_matrix: bool = False  # Whether the rows are the entries of an adjacency matrix.
 
     @property
     def weighted(self) -> bool:
@@ -103,7 +104,8 @@ def _edge_list(
     if isinstance(vertices, range):
         vertices = _materialize(vertices[handle.rank :: handle.size])
     id_type, columns = _id_columns(world, spec, edges, vertices, id_type)
-    is_read = spec.weight is not None and spec.duplicates != "count"
+    may_be_mirrored = spec.is_matrix and not spec.directed and spec.duplicates in ("sum", "count")
+    is_read = spec.weight is not None and (spec.duplicates != "count" or may_be_mirrored)
     weights = _weights(handle, spec, edges, id_type, columns[:2]) if is_read else None
 
     xp = array_module_for(handle, len(edges) + len(vertices))
@@ -111,6 +113,8 @@ def _edge_list(
     id_arrays = [id_type.to_array(column, xp) for column in columns]
     codes = encode(id_arrays)
     total = checksum(world, id_arrays, codes, weights) if can_be_rebuilt else None
+    if may_be_mirrored:
+        codes, weights = drop_mirror_images(world, codes, weights)
     return EdgeList(id_type, codes, weights, total, xp)
 
 
@@ -120,6 +124,8 @@ def store(handle: Handle, key: str, spec: EdgeListSpec, edges: EdgeList) -> Grap
     combine = spec.duplicates if spec.weighted else None
     if combine == "count" or (combine and weights is None):
         combine, weights = "sum", xp.ones(len(codes.sources))
+    if weights is not None and combine is None:
+        check_sample(world, id_type, codes, weights, spec.directed)
     progress(handle, 1, _STAGES)
 
     renumber_map = renumber(world, codes)
@@ -163,8 +169,7 @@ def store(handle: Handle, key: str, spec: EdgeListSpec, edges: EdgeList) -> Grap
     if weights is not None:
         graph = LocalGraph(handle, partition)
         if repeated := _describe_first(graph, block, ~run_starts(keys)):
-            advice = Advice("; choose with {}, 'min' or 'max'", "duplicates", "sum")
-            raise ValueError(AdviceText(f"{repeated} and is repeated with another", advice))
+            raise differing_weights(repeated)
         if not np.isfinite(total_weight):
             raise ValueError(f"the weights in column {spec.weight!r} add up to beyond float64")
         negative_edge = _describe_first(graph, block, weights < 0)

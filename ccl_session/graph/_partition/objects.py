@@ -11,6 +11,8 @@ from functools import cached_property
 from typing import Any
 
 import cloudpickle
+import numpy as np
+import pandas as pd
 
 from ccl_session.graph._partition.encoding import decode_id, encode_id
 
@@ -82,6 +84,16 @@ class ObjectTable:
             return decode_id(data)
         value: Hashable = (self.originals if original else self._portable)[int.from_bytes(data[1:])]
         return value
+
+    def make_portable(self, rows: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Series:
+        """Replace the objects that need a placeholder."""
+        if isinstance(rows, pd.DataFrame):
+            return pd.concat([self.make_portable(column) for _, column in rows.items()], axis=1)
+        if rows.dtype != object:
+            return rows
+        portable = dict(zip(self.originals, self._portable, strict=True))
+        values = (portable.get(v, v) if pd.api.types.is_hashable(v) else v for v in rows)
+        return pd.Series(np.fromiter(values, object, len(rows)), rows.index, object, rows.name)
 
 
 def _find_table(token: str, portable: list[Hashable]) -> ObjectTable:
