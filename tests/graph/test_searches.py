@@ -8,10 +8,13 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 
 from ccl_session import graph
 from ccl_session.graph import Graph
 from ccl_session.graph._algorithms import paths
+from ccl_session.graph._kernels import cpu, plain
+from ccl_session.graph._kernels.block import CsrBlock, Owned
 from tests.graph import samples
 from tests.graph.oracle import column
 
@@ -41,6 +44,7 @@ def check_search(ours, reference, sources, limit, weight):
         (samples.social, (1, 2)),
         (samples.roads, (3, 1)),
         (samples.comet, (1, 1)),
+        (samples.comet, (2, 2)),
         pytest.param(samples.web, (2, 2, "gpu"), marks=pytest.mark.gpu),
     ],
 )
@@ -52,6 +56,27 @@ def test_several_sources_and_limits(session, make, grid):
             check_search(ours, reference, sources, limit, None)
         for limit in None, 0, 2.5:
             check_search(ours, reference, sources, limit, "weight")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("sources", [[7], [260], [3, 64, 299]])
+def test_the_compiled_levels_are_the_plain_ones(monkeypatch, threads, sources):
+    monkeypatch.setattr(cpu.frontiers, "thread_count", lambda edges: threads)
+    matrix = nx.to_scipy_sparse_array(nx.gnm_random_graph(300, 900, 1, True)).sorted_indices()
+    block = CsrBlock(matrix.indptr.astype("int64"), matrix.indices.astype("int32"), None, 300)
+    numbers = np.arange(300, dtype="int32") * 3
+    ours, theirs = (form.Levels(block, Owned(70, 70, 200), numbers) for form in (cpu, plain))
+    frontier = np.isin(range(300), sources)
+    found, level = plain.frontiers.to_bitmap(frontier), 0
+    while frontier.any():
+        assert ours.reach(found, level) == theirs.reach(found, level)
+        found = theirs.pull(frontier)[0]
+        assert_array_equal(ours.pull(frontier)[0], found)
+        for name in "parent", "level", "unreached", "frontier":
+            assert_array_equal(getattr(ours, name), getattr(theirs, name), strict=True)
+        frontier = np.unpackbits(found.view("uint8"), count=300, bitorder="little").view(bool)
+        level += 1
+    assert level > 3
 
 
 def test_collections_of_sources(chain):

@@ -15,6 +15,7 @@ from ccl_session._common.validation import check_integer
 from ccl_session.graph._algorithms.sssp import locate_sources, relax_until_settled
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._kernels.arrays import NO_VERTEX
+from ccl_session.graph._partition.frontiers import ShortestPaths
 from ccl_session.graph._partition.local import LocalGraph
 
 # Pulling reads the edges in order, stops at a vertex's first parent, and needs no transpose. On a
@@ -73,43 +74,41 @@ def bfs(g: Graph, source: Any, *, depth_limit: int | None = None) -> dd.DataFram
 
 
 def _job(graph: LocalGraph, source: pd.Series, depth: int) -> pd.DataFrame:
-    partition, frontier = graph.partition, graph.slots_of(source, "source")
+    partition, sources = graph.partition, graph.slots_of(source, "source")
     if graph.xp is np and partition.stored_edges >= _MIN_DEGREE_TO_PULL * partition.num_vertices:
-        distance, parent = _pull_then_push(graph, frontier, depth)
+        distance, parent = _pull_then_push(graph, sources, depth)
     else:
         search = graph.outgoing.unweighted().shortest_paths()
-        search.start(frontier)
-        relax_until_settled(graph, search, 1, depth - 1)
-        distance, parent = to_host(search.distance), search.parent
+        search.start(sources)
+        distance, parent = _push(graph, search, depth, 0)
+    return graph.result(distance=distance, predecessor=graph.ids_of(parent))
+
+
+def _pull_then_push(graph: LocalGraph, sources: Array, depth: int) -> tuple[Any, Array]:
+    """Return each slot's distance, as a nullable array, and its parent."""
+    partition, levels = graph.partition, graph.incoming.levels(sources)
+    budget = _MAX_PULL_PASSES * partition.stored_edges
+    while budget > 0:
+        found = scanned = 0
+        if levels.depth < depth:
+            found, scanned = graph.world.allreduce(np.array(levels.advance())).tolist()
+        if not found:
+            return pd.arrays.IntegerArray(levels.level, levels.unreached), levels.parents()
+        budget -= scanned + partition.num_vertices
+        progress(graph.grid.handle, levels.depth)
+
+    search, parent = graph.outgoing.unweighted().shortest_paths(), levels.parents()
+    is_last = levels.level == levels.depth
+    search.distance[:] = np.where(levels.unreached | is_last, math.inf, levels.level)
+    search.parent[:] = parent
+    frontier = np.flatnonzero(is_last)
+    search.offer(frontier, levels.level[frontier].astype("float64"), parent[frontier])
+    return _push(graph, search, depth, levels.depth)
+
+
+def _push(graph: LocalGraph, search: ShortestPaths, depth: int, rounds: int) -> tuple[Any, Array]:
+    relax_until_settled(graph, search, 1, depth - 1, rounds)
+    distance = to_host(search.distance)
     unreached = np.isinf(distance)
     hops = np.where(unreached, 0, distance).astype("int64")
-    return graph.result(
-        distance=pd.arrays.IntegerArray(hops, unreached), predecessor=graph.ids_of(parent)
-    )
-
-
-def _pull_then_push(graph: LocalGraph, frontier: Array, depth: int) -> tuple[Array, Array]:
-    """Return each slot's distance and parent."""
-    partition, slots = graph.partition, graph.grid.slots
-    distance, parent = np.full(slots, math.inf), np.full(slots, NO_VERTEX, "int32")
-    unreached = np.ones(slots, bool)
-    level, budget = 0, _MAX_PULL_PASSES * partition.stored_edges
-    while True:
-        distance[frontier], unreached[frontier] = level, False
-        if level == depth:
-            return distance, parent
-        if budget <= 0:
-            break
-        frontier, parents, scanned = graph.incoming.pull(frontier, unreached)
-        parent[frontier] = parents
-        found, scanned = graph.world.allreduce(np.array([len(frontier), scanned])).tolist()
-        if not found:
-            return distance, parent
-        level, budget = level + 1, budget - scanned - partition.num_vertices
-        progress(graph.grid.handle, level)
-
-    search = graph.outgoing.unweighted().shortest_paths()
-    search.distance[:], search.parent[:] = np.where(distance < level, distance, math.inf), parent
-    search.offer(frontier, distance[frontier], parent[frontier])
-    relax_until_settled(graph, search, 1, depth - 1, level)
-    return search.distance, search.parent
+    return pd.arrays.IntegerArray(hops, unreached), search.parent

@@ -11,7 +11,7 @@ import numpy as np
 from ccl_session._common.arrays import Array
 from ccl_session.graph._kernels import get_kernels
 from ccl_session.graph._kernels.block import CsrBlock, Direction, Owned
-from ccl_session.graph._partition.frontiers import Peeling, ShortestPaths
+from ccl_session.graph._partition.frontiers import Levels, Peeling, ShortestPaths
 from ccl_session.graph._partition.grid import ALONE, Axis
 from ccl_session.graph._partition.shuffle import shuffle_keys
 
@@ -84,6 +84,11 @@ class Adjacency:
         )
         slots, neighbours = self.major.send_to_owners(majors, self.minor.numbers(minors))
         return slots, neighbours, scanned
+
+    def levels(self, sources: Array) -> Levels:
+        """Return a search that pulls, from the slots ``sources``. The block must be on the host."""
+        local = self.kernels.Levels(self.block, self.owned, self.minor.all_numbers(np))
+        return Levels(local, self.major, self.minor, sources)
 
     def shortest_paths(self) -> ShortestPaths:
         """Return a frontier that pushes distances from major to minor ends."""

@@ -3,6 +3,8 @@
 In a round, each rank goes on from its own vertices for as long as its own edges lead to more of
 them. It then tells the ranks that hold those vertices' other edges, and all ranks send what they
 found for other ranks' vertices to the owners.
+
+``Levels`` instead pulls, one level in a round, and its ranks exchange only masks until the end.
 """
 
 from __future__ import annotations
@@ -14,6 +16,7 @@ import numpy as np
 from ccl_session._common.arrays import Array, get_array_module
 from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._kernels.block import CsrBlock
+from ccl_session.graph._kernels.plain.frontiers import to_bitmap
 from ccl_session.graph._partition.grid import Axis
 
 
@@ -74,3 +77,32 @@ class Peeling(Frontier):
     def core(self) -> Array:
         """The limit at which each slot was removed, or -1."""
         return self._local.core
+
+
+class Levels:
+    """A breadth-first search on the host, from minor to major ends."""
+
+    def __init__(self, local: Any, major: Axis, minor: Axis, sources: Array) -> None:
+        self._local, self._major, self._minor = local, major, minor
+        #: By slot: the number of edges from a source, which is 0 where ``unreached``.
+        self.level, self.unreached = local.level, local.unreached
+        self.depth = 0
+        rows = np.zeros(major.span, bool)
+        rows[major.own][sources] = True
+        self._reach(to_bitmap(rows))
+
+    def advance(self) -> tuple[int, int]:
+        """Find the next level. Return how many vertices this rank has in it, and edges it read."""
+        found, scanned = self._local.pull(self._minor.allgather(self._local.frontier))
+        self.depth += 1
+        return self._reach(found), scanned
+
+    def parents(self) -> Array:
+        """Return the number of the vertex before each slot on its path, or ``NO_VERTEX``."""
+        return self._major.reduce_scatter(self._local.parent, "min")
+
+    def _reach(self, found: Array) -> int:
+        if self._major.comm.size > 1:
+            found = self._major.comm.allreduce(found, "bor")
+        count: int = self._local.reach(found, self.depth)
+        return count

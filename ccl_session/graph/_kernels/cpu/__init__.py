@@ -15,7 +15,7 @@ from ccl_session.graph._kernels.cpu._frontiers import Peeling, Relaxation
 from ccl_session.graph._kernels.cpu._keys import block_keys, hash_edges, tally
 from ccl_session.graph._kernels.cpu._moves import apply_moves
 from ccl_session.graph._kernels.cpu._products import column_sums
-from ccl_session.graph._kernels.cpu.frontiers import pull
+from ccl_session.graph._kernels.cpu.frontiers import Levels, pull
 from ccl_session.graph._kernels.cpu.intersections import (
     edge_support,
     intersect,
@@ -35,6 +35,7 @@ from ccl_session.graph._kernels.plain import pagerank_update, reciprocals
 __all__ = [
     "BitSearch",
     "LevelProduct",
+    "Levels",
     "Peeling",
     "Relaxation",
     "add_runs",

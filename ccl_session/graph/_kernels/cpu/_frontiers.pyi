@@ -25,3 +25,19 @@ class Peeling:
 def pull(
     block: CsrBlock, wanted: Array, in_frontier: Array, start: int, stop: int
 ) -> tuple[Array, Array, int]: ...
+def pull_words(
+    block: CsrBlock,
+    wanted: Array,
+    numbers: Array,
+    found: Array,
+    parent: Array,
+    in_frontier: Array,
+    start: int,
+    stop: int,
+) -> int: ...
+def pull_from_one(
+    block: CsrBlock, wanted: Array, numbers: Array, found: Array, parent: Array, minor: int
+) -> int: ...
+def reach(
+    found: Array, first: int, level: int, levels: Array, frontier: Array, unreached: Array
+) -> int: ...

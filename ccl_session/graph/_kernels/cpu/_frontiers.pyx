@@ -10,6 +10,12 @@ from ccl_session.graph._kernels.cpu.csr cimport Csr, as_csr, prefetch
 
 import numpy as np
 
+cdef extern from * nogil:
+    int lowest_bit "__builtin_ctzll"(uint64_t bits)
+
+cdef enum:
+    PIECE = 32  # The edges that a pull compares with a single vertex at a time.
+
 
 @cython.final
 cdef class IndexSet:
@@ -264,6 +270,21 @@ cdef class Peeling:
         self.tail, self.changed_count = tail, changed
 
 
+cdef inline int64_t first_in_frontier(
+    const int32_t* indices, int64_t edge, int64_t end, const uint8_t* in_frontier
+) noexcept nogil:
+    """Return the first of these edges that leads into the frontier, or ``end``."""
+    cdef const int32_t* at
+    while edge + 4 <= end:
+        at = indices + edge
+        if in_frontier[at[0]] | in_frontier[at[1]] | in_frontier[at[2]] | in_frontier[at[3]]:
+            break
+        edge += 4
+    while edge < end and not in_frontier[indices[edge]]:
+        edge += 1
+    return edge
+
+
 def pull(
     block, const uint8_t[::1] wanted, const uint8_t[::1] in_frontier, int64_t start, int64_t stop
 ):
@@ -271,26 +292,83 @@ def pull(
     result = np.empty((2, stop - start), "int32")
     cdef int32_t[:, ::1] found = result
     cdef int64_t row, edge, end, count = 0, scanned = 0
-    cdef const int32_t* at
     with nogil:
         for row in range(start, stop):
             if not wanted[row]:
                 continue
             prefetch(csr.indices + csr.indptr[min(row + 16, stop)])
-            edge, end = csr.indptr[row], csr.indptr[row + 1]
-            while edge + 4 <= end:
-                at = csr.indices + edge
-                if (
-                    in_frontier[at[0]] | in_frontier[at[1]]
-                    | in_frontier[at[2]] | in_frontier[at[3]]
-                ):
-                    break
-                edge += 4
-            while edge < end:
-                edge += 1
-                if in_frontier[csr.indices[edge - 1]]:
-                    found[0, count], found[1, count] = row, csr.indices[edge - 1]
-                    count += 1
-                    break
-            scanned += edge - csr.indptr[row]
+            end = csr.indptr[row + 1]
+            edge = first_in_frontier(csr.indices, csr.indptr[row], end, &in_frontier[0])
+            if edge < end:
+                found[0, count], found[1, count] = row, csr.indices[edge]
+                count += 1
+            scanned += edge + (edge < end) - csr.indptr[row]
     return result[0, :count], result[1, :count], scanned
+
+
+def pull_words(
+    block, const uint64_t[::1] wanted, const int32_t[::1] numbers, uint64_t[::1] found,
+    int32_t[::1] parent, const uint8_t[::1] in_frontier, int64_t start, int64_t stop,
+):
+    cdef Csr csr = as_csr(block)
+    cdef int64_t word, row, edge, end, scanned = 0
+    cdef uint64_t rows, bits
+    with nogil:
+        for word in range(start, stop):
+            rows, bits = wanted[word], 0
+            while rows:
+                row = 64 * word + lowest_bit(rows)
+                rows &= rows - 1
+                prefetch(csr.indices + csr.indptr[min(row + 16, csr.height)])
+                end = csr.indptr[row + 1]
+                edge = first_in_frontier(csr.indices, csr.indptr[row], end, &in_frontier[0])
+                if edge < end:
+                    parent[row] = numbers[csr.indices[edge]]
+                    bits |= <uint64_t>1 << (row & 63)
+                scanned += edge + (edge < end) - csr.indptr[row]
+            found[word] = bits
+    return scanned
+
+
+def pull_from_one(
+    block, const uint64_t[::1] wanted, const int32_t[::1] numbers, uint64_t[::1] found,
+    int32_t[::1] parent, int32_t minor,
+):
+    cdef Csr csr = as_csr(block)
+    cdef int64_t first, piece, edge, row = 0, edges = csr.indptr[csr.height]
+    cdef int32_t is_here
+    with nogil:
+        for piece in range((edges + PIECE - 1) // PIECE):
+            first, is_here = piece * PIECE, 0
+            prefetch(csr.indices + min(first + 16 * PIECE, edges))
+            if first + PIECE <= edges:
+                for edge in range(PIECE):  # The compiler vectorises this loop.
+                    is_here |= -(csr.indices[first + edge] == minor)
+                if not is_here:
+                    continue
+            for edge in range(first, min(first + PIECE, edges)):
+                if csr.indices[edge] == minor:
+                    while csr.indptr[row + 1] <= edge:
+                        row += 1
+                    if wanted[row >> 6] >> (row & 63) & 1:
+                        found[row >> 6] |= <uint64_t>1 << (row & 63)
+                        parent[row] = numbers[minor]
+    return edges
+
+
+def reach(
+    const uint64_t[::1] found, int64_t first, int64_t level, int64_t[::1] levels,
+    uint8_t[::1] frontier, uint8_t[::1] unreached,
+):
+    cdef int64_t word, slot, count = 0, slots = levels.shape[0]
+    cdef uint64_t rows
+    with nogil:
+        for word in range(first // 64, (first + slots + 63) // 64):
+            rows = found[word]
+            while rows:
+                slot = 64 * word + lowest_bit(rows) - first
+                rows &= rows - 1
+                if 0 <= slot < slots:
+                    levels[slot], frontier[slot], unreached[slot] = level, 1, 0
+                    count += 1
+    return count

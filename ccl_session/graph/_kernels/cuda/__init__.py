@@ -28,6 +28,7 @@ from ccl_session.graph._kernels.cuda.products import (
     reciprocals,
 )
 from ccl_session.graph._kernels.plain import (
+    Levels,
     hash_edges,
     merge_keys,
     pair_keys,
@@ -39,6 +40,7 @@ from ccl_session.graph._kernels.plain import (
 __all__ = [
     "BitSearch",
     "LevelProduct",
+    "Levels",
     "Peeling",
     "Relaxation",
     "add_runs",

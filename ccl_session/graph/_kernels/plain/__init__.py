@@ -8,7 +8,7 @@ from ccl_session.graph._kernels.plain.batches import (
     count_by_source,
 )
 from ccl_session.graph._kernels.plain.forests import find_roots
-from ccl_session.graph._kernels.plain.frontiers import Peeling, Relaxation, pull
+from ccl_session.graph._kernels.plain.frontiers import Levels, Peeling, Relaxation, pull
 from ccl_session.graph._kernels.plain.intersections import (
     edge_support,
     intersect,
@@ -40,6 +40,7 @@ from ccl_session.graph._kernels.plain.products import (
 __all__ = [
     "BitSearch",
     "LevelProduct",
+    "Levels",
     "Peeling",
     "Relaxation",
     "add_runs",

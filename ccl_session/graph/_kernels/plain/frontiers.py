@@ -32,6 +32,47 @@ def pull(block: CsrBlock, wanted: Array, in_frontier: Array) -> tuple[Array, Arr
     return found.astype("int32"), block.indices[places], len(positions) - skipped
 
 
+class Levels:
+    """A breadth-first search that pulls: each row not yet reached looks for a parent.
+
+    Sets of rows are bitmaps in uint64 words, on the host. ``numbers`` gives the vertex number of
+    each minor index. ``parent`` has an entry for each row, and ``level``, ``unreached`` and
+    ``frontier`` for each slot.
+    """
+
+    def __init__(self, block: CsrBlock, owned: Owned, numbers: Array) -> None:
+        self._block, self._owned, self._numbers = block, owned, numbers
+        self._wanted = to_bitmap(block.indptr[1:] > block.indptr[:-1])
+        self.parent = np.full(block.height, NO_VERTEX, "int32")
+        self.level = np.zeros(owned.slots, "int64")
+        self.unreached, self.frontier = np.ones(owned.slots, bool), np.zeros(owned.slots, bool)
+
+    def reach(self, found: Array, level: int) -> int:
+        """Make these rows the given level. Return the number of own vertices among them."""
+        self._wanted &= ~found
+        self.frontier[:] = _to_mask(found)[self._owned.first_major :][: self._owned.slots]
+        self.level[self.frontier], self.unreached[self.frontier] = level, False
+        return int(self.frontier.sum())
+
+    def pull(self, in_frontier: Array) -> tuple[Array, int]:
+        """Return the rows that find a parent in a mask of minor indices, and the edges read."""
+        wanted = _to_mask(self._wanted)[: self._block.height]
+        rows, minors, scanned = pull(self._block, wanted, in_frontier)
+        self.parent[rows] = self._numbers[minors]
+        found = np.zeros(len(wanted), bool)
+        found[rows] = True
+        return to_bitmap(found), scanned if in_frontier.any() else 0
+
+
+def to_bitmap(mask: Array) -> Array:
+    packed = np.packbits(mask, bitorder="little")
+    return np.pad(packed, (0, -len(packed) % 8)).view("<u8")
+
+
+def _to_mask(bitmap: Array) -> Array:
+    return np.unpackbits(bitmap.view("uint8"), bitorder="little").view(bool)
+
+
 class Relaxation:
     """A frontier that lowers distances along edges, which weigh 1 if the block has no weights.
 
