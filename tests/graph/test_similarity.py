@@ -2,18 +2,21 @@
 
 import functools
 import math
+import threading
 import tracemalloc
 from itertools import product
+from uuid import UUID
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from ccl_session import graph
 from ccl_session.graph import Graph
 from ccl_session.graph._algorithms.similarity import all_pairs, pairs
+from ccl_session.graph._partition.requests import numbers_of
 from tests.graph import samples
 
 DIVISORS = {
@@ -122,8 +125,43 @@ def test_forms_of_input(session):
         assert found.dtypes.tolist() == ["int64", "int64", "float64"]
         empty = graph.jaccard(ours, pd.DataFrame({"first": [], "second": []})).compute()
         assert (len(empty), empty.dtypes.tolist()) == (0, found.dtypes.tolist())
-        for vertices in [], {3}, np.array([5, 1]), samples.lazy(pd.Series([8, 2, 8]), 2):
+        for vertices in [], {3}, range(3), np.array([5, 1]), samples.lazy(pd.Series([8, 2, 8]), 2):
             check_all_pairs(ours, reference, "jaccard", vertices)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [(0, 1), (0, 2), (1, "a"), (2,)],
+        [UUID(int=n) for n in range(4)],
+        pytest.param(["a", "b", object(), threading.Lock()], marks=pytest.mark.cluster),
+    ],
+    ids=["tuples", "UUIDs", "objects"],
+)
+def test_other_ids(session, nodes):
+    reference = nx.cycle_graph(nodes)
+    expected = all_scores(reference, "jaccard")
+    with Graph.from_networkx(session(2, 2), reference) as ours:
+        assert_same_rows(graph.jaccard(ours, expected.set_axis([7] * 16)).compute(), expected)
+        for topk in None, 1:
+            found = graph.all_pairs_jaccard(ours, vertices=nodes[0], topk=topk).compute()
+            assert found.to_numpy().tolist() == [[nodes[0], nodes[2], 1]]
+        with pytest.raises(ValueError, match=r"second vertex \(9, 9\) is not in the graph"):
+            graph.jaccard(ours, pd.DataFrame({"first": nodes[:1], "second": [(9, 9)]}))
+
+
+def search_and_hash(local, ids):
+    return pairs.search_integers(local, ids), numbers_of(local, ids[ids != 7], "the")
+
+
+@pytest.mark.parametrize("ids", [[-(2**63), 2**63 - 1, 5, 5, -1, 0], [5, 5]])
+def test_the_search_for_ids_that_gpus_use(session, ids):
+    with samples.build(session(2, 2), [(vertex, vertex) for vertex in ids]) as ours:
+        for found, expected in ours._proxy.run_job("search", search_and_hash, pd.Series(ids)):
+            assert_array_equal(found, expected, strict=True)
+        for others in pd.Series([5, 7]), pd.Series([5], dtype=object):
+            results = ours._proxy.run_job("search", search_and_hash, others)
+            assert [found for found, _ in results] == [None] * 4
 
 
 @pytest.mark.parametrize("reference", [nx.Graph(), nx.empty_graph(2), nx.path_graph(3)])
@@ -163,7 +201,6 @@ def test_bad_arguments(session):
             with pytest.raises(error, match=message):
                 graph.cosine(ours, given)
         for error, message, options in [
-            (TypeError, "vertices must be", {"vertices": 0}),
             (ValueError, "vertex 7 is not in the graph", {"vertices": [0, 7]}),
             (ValueError, "topk must be at least 1", {"topk": 0}),
         ]:

@@ -8,8 +8,8 @@ import pytest
 
 from ccl_session import graph
 from ccl_session.graph import Graph
-from ccl_session.graph._partition.derive import select_edges
 from tests.graph import samples
+from tests.graph.test_queries import check_same
 
 GRIDS = [(1, 1), (1, 2), (3, 1), (2, 3)]
 ON_GPU = pytest.param((2, 2, "gpu"), marks=pytest.mark.gpu)
@@ -32,20 +32,11 @@ def check_clustering(ours, reference):
         assert dict(found.itertuples(index=False)) == pytest.approx(expected, rel=1e-12)
 
 
-def own_edges(local):
-    sources, targets, weights, _ = select_edges(local)
-    weights = [None] * len(sources) if weights is None else weights.tolist()
-    return list(zip(local.ids_of(sources), local.ids_of(targets), weights, strict=True))
-
-
 def check_truss(ours, reference, k):
     reference = reference.copy()
     reference.remove_edges_from(list(nx.selfloop_edges(reference)))
-    expected = nx.k_truss(reference, k)
     with graph.k_truss(ours, k) as truss:
-        assert (truss.num_vertices, truss.directed) == (len(expected), False)
-        found = {edge for part in truss._proxy.run_job("edges", own_edges) for edge in part}
-    assert found == set(expected.to_directed().edges(data="weight"))
+        check_same(truss, nx.k_truss(reference, k))
 
 
 @pytest.mark.parametrize("grid", [*GRIDS, ON_GPU], ids=str)
@@ -62,7 +53,8 @@ def test_truss(session, grid):
     mesh = nx.convert_node_labels_to_integers(nx.triangular_lattice_graph(8, 16), 1000)
     reference = nx.compose_all([samples.social(), mesh, nx.circulant_graph(150, [1, 2, 3])])
     if grid[1] > 1:
-        reference = samples.with_weights(nx.relabel_nodes(reference, str), [-1, 0, 2.5])
+        name = str if grid[0] > 1 else lambda vertex: (vertex, "a")
+        reference = samples.with_weights(nx.relabel_nodes(reference, name), [-1, 0, 2.5])
     with Graph.from_networkx(session(*grid), reference) as ours:
         for k in (0, 3, 4, 5, 2**70) if grid == (1, 2) else (4,):
             check_truss(ours, reference, k)

@@ -110,7 +110,7 @@ def _regroup(
     block, cells = edges.block, height * width
     is_kept, lengths = edges.major.allgather(chosen), block.row_lengths()
     if world.size == 1 and bool((is_kept | (lengths == 0)).all()):
-        return block
+        return CsrBlock(block.indptr, block.indices, None, width)
     keys = edges.minor.allgather(as_minor)[block.indices[repeat(is_kept, lengths)]]
     keys += repeat(edges.major.allgather(as_major), lengths * is_kept)
     keys, _ = shuffle_keys(world, keys, None, "keep", cells)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
 from contextlib import closing
 from typing import Any
 
 import dask.dataframe as dd
-import numpy as np
 import pandas as pd
 
 from ccl_session._common.validation import check_integer, type_name
 from ccl_session.graph._algorithms.similarity.all_pairs import score_all_pairs
-from ccl_session.graph._algorithms.similarity.pairs import score_pairs
+from ccl_session.graph._algorithms.similarity.pairs import ENDS, score_pairs
 from ccl_session.graph._graph import Graph, get_proxy
+from ccl_session.graph._inputs import one_or_more_vertices
 from ccl_session.graph._proxy import GraphProxy
 
 
@@ -189,16 +188,14 @@ def adamic_adar(g: Graph, pairs: pd.DataFrame | dd.DataFrame) -> dd.DataFrame:
     return _for_pairs(g, "adamic_adar", pairs)
 
 
-def all_pairs_jaccard(
-    g: Graph, *, vertices: Iterable[Hashable] | dd.Series | None = None, topk: int | None = None
-) -> dd.DataFrame:
+def all_pairs_jaccard(g: Graph, *, vertices: Any = None, topk: int | None = None) -> dd.DataFrame:
     """Compute `jaccard` for all pairs of different vertices that have a common neighbour.
 
     Parameters
     ----------
     g : Graph
         An undirected graph.
-    vertices : iterable or dask.dataframe.Series, optional
+    vertices : ID or collection of IDs, optional
         The IDs that may be a pair's ``first``. By default all may, so each pair comes both ways.
     topk : int, optional
         Keep only this many pairs in all: those with the highest scores, and among equals those with
@@ -213,7 +210,7 @@ def all_pairs_jaccard(
     Raises
     ------
     TypeError
-        If `vertices` is not a collection, or `topk` is not an integer.
+        If `topk` is not an integer.
     ValueError
         If a vertex is not in the graph, `topk` is below 1, or the graph is directed or closed.
     CommsError
@@ -233,16 +230,14 @@ def all_pairs_jaccard(
     return _for_all_pairs(g, "jaccard", vertices, topk)
 
 
-def all_pairs_sorensen(
-    g: Graph, *, vertices: Iterable[Hashable] | dd.Series | None = None, topk: int | None = None
-) -> dd.DataFrame:
+def all_pairs_sorensen(g: Graph, *, vertices: Any = None, topk: int | None = None) -> dd.DataFrame:
     """Compute `sorensen` for all pairs of different vertices that have a common neighbour.
 
     Parameters
     ----------
     g : Graph
         An undirected graph.
-    vertices : iterable or dask.dataframe.Series, optional
+    vertices : ID or collection of IDs, optional
         The IDs that may be a pair's ``first``. By default all may, so each pair comes both ways.
     topk : int, optional
         Keep only this many pairs in all: those with the highest scores, and among equals those with
@@ -257,7 +252,7 @@ def all_pairs_sorensen(
     Raises
     ------
     TypeError
-        If `vertices` is not a collection, or `topk` is not an integer.
+        If `topk` is not an integer.
     ValueError
         If a vertex is not in the graph, `topk` is below 1, or the graph is directed or closed.
     CommsError
@@ -266,16 +261,14 @@ def all_pairs_sorensen(
     return _for_all_pairs(g, "sorensen", vertices, topk)
 
 
-def all_pairs_overlap(
-    g: Graph, *, vertices: Iterable[Hashable] | dd.Series | None = None, topk: int | None = None
-) -> dd.DataFrame:
+def all_pairs_overlap(g: Graph, *, vertices: Any = None, topk: int | None = None) -> dd.DataFrame:
     """Compute `overlap` for all pairs of different vertices that have a common neighbour.
 
     Parameters
     ----------
     g : Graph
         An undirected graph.
-    vertices : iterable or dask.dataframe.Series, optional
+    vertices : ID or collection of IDs, optional
         The IDs that may be a pair's ``first``. By default all may, so each pair comes both ways.
     topk : int, optional
         Keep only this many pairs in all: those with the highest scores, and among equals those with
@@ -290,7 +283,7 @@ def all_pairs_overlap(
     Raises
     ------
     TypeError
-        If `vertices` is not a collection, or `topk` is not an integer.
+        If `topk` is not an integer.
     ValueError
         If a vertex is not in the graph, `topk` is below 1, or the graph is directed or closed.
     CommsError
@@ -299,16 +292,14 @@ def all_pairs_overlap(
     return _for_all_pairs(g, "overlap", vertices, topk)
 
 
-def all_pairs_cosine(
-    g: Graph, *, vertices: Iterable[Hashable] | dd.Series | None = None, topk: int | None = None
-) -> dd.DataFrame:
+def all_pairs_cosine(g: Graph, *, vertices: Any = None, topk: int | None = None) -> dd.DataFrame:
     """Compute `cosine` for all pairs of different vertices that have a common neighbour.
 
     Parameters
     ----------
     g : Graph
         An undirected graph.
-    vertices : iterable or dask.dataframe.Series, optional
+    vertices : ID or collection of IDs, optional
         The IDs that may be a pair's ``first``. By default all may, so each pair comes both ways.
     topk : int, optional
         Keep only this many pairs in all: those with the highest scores, and among equals those with
@@ -323,7 +314,7 @@ def all_pairs_cosine(
     Raises
     ------
     TypeError
-        If `vertices` is not a collection, or `topk` is not an integer.
+        If `topk` is not an integer.
     ValueError
         If a vertex is not in the graph, `topk` is below 1, or the graph is directed or closed.
     CommsError
@@ -333,7 +324,7 @@ def all_pairs_cosine(
 
 
 def all_pairs_adamic_adar(
-    g: Graph, *, vertices: Iterable[Hashable] | dd.Series | None = None, topk: int | None = None
+    g: Graph, *, vertices: Any = None, topk: int | None = None
 ) -> dd.DataFrame:
     """Compute `adamic_adar` for all pairs of different vertices that have a common neighbour.
 
@@ -341,7 +332,7 @@ def all_pairs_adamic_adar(
     ----------
     g : Graph
         An undirected graph.
-    vertices : iterable or dask.dataframe.Series, optional
+    vertices : ID or collection of IDs, optional
         The IDs that may be a pair's ``first``. By default all may, so each pair comes both ways.
     topk : int, optional
         Keep only this many pairs in all: those with the highest scores, and among equals those with
@@ -356,7 +347,7 @@ def all_pairs_adamic_adar(
     Raises
     ------
     TypeError
-        If `vertices` is not a collection, or `topk` is not an integer.
+        If `topk` is not an integer.
     ValueError
         If a vertex is not in the graph, `topk` is below 1, or the graph is directed or closed.
     CommsError
@@ -366,25 +357,36 @@ def all_pairs_adamic_adar(
 
 
 def _for_pairs(g: Graph, name: str, pairs: pd.DataFrame | dd.DataFrame) -> dd.DataFrame:
-    proxy = _undirected_proxy(g, name)
+    proxy, job_name = _undirected_proxy(g, name), name.replace("_", "-")
     if not isinstance(pairs, pd.DataFrame | dd.DataFrame):
         raise TypeError(f"pairs must be a pandas or Dask DataFrame, not {type_name(pairs)}")
     columns = list(pairs.columns)
-    if columns.count("first") != 1 or columns.count("second") != 1:
+    if any(columns.count(end) != 1 for end in ENDS):
         raise ValueError(f"pairs must have one column 'first' and one 'second', but has {columns}")
-    return _run_on_rows(proxy, name, score_pairs, pairs[["first", "second"]], name)
+    pairs = pairs[ENDS]
+    if isinstance(pairs, dd.DataFrame):
+        return proxy.run_algorithm(job_name, score_pairs, pairs, name)
+
+    if proxy.info.id_type.table:  # The workers may be unable to recognize copies of such IDs.
+        for end in ENDS:
+            proxy.by_vertex(f"the {end}", pd.Series(0, pd.Index(pairs[end])))
+        pairs = pairs.assign(**{end: proxy.info.id_type.convert(pairs[end]).array for end in ENDS})
+
+    def attempt() -> dd.DataFrame:
+        with closing(proxy.comms.distribute(pairs)) as rows:
+            return proxy.run_algorithm(job_name, score_pairs, rows, name)
+
+    return proxy.with_retries(job_name, attempt)
 
 
 def _for_all_pairs(g: Graph, name: str, vertices: Any, topk: int | None) -> dd.DataFrame:
     proxy = _undirected_proxy(g, f"all_pairs_{name}")
     if topk is not None:
         topk = check_integer("topk", topk, 1, allow_bool=False)
-    if vertices is not None and not isinstance(vertices, pd.Series | dd.Series):
-        if not pd.api.types.is_list_like(vertices) or getattr(vertices, "ndim", 1) != 1:
-            raise TypeError(f"vertices must be a collection of IDs, not {type_name(vertices)}")
-        is_array = isinstance(vertices, np.ndarray | pd.Index)
-        vertices = pd.Series(vertices) if is_array else pd.Series(list(vertices), dtype=object)
-    return _run_on_rows(proxy, f"all_pairs_{name}", score_all_pairs, vertices, name, topk)
+    if vertices is not None:
+        vertices = proxy.spread_ids("the", one_or_more_vertices(vertices, proxy.info.id_type))
+    job_name = f"all-pairs-{name}".replace("_", "-")
+    return proxy.run_algorithm(job_name, score_all_pairs, vertices, name, topk)
 
 
 def _undirected_proxy(g: Graph, name: str) -> GraphProxy:
@@ -392,18 +394,3 @@ def _undirected_proxy(g: Graph, name: str) -> GraphProxy:
     if g.directed:
         raise ValueError(f"{name} needs an undirected graph; use g.to_undirected()")
     return proxy
-
-
-def _run_on_rows(
-    proxy: GraphProxy, name: str, job: Callable[..., pd.DataFrame], rows: Any, *args: Any
-) -> dd.DataFrame:
-    """Like ``run_algorithm``, but give each rank only some rows of a pandas object too."""
-    name = name.replace("_", "-")
-
-    def attempt() -> dd.DataFrame:
-        with closing(proxy.comms.distribute(rows)) as shards:
-            return proxy.run_algorithm(name, job, shards, *args)
-
-    if isinstance(rows, pd.DataFrame | pd.Series):
-        return proxy.with_retries(name, attempt)
-    return proxy.run_algorithm(name, job, rows, *args)

@@ -27,7 +27,7 @@ from ccl_session.graph._partition.intersections import (
     lists_by_neighbour,
     whole_lists,
 )
-from ccl_session.graph._partition.local import LocalGraph
+from ccl_session.graph._partition.local import LocalGraph, as_frame
 from ccl_session.graph._partition.requests import numbers_of
 
 # How many paths are followed at once. A CPU's fit in its cache, and a GPU needs more to be busy.
@@ -87,13 +87,13 @@ def score_all_pairs(
 ) -> pd.DataFrame:
     chosen = graph.full(vertices is None, "bool")
     if vertices is not None:
-        (slots,) = graph.grid.send_to_owners(numbers_of(graph, vertices, "the first"))
+        (slots,) = graph.grid.send_to_owners(numbers_of(graph, vertices, "the"))
         chosen[slots] = True
     paths = _Paths(graph, name, chosen)
     firsts, seconds, scores = _every_pair(paths) if topk is None else _best_pairs(paths, topk)
     start = int(graph.world.allgather(np.array([len(scores)]))[: graph.world.rank].sum())
     table = {"first": _ids(graph, firsts), "second": _ids(graph, seconds), name: scores}
-    return pd.DataFrame(table, pd.RangeIndex(start, start + len(scores)), copy=False)
+    return as_frame(table, pd.RangeIndex(start, start + len(scores)))
 
 
 def _ids(graph: LocalGraph, numbers: Array) -> Any:

@@ -80,8 +80,12 @@ def two_hops(lists: CsrBlock, others: CsrBlock, values: Array | None) -> tuple[A
         start, stop = ranges[thread]
         room = min(paths[stop] - paths[start], (stop - start) * others.width) + 1
         found = np.empty(room, "int32"), np.empty(room, "int32"), np.empty(room, "int64")
-        cells = np.zeros(others.width, "int64")
-        count = _intersections.two_hops(lists, others, values, cells, *found, start, stop)
+        # A new table for each batch of a large graph would cost more than the batch.
+        if (key := f"cells of thread {thread}") not in others.plans:
+            others.plans[key] = np.zeros(others.width, "int64")
+        count = _intersections.two_hops(
+            lists, others, values, others.plans[key], *found, start, stop
+        )
         return [column[:count] for column in found]
 
     parts = in_threads(follow, len(ranges))
