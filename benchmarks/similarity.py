@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 
 from benchmarks import graphs
-from benchmarks.graphs import persisted, run_once, session
+from benchmarks.graphs import run_once, session
 from benchmarks.harness import Row, seconds
 from ccl_session import Comms, graph
 from ccl_session.graph import Graph
@@ -45,7 +45,7 @@ def beside_networkit(
         table = graphs.without_loops(edges.compute(scheduler="threads"))
         with Graph.from_edges(comms, table, directed=False) as ours:
             both = Comparison(ours, table, size, f"{name}, {where}", goal)
-            yield from both.candidates(size if "planted" in name else size // 4)
+            yield from both.candidates(4 * size if "planted" in name else size // 4)
             yield both.edges()
             yield both.all_pairs(paths=8 * size if "planted" in name else 2 * size)
             yield both.clustering()
@@ -70,6 +70,9 @@ class Comparison:
     def row(self, work: str, ours: float, peer: float, note: str = "") -> Row:
         return Row(f"{work}, {self.where}", ours, "NetworKit", peer, self.goal, note)
 
+    def on_workers(self, pairs: pd.DataFrame) -> dd.DataFrame:
+        return graphs.persisted(self.ours.comms.distribute(pairs).to_dask())
+
     def candidates(self, count: int) -> Iterator[Row]:
         """Pairs at the ends of random walks of two steps, as link prediction would try."""
         from networkit import linkprediction
@@ -80,7 +83,7 @@ class Comparison:
             second = self.matrix.indices[places]
         pairs = pd.DataFrame({"first": first, "second": second}, dtype="int64")
         pairs = pairs[first != second]
-        listed, lazy = list(pairs.itertuples(index=False, name=None)), on_workers(pairs)
+        listed, lazy = list(pairs.itertuples(index=False, name=None)), self.on_workers(pairs)
         for name, call, index in [
             ("Jaccard", graph.jaccard, linkprediction.JaccardIndex),
             ("Adamic-Adar", graph.adamic_adar, linkprediction.AdamicAdarIndex),
@@ -97,13 +100,15 @@ class Comparison:
 
         def peer():
             triangles = nk.sparsification.TriangleEdgeScore(self.theirs).run().scores()
-            return nk.sparsification.JaccardSimilarityAttributizer(self.theirs, triangles).getAttribute()
+            return nk.sparsification.JaccardSimilarityAttributizer(
+                self.theirs, triangles
+            ).getAttribute()
 
         self.theirs.indexEdges()
         first, second = scipy.sparse.tril(self.matrix, format="csr").nonzero()  # In that order.
         pairs = pd.DataFrame({"first": first, "second": second}, dtype="int64")
         expected, peer_time = run_once(peer)
-        lazy = on_workers(pairs)
+        lazy = self.on_workers(pairs)
         found, time = timed(lambda: graph.jaccard(self.ours, lazy))
         assert np.allclose(found["jaccard"].compute().sort_index(), expected)
         return self.row(f"Jaccard of all {len(pairs):,} edges", time, peer_time, "by its triangles")
@@ -149,7 +154,3 @@ class Comparison:
 def symmetric_matrix(table: pd.DataFrame, size: int) -> scipy.sparse.csr_array:
     matrix = scipy.sparse.csr_array((np.ones(len(table)), (table.src, table.dst)), (size, size))
     return (matrix + matrix.T).sign()
-
-
-def on_workers(pairs: pd.DataFrame) -> dd.DataFrame:
-    return persisted(dd.from_pandas(pairs, npartitions=2, sort=False))

@@ -11,12 +11,11 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from ccl_session import graph
 from ccl_session.graph import Graph
 from ccl_session.graph._algorithms.similarity import all_pairs, pairs
-from ccl_session.graph._partition.requests import numbers_of
 from tests.graph import samples
 
 DIVISORS = {
@@ -150,18 +149,16 @@ def test_other_ids(session, nodes):
             graph.jaccard(ours, pd.DataFrame({"first": nodes[:1], "second": [(9, 9)]}))
 
 
-def search_and_hash(local, ids):
-    return pairs.search_integers(local, ids), numbers_of(local, ids[ids != 7], "the")
-
-
-@pytest.mark.parametrize("ids", [[-(2**63), 2**63 - 1, 5, 5, -1, 0], [5, 5]])
-def test_the_search_for_ids_that_gpus_use(session, ids):
-    with samples.build(session(2, 2), [(vertex, vertex) for vertex in ids]) as ours:
-        for found, expected in ours._proxy.run_job("search", search_and_hash, pd.Series(ids)):
-            assert_array_equal(found, expected, strict=True)
-        for others in pd.Series([5, 7]), pd.Series([5], dtype=object):
-            results = ours._proxy.run_job("search", search_and_hash, others)
-            assert [found for found, _ in results] == [None] * 4
+@pytest.mark.parametrize("backend", ["tcp", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("ids", [[-(2**63), 2**63 - 1, 0], [2**63 - 1, 2**63 - 2, 2**63 - 4]])
+def test_integer_ids_that_are_far_apart_or_close(session, backend, ids):
+    a, b, c = ids
+    with samples.build(session(2, 2, backend), [(a, b), (b, c)], directed=False) as ours:
+        found = graph.jaccard(ours, pd.DataFrame({"first": [a, b], "second": [c, a]}))
+        assert found["jaccard"].compute().tolist() == [1, 0]
+        for absent in -7, 2**63 - 3:
+            with pytest.raises(ValueError, match=f"first vertex {absent} is not in the graph"):
+                graph.jaccard(ours, pd.DataFrame({"first": [a, absent], "second": [c, a]}))
 
 
 @pytest.mark.parametrize("reference", [nx.Graph(), nx.empty_graph(2), nx.path_graph(3)])

@@ -19,11 +19,15 @@ ENDS = ["first", "second"]
 
 # A hub's owner may get every rank's pairs, so only this many from each rank are under way at once.
 _BATCH_PAIRS = 2**22
+# Integer IDs are looked up in a table, if it needs no more cells than this.
+_TABLE_CELLS_PER_VERTEX = 4
 
 
 def score_pairs(graph: LocalGraph, pairs: pd.DataFrame, name: str) -> pd.DataFrame:
     xp, grid, measure = graph.xp, graph.grid, Measure(graph, name)
-    first, second = (_numbers(graph, pairs[end], f"the {end}") for end in ENDS)
+    first, second = look_up_integers(graph, [pairs[end] for end in ENDS]) or (
+        numbers_of(graph, pairs[end], f"the {end}") for end in ENDS
+    )
     values = None if measure.values is None else measure.values[grid.all_ranks.own]
 
     def answer(slots: Array, numbers: Array) -> list[Array]:
@@ -57,30 +61,28 @@ def _as_output(id_type: IdType, ids: pd.Series) -> Any:
     return id_type.to_output(id_type.convert(pd.Series(distinct, dtype=ids.dtype))).take(codes)
 
 
-def _numbers(graph: LocalGraph, ids: pd.Series, role: str) -> Array:
-    """Like ``numbers_of``, whose hashing on the host would take most of a GPU's time."""
-    numbers = None if graph.xp is np else search_integers(graph, ids)
-    return numbers_of(graph, ids, role) if numbers is None else numbers
+def look_up_integers(graph: LocalGraph, columns: list[pd.Series]) -> list[Array] | None:
+    """Like ``numbers_of``, whose hashing on the host can take longer than the scores.
 
-
-def search_integers(graph: LocalGraph, ids: pd.Series) -> Array | None:
-    """Find the numbers of integer IDs by binary search. All ranks return None, or none does."""
+    If an ID is absent, or the IDs don't suit a table or a GPU's search, all ranks return None.
+    """
     xp, world, partition = graph.xp, graph.world, graph.partition
-    id_type = partition.id_type
-    is_plain = isinstance(ids.dtype, np.dtype) and ids.dtype.kind == "i"
-    if world.allreduce(int(not is_plain or id_type.dtype.kind != "i"), "max"):
+    dtypes = [partition.ids.dtype, *(column.dtype for column in columns)]
+    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind == "i" for dtype in dtypes)
+    if not partition.num_vertices or world.allreduce(int(not is_plain), "max"):
         return None
-    own = id_type.to_array(partition.ids, xp)
-    slots = xp.argsort(own)
-    own = own[slots]
-
-    def answer(_: Array, asked: Array) -> list[Array]:
-        if not len(own):
-            return [xp.full(len(asked), -1, "int64")]
-        places = xp.searchsorted(own[:-1], asked)
-        return [xp.where(own[places] == asked, slots[places] * world.size + world.rank, -1)]
-
-    wanted = id_type.to_array(ids, xp)
-    # A rank's number is also that of its first slot.
-    (numbers,) = ask(graph.grid, answer, partition.ownership.owners(wanted).astype("int32"), wanted)
-    return None if world.allreduce(int((numbers < 0).any()), "max") else numbers.astype("int32")
+    own = partition.id_type.to_array(partition.ids, xp)
+    ids, numbers = world.allgatherv(own), world.allgatherv(graph.grid.own_numbers()[: len(own)])
+    wanted = [partition.id_type.to_array(column, xp) for column in columns]
+    low, high = int(ids.min()), int(ids.max())
+    if high - low < _TABLE_CELLS_PER_VERTEX * len(ids):
+        table = xp.zeros(high - low + 1, "int32")
+        table[ids - low] = xp.arange(len(ids), dtype="int32")
+        places = [table[xp.clip(column, low, high) - low] for column in wanted]
+    elif xp is not np:
+        order = xp.argsort(ids)
+        places = [order[xp.searchsorted(ids[order[:-1]], column)] for column in wanted]
+    else:
+        return None
+    absent = any(bool((ids[p] != column).any()) for p, column in zip(places, wanted, strict=True))
+    return None if world.allreduce(int(absent), "max") else [numbers[p] for p in places]
