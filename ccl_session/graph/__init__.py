@@ -21,6 +21,12 @@ from ccl_session.graph._algorithms.louvain import louvain
 from ccl_session.graph._algorithms.modularity import modularity
 from ccl_session.graph._algorithms.pagerank import pagerank
 from ccl_session.graph._algorithms.paths import path_to
+from ccl_session.graph._algorithms.sampling.neighbors import uniform_neighbor_sample
+from ccl_session.graph._algorithms.sampling.walks import (
+    biased_random_walks,
+    node2vec_random_walks,
+    uniform_random_walks,
+)
 from ccl_session.graph._algorithms.similarity import (
     adamic_adar,
     all_pairs_adamic_adar,
@@ -52,6 +58,7 @@ __all__ = [
     "all_pairs_sorensen",
     "betweenness_centrality",
     "bfs",
+    "biased_random_walks",
     "closeness_centrality",
     "clustering",
     "connected_components",
@@ -71,6 +78,7 @@ __all__ = [
     "leiden",
     "louvain",
     "modularity",
+    "node2vec_random_walks",
     "overlap",
     "pagerank",
     "path_to",
@@ -80,4 +88,6 @@ __all__ = [
     "sssp",
     "strongly_connected_components",
     "triangle_count",
+    "uniform_neighbor_sample",
+    "uniform_random_walks",
 ]

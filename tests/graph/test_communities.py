@@ -2,7 +2,9 @@
 
 from collections import Counter
 from dataclasses import replace
+from datetime import date
 from itertools import product
+from uuid import UUID
 
 import networkx as nx
 import numpy as np
@@ -97,6 +99,12 @@ def check_modularity(ours, reference):
     assert graph.modularity(ours, names, resolution=0.7) == close_to(expected, 1e-12)
 
 
+def any_objects():
+    """IDs that have no order, two of which no copy equals."""
+    ids = [object(), object(), "a", "b", 3, (1, "c"), (1, 2, 3), UUID(int=5), 2.5, date(2020, 1, 1)]
+    return nx.relabel_nodes(nx.ring_of_cliques(2, 5), dict(enumerate(ids)))
+
+
 CHECKS = check_leiden, check_ecg, check_label_propagation, check_modularity
 
 
@@ -105,13 +113,13 @@ CHECKS = check_leiden, check_ecg, check_label_propagation, check_modularity
     [
         (samples.web, (1, 1)),
         (samples.social, (2, 1)),
-        (samples.roads, (1, 3)),
-        (samples.web, (2, 3)),
-        pytest.param(samples.web, (2, 2), marks=pytest.mark.cluster),
+        (samples.roads, (3, 1)),
+        pytest.param(samples.web, (2, 3), marks=pytest.mark.slow),
         pytest.param(lambda: nx.empty_graph(["a", "b", "c"], nx.DiGraph), (2, 1), id="no edges"),
         pytest.param(lambda: nx.DiGraph([(-1, 2**53 + 1)]), (2, 2), id="fewer vertices than ranks"),
         pytest.param(lambda: nx.Graph([(2**64 - 1,) * 2]), (2, 1), id="only a loop"),
         pytest.param(nx.Graph, (2, 1), id="no vertices"),
+        pytest.param(lambda: nx.grid_2d_graph(range(-2, 3), range(253, 259)), (1, 2), id="tuples"),
     ],
 )
 def test_against_networkx(session, make, grid):
@@ -202,17 +210,28 @@ def test_labels_that_alternate_for_ever(session):
         assert column(late, "label") == cdlp(reference, 5)
 
 
-@pytest.mark.parametrize("grid", [(2, 1), pytest.param((2, 2), marks=pytest.mark.cluster)])
-def test_modularity_takes_every_form_of_communities(session, grid):
+def test_modularity_takes_every_form_of_communities(session):
     reference = nx.karate_club_graph()
     reference.add_weighted_edges_from([(0, 0, 3), (0, 33, -2)])
     clubs = pd.Series(dict(reference.nodes(data="club")), name="index")
     table = pd.DataFrame({"community": clubs, "vertex": clubs.index, "label": 0})[::-1]
     sets = list(nx.utils.groups(clubs.to_dict()).values())
     labels = pd.DataFrame({"vertex": clubs.index.astype("uint8"), "label": pd.Categorical(clubs)})
-    with Graph.from_networkx(session(*grid), reference) as ours:
+    with Graph.from_networkx(session(2, 1), reference) as ours:
         for given in table, samples.lazy(table), clubs, samples.lazy(clubs), iter(sets), labels:
             assert graph.modularity(ours, given) == close_to(score(reference, sets), 1e-12)
+
+
+@pytest.mark.cluster
+def test_ids_of_any_class(session):
+    reference = any_objects()
+    cliques = {frozenset(list(reference)[:5]), frozenset(list(reference)[5:])}
+    with Graph.from_networkx(session(2, 2), reference) as ours:
+        assert groups(graph.leiden(ours)[0], "community") == cliques
+        labels = graph.label_propagation(ours)
+        assert set(map(frozenset, nx.utils.groups(column(labels, "label")).values())) == cliques
+        for given in labels, labels.compute(), column(labels, "label"), cliques:
+            assert graph.modularity(ours, given) == close_to(score(reference, cliques))
 
 
 def test_the_smallest_and_largest_weights(session):

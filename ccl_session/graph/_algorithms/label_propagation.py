@@ -19,6 +19,9 @@ def label_propagation(g: Graph, *, max_iter: int = 10) -> dd.DataFrame:
     that most of their neighbours have, and the smallest one in a tie. A vertex without neighbours
     keeps its label. Nothing is random, so the result is the same on every grid.
 
+    Integers, strings, UUIDs and tuples of those are ordered by value. Other IDs, and IDs of mixed
+    types, have a fixed order that may differ from Python's.
+
     Parameters
     ----------
     g : Graph
@@ -34,8 +37,6 @@ def label_propagation(g: Graph, *, max_iter: int = 10) -> dd.DataFrame:
 
     Raises
     ------
-    TypeError
-        If the vertex IDs cannot be compared with each other.
     ValueError
         If ``max_iter`` is negative, or the graph is closed.
     CommsError
@@ -55,8 +56,7 @@ def label_propagation(g: Graph, *, max_iter: int = 10) -> dd.DataFrame:
 
 def _job(graph: LocalGraph, max_iter: int) -> pd.DataFrame:
     everyone, partition = graph.grid.all_ranks, graph.partition
-    ids = pd.Series(partition.id_type.to_output(partition.ids))
-    order = IdOrder.of(graph, ids)
+    order = IdOrder.of(graph, partition.ids)
     lists = graph.incoming.unweighted().neighbour_lists(everyone, both_ways=partition.directed)
     before = labels = everyone.allgather(order.ordinals)
     for step in range(1, max_iter + 1):
@@ -66,5 +66,4 @@ def _job(graph: LocalGraph, max_iter: int) -> pd.DataFrame:
         if bool((labels == two_before).all()):  # From here on they stay, or alternate.
             labels = before if (max_iter - step) % 2 else labels
             break
-    found = graph.ids_of(order.numbers[labels[everyone.own][: len(ids)]])
-    return graph.result(label=found.astype(ids.dtype))
+    return graph.result(label=order.ids(graph, labels[everyone.own][: len(partition.ids)]))

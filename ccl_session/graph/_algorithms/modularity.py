@@ -20,6 +20,7 @@ from ccl_session.graph._kernels.arrays import repeat, scatter_sum
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._partition.requests import numbers_of
+from ccl_session.graph._proxy import GraphProxy
 
 
 def modularity(
@@ -77,6 +78,8 @@ def modularity(
     """
     resolution, table = check_real("resolution", resolution, 0), _as_table(communities)
     proxy = get_proxy(g)
+    if isinstance(table, pd.DataFrame):
+        table = _encoded(proxy, table.iloc[:, 0], table.iloc[:, 1])
 
     def attempt() -> float:
         with closing(proxy.comms.distribute(table)) as rows:
@@ -113,6 +116,14 @@ def _as_table(communities: Any) -> Any:
         pairs = [(vertex, name) for name, group in enumerate(groups) for vertex in group]
     columns = [pd.Series([pair[i] for pair in pairs], dtype=object) for i in range(2)]
     return pd.DataFrame(dict(zip(["vertex", "community"], columns, strict=True)))
+
+
+def _encoded(proxy: GraphProxy, vertices: pd.Series, names: pd.Series) -> pd.DataFrame:
+    """Replace IDs and names of any class, whose copies on the ranks might not equal them."""
+    proxy.by_vertex("the communities'", pd.Series(0, pd.Index(vertices)))
+    codes, _ = pd.factorize(names)
+    ids = proxy.info.id_type.convert(vertices).array
+    return pd.DataFrame({"vertex": ids, "community": pd.arrays.IntegerArray(codes, codes < 0)})
 
 
 def is_inside(edges: Adjacency, labels: Array) -> Array:

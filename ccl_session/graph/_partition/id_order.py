@@ -2,51 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ccl_session import Communicator
 from ccl_session._common.arrays import Array, get_array_module
-from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._partition.local import LocalGraph
-
-_T = TypeVar("_T")
 
 _SAMPLES_PER_RANK = 64
 
 
 @dataclass(frozen=True)
 class IdOrder:
-    """A vertex's *ordinal* is its position among all the sorted IDs. Unused slots come last."""
+    """A vertex's *ordinal* is its position among all the sorted IDs. Unused slots come last.
+
+    Encoded IDs are sorted by their bytes.
+    """
 
     ordinals: Array  # int32, by slot.
     numbers: Array  # int32, by ordinal.
 
     @classmethod
     def of(cls, graph: LocalGraph, ids: pd.Series) -> IdOrder:
-        """Sort by ``ids``, which has this rank's IDs in some form, by slot."""
-        xp, everyone = graph.xp, graph.grid.all_ranks
-        unused = everyone.slots - len(ids)
-        before = graph.world.allgather(np.array([unused]))[: graph.world.rank].sum()
-        last = graph.partition.num_vertices + before + np.arange(unused)
-        if pd.api.types.is_integer_dtype(ids.dtype):
-            used = _sort_integers(graph.world, graph.partition.id_type.to_array(ids, xp))
-        else:
-            used = xp.asarray(_sample_sort(graph.world, ids))
-        ordinals = xp.concatenate([used, xp.asarray(last)]).astype("int32")
+        """Sort by ``ids``, which has this rank's IDs by slot, as ``partition.ids`` does."""
+        xp, everyone, partition = graph.xp, graph.grid.all_ranks, graph.partition
+        ids = partition.id_type.to_array(ids, xp)
+        sort = _sample_sort if partition.id_type.is_text else _sort_integers
+        used, unused = xp.asarray(sort(graph.world, ids)), everyone.slots - len(ids)
+        last = partition.num_vertices + count_before(graph.world, unused) + xp.arange(unused)
+        ordinals = xp.concatenate([used, last]).astype("int32")
         numbers = xp.empty(everyone.span, "int32")
         numbers[everyone.allgather(ordinals)] = everyone.all_numbers(xp)
         return cls(ordinals, numbers)
 
+    def ids(self, graph: LocalGraph, ordinals: Array) -> Any:
+        """Return a column of IDs, of the type that ``vertex`` has. All ranks must call this."""
+        return graph.ids_of(self.numbers[ordinals]).astype(graph.partition.id_type.dtype)
+
+
+def count_before(world: Communicator, count: int) -> int:
+    """Return the sum of the counts of the ranks before this one."""
+    return int(world.allgather(np.array([count]))[: world.rank].sum())
+
 
 def _sort_integers(world: Communicator, ids: Array) -> Array:
     """Like ``_sample_sort``, but every rank sorts them all, on its GPU if it has one."""
-    xp, first = get_array_module(ids), world.allgather(np.array([len(ids)]))[: world.rank].sum()
+    xp, first = get_array_module(ids), count_before(world, len(ids))
     order = xp.argsort(world.allgatherv(ids))
     positions = xp.empty_like(order)
     positions[order] = xp.arange(len(order))
@@ -55,30 +60,17 @@ def _sort_integers(world: Communicator, ids: Array) -> Array:
 
 def _sample_sort(world: Communicator, ids: pd.Series) -> Array:
     """Return the position of each of this rank's IDs among those of all ranks."""
-
-    def comparing(work: Callable[[], _T]) -> _T:
-        error = None
-        try:
-            result = work()
-        except TypeError as cause:
-            error = TypeError(f"the vertex IDs must have an order, but {cause}")
-        raise_on_all_ranks(world, error)
-        return result
-
-    def join(parts: list[pd.Series]) -> pd.Series:
-        return pd.concat(parts, ignore_index=True)
-
-    order = comparing(lambda: ids.array.argsort())
+    order = ids.array.argsort()
     ids = ids.take(order).reset_index(drop=True)
-    samples = join(world.allgather_object(ids.iloc[:: len(ids) // _SAMPLES_PER_RANK + 1]))
+    own_samples = ids.take(np.arange(0, len(ids), len(ids) // _SAMPLES_PER_RANK + 1))
+    samples = pd.concat(world.allgather_object(own_samples), ignore_index=True)
     if samples.empty:
         return order
     chosen = np.arange(1, world.size) * len(samples) // world.size
-    cuts = comparing(lambda: ids.searchsorted(samples.sort_values().take(chosen).array))
+    cuts = ids.searchsorted(samples.sort_values().take(chosen).array)
     parts = world.alltoall_object([ids.iloc[a:b] for a, b in pairwise([0, *cuts, len(ids)])])
-    merged = comparing(lambda: join(parts).array.argsort(kind="stable"))
-    first = world.allgather(np.array([len(merged)]))[: world.rank].sum()
+    merged = pd.concat(parts, ignore_index=True).array.argsort()
     positions, found = np.empty(len(merged), "int64"), np.empty(len(ids), "int64")
-    positions[merged] = first + np.arange(len(merged))
+    positions[merged] = count_before(world, len(merged)) + np.arange(len(merged))
     found[order] = world.alltoallv(positions, [len(part) for part in parts])[0]
     return found

@@ -15,6 +15,7 @@ from ccl_session.graph._kernels.cpu._frontiers import Peeling, Relaxation
 from ccl_session.graph._kernels.cpu._keys import block_keys, hash_edges, tally
 from ccl_session.graph._kernels.cpu._moves import apply_moves
 from ccl_session.graph._kernels.cpu._products import column_sums
+from ccl_session.graph._kernels.cpu._searches import search_ranges
 from ccl_session.graph._kernels.cpu.frontiers import Levels, pull
 from ccl_session.graph._kernels.cpu.intersections import (
     edge_support,
@@ -59,6 +60,7 @@ __all__ = [
     "product",
     "pull",
     "reciprocals",
+    "search_ranges",
     "sum_common",
     "tally",
     "two_hops",

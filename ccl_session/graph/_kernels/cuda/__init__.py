@@ -27,6 +27,7 @@ from ccl_session.graph._kernels.cuda.products import (
     product,
     reciprocals,
 )
+from ccl_session.graph._kernels.cuda.searches import search_ranges
 from ccl_session.graph._kernels.plain import (
     Levels,
     hash_edges,
@@ -63,6 +64,7 @@ __all__ = [
     "product",
     "pull",
     "reciprocals",
+    "search_ranges",
     "sum_common",
     "tally",
     "two_hops",

@@ -36,6 +36,7 @@ from ccl_session.graph._kernels.plain.products import (
     product,
     reciprocals,
 )
+from ccl_session.graph._kernels.plain.searches import search_ranges
 
 __all__ = [
     "BitSearch",
@@ -64,6 +65,7 @@ __all__ = [
     "product",
     "pull",
     "reciprocals",
+    "search_ranges",
     "sum_common",
     "tally",
     "two_hops",

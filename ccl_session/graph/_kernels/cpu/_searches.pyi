@@ -1,0 +1,3 @@
+from ccl_session._common.arrays import Array
+
+def search_ranges(values: Array, starts: Array, stops: Array, wanted: Array) -> Array: ...
