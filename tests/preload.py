@@ -4,7 +4,8 @@ import gc
 from importlib import import_module
 from importlib.util import find_spec
 
-MODULES = ["pytest", "distributed", "ccl_session.selftest", "ccl_session.backends.host.fabric"]
+MODULES = ["pytest", "distributed", "ml_dtypes"]
+MODULES += ["ccl_session.selftest", "ccl_session.backends.host.fabric"]
 # dask.array imports CuPy if it can, and tests/ccl needs processes without the real one.
 if find_spec("cupy") is None:
     MODULES += ["dask.dataframe", "networkx", "ccl_session.graph", "ccl_session.ml"]
