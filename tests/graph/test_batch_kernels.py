@@ -1,11 +1,14 @@
 """The kernels of batched searches give what their array forms give with NumPy."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 
+from ccl_session._common.arrays import to_host
 from ccl_session.graph._kernels import plain
+from ccl_session.graph._kernels.block import CsrBlock, Owned
 from ccl_session.graph._kernels.cuda import batches
 from tests.graph import cuda_on_cpu
 from tests.graph.test_kernels import assert_same, form, make_block  # noqa: F401
@@ -86,3 +89,33 @@ def test_searches_and_products(under_test, kind, words):
         more = [factors, expected_flows][: 2 * with_flows]
         assert_same(found, expected_product.multiply(rows, columns, values, *more))
         assert_same(flows, expected_flows)
+
+
+@pytest.mark.parametrize("kind", ["skewed", "no edges"])
+def test_sums_over_shortest_paths(under_test, kind):
+    kernels, put = under_test.kernels, under_test.put
+    block = make_block(kind, under_test.is_large)
+    distances = np.arange(block.width) // 2 % 5 + np.where(np.arange(block.width) % 7, 0, np.inf)
+    for weights in block.weights, None:
+        arguments = replace(block, weights=weights), distances, distances
+        assert_same(kernels.tight_edges(*map(put, arguments)), plain.tight_edges(*arguments))
+
+    # The rank owns the first half of the vertices. Sums are far beyond the range of a float.
+    indptr, places = plain.tight_edges(*arguments)
+    dag = CsrBlock(indptr, block.indices[places], None, block.width)
+    owned = Owned(0, 0, block.width // 2)
+    degrees, terms = plain.column_sums(dag)[: owned.slots], 5000.0 + np.arange(owned.slots) % 3
+    degrees[0] += 3
+    results = []
+    for module, place in (kernels, put), (plain, lambda value: value):
+        frontier = module.PathSums(place(dag), owned, place(degrees), place(terms))
+        visits = frontier.advance(np.inf)
+        frontier.offer(*map(place, [np.zeros(2, int), np.array([5e3, 1]), np.array([1.0, 2])]))
+        others = np.arange(owned.slots, block.height)
+        frontier.expand(place(others), place(5000.0 + others % 2))
+        assert visits + frontier.advance(np.inf) == owned.slots
+        slots, totals = frontier.take_visited()
+        results.append([totals[slots.argsort()], frontier.sums, *frontier.take_updates()])
+        assert not len(frontier.take_visited()[0]) + len(frontier.take_updates()[0])
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(to_host(found), expected, rtol=1e-14)

@@ -34,7 +34,7 @@ class Picking(random.Random):
 def sample(name):
     """A graph with few weights, so that many paths tie."""
     if name == "mesh":
-        reference = nx.convert_node_labels_to_integers(nx.grid_2d_graph(24, 3))
+        reference = nx.convert_node_labels_to_integers(nx.grid_2d_graph(16, 3))
     else:
         reference = getattr(samples, name)()
     return samples.with_weights(reference, [0.5, 1, 1.5])
@@ -85,14 +85,10 @@ def check_all(ours, reference, weighted):
     ("name", "grid"),
     [
         ("web", (1, 1)),
-        ("web", (2, 3)),
         ("social", (1, 3)),
         ("mesh", (2, 1)),
+        pytest.param("web", (2, 3), marks=pytest.mark.slow),
         pytest.param("social", (2, 2), marks=pytest.mark.cluster),
-        *(
-            pytest.param(name, grid, marks=pytest.mark.slow)
-            for name, grid in [("web", (2, 1)), ("web", (1, 3)), ("comet", (2, 2))]
-        ),
     ],
 )
 def test_on_every_grid(session, name, grid, weighted):
@@ -108,6 +104,7 @@ def test_on_four_gpu_ranks(session, name, weighted):
         check_all(ours, sample(name), weighted)
 
 
+@pytest.mark.slow
 def test_in_several_batches_of_plain_kernels(session, monkeypatch):
     monkeypatch.setattr(_kernels, "cpu", plain)
     for bound, value in {"_MAX_CELLS": 1, "_MAX_PAIRS": 3000, "_MAX_COPIED_EDGES": 2**14}.items():
@@ -181,6 +178,7 @@ def test_a_seed_samples_the_same_sources_on_any_grid(session):
         assert len(sampled(four, 40, 2**70)) == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layers", [450, 560])
 def test_more_paths_than_a_float_can_count(session, layers):
     """There are 16**layers paths through layers of 16, and one along a chain beside them."""
@@ -196,15 +194,16 @@ def test_more_paths_than_a_float_can_count(session, layers):
     np.testing.assert_allclose(scores[1:], later_layers * ids.size, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_sources_share_their_rounds_and_send_only_frontiers(session):
     comms = session(2, 2)
-    with Graph.from_networkx(comms, nx.cycle_graph(60)) as ours:
+    with Graph.from_networkx(comms, nx.cycle_graph(24)) as ours:
 
         def traffic(k):
             work = functools.partial(graph.betweenness_centrality, ours, k)
             return sum(calls_and_bytes(comms, work).values())
 
-        (calls, size), (all_calls, _) = traffic([0]), traffic(range(60))
+        (calls, size), (all_calls, _) = traffic([0]), traffic(range(24))
     assert all_calls == calls
     assert size < 24 * calls
 

@@ -38,16 +38,6 @@ def widened(axis: Axis, factor: int) -> Axis:
     return replace(axis, slots=axis.slots * factor)
 
 
-def gather(axis: Axis, slots: Array, values: Array) -> tuple[Array, Array]:
-    """Return the indices of all members' int64 ``slots``, in order, and their 8-byte values."""
-    if axis.comm.size == 1:
-        return slots, values
-    pairs = get_array_module(slots).empty((len(slots), 2), "int64")
-    pairs[:, 0], pairs[:, 1] = slots + axis.own.start, values.view("int64")
-    pairs = axis.comm.allgatherv(pairs)
-    return pairs[:, 0].copy(), pairs[:, 1].copy().view(values.dtype)
-
-
 class Level:
     """Cells and masks that say which vertices are at one distance from which sources.
 
@@ -70,12 +60,21 @@ class Level:
         """Return the number of sources in each cell."""
         return self.starts[1:] - self.starts[:-1]
 
+    def bits_per_member(self, axis: Axis) -> list[int]:
+        """Count the set bits of each member's cells, in a result of ``on``."""
+        xp = get_array_module(self.cells)
+        firsts = xp.searchsorted(self.cells, xp.arange(0, axis.span + 1, axis.slots))
+        return [end - start for start, end in pairwise(to_host(self.starts[firsts]).tolist())]
+
     def on(self, axis: Axis) -> Level:
         """Return the level of all the members of a widened axis."""
         if axis.comm.size == 1:
             return self
         if id(axis.comm) not in self._gathered:
-            self._gathered[id(axis.comm)] = Level(*gather(axis, self.cells, self.masks))
+            pairs = get_array_module(self.cells).empty((len(self.cells), 2), "int64")
+            pairs[:, 0], pairs[:, 1] = self.cells + axis.own.start, self.masks.view("int64")
+            pairs = axis.comm.allgatherv(pairs)
+            self._gathered[id(axis.comm)] = Level(pairs[:, 0].copy(), pairs[:, 1].astype("uint64"))
         return self._gathered[id(axis.comm)]
 
 
@@ -105,7 +104,7 @@ class LevelProduct:
     """Sums values over each vertex's neighbours in another level, for each source apart."""
 
     def __init__(self, edges: Adjacency, words: int) -> None:
-        self._xp, self._local = edges.xp, edges.kernels.LevelProduct(edges.block, words)
+        self._local = edges.kernels.LevelProduct(edges.block, words)
         self._major, self._minor = widened(edges.major, words), widened(edges.minor, words)
 
     def __call__(
@@ -123,12 +122,11 @@ class LevelProduct:
         major, minor = self._major, self._minor
         rows, columns = majors.on(major), minors.on(minor)
         if minor.comm.size > 1:
-            values = minor.comm.allgatherv(values)
-        if major.comm.size > 1 and factors is not None:
-            factors = major.comm.allgatherv(factors)
-        sums = self._local.multiply(rows.layout, columns.layout, values, factors, flows)
+            values = minor.comm.allgatherv(values, columns.bits_per_member(minor))
         if major.comm.size == 1:
-            return sums
-        firsts = self._xp.searchsorted(rows.cells, self._xp.arange(0, major.span + 1, major.slots))
-        counts = [end - start for start, end in pairwise(to_host(rows.starts[firsts]).tolist())]
+            return self._local.multiply(rows.layout, columns.layout, values, factors, flows)
+        counts = rows.bits_per_member(major)
+        if factors is not None:
+            factors = major.comm.allgatherv(factors, counts)
+        sums = self._local.multiply(rows.layout, columns.layout, values, factors, flows)
         return major.comm.reduce_scatterv(sums, counts)

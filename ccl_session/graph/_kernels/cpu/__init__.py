@@ -10,6 +10,7 @@ from ccl_session.graph._kernels.cpu._batches import (
     bit_starts,
     count_by_source,
 )
+from ccl_session.graph._kernels.cpu._dags import PathSums, tight_edges
 from ccl_session.graph._kernels.cpu._forests import find_roots
 from ccl_session.graph._kernels.cpu._frontiers import Peeling, Relaxation
 from ccl_session.graph._kernels.cpu._keys import block_keys, hash_edges, tally
@@ -37,6 +38,7 @@ __all__ = [
     "BitSearch",
     "LevelProduct",
     "Levels",
+    "PathSums",
     "Peeling",
     "Relaxation",
     "add_runs",
@@ -63,5 +65,6 @@ __all__ = [
     "search_ranges",
     "sum_common",
     "tally",
+    "tight_edges",
     "two_hops",
 ]

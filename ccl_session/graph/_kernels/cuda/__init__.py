@@ -30,11 +30,13 @@ from ccl_session.graph._kernels.cuda.products import (
 from ccl_session.graph._kernels.cuda.searches import search_ranges
 from ccl_session.graph._kernels.plain import (
     Levels,
+    PathSums,
     hash_edges,
     merge_keys,
     pair_keys,
     pull,
     tally,
+    tight_edges,
     two_hops,
 )
 
@@ -42,6 +44,7 @@ __all__ = [
     "BitSearch",
     "LevelProduct",
     "Levels",
+    "PathSums",
     "Peeling",
     "Relaxation",
     "add_runs",
@@ -67,5 +70,6 @@ __all__ = [
     "search_ranges",
     "sum_common",
     "tally",
+    "tight_edges",
     "two_hops",
 ]

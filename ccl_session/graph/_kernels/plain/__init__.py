@@ -7,6 +7,7 @@ from ccl_session.graph._kernels.plain.batches import (
     bit_starts,
     count_by_source,
 )
+from ccl_session.graph._kernels.plain.dags import PathSums, tight_edges
 from ccl_session.graph._kernels.plain.forests import find_roots
 from ccl_session.graph._kernels.plain.frontiers import Levels, Peeling, Relaxation, pull
 from ccl_session.graph._kernels.plain.intersections import (
@@ -42,6 +43,7 @@ __all__ = [
     "BitSearch",
     "LevelProduct",
     "Levels",
+    "PathSums",
     "Peeling",
     "Relaxation",
     "add_runs",
@@ -68,5 +70,6 @@ __all__ = [
     "search_ranges",
     "sum_common",
     "tally",
+    "tight_edges",
     "two_hops",
 ]
