@@ -71,7 +71,8 @@ def _encode_integer(value: int) -> bytes:
         raise TypeError(f"an integer of {value.bit_length():,} bits is too large")
     if value >= 0:
         return _NATURAL + size.to_bytes() + value.to_bytes(size)
-    return _NEGATIVE + (_MAX_INTEGER_BYTES - size).to_bytes() + (value % 256**size).to_bytes(size)
+    complement = value + (1 << 8 * size)
+    return _NEGATIVE + (_MAX_INTEGER_BYTES - size).to_bytes() + complement.to_bytes(size)
 
 
 def _terminated(text: bytes) -> bytes:
@@ -98,7 +99,7 @@ def _decode(data: bytes, start: int) -> tuple[Hashable, int]:
         return UUID(bytes=data[at : at + 16]), at + 16
     if tag == _NEGATIVE:
         size = _MAX_INTEGER_BYTES - data[at]
-        return int.from_bytes(data[at + 1 : at + 1 + size]) - 256**size, at + 1 + size
+        return int.from_bytes(data[at + 1 : at + 1 + size]) - (1 << 8 * size), at + 1 + size
     if tag == _FLOAT:
         return struct.unpack_from(">d", data, at)[0], at + 8
     return None, at

@@ -79,7 +79,7 @@ def _as_object(value: Any) -> dict[str, Any]:
     return {"uuid": str(value)} if isinstance(value, UUID) else {"bytes": value.hex()}
 
 
-def _from_json(text: str) -> Hashable:
+def _from_json(text: str) -> Any:
     return _as_id(json.loads(text))
 
 

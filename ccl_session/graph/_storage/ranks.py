@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from ccl_session import Communicator
 from ccl_session._common.rank_errors import raise_on_all_ranks
@@ -24,4 +24,4 @@ def on_each_rank(world: Communicator, work: Callable[[], _T]) -> _T:
 def on_first_rank(world: Communicator, work: Callable[[], _T]) -> _T:
     """Run ``work`` on rank 0, and give all ranks its result."""
     result = on_each_rank(world, lambda: work() if world.rank == 0 else None)
-    return cast(_T, world.broadcast_object(result, root=0))
+    return world.broadcast_object(result, root=0)
