@@ -266,12 +266,12 @@ class GraphProxy:
         ids = self.info.id_type.convert(ids).copy()
         return ByVertex(ids.set_axis(pd.Index(ids)))
 
-    def distribute(self, rows: Any) -> Shards:
+    def distribute(self, rows: Any, **options: Any) -> Shards:
         """Like ``Comms.distribute``, for rows with IDs that may not survive pickling."""
         table = self.info.id_type.table
         if table and isinstance(rows, pd.DataFrame | pd.Series):
             rows = table.make_portable(rows)
-        return self.comms.distribute(rows)
+        return self.comms.distribute(rows, **options)
 
     @contextmanager
     def _arguments(self, args: Sequence[Any]) -> Iterator[list[Any]]:
