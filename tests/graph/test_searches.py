@@ -1,6 +1,7 @@
 """Searches from several sources and up to a limit, and the paths in their results."""
 
 import math
+import uuid
 
 import dask
 import dask.dataframe as dd
@@ -77,6 +78,37 @@ def test_the_compiled_levels_are_the_plain_ones(monkeypatch, threads, sources):
         frontier = np.unpackbits(found.view("uint8"), count=300, bitorder="little").view(bool)
         level += 1
     assert level > 3
+
+
+@pytest.mark.parametrize(
+    ("dtype", "middle"),
+    [
+        ("int64", 2**31 - 2),
+        ("int64", 2**31 - 1),
+        ("int64", -(2**31) - 1),
+        ("uint8", 255),
+        ("int8", -128),
+        ("Int32", -1),
+    ],
+)
+def test_predecessors_have_the_type_of_the_ids(session, dtype, middle):
+    edges = pd.DataFrame({"src": [1, middle], "dst": [middle, 0]}, dtype=dtype)
+    ours = Graph.from_edges(session(2, 2), edges)
+    for search in graph.bfs, graph.sssp:
+        result = search(ours, 1).compute()
+        assert result["predecessor"].dtype.numpy_dtype == dtype.lower()
+        assert column(result, "predecessor") == {1: None, middle: 1, 0: middle}
+
+
+@pytest.mark.parametrize(
+    "name", [lambda v: (v, "a"), lambda v: frozenset([v, -1]), lambda v: uuid.UUID(int=v)]
+)
+def test_an_id_may_be_a_collection(session, name):
+    reference = nx.relabel_nodes(nx.path_graph(6, nx.DiGraph), name)
+    ours = Graph.from_networkx(session(2, 2), reference)
+    assert graph.path_to(graph.bfs(ours, name(1)), name(3)) == [name(1), name(2), name(3)]
+    result = graph.sssp(ours, [name(0), name(4)])
+    assert graph.path_to(result, name(5)) == [name(4), name(5)]
 
 
 def test_collections_of_sources(chain):

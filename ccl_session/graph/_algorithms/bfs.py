@@ -17,6 +17,7 @@ from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._partition.frontiers import ShortestPaths
 from ccl_session.graph._partition.local import LocalGraph
+from ccl_session.graph._partition.parents import ParentNames
 
 # Pulling reads the edges in order, stops at a vertex's first parent, and needs no transpose. On a
 # CPU it finishes a graph of few levels sooner, and such graphs are seldom sparser than this.
@@ -75,18 +76,21 @@ def bfs(g: Graph, source: Any, *, depth_limit: int | None = None) -> dd.DataFram
 
 def _job(graph: LocalGraph, source: pd.Series, depth: int) -> pd.DataFrame:
     partition, sources = graph.partition, graph.slots_of(source, "source")
+    names = ParentNames(graph)
     if graph.xp is np and partition.stored_edges >= _MIN_DEGREE_TO_PULL * partition.num_vertices:
-        distance, parent = _pull_then_push(graph, sources, depth)
+        distance, parent = _pull_then_push(graph, sources, names.by_slot, depth)
     else:
-        search = graph.outgoing.unweighted().shortest_paths()
+        search = graph.outgoing.unweighted().shortest_paths(names.by_slot)
         search.start(sources)
         distance, parent = _push(graph, search, depth, 0)
-    return graph.result(distance=distance, predecessor=graph.ids_of(parent))
+    return graph.result(distance=distance, predecessor=names.to_ids(parent))
 
 
-def _pull_then_push(graph: LocalGraph, sources: Array, depth: int) -> tuple[Any, Array]:
+def _pull_then_push(
+    graph: LocalGraph, sources: Array, names: Array | None, depth: int
+) -> tuple[Any, Array]:
     """Return each slot's distance, as a nullable array, and its parent."""
-    partition, levels = graph.partition, graph.incoming.levels(sources)
+    partition, levels = graph.partition, graph.incoming.levels(sources, names)
     budget = _MAX_PULL_PASSES * partition.stored_edges
     while budget > 0:
         found = scanned = 0
@@ -97,7 +101,7 @@ def _pull_then_push(graph: LocalGraph, sources: Array, depth: int) -> tuple[Any,
         budget -= scanned + partition.num_vertices
         progress(graph.grid.handle, levels.depth)
 
-    search, parent = graph.outgoing.unweighted().shortest_paths(), levels.parents()
+    search, parent = graph.outgoing.unweighted().shortest_paths(names), levels.parents()
     is_last = levels.level == levels.depth
     search.distance[:] = np.where(levels.unreached | is_last, math.inf, levels.level)
     search.parent[:] = parent

@@ -108,14 +108,14 @@ def _likely_rows(part: pd.DataFrame, wanted: Any, distance: float, count: int) -
 
 def _follow(wanted: Any, *parts: pd.DataFrame) -> _Stretch:
     """Go back from the wanted vertex for as long as these rows say how."""
-    rows: dict[Any, tuple[float, Any]] = {}
+    rows: dict[Any, tuple[Any, float, Any]] = {}
     for part in parts:
-        values = zip(_distances(part).tolist(), part["predecessor"].tolist(), strict=True)
-        rows.update(zip(part["vertex"].tolist(), values, strict=True))
+        columns = part["vertex"], _distances(part), part["predecessor"]
+        rows |= {row[0]: row for row in zip(*(column.tolist() for column in columns), strict=True)}
     vertices, distance, vertex = [], np.inf, wanted[0]
     while vertex in rows:
-        vertices.append(vertex)
-        distance, vertex = rows.pop(vertex)
+        found, distance, vertex = rows.pop(vertex)
+        vertices.append(found)
         if pd.isna(vertex) is True:
             return _Stretch(vertices, distance, None)
     return _Stretch(vertices, distance, vertex)

@@ -16,6 +16,7 @@ from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._partition.frontiers import ShortestPaths
 from ccl_session.graph._partition.local import LocalGraph
+from ccl_session.graph._partition.parents import ParentNames
 from ccl_session.graph._proxy import ByVertex, GraphProxy
 
 # The visits on each rank that a bucket should take. Narrower buckets need more rounds of
@@ -73,7 +74,7 @@ def sssp(g: Graph, source: Any, *, cutoff: float | None = None) -> dd.DataFrame:
 def locate_sources(proxy: GraphProxy, source: Any) -> ByVertex:
     """Check a search's ``source``, which is one ID or a collection that cannot itself be an ID."""
     if isinstance(source, dd.Series | dd.DataFrame):
-        source = source.compute()
+        source = source.compute()  # type: ignore[no-untyped-call]
     if isinstance(source, pd.DataFrame):
         source = source.squeeze("columns")
     if isinstance(source, pd.DataFrame):  # An ID has several columns.
@@ -95,7 +96,8 @@ def locate_sources(proxy: GraphProxy, source: Any) -> ByVertex:
 
 def _job(graph: LocalGraph, source: pd.Series, cutoff: float) -> pd.DataFrame:
     partition, frontier = graph.partition, graph.slots_of(source, "source")
-    search = graph.outgoing.shortest_paths()
+    names = ParentNames(graph)
+    search = graph.outgoing.shortest_paths(names.by_slot)
     search.start(frontier)
     mean_degree = max(partition.stored_edges / partition.num_vertices, 1)
     relax_until_settled(graph, search, partition.mean_weight / mean_degree**2, cutoff)
@@ -103,7 +105,7 @@ def _job(graph: LocalGraph, source: pd.Series, cutoff: float) -> pd.DataFrame:
     if cutoff < math.inf:
         beyond = distance > cutoff
         distance[beyond], parent[beyond] = math.inf, NO_VERTEX
-    return graph.result(distance=distance, predecessor=graph.ids_of(parent))
+    return graph.result(distance=distance, predecessor=names.to_ids(parent))
 
 
 def relax_until_settled(

@@ -85,14 +85,22 @@ class Adjacency:
         slots, neighbours = self.major.send_to_owners(majors, self.minor.numbers(minors))
         return slots, neighbours, scanned
 
-    def levels(self, sources: Array) -> Levels:
-        """Return a search that pulls, from the slots ``sources``. The block must be on the host."""
-        local = self.kernels.Levels(self.block, self.owned, self.minor.all_numbers(np))
+    def levels(self, sources: Array, names: Array | None = None) -> Levels:
+        """Return a search that pulls, on the host, from the slots ``sources``.
+
+        ``names`` are as for ``shortest_paths``.
+        """
+        names = self.minor.all_numbers(np) if names is None else self.minor.allgather(names)
+        local = self.kernels.Levels(self.block, self.owned, names)
         return Levels(local, self.major, self.minor, sources)
 
-    def shortest_paths(self) -> ShortestPaths:
-        """Return a frontier that pushes distances from major to minor ends."""
-        local = self.kernels.Relaxation(self.block, self.owned, self.major.all_numbers(self.xp))
+    def shortest_paths(self, names: Array | None = None) -> ShortestPaths:
+        """Return a frontier that pushes distances from major to minor ends.
+
+        Parents are vertex numbers, unless ``names`` gives another int32 for each slot.
+        """
+        names = self.major.all_numbers(self.xp) if names is None else self.major.allgather(names)
+        local = self.kernels.Relaxation(self.block, self.owned, names)
         return ShortestPaths(local, self.block, self.major, self.minor)
 
     def peeling(self, degrees: Array) -> Peeling:

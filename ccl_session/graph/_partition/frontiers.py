@@ -57,7 +57,7 @@ class ShortestPaths(Frontier):
 
     @property
     def parent(self) -> Array:
-        """The number of the vertex before each slot on its path, or ``NO_VERTEX``."""
+        """The vertex before each slot on its path, or ``NO_VERTEX``."""
         return self._local.parent[self._minor.own]
 
     def start(self, slots: Array) -> None:
@@ -98,7 +98,7 @@ class Levels:
         return self._reach(found), scanned
 
     def parents(self) -> Array:
-        """Return the number of the vertex before each slot on its path, or ``NO_VERTEX``."""
+        """Return the vertex before each slot on its path, or ``NO_VERTEX``."""
         return self._major.reduce_scatter(self._local.parent, "min")
 
     def _reach(self, found: Array) -> int:
