@@ -78,6 +78,12 @@ def test_objects_come_back_from_other_processes_after_their_graph_is_gone(sessio
     reference = nx.path_graph([*objects(), threading.Lock()])  # A lock cannot be pickled.
     ours = Graph.from_networkx(session(2, 2), reference)
     check_bfs(ours, reference)
+    *others, first, _, last = reference
+    pairs = pd.DataFrame({"first": [first], "second": [last]})
+    assert graph.jaccard(ours, pairs).compute().to_numpy().tolist() == [[first, last, 0.5]]
+    halves = [set(others), set(reference) - set(others)]
+    expected = nx.community.modularity(reference, halves)
+    assert graph.modularity(ours, halves) == pytest.approx(expected)
     part = ours.subgraph(ours.vertices())
     result = graph.degrees(part)[["vertex", "degree"]]
     del ours, part

@@ -82,7 +82,7 @@ def modularity(
         table = _encoded(proxy, table.iloc[:, 0], table.iloc[:, 1])
 
     def attempt() -> float:
-        with closing(proxy.comms.distribute(table)) as rows:
+        with closing(proxy.distribute(table)) as rows:
             return proxy.run_job("modularity", _job, rows, resolution)[0]
 
     return proxy.with_retries("modularity", attempt)

@@ -69,7 +69,7 @@ def run_sampler(
     starts = ids.values.reset_index(drop=True) if isinstance(ids, ByVertex) else ids
 
     def attempt() -> dd.DataFrame:
-        with closing(proxy.comms.distribute(starts, layout="contiguous")) as rows:
+        with closing(proxy.distribute(starts, layout="contiguous")) as rows:
             return proxy.run_algorithm(name, _job, rows, seed, job, *args)
 
     return proxy.with_retries(name, attempt)

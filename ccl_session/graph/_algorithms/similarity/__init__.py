@@ -373,7 +373,7 @@ def _for_pairs(g: Graph, name: str, pairs: pd.DataFrame | dd.DataFrame) -> dd.Da
         pairs = pairs.assign(**{end: proxy.info.id_type.convert(pairs[end]).array for end in ENDS})
 
     def attempt() -> dd.DataFrame:
-        with closing(proxy.comms.distribute(pairs)) as rows:
+        with closing(proxy.distribute(pairs)) as rows:
             return proxy.run_algorithm(job_name, score_pairs, rows, name)
 
     return proxy.with_retries(job_name, attempt)
