@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import graphs
+from benchmarks.gpu_graphs import weigh
 from benchmarks.graphs import ON_CPUS, by_vertex, run_once, session
 from benchmarks.harness import Row, seconds
 from ccl_session import Comms, graph
@@ -19,7 +20,7 @@ from ccl_session.graph import Graph
 def cpu() -> Iterator[Row]:
     with session(2, "tcp") as comms:
         compare = Comparison(comms, ON_CPUS, threads=2)
-        yield compare.sampled("R-MAT scale 17", rmat(17), 128, goal=0.5)
+        yield compare.sampled("R-MAT scale 16", rmat(16), 128, goal=0.5)
         yield compare.sampled("300 x 300 mesh", graphs.mesh_edges(300, 300), 256, goal=0.5)
         yield from compare.exact("R-MAT scale 12", rmat(12), goal=0.5)
 
@@ -38,11 +39,6 @@ def rmat(scale: int) -> pd.DataFrame:
     table = graphs.without_loops(graph.rmat_edges(scale)).compute(scheduler="threads")
     codes, _ = pd.factorize(table.to_numpy().ravel(), sort=True)
     return pd.DataFrame(codes.reshape(-1, 2), columns=table.columns)
-
-
-def weigh(sources, targets):
-    """Weights that floats sum exactly, so that both libraries see the same ties."""
-    return ((sources ^ targets) % 255 + 1) / 256
 
 
 class Comparison:
@@ -100,12 +96,8 @@ class Comparison:
         edges = table[["src", "dst"]]
         if weigh is not None:
             edges = edges.assign(weight=weigh(edges["src"], edges["dst"]))
-        ours = Graph.from_edges(
-            self.comms,
-            dd.from_pandas(edges, npartitions=4, sort=False),
-            weight=None if weigh is None else "weight",
-            directed=False,
-        )
+        weight = None if weigh is None else "weight"
+        ours = Graph.from_edges(self.comms, edges, weight=weight, directed=False)
         return ours, graphs.networkit_graph(table, ours.num_vertices, weigh)
 
 
