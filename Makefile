@@ -13,7 +13,7 @@ PARALLEL := --numprocesses auto --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(shell find ccl_session -name '*.pyx' -o -name '*.pxd')
 
 .PHONY: demo test test-fast test-torch lint docs examples test-oldest test-rapids test-asan \
-	wheel bench compiler
+	test-networkx wheel bench compiler
 
 demo: $(VENV)/.installed
 	$(BIN)/ccl-session demo $(ARGS)
@@ -28,6 +28,10 @@ test-fast: $(VENV)/.installed-test
 # In one process, because every worker of every cluster has to import PyTorch.
 test-torch: $(VENV)/.installed-test $(VENV)/.installed-torch
 	$(BIN)/pytest tests/pytorch $(ARGS)
+
+# NetworkX's own tests, of the functions that the backend has.
+test-networkx: $(VENV)/.installed-test
+	$(BIN)/python -m tests.networkx_suite $(ARGS)
 
 # Always from scratch, because Sphinx warns only about the pages that it reads anew.
 docs: $(VENV)/.installed-docs
@@ -74,13 +78,14 @@ test-asan: $(VENV)/.installed-test
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(abspath $(BIN))/python -m pytest \
 		--capture=sys tests/host tests/collectives/test_nonblocking.py tests/ccl/test_streams.py $(ARGS)
 
-# Builds the wheel, and runs the demo from it in a new environment outside this folder.
+# Builds the wheel, and runs the demo from it in a new environment outside this folder. The wheel
+# must also have the module that every import of NetworkX loads.
 wheel: compiler $(BIN)/python
 	rm -rf build dist
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 	set -e; trial=$$(mktemp -d); trap 'rm -rf "$$trial"' EXIT; \
 		$(PYTHON) -m venv "$$trial"; "$$trial/bin/pip" install --quiet dist/*.whl; \
-		cd "$$trial"; bin/ccl-session demo --workers 2
+		cd "$$trial"; bin/python -c "import _ccl_session_networkx"; bin/ccl-session demo --workers 2
 
 # The peers bring packages that slow every worker's start, so they live apart.
 bench:

@@ -14,7 +14,7 @@ from distributed import Client, Future, get_client
 
 from ccl_session.backends import GPU_BACKENDS
 from ccl_session.errors import BackendUnavailableError
-from ccl_session.session.client import placement, reprs
+from ccl_session.session.client import live, placement, reprs
 from ccl_session.session.client.collecting import collect
 from ccl_session.session.client.history import replace_in_output_history
 from ccl_session.session.client.launcher import JobLauncher
@@ -258,7 +258,12 @@ class Comms:
         """
         if problem := describe_missing_interfaces(self.client):
             raise BackendUnavailableError(f"the client {problem}")
-        return self._then_self(self._session.init(parse_workers(workers), self._weaken_history))
+
+        def before_forming() -> None:
+            self._weaken_history()
+            live.add(self)
+
+        return self._then_self(self._session.init(parse_workers(workers), before_forming))
 
     @hide_client_frames
     def recover(self, workers: Iterable[Hashable] | None = None) -> Self:
