@@ -33,7 +33,7 @@ PACKERS = {
     "gzip in members": lambda data: gzip.compress(data[:99]) + gzip.compress(data[99:]),
     "gzip of UTF-16": lambda data: gzip.compress(data.decode().encode("utf-16")),
     "bzip2": bz2.compress,
-    "xz": lzma.compress,
+    "xz": lambda data: lzma.compress(data, preset=0),
     "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
     "zip": zipped,
 }

@@ -16,7 +16,7 @@ from pyarrow import csv
 
 from ccl_session.graph._reading.errors import ParseError, shown
 from ccl_session.graph._reading.files import MAX_LINE_BYTES, as_string
-from ccl_session.graph._reading.values import Block, matching
+from ccl_session.graph._reading.values import Block, any_of, matching
 
 #: With the no-break spaces of pasted text, and the Ctrl-Z that ends DOS files.
 PADDING = " \t\v\f\x1a\xa0\u2007\u202f\u3000"
@@ -113,12 +113,12 @@ class Dialect:
             text = re.sub(ragged, lambda match: match[1] or "", text.decode()).encode()
             table = self._read_csv(text, width, used)
         found = table.columns
-        if b"\0" in text:
+        if requoted is not data:
             found = [pc.replace_substring(column, "\0", "\n") for column in found]
         if any(map(_may_have_padding, (chunk for column in found for chunk in column.chunks))):
             found = [pc.utf8_trim(column, PADDING) for column in found]
         block = Block(pa.table(found, names=list(columns)))
-        if pc.min(pc.binary_length(found[0])).as_py() == 0:
+        if any_of(pc.equal(found[0], "")):
             lines = pc.split_pattern(as_string(text), "\n").flatten()[:-1]
             block.drop(matching(lines, f"{empty}(?:{sep}{empty})*"))
             block.dropped -= text.count(b"\0")  # Those lines belong to a row.
@@ -144,12 +144,7 @@ class Dialect:
         """Remove comments, and put single spaces between fields that spaces separate."""
         if any(mark.encode() in data for mark in self.marks + "`"):
             data = _replace(data, self._comment, r"\1")
-        if self.sep == SPACES:
-            is_gap = np.frombuffer(data, np.uint8) <= ord(" ")
-            if b"\t" in data or is_gap[:1].any() or (is_gap[1:] & is_gap[:-1]).any():
-                data = _replace(data.replace(b"\n", b" \n"), rf"({_QUOTED})?[ \t]+", r"\1 ")
-                data = data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
-        return data
+        return _single_spaced(data) if self.sep == SPACES else data
 
     def _read_csv(self, text: bytes, width: int, used: list[int]) -> pa.Table:
         def refuse(row: Any) -> str:
@@ -195,6 +190,19 @@ class Dialect:
             yield text[:end].encode(errors="surrogateescape")
             rest = text[end:]
         yield rest.encode(errors="surrogateescape")
+
+
+def _single_spaced(data: bytes) -> bytes:
+    is_gap = np.frombuffer(data, np.uint8) <= ord(" ")
+    if b"\t" not in data and not is_gap[:1].any() and not (is_gap[1:] & is_gap[:-1]).any():
+        return data
+    if b'"' in data:
+        data = _replace(data.replace(b"\n", b" \n"), rf"({_QUOTED})?[ \t]+", r"\1 ")
+    else:
+        data = data.replace(b"\t", b" ")
+        while b"  " in data:
+            data = data.replace(b"  ", b" ")
+    return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
 
 
 def _may_have_padding(texts: pa.Array) -> bool:

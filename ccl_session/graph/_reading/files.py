@@ -18,6 +18,7 @@ from typing import IO, Any
 
 import fsspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ccl_session.graph._reading.errors import ParseError
 
@@ -137,13 +138,15 @@ def pieces(stream: IO[bytes], encoding: str | None, size: int, skip: int = 0) ->
 def as_utf8(data: bytes, encoding: str | None, comment_marks: str) -> tuple[bytes, str | None]:
     """Make pieces into valid UTF-8 whose lines end in line feeds. Also name a detected encoding."""
     if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        unix = pc.replace_substring(as_string(data), "\r\n", "\n")
+        data = bytes(unix[0].as_buffer()).replace(b"\r", b"\n")
     if data and not data.endswith(b"\n"):
         data += b"\n"
     _refuse_long_lines(data)
     detected = None
     if not data.isascii():
-        data = data.replace(codecs.BOM_UTF8, b"")  # Joined files have it in the middle, too.
+        if codecs.BOM_UTF8[:1] in data:  # Joined files have it in the middle, too.
+            data = data.replace(codecs.BOM_UTF8, b"")
         try:
             as_string(data).validate(full=True)
         except pa.ArrowInvalid:

@@ -35,7 +35,7 @@ class EdgeFrame(NamedTuple):
     """The edges in partitions, with the columns src, dst and perhaps weight."""
 
     #: Each gives a partition, from its task's result or else from the file.
-    readers: list[Callable[..., pd.DataFrame]]
+    readers: Sequence[Callable[..., pd.DataFrame]]
     results: list[Any]
     meta: pd.DataFrame
     directed: bool
@@ -43,13 +43,13 @@ class EdgeFrame(NamedTuple):
     description: str
 
     @property
-    def loaded(self) -> dd.DataFrame:
-        """The edges as the workers now hold them."""
+    def loaded(self) -> Any:
+        """A Dask frame of the edges as the workers now hold them."""
         held = list(map(dask.delayed(call), self.readers, self.results))
         return dd.from_delayed(held, meta=self.meta, verify_meta=False)
 
     @property
-    def edges(self) -> dd.DataFrame:
+    def edges(self) -> Any:
         """The same, read from the files whenever they are computed."""
         # Under the same keys, Dask would hand an earlier reading's failure to this one.
         label = f"read-edges-{uuid.uuid4().hex}"
@@ -156,7 +156,8 @@ def _keep_id_spaces_apart(frame: EdgeFrame, spaces: list[dict[str, str]]) -> Edg
     readers = [partial(_prefixed, *pair) for pair in zip(frame.readers, spaces, strict=True)]
     apart = frame._replace(readers=readers, meta=_prefixed(frame.meta.copy, {}))
     ids = [dd.concat([edges["src"], edges["dst"]]) for edges in (frame.loaded, apart.loaded)]
-    merged, separate = dask.compute(*(column.nunique() for column in ids))
+    distinct = [column.drop_duplicates(shuffle_method="tasks") for column in ids]
+    merged, separate = dask.compute(*(column.count() for column in distinct))
     return frame if merged == separate else apart
 
 

@@ -25,7 +25,7 @@ from ccl_session.graph._reading.sample import is_name
 from ccl_session.graph._reading.values import Block, matching, read_ids, read_weights, to_integers
 
 _ENDS = "source", "target"
-#: What other scripts become in Windows-1252: words of accents alone, and symbols within words.
+#: What Cyrillic, CJK and Polish become in Windows-1252: runs of accents, and symbols within words.
 _NOT_WESTERN = r"[¡-ÿ]{4}|\B[À-ÿ][¡-ÿ]{2}\B|ƒ|[†‡‰\x{201a}\x{2039}][^ -~]|[A-z][£¥³¹¾¿][a-z]|Ã[¡-¿]"
 PANDAS_TYPES = {pa.large_string(): pd.StringDtype("pyarrow")}
 

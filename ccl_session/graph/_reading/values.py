@@ -89,7 +89,7 @@ def read_ids(block: Block, role: str, id_type: type | None) -> pa.Array:
         block.refuse(is_wrong, ids, f"the {role} ID {{}} is a float that stands for no one integer")
         ids = ids.cast(pa.int64())
     if is_text(ids):
-        block.refuse(pc.equal(pc.binary_length(ids), 0), ids, f"the {role} ID is empty")
+        block.refuse(pc.equal(ids, ""), ids, f"the {role} ID is empty")
         # One word makes text of all IDs, and most often the first is one.
         if id_type is str or not all_match(ids[:1], f"[-+]?[0-9]+|{_ODD}"):
             block.note("text", ids, ids.is_valid())
