@@ -13,6 +13,7 @@ from threading import Thread, get_ident
 from types import FrameType
 from typing import TypeVar
 
+from ccl_session.backends.garbage import collector_pause
 from ccl_session.collectives.recorder import Recorder
 from ccl_session.errors import CommsError
 
@@ -111,7 +112,8 @@ class JobThreads:
     def may_call(self) -> set[int | None]:
         """Return the IDs of the threads that may still make a call in this job."""
         # A variable that held the frames would be in a cycle, and keep the job's arrays alive.
-        idle = {ident for ident, frame in sys._current_frames().items() if _is_idle_in_pool(frame)}
+        with collector_pause.reading_frames():
+            idle = {i for i, frame in sys._current_frames().items() if _is_idle_in_pool(frame)}
         return {self._recorder.owner} | {
             thread.ident
             for thread in (threading.enumerate() if self._is_job_running else ())

@@ -241,7 +241,7 @@ def test_only_the_job_collects_garbage_while_its_calls_are_queued(rig, tmp_path,
 def test_a_child_forked_during_the_pause_collects_garbage():
     script = """
 import gc, os
-from ccl_session.backends.ccl.garbage import collector_pause
+from ccl_session.backends.garbage import collector_pause
 collector_pause.update(("a call",))
 if not os.fork():
     os._exit(gc.isenabled())

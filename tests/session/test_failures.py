@@ -6,6 +6,7 @@ import gc
 import linecache
 import logging
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -167,7 +168,9 @@ def test_splits_outlive_a_rebuild_that_is_cut_short(start):
             del handle.world._make_group
             raise ConnectionError("the rebuild is cut short")
 
-        handle.world._make_group = fail_once
+        # On one rank only. Another might be aborted first, and then fail a later rebuild.
+        if handle.rank == 0:
+            handle.world._make_group = fail_once
 
     comms = start()
     comms.run(split_and_break_the_next_rebuild)
@@ -482,3 +485,40 @@ def test_only_job_timeout_limits_computing(start, flag):
     assert caught.value.ranks == [1]
     comms.destroy()  # does not wait for the rank that is still at it
     never.set()
+
+
+def test_a_running_job_s_stack_is_read_while_the_collector_is_busy():
+    """On Python 3.11, a collection in the middle of that crashes the process."""
+    script = """
+import asyncio, gc, threading, time
+from unittest import mock
+from ccl_session.session.worker import job_thread
+
+def descend(depth):
+    return descend(depth - 1) if depth else time.sleep(0)
+
+def job():
+    while True:
+        for depth in 5, 400, 30:
+            descend(depth)
+
+def let_the_job_run(*_):
+    if threading.current_thread() is threading.main_thread():
+        time.sleep(1e-5)
+
+async def main():
+    thread = job_thread.JobThread(mock.Mock(), lambda: True)
+    thread.submit(job)
+    gc.freeze()
+    gc.callbacks.append(let_the_job_run)
+    gc.set_threshold(3)
+    seen = 0
+    while seen < 300:
+        time.sleep(1e-5)
+        seen += "descend" in thread.stack()
+    gc.callbacks.clear()
+    print(gc.isenabled())
+
+asyncio.run(main())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"

@@ -6,7 +6,7 @@ cimport cython
 
 from ccl_session.backends.work cimport now
 
-from ccl_session.backends.ccl.garbage import collector_pause
+from ccl_session.backends.garbage import collector_pause
 
 
 @cython.final

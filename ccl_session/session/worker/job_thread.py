@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from distributed import Worker
 
+from ccl_session.backends.garbage import collector_pause
 from ccl_session.collectives.threads import JobThreads
 from ccl_session.session.dask_internals import bind_thread_to_worker
 
@@ -73,8 +74,9 @@ class JobThread:
         """Return where the thread is, as text, or "" if it has nothing to do."""
         if self._running is None or not self.unfinished:
             return ""
-        frame = sys._current_frames().get(self._running[0].ident or 0)
-        return "" if frame is None else _format_stack(traceback.extract_stack(frame))
+        with collector_pause.reading_frames():
+            frame = sys._current_frames().get(self._running[0].ident or 0)
+            return "" if frame is None else _format_stack(traceback.extract_stack(frame))
 
     def _serve(self, inbox: queue.SimpleQueue[_Work | None]) -> None:
         bind_thread_to_worker(self._worker)

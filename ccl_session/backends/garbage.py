@@ -1,4 +1,4 @@
-"""Pauses automatic garbage collection while calls are queued on the GPU.
+"""Pauses automatic garbage collection, mainly while calls are queued on the GPU.
 
 A copy to the host that waits behind a call holds a lock of the GPU's driver, and freeing an event
 or a stream needs that lock. A collection that freed one on the worker's event loop would block the
@@ -18,7 +18,8 @@ from __future__ import annotations
 import gc
 import os
 import threading
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
 
 
 class CollectorPause:
@@ -32,13 +33,26 @@ class CollectorPause:
     def update(self, calls: Sized) -> None:
         """Note whether ``calls`` is empty. The pause lasts while any rank has queued calls."""
         with self._lock:
-            if not len(calls):
+            if len(calls):
+                self._hold(calls)
+            else:
                 self._release(calls)
-                return
-            if not self._holders:
-                self._was_enabled = gc.isenabled()
-                gc.disable()
-            self._holders.add(calls)
+
+    @contextmanager
+    def reading_frames(self) -> Iterator[None]:
+        """Pause while other threads' frames are read.
+
+        Python 3.11 may collect in the middle of ``sys._current_frames`` and of ``f_back``. That
+        can let the other thread run, and the process then crashes or deadlocks.
+        """
+        holder = object()
+        with self._lock:
+            self._hold(holder)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._release(holder)
 
     def collect_if_due(self) -> None:
         """Collect in a thread that launches calls, as a busy loop may never let the pause end."""
@@ -50,6 +64,12 @@ class CollectorPause:
         self._lock = threading.RLock()
         for holder in list(self._holders):
             self._release(holder)
+
+    def _hold(self, holder: object) -> None:
+        if not self._holders:
+            self._was_enabled = gc.isenabled()
+            gc.disable()
+        self._holders.add(holder)
 
     def _release(self, holder: object) -> None:
         if self._holders == {holder} and self._was_enabled:
