@@ -1,6 +1,7 @@
 """Small things that tests and their jobs share."""
 
 import gc
+import itertools
 import os
 import threading
 import time
@@ -126,9 +127,11 @@ def _on_worker(dask_worker):
 
 
 def assert_nothing_left(client):
+    polls = itertools.count(1)
+
     def is_clean():
         # A caught exception's frames may hold futures, whose kept results last as long as they do.
-        if left := client.run_on_scheduler(_on_scheduler):
+        if (left := client.run_on_scheduler(_on_scheduler)) and next(polls) % 5 == 0:
             gc.collect()
         return not left
 

@@ -98,21 +98,24 @@ class Checker:
         self.check_equal(case, form, (type(like), expected.dtype, expected.shape))
         if form[1:] != (expected.dtype, expected.shape) or not got.size:
             return None
-        if tolerance is None:
-            mine, theirs = (np.frombuffer(a.tobytes(), f"V{a.itemsize}") for a in (got, expected))
-            right = (mine == theirs).reshape(got.shape)
-        else:
-            mine, theirs = widen(got), widen(expected)
-            both_nan = np.isnan(mine) & np.isnan(theirs)
-            right = (mine == theirs) | (abs(mine - theirs) <= tolerance) | both_nan
-        if not right.all():
-            at = tuple(map(int, np.argwhere(~right)[0]))
-            self.fail(case, f"{(~right).sum()} wrong; at {at} got {got[at]}, not {expected[at]}")
+        bits = got.tobytes()
+        if bits != expected.tobytes() and (wrong := _wrong(got, expected, tolerance)).any():
+            at = tuple(map(int, np.argwhere(wrong)[0]))
+            self.fail(case, f"{wrong.sum()} wrong; at {at} got {got[at]}, not {expected[at]}")
         if shared:
-            # A long double has padding, whose bytes mean nothing.
-            bits = repr(got.tolist()).encode() if got.dtype in LONG_DOUBLES else got.tobytes()
+            if got.dtype in LONG_DOUBLES:  # They have padding, whose bytes mean nothing.
+                bits = repr(got.tolist()).encode()
             self.digests[f"{case} among {self.comm.ranks}"] = hashlib.sha256(bits).digest()
         return None
+
+
+def _wrong(got: Any, expected: Any, tolerance: Any) -> Any:
+    if tolerance is None:
+        mine, theirs = (np.frombuffer(a.tobytes(), f"V{a.itemsize}") for a in (got, expected))
+        return (mine != theirs).reshape(got.shape)
+    mine, theirs = widen(got), widen(expected)
+    both_nan = np.isnan(mine) & np.isnan(theirs)
+    return ~((mine == theirs) | (abs(mine - theirs) <= tolerance) | both_nan)
 
 
 def widen(values: Any) -> Any:

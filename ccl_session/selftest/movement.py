@@ -14,12 +14,13 @@ def check_movement(checker: Checker, dtype: DType) -> None:
     comm, counts, keywords = checker.comm, checker.counts, checker.keywords(dtype)
     rank, size, evenly = comm.rank, comm.size, [2] * comm.size
     shape = size, max(2 * size, sum(counts)), checker.width
-    bits = checker.random(dtype.name).integers(0, 256, (*shape, dtype.itemsize), np.uint8)
+    name = dtype.name
+    bits = checker.random(name).integers(0, 256, (*shape, dtype.itemsize), np.uint8)
     inputs = bits[..., 0] < 128 if dtype.kind == "b" else bits.view(dtype)[..., 0]
     x = checker.wrap(inputs[rank])
 
     def compare(call: str, result: Any, expected: Any) -> None:
-        checker.compare(f"{call} of {dtype.name}", result, x, expected)
+        checker.compare(f"{call} of {name}", result, x, expected)
 
     def zeros_like(like: Any) -> Any:
         return checker.wrap(np.zeros_like(like))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -30,12 +29,10 @@ def check_pairs(checker: Checker, name: str, dtype: DType) -> None:
         inputs[random.random(shape) < 0.3, 0] = np.nan
     sign = 1 if name == "minloc" else -1
 
-    def order(pair: Any) -> tuple[float, float]:
-        return math.inf if math.isnan(pair[0]) else sign * float(pair[0]), float(pair[1])
-
     def best(terms: Any) -> Any:
-        places = terms.reshape(len(terms), -1, 2).swapaxes(0, 1)
-        return np.array([min(pairs, key=order) for pairs in places]).reshape(terms.shape[1:])
+        values, indices = np.moveaxis(terms.astype(float), -1, 0)
+        first = np.lexsort((indices, sign * values), axis=0)[:1]  # NaN sorts last.
+        return np.take_along_axis(terms, first[..., None], axis=0)[0]
 
     _check_calls(checker, case, name, inputs, best, tolerance=0 if dtype.kind == "f" else None)
 

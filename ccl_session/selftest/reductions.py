@@ -132,16 +132,15 @@ def _exact_case(
 
 def _exact_result(name: str, factors: Any, inputs: Any) -> tuple[Any, None]:
     dtype = inputs.dtype
-    terms = list((inputs != 0 if name in _LOGICAL else inputs).astype(object) * 1)
+    # 64 bits wrap as fewer do. Only a mean needs the whole sum, so it gets Python's integers.
+    wide = object if name == "avg" else np.uint64 if dtype.kind == "u" else np.int64
+    terms = (inputs != 0 if name in _LOGICAL else inputs).astype(wide)
     if name == "premul_sum":
-        terms = [term * int(factor) for term, factor in zip(terms, factors, strict=True)]
+        terms = terms * factors.astype(wide)[:, None, None]
     total = functools.reduce((_EXACT | _BITWISE | _LOGICAL).get(name, operator.add), terms)
     if name == "avg":
         total = np.where(total < 0, -(-total // len(terms)), total // len(terms))
-    if dtype.kind == "b":
-        return total != 0, None
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return ((total - low) % (high - low + 1) + low).astype(dtype), None
+    return total.astype(dtype), None
 
 
 def _float_case(

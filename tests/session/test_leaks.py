@@ -109,7 +109,8 @@ def test_many_jobs(bare, start, backend):
         for number in range(jobs):
             comms.run(sums) if number % 50 else bare.gather(comms.submit(sums))
 
-    give(700)  # Fills the record of recent calls.
+    comms.run(lambda handle: [sums(handle) for _ in range(700)])  # Fills the record of calls.
+    give(60)
     before = all_gauges(bare)
     give(10_000 if FULL else 1000)
     assert_level(bare, before)
