@@ -42,6 +42,12 @@ def test_the_client_is_told_how_a_file_was_read(session, tmp_path):
         assert "&lt;b&gt;&#x27;; encoding: cp1252" in g._repr_html_()
 
 
+def test_a_general_matrix_that_is_symmetric_has_each_edge_once(session, tmp_path):
+    path = save(tmp_path, b"%%MatrixMarket matrix coordinate real general\n2 2 2\n1 2 3\n2 1 3\n")
+    with graph.read_edges(session(2, 2), path, directed=False, duplicates="sum") as g:
+        assert g.edges().compute()["weight"].tolist() == [3]
+
+
 def test_matrix_market_keeps_isolated_vertices(session, tmp_path):
     text = "%%MatrixMarket matrix coordinate real symmetric\n4 4 2\n2 1 0.5\n3 2 2\n"
     with graph.read_edges(session(2, 2), save(tmp_path, text)) as g:

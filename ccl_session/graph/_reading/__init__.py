@@ -10,6 +10,8 @@ from typing import Literal
 from ccl_session import Comms
 from ccl_session.graph import _inputs
 from ccl_session.graph._graph import Duplicates, Graph
+from ccl_session.graph._partition.build import EdgeListSpec
+from ccl_session.graph._proxy import GraphProxy
 from ccl_session.graph._reading.frame import BLOCK_BYTES, edge_frame
 from ccl_session.graph._reading.options import Options
 
@@ -123,13 +125,9 @@ def read_edges(
     submit = partial(submit, key="read-edges", pure=False)
     with comms.client.as_current():
         frame = edge_frame(path, options, submit, comms.client.gather, comms.size, BLOCK_BYTES)
-    g = Graph.from_edges(
-        comms,
-        frame.loaded,
-        weight="weight" if "weight" in frame.meta else None,
-        directed=frame.directed,
-        vertices=frame.vertices,
-        duplicates=duplicates,
-    )
-    g._proxy.set_files(frame.edges, frame.description)
-    return g
+    column, is_matrix = "weight" if "weight" in frame.meta else None, frame.vertices is not None
+    spec = EdgeListSpec("src", "dst", column, frame.directed, duplicates, is_matrix)
+    edges, vertices = _inputs.edge_columns(frame.loaded, spec), _inputs.vertex_list(frame.vertices)
+    proxy = GraphProxy.from_frames(comms, spec, edges, vertices)
+    proxy.set_files(frame.edges, frame.description)
+    return Graph(proxy)
