@@ -168,7 +168,7 @@ def test_a_long_directed_cycle_converges(alone):
     reference = nx.cycle_graph(40, nx.DiGraph)
     reference.add_edge(0, 2)
     result = graph.eigenvector_centrality(Graph.from_networkx(alone, reference))
-    expected = nx.eigenvector_centrality_numpy(reference)
+    expected = nx.eigenvector_centrality_numpy(reference, max_iter=10_000)
     assert column(result, "eigenvector_centrality") == close_to(expected, 1e-5)
 
 
