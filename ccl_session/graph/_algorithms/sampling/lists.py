@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from ccl_session._common.arrays import Array
+from ccl_session._common.arrays import Array, get_array_module
 from ccl_session.graph._algorithms.sampling import streams
 from ccl_session.graph._kernels import get_kernels
 from ccl_session.graph._kernels.arrays import repeat, scatter_reduce
@@ -15,6 +15,13 @@ from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._partition.shuffle import shuffle_keys
 
 _TOTAL_BITS = 52
+
+
+def _exponents(values: Array) -> Array:
+    """Like ``frexp(values)[1]`` for positive float64, which CuPy on ROCm rounds to float32."""
+    # A subnormal number's bits show its exponent only once it is scaled up.
+    shifts = (values < 1).astype("int64") * 64
+    return (get_array_module(values).ldexp(values, shifts).view("int64") >> 52) - 1022 - shifts
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Choices:
         weights, greatest = block.weights, xp.zeros(block.height)
         assert weights is not None
         scatter_reduce(greatest, rows, weights, "max")
-        bits = _TOTAL_BITS - xp.frexp(greatest)[1] - xp.frexp(block.row_lengths() * 1.0)[1]
+        bits = _TOTAL_BITS - _exponents(greatest) - _exponents(block.row_lengths() * 1.0)
         shares = xp.maximum(xp.rint(xp.ldexp(weights, bits[rows])), weights > 0).astype("uint64")
         # The sums may wrap around, but their differences within a row are right.
         sums = xp.concatenate([xp.zeros(1, "uint64"), xp.cumsum(shares)])
