@@ -14,6 +14,7 @@
 #define __launch_bounds__(...)
 #define __shared__ thread_local
 #define __ldcs(place) (*(place))
+#define __popcll __builtin_popcountll
 
 thread_local double shared_memory[256];
 
@@ -116,6 +117,7 @@ T atomic(T* place, Change change) {
 ATOMIC(atomicAdd, old + value)
 ATOMIC(atomicMin, old < value ? old : value)
 ATOMIC(atomicMax, old > value ? old : value)
+ATOMIC(atomicOr, old | value)
 ATOMIC(atomicExch, value)
 
 static int atomicCAS(int* place, int expected, int value) {

@@ -23,53 +23,86 @@ from ccl_session.graph._kernels.cuda import frontiers, launch, products
 FOLDER = Path(launch.__file__).parent
 #: Lower than the real limits, so that small graphs take every branch.
 MACROS = {"THREADS": 64, "LONGEST_SHARED_LIST": 16, "LONGEST_SHORT_ROW": 4}
+#: The dtypes that may be given for a parameter's type. Kernels add to signed counts as unsigned.
+_DTYPES = {
+    "bool": ["bool"],
+    "unsigned char": ["uint8"],
+    "int": ["int32"],
+    "unsigned": ["uint32"],
+    "i64": ["int64"],
+    "u64": ["uint64", "int64"],
+    "float": ["float32"],
+    "double": ["float64"],
+}
 _COMPILING = threading.Lock()
 
 
 @functools.cache
-def _library(file):
+def _compile(file):
+    """Returns the library, and the declarations of each kernel's parameters."""
     options = [f"-D{name}={value}" for name, value in MACROS.items()]
     source = "".join(f'#include "{FOLDER / name}"\n' for name in ("common.cu", file))
     expanded = subprocess.check_output(
         ["g++", "-E", "-xc++", *options, "-"], input=source, text=True
     )
-    names = re.findall(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)", expanded)
+    kernels = re.findall(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\(([^)]*)", expanded)
+    parameters = {name: listed.split(",") for name, listed in kernels}
     header = Path(__file__).with_suffix(".h")
-    code = f'#include "{header}"\n{source}' + "\n".join(f"EXPORT({n})" for n in names)
+    code = f'#include "{header}"\n{source}' + "\n".join(f"EXPORT({n})" for n in parameters)
     flags = "-std=c++20 -O1 -U_FORTIFY_SOURCE -fno-strict-aliasing -ffp-contract=off -shared -fPIC"
     flags += " -Wl,-Bsymbolic"  # Or a kernel named compress would be zlib's function.
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/kernels.so"
         command = ["g++", *flags.split(), *options, "-xc++", "-", "-o", path]
         subprocess.run(command, input=code, text=True, check=True)
-        return ctypes.PyDLL(path)  # It keeps the GIL, so one rank's kernel runs at a time.
+        # PyDLL keeps the GIL, so one rank's kernel runs at a time.
+        return ctypes.PyDLL(path), parameters
 
 
-def _launch(file, name, grid, block, arguments, shared_mem=0):
+@functools.cache
+def _parse(declaration):
+    """Returns whether a parameter is a pointer, and the dtypes that it takes."""
+    words = [w for w in re.findall(r"\w+", declaration) if w not in ("const", "__restrict__")]
+    return "*" in declaration, [np.dtype(name) for name in _DTYPES[" ".join(words[:-1])]]
+
+
+def _as_cell(argument, declaration, array_type):
+    """CuPy passes on whatever it is given, so a wrong type would give wrong results on a GPU."""
+    is_pointer, dtypes = _parse(declaration)
+    if is_pointer and isinstance(argument, np.int64) and argument == 0:
+        return np.array(argument)
+    assert isinstance(argument, array_type if is_pointer else np.generic), declaration
+    assert argument.dtype in dtypes, declaration
+    if not is_pointer:
+        return np.array(argument)
+    assert argument.flags.c_contiguous, declaration
+    if not argument.size:
+        return np.array(0)
+    return np.array(argument.ctypes.data if array_type is np.ndarray else argument.data.ptr)
+
+
+def _launch(array_type, file, name, grid, block, arguments, shared_mem=0):
     assert shared_mem <= 2048
-    cells = []
-    for argument in arguments:
-        if isinstance(argument, np.ndarray):
-            assert argument.flags.c_contiguous
-            argument = np.int64(argument.ctypes.data if argument.size else 0)
-        assert isinstance(argument, np.int64 | np.float64)
-        cells.append(np.array(argument))
-    addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
     with _COMPILING:
-        kernel = getattr(_library(file), f"launch_{name}")
+        library, parameters = _compile(file)
+    cells = [_as_cell(*pair, array_type) for pair in zip(arguments, parameters[name], strict=True)]
+    addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
+    kernel = getattr(library, f"launch_{name}")
     kernel.restype = ctypes.c_bool
     assert min(grid) > 0
     assert kernel(*grid, *block, addresses, len(cells)), f"{name} takes other arguments"
 
 
 @contextmanager
-def emulated():
-    """Inside it, the ``cuda`` module works on NumPy arrays."""
+def emulated(array_type=np.ndarray):
+    """Inside it, the ``cuda`` module works on NumPy's arrays, or on those of ``strict_cupy``."""
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("running CUDA kernels on a CPU needs Linux and g++")
     with (
         mock.patch.object(
-            launch.Source, "load", lambda self, name: functools.partial(_launch, self.file, name)
+            launch.Source,
+            "load",
+            lambda self, name: functools.partial(_launch, array_type, self.file, name),
         ),
         mock.patch.multiple(
             launch,

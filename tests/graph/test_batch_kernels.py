@@ -10,13 +10,7 @@ from ccl_session._common.arrays import to_host
 from ccl_session.graph._kernels import plain
 from ccl_session.graph._kernels.block import CsrBlock, Owned
 from ccl_session.graph._kernels.cuda import batches
-from tests.graph import cuda_on_cpu
 from tests.graph.test_kernels import assert_same, form, make_block  # noqa: F401
-
-INTRINSICS = {
-    "__popcll": "__builtin_popcountll",
-    "atomicOr(place, bits)": "emulator::atomic(place, [=](u64 old) { return old | bits; })",
-}
 
 pytestmark = pytest.mark.parametrize(
     "form",
@@ -32,10 +26,7 @@ pytestmark = pytest.mark.parametrize(
 @pytest.fixture
 def under_test(form):  # noqa: F811
     length = batches._EDGES_PER_WARP if form.is_large else 4
-    with (
-        mock.patch.dict(cuda_on_cpu.MACROS, INTRINSICS),
-        mock.patch.object(batches, "_EDGES_PER_WARP", length),
-    ):
+    with mock.patch.object(batches, "_EDGES_PER_WARP", length):
         yield form
 
 
