@@ -79,6 +79,7 @@ def test_objects_come_back_from_other_processes_after_their_graph_is_gone(sessio
     ours = Graph.from_networkx(session(2, 2), reference)
     check_bfs(ours, reference)
     *others, first, _, last = reference
+    assert graph.path_to(graph.bfs(ours, first), last) == list(reference)[-3:]
     pairs = pd.DataFrame({"first": [first], "second": [last]})
     assert graph.jaccard(ours, pairs).compute().to_numpy().tolist() == [[first, last, 0.5]]
     halves = [set(others), set(reference) - set(others)]

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import cloudpickle
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
 from ccl_session._common.validation import type_name
+from ccl_session.graph._partition.objects import portable_forms
 
 _COLUMNS = ["vertex", "distance", "predecessor"]
 # The rows that one worker collects in a round. With fewer, a long path needs more rounds.
@@ -71,11 +73,11 @@ def path_to(result: dd.DataFrame | pd.DataFrame, vertex: Hashable) -> list[Any]:
     path: dict[Any, None] = {}
     distance = np.inf
     while True:
-        # In an array, Dask cannot mistake an ID for a key or a task.
-        wanted = np.fromiter([vertex], object)
         if parts is None:
-            stretch = _follow(wanted, result)
+            stretch = _follow([vertex], result)
         else:
+            # As bytes, the ID is neither mistaken for a key or a task, nor copied on its way.
+            wanted = dask.delayed(cloudpickle.loads)(cloudpickle.dumps(portable_forms(vertex)))
             rows = max(_ROWS_PER_ROUND // len(parts), 1)
             likely = (dask.delayed(_likely_rows)(part, wanted, distance, rows) for part in parts)
             stretch = dask.delayed(_follow)(wanted, *likely).compute()
@@ -102,17 +104,18 @@ def _likely_rows(part: pd.DataFrame, wanted: Any, distance: float, count: int) -
     rows = np.flatnonzero((distances <= distance) & (distances < np.inf))
     if len(rows) > count:
         rows = rows[np.argpartition(distances[rows], -count)[-count:]]
-    is_wanted = part["vertex"].isin(wanted.tolist())
+    is_wanted = part["vertex"].isin(wanted)
     return part[_COLUMNS].take(np.concatenate([np.flatnonzero(is_wanted), rows]))
 
 
 def _follow(wanted: Any, *parts: pd.DataFrame) -> _Stretch:
-    """Go back from the wanted vertex for as long as these rows say how."""
+    """Go back from the vertex, whose forms are ``wanted``, for as long as these rows say how."""
     rows: dict[Any, tuple[Any, float, Any]] = {}
     for part in parts:
         columns = part["vertex"], _distances(part), part["predecessor"]
         rows |= {row[0]: row for row in zip(*(column.tolist() for column in columns), strict=True)}
-    vertices, distance, vertex = [], np.inf, wanted[0]
+    vertices, distance = [], np.inf
+    vertex = next((form for form in wanted if form in rows), wanted[0])
     while vertex in rows:
         found, distance, vertex = rows.pop(vertex)
         vertices.append(found)

@@ -96,6 +96,12 @@ class ObjectTable:
         return pd.Series(np.fromiter(values, object, len(rows)), rows.index, object, rows.name)
 
 
+def portable_forms(value: Hashable) -> list[Hashable]:
+    """Return what may stand for an ID in a result on the workers, whichever graph it is from."""
+    tables = [table for table in _tables.values() if value in table._positions]
+    return [table.decode(table.encode(value)) for table in tables] or [value]
+
+
 def _find_table(token: str, portable: list[Hashable]) -> ObjectTable:
     table = _tables.get(token)
     if table is None:
