@@ -366,7 +366,7 @@ class Graph:
         """
         if direction not in ("out", "in"):
             raise ValueError(f"direction must be 'out' or 'in', not {direction!r}")
-        ids = self._spread("the", vertices)
+        ids = get_proxy(self).spread_ids("the", vertices)
         return self._proxy.run_algorithm("neighbors", _queries.neighbors, ids, direction)
 
     def subgraph(self, vertices: Any) -> Self:
@@ -398,7 +398,7 @@ class Graph:
         >>> part.num_vertices, part.num_edges
         (3, 1)
         """
-        ids = self._spread("the", vertices)
+        ids = get_proxy(self).spread_ids("the", vertices)
         return type(self)(self._proxy.derive("subgraph", _queries.subgraph, ids))
 
     def ego_graph(
@@ -439,7 +439,7 @@ class Graph:
         """
         radius = check_integer("radius", radius, 0)
         flags = check_bool("center", center), check_bool("undirected", undirected)
-        ids = self._spread("center", vertices)
+        ids = get_proxy(self).spread_ids("center", vertices)
         return type(self)(self._proxy.derive("ego-graph", _queries.ego_graph, ids, radius, *flags))
 
     def reverse(self) -> Self:
@@ -588,10 +588,6 @@ class Graph:
         (4, 4)
         """
         return _storage.save(get_proxy(self), _storage.Location.of(path, storage_options))
-
-    def _spread(self, role: str, vertices: Any) -> Any:
-        proxy = get_proxy(self)
-        return proxy.spread_ids(role, _inputs.one_or_more_vertices(vertices, proxy.info.id_type))
 
     def close(self) -> None:
         """Free the graph's memory on the workers.

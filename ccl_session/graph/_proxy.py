@@ -15,6 +15,7 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session import Comms, CommsError, Handle, PerRank, Shards
+from ccl_session.graph._inputs import one_or_more_vertices
 from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
 from ccl_session.graph._partition.derive import Selection, derive
 from ccl_session.graph._partition.ids import IdType
@@ -258,8 +259,9 @@ class GraphProxy:
         """Like ``by_vertex``, for the source vertex of a search."""
         return self.by_vertex("source", pd.Series([0], pd.Series([vertex], dtype=object)))
 
-    def spread_ids(self, role: str, ids: pd.Series | dd.Series) -> ByVertex | dd.Series:
-        """Check a list of vertices, to be an argument of which each rank gets a part."""
+    def spread_ids(self, role: str, vertices: Any) -> ByVertex | dd.Series:
+        """Check an ID or a collection of IDs, to be an argument of which each rank gets a part."""
+        ids = one_or_more_vertices(vertices, self.info.id_type)
         if isinstance(ids, dd.Series):
             return ids
         self.by_vertex(role, pd.Series(0, pd.Index(ids)))

@@ -11,7 +11,7 @@ from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.graph._partition.derive import Selection, select_once, select_vertices
 from ccl_session.graph._partition.local import LocalGraph, as_frame
-from ccl_session.graph._partition.requests import numbers_of
+from ccl_session.graph._partition.requests import mask_of
 
 
 class EdgeRows(NamedTuple):
@@ -47,7 +47,7 @@ def vertices(graph: LocalGraph) -> pd.DataFrame:
 
 def neighbors(graph: LocalGraph, ids: pd.Series, direction: str) -> pd.DataFrame:
     adjacency = graph.outgoing if direction == "out" else graph.incoming
-    block, is_asked = adjacency.block, adjacency.major.allgather(_mask_of(graph, ids, "the"))
+    block, is_asked = adjacency.block, adjacency.major.allgather(mask_of(graph, ids))
     positions = block.edges_of(graph.xp.flatnonzero(is_asked))[1]
     majors = graph.xp.searchsorted(block.indptr, positions, side="right") - 1
     selection = Selection(
@@ -59,13 +59,13 @@ def neighbors(graph: LocalGraph, ids: pd.Series, direction: str) -> pd.DataFrame
 
 
 def subgraph(graph: LocalGraph, ids: pd.Series) -> Selection:
-    return select_vertices(graph, _mask_of(graph, ids, "the"))
+    return select_vertices(graph, mask_of(graph, ids))
 
 
 def ego_graph(
     graph: LocalGraph, ids: pd.Series, radius: int, center: bool, undirected: bool
 ) -> Selection:
-    xp, centers = graph.xp, _mask_of(graph, ids, "center")
+    xp, centers = graph.xp, mask_of(graph, ids, "center")
     adjacencies = [graph.incoming]
     if undirected and graph.partition.directed:
         adjacencies.append(graph.outgoing)
@@ -85,14 +85,6 @@ def whole(graph: LocalGraph, reverse: bool) -> Selection:
     return Selection(*ends, weights, graph.full(True, "bool"))
 
 
-def _mask_of(graph: LocalGraph, ids: pd.Series, role: str) -> Array:
-    """Return whether any rank has each slot's vertex in its ``ids``."""
-    (slots,) = graph.grid.send_to_owners(numbers_of(graph, ids, role))
-    mask = graph.full(False, "bool")
-    mask[slots] = True
-    return mask
-
-
 def _with_ids(graph: LocalGraph, selection: Selection) -> EdgeRows:
     sources, targets, weights, _ = selection
     ids, places = graph.fetch_ids(np.concatenate([to_host(sources), to_host(targets)]))
@@ -105,6 +97,4 @@ def _frame(graph: LocalGraph, rows: EdgeRows, source: str, target: str) -> pd.Da
     columns = {source: ids.take(rows.sources), target: ids.take(rows.targets)}
     if rows.weights is not None:
         columns["weight"] = rows.weights
-    counts = graph.world.allgather(np.array([len(rows.sources)]))
-    first = int(counts[: graph.world.rank].sum())
-    return as_frame(columns, pd.RangeIndex(first, first + len(rows.sources)))
+    return as_frame(columns, graph.row_labels(len(rows.sources)))

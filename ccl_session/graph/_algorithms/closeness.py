@@ -16,7 +16,6 @@ from ccl_session.graph._algorithms.sources import (
     copied_batches,
     listed_slots,
     listed_vertices,
-    row_labels,
     uses_weights,
 )
 from ccl_session.graph._graph import Graph, get_proxy
@@ -153,7 +152,7 @@ def _harmonic_job(
 
 def _result(graph: LocalGraph, slots: Array, name: str, scores: Array) -> pd.DataFrame:
     rows = graph.result(**{name: scores}).take(to_host(slots))
-    return rows.set_axis(row_labels(graph, len(rows)))
+    return rows.set_axis(graph.row_labels(len(rows)))
 
 
 def _sums(graph: LocalGraph, sources: Array, targets: Array, weighted: bool) -> Array:

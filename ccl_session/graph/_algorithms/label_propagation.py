@@ -56,7 +56,7 @@ def label_propagation(g: Graph, *, max_iter: int = 10) -> dd.DataFrame:
 
 def _job(graph: LocalGraph, max_iter: int) -> pd.DataFrame:
     everyone, partition = graph.grid.all_ranks, graph.partition
-    order = IdOrder.of(graph, partition.ids)
+    order = IdOrder.of(graph)
     lists = graph.incoming.unweighted().neighbour_lists(everyone, both_ways=partition.directed)
     before = labels = everyone.allgather(order.ordinals)
     for step in range(1, max_iter + 1):

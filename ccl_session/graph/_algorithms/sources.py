@@ -14,15 +14,15 @@ from ccl_session import progress
 from ccl_session._common.arrays import Array
 from ccl_session._common.validation import check_bool
 from ccl_session.graph._algorithms.sssp import relax_until_settled
-from ccl_session.graph._inputs import one_or_more_vertices
-from ccl_session.graph._kernels.arrays import repeat, sorted_unique
+from ccl_session.graph._kernels.arrays import repeat
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.plain import mix
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.batches import Batch, widened
+from ccl_session.graph._partition.grid import count_before
 from ccl_session.graph._partition.ids import as_uint64
 from ccl_session.graph._partition.local import LocalGraph
-from ccl_session.graph._partition.requests import numbers_of
+from ccl_session.graph._partition.requests import mask_of
 from ccl_session.graph._proxy import ByVertex, GraphProxy
 
 # A rank's bounds on a batch. They are for a CPU, and a GPU's are this many times as high.
@@ -34,17 +34,12 @@ _MAX_COPIED_EDGES = 2**20
 
 def listed_vertices(proxy: GraphProxy, vertices: Any) -> ByVertex | dd.Series | None:
     """Check an optional argument that is an ID or a collection of IDs."""
-    if vertices is None:
-        return None
-    return proxy.spread_ids("the", one_or_more_vertices(vertices, proxy.info.id_type))
+    return None if vertices is None else proxy.spread_ids("the", vertices)
 
 
 def listed_slots(graph: LocalGraph, ids: pd.Series | None) -> Array:
     """Return this rank's distinct, ascending slots of ``listed_vertices``, or all for None."""
-    if ids is None:
-        return graph.xp.arange(len(graph.partition.ids))
-    (slots,) = graph.grid.send_to_owners(numbers_of(graph, ids, "the"))
-    return sorted_unique(slots.astype("int64"))
+    return graph.xp.flatnonzero(mask_of(graph, ids))
 
 
 def uses_weights(proxy: GraphProxy, name: str, weighted: bool) -> bool:
@@ -60,12 +55,6 @@ def sampled_slots(graph: LocalGraph, count: int, seed: int) -> Array:
     hashes = mix(mix(as_uint64(ids)) + np.random.SeedSequence(seed).generate_state(1, "uint64"))
     least = np.sort(graph.world.allgatherv(np.sort(hashes)[:count]))
     return graph.xp.asarray(np.flatnonzero(hashes <= least[count - 1]))
-
-
-def row_labels(graph: LocalGraph, rows: int) -> pd.RangeIndex:
-    """Return the positions of this rank's ``rows`` among those of all ranks."""
-    first = int(graph.world.allgather(np.array([rows]))[: graph.world.rank].sum())
-    return pd.RangeIndex(first, first + rows)
 
 
 def bit_batches(graph: LocalGraph, slots: Array, with_values: bool) -> Iterator[Batch]:
@@ -91,7 +80,7 @@ def copied_batches(
 
 
 def _batches(graph: LocalGraph, slots: Array, size: int) -> Iterator[Batch]:
-    first, total = row_labels(graph, len(slots)).start, int(graph.world.allreduce(len(slots)))
+    first, total = count_before(graph.world, len(slots)), int(graph.world.allreduce(len(slots)))
     for start in range(0, total, size):
         stop = min(start + size, total)
         own = slots[max(start - first, 0) : max(stop - first, 0)]

@@ -15,6 +15,7 @@ from ccl_session._common.arrays import Array
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._kernels.block import Direction
 from ccl_session.graph._partition.adjacency import Adjacency, NeighbourLists
+from ccl_session.graph._partition.intersections import blocks_in_turn
 from ccl_session.graph._partition.local import LocalGraph
 
 
@@ -74,7 +75,8 @@ def count_triangles(graph: LocalGraph, lists: NeighbourLists) -> Array:
     """Return the number of triangles of each slot, given the ``descending_lists``."""
     everyone = graph.grid.all_ranks
     counts = graph.xp.zeros(everyone.span, "int64")
-    for rank in range(graph.world.size):
-        lists.intersect(rank, counts)
+    for rank, others in blocks_in_turn(graph.world, lists.block):
+        first = rank * everyone.slots
+        lists.kernels.intersect(lists.block, everyone.own.start, others, first, counts)
         progress(graph.grid.handle, rank + 1, graph.world.size)
     return everyone.reduce_scatter(counts)

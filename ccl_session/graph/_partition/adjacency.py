@@ -170,18 +170,3 @@ class NeighbourLists(Adjacency):
 
     A row is a slot, and the minor axis is that of all ranks.
     """
-
-    def intersect(self, rank: int, counts: Array) -> None:
-        """Intersect each list with the lists of those neighbours that ``rank`` owns.
-
-        For each common neighbour, add 1 to ``counts`` at the indices of all three vertices.
-        """
-        comm, own = self.minor.comm, self.block
-        theirs = own
-        if comm.size > 1:
-            is_mine = rank == comm.rank
-            edges = int(comm.broadcast(np.array([len(own.indices)]), rank)[0])
-            indptr = comm.broadcast(own.indptr, rank)
-            indices = own.indices if is_mine else self.xp.empty(edges, "int32")
-            theirs = CsrBlock(indptr, comm.broadcast(indices, rank, out=indices), None, own.width)
-        self.kernels.intersect(own, self.minor.own.start, theirs, rank * own.height, counts)

@@ -60,6 +60,11 @@ def exchange(
     return _unpack(received, columns), received_counts
 
 
+def count_before(world: Communicator, count: int) -> int:
+    """Return the sum of the counts of the ranks before this one."""
+    return int(world.allgather(np.array([count]))[: world.rank].sum())
+
+
 def counts_per_span(ordered: Array, span: int, parts: int) -> list[int]:
     """Count the ascending values in each of ``parts`` consecutive ranges of length ``span``."""
     xp = get_array_module(ordered)
@@ -192,5 +197,4 @@ class Grid:
 
     def enumerate_selected(self, chosen: Array) -> Array:
         """Number the chosen slots of all ranks consecutively from 0, in rank order."""
-        counts = self.world.allgather(self.xp.full(1, int(chosen.sum()), "int64"))
-        return self.xp.cumsum(chosen) - 1 + counts[: self.world.rank].sum()
+        return self.xp.cumsum(chosen) - 1 + count_before(self.world, int(chosen.sum()))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ccl_session import Communicator
 from ccl_session._common.arrays import Array, get_array_module
+from ccl_session.graph._partition.grid import count_before
 from ccl_session.graph._partition.local import LocalGraph
 
 _SAMPLES_PER_RANK = 64
@@ -27,10 +28,10 @@ class IdOrder:
     numbers: Array  # int32, by ordinal.
 
     @classmethod
-    def of(cls, graph: LocalGraph, ids: pd.Series) -> IdOrder:
-        """Sort by ``ids``, which has this rank's IDs by slot, as ``partition.ids`` does."""
+    def of(cls, graph: LocalGraph) -> IdOrder:
+        """Sort the graph's IDs. All ranks must call this."""
         xp, everyone, partition = graph.xp, graph.grid.all_ranks, graph.partition
-        ids = partition.id_type.to_array(ids, xp)
+        ids = partition.id_type.to_array(partition.ids, xp)
         sort = _sample_sort if partition.id_type.is_text else _sort_integers
         used, unused = xp.asarray(sort(graph.world, ids)), everyone.slots - len(ids)
         last = partition.num_vertices + count_before(graph.world, unused) + xp.arange(unused)
@@ -42,11 +43,6 @@ class IdOrder:
     def ids(self, graph: LocalGraph, ordinals: Array) -> Any:
         """Return a column of IDs, of the type that ``vertex`` has. All ranks must call this."""
         return graph.ids_of(self.numbers[ordinals]).astype(graph.partition.id_type.dtype)
-
-
-def count_before(world: Communicator, count: int) -> int:
-    """Return the sum of the counts of the ranks before this one."""
-    return int(world.allgather(np.array([count]))[: world.rank].sum())
 
 
 def _sort_integers(world: Communicator, ids: Array) -> Array:

@@ -17,7 +17,7 @@ from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.grid import Grid
+from ccl_session.graph._partition.grid import Grid, count_before
 from ccl_session.graph._partition.ids import Ids, IdType, exchange_ids
 from ccl_session.graph._partition.ownership import Ownership, split_by_owner
 
@@ -53,7 +53,7 @@ class LocalGraph:
     It is made for each job, on the job thread, and only borrows the rank's partition, so never
     store it. Per-vertex arrays have a value for each *slot*, which grid.py explains. ``incoming``
     and ``outgoing`` have the primitives on edges, and ``grid`` those on vertices. All ranks must
-    call ``slots_of``, ``by_slot``, ``ids_of`` and ``fetch_ids`` together.
+    call ``slots_of``, ``by_slot``, ``ids_of``, ``fetch_ids`` and ``row_labels`` together.
     """
 
     def __init__(self, handle: Handle, partition: GraphPartition) -> None:
@@ -132,6 +132,11 @@ class LocalGraph:
         asked, counts, places = self.grid.ask_owners(numbers)
         own = self.partition.id_type.to_array(self.partition.ids, np)
         return exchange_ids(self.world, own.take(asked), counts), places
+
+    def row_labels(self, rows: int) -> pd.RangeIndex:
+        """Return the positions of this rank's ``rows`` among those of all ranks."""
+        first = count_before(self.world, rows)
+        return pd.RangeIndex(first, first + rows)
 
     def result(self, **columns: Any) -> pd.DataFrame:
         """Return this rank's rows of an algorithm's result, which keep the given columns."""

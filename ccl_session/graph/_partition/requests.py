@@ -56,3 +56,12 @@ def numbers_of(graph: LocalGraph, ids: pd.Series, role: str) -> Array:
     numbers = np.empty(len(distinct), "int32")
     numbers[pd.concat(parts).to_numpy()] = replies
     return graph.xp.asarray(numbers[codes])
+
+
+def mask_of(graph: LocalGraph, ids: pd.Series | None, role: str = "the") -> Array:
+    """Return whether any rank has each slot's vertex in its ``ids``. None is all vertices."""
+    mask = graph.full(ids is None, "bool")
+    if ids is not None:
+        (slots,) = graph.grid.send_to_owners(numbers_of(graph, ids, role))
+        mask[slots] = True
+    return mask

@@ -110,7 +110,7 @@ class OutLists:
     def _build(cls, graph: LocalGraph) -> OutLists:
         edges, everyone = graph.incoming, graph.grid.all_ranks
         height, width, first = everyone.slots, everyone.span, everyone.own.start
-        order = IdOrder.of(graph, graph.partition.ids)
+        order = IdOrder.of(graph)
         targets = edges.major.allgather(order.ordinals.astype("int64"))
         sources = edges.minor.allgather(graph.xp.arange(first, first + height))
         keys, weights = edges.kernels.block_keys(

@@ -14,8 +14,7 @@ from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.validation import check_integer
 from ccl_session.graph._algorithms.sampling import streams
 from ccl_session.graph._algorithms.sampling.lists import OutLists
-from ccl_session.graph._inputs import one_or_more_vertices
-from ccl_session.graph._partition.id_order import count_before
+from ccl_session.graph._partition.grid import count_before
 from ccl_session.graph._partition.local import LocalGraph, as_frame
 from ccl_session.graph._partition.requests import ask, numbers_of
 from ccl_session.graph._proxy import ByVertex, GraphProxy
@@ -51,8 +50,7 @@ class Sampler:
             columns["weight"] = weight
         on_device, rows = self.graph.xp.ndarray, len(next(iter(columns.values())))
         host = {name: to_host(x) if isinstance(x, on_device) else x for name, x in columns.items()}
-        first = count_before(self.graph.world, rows)
-        return as_frame(host, pd.RangeIndex(first, first + rows))
+        return as_frame(host, self.graph.row_labels(rows))
 
 
 def run_sampler(
@@ -65,7 +63,7 @@ def run_sampler(
 ) -> dd.DataFrame:
     """Run ``job(Sampler, *args)`` on every rank, and join its frames."""
     seed = check_integer("seed", seed, 0)
-    ids = proxy.spread_ids("start", one_or_more_vertices(start_vertices, proxy.info.id_type))
+    ids = proxy.spread_ids("start", start_vertices)
     starts = ids.values.reset_index(drop=True) if isinstance(ids, ByVertex) else ids
 
     def attempt() -> dd.DataFrame:

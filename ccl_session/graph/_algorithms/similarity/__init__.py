@@ -12,7 +12,6 @@ from ccl_session._common.validation import check_integer, type_name
 from ccl_session.graph._algorithms.similarity.all_pairs import score_all_pairs
 from ccl_session.graph._algorithms.similarity.pairs import ENDS, score_pairs
 from ccl_session.graph._graph import Graph, get_proxy
-from ccl_session.graph._inputs import one_or_more_vertices
 from ccl_session.graph._proxy import GraphProxy
 
 
@@ -384,7 +383,7 @@ def _for_all_pairs(g: Graph, name: str, vertices: Any, topk: int | None) -> dd.D
     if topk is not None:
         topk = check_integer("topk", topk, 1, allow_bool=False)
     if vertices is not None:
-        vertices = proxy.spread_ids("the", one_or_more_vertices(vertices, proxy.info.id_type))
+        vertices = proxy.spread_ids("the", vertices)
     job_name = f"all-pairs-{name}".replace("_", "-")
     return proxy.run_algorithm(job_name, score_all_pairs, vertices, name, topk)
 

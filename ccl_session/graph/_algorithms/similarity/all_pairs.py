@@ -28,7 +28,7 @@ from ccl_session.graph._partition.intersections import (
     whole_lists,
 )
 from ccl_session.graph._partition.local import LocalGraph, as_frame
-from ccl_session.graph._partition.requests import numbers_of
+from ccl_session.graph._partition.requests import mask_of
 
 # How many paths are followed at once. A CPU's fit in its cache, and a GPU needs more to be busy.
 _HOST_PATHS = 2**18
@@ -85,15 +85,10 @@ class _Paths:
 def score_all_pairs(
     graph: LocalGraph, vertices: pd.Series | None, name: str, topk: int | None
 ) -> pd.DataFrame:
-    chosen = graph.full(vertices is None, "bool")
-    if vertices is not None:
-        (slots,) = graph.grid.send_to_owners(numbers_of(graph, vertices, "the"))
-        chosen[slots] = True
-    paths = _Paths(graph, name, chosen)
+    paths = _Paths(graph, name, mask_of(graph, vertices))
     firsts, seconds, scores = _every_pair(paths) if topk is None else _best_pairs(paths, topk)
-    start = int(graph.world.allgather(np.array([len(scores)]))[: graph.world.rank].sum())
     table = {"first": _ids(graph, firsts), "second": _ids(graph, seconds), name: scores}
-    return as_frame(table, pd.RangeIndex(start, start + len(scores)))
+    return as_frame(table, graph.row_labels(len(scores)))
 
 
 def _ids(graph: LocalGraph, numbers: Array) -> Any:
@@ -119,7 +114,7 @@ def _every_pair(paths: _Paths) -> list[Array]:
 def _best_pairs(paths: _Paths, topk: int) -> list[Array]:
     """Like ``_every_pair``, but give rank 0 the best ``topk`` in order, and the others none."""
     graph, xp = paths.graph, paths.graph.xp
-    order = IdOrder.of(graph, graph.partition.ids)
+    order = IdOrder.of(graph)
     ordinals, best = graph.grid.all_ranks.allgather(order.ordinals), Best(xp, topk)
     for first, lists in paths.turns():
         # In this order, once a vertex can have no pair among the best, neither can later ones.
