@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from ccl_session.graph._partition.ids import IdType
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._proxy import GraphProxy
 from ccl_session.graph._queries import EdgeRows, edge_rows
@@ -48,7 +50,7 @@ def to_networkx(proxy: GraphProxy) -> Any:
 def _gather(proxy: GraphProxy, order: pd.Series | None) -> EdgeRows:
     """Return all edges, with all IDs in the given order, or else in ascending order."""
     owned, parts = zip(*proxy.gather("gather-graph", _own_share), strict=True)
-    ids = pd.concat(owned).sort_values() if order is None else order
+    ids = _ascending(proxy.info.id_type, pd.concat(owned)) if order is None else order
     index, sources, targets = pd.Index(ids), [], []
     for part in parts:
         positions = index.get_indexer(part.ids)
@@ -56,6 +58,16 @@ def _gather(proxy: GraphProxy, order: pd.Series | None) -> EdgeRows:
         targets.append(positions[part.targets])
     weights = np.concatenate([part.weights for part in parts]) if proxy.spec.weighted else None
     return EdgeRows(ids, np.concatenate(sources), np.concatenate(targets), weights)
+
+
+def _ascending(id_type: IdType, ids: pd.Series) -> pd.Series:
+    """Sort IDs as Python does. If it cannot, they are in the order of their encodings."""
+    ids = ids.sort_values()
+    if id_type.is_encoded:
+        objects = id_type.to_objects(ids)
+        with suppress(TypeError, ArithmeticError):
+            return ids.take(sorted(range(len(ids)), key=objects.__getitem__))
+    return ids
 
 
 def _own_share(graph: LocalGraph) -> tuple[pd.Series, EdgeRows]:

@@ -314,7 +314,8 @@ class Graph:
         -------
         dask.dataframe.DataFrame
             A row for each edge, in no particular order, with its ``src`` and ``dst``, and its
-            ``weight`` if the graph is weighted. An undirected edge has the lesser ID as ``src``.
+            ``weight`` if the graph is weighted. An undirected edge has the lesser ID as ``src``, if
+            the IDs are all integers, strings, UUIDs or tuples of those.
 
         Raises
         ------

@@ -141,3 +141,11 @@ def test_several_columns_are_tuples(session):
     ]:
         with pytest.raises(TypeError, match=words):
             Graph.from_edges(comms, frame([edge]))
+
+
+@pytest.mark.parametrize("nodes", [[-2.5, -1.5, 1, 1.5, 2], [(0, 0.5), (0, 1), (1, -0.5)]])
+def test_floats_come_to_the_client_in_ascending_order(session, nodes):
+    reference = nx.path_graph(nodes)
+    ours = Graph.from_networkx(session(1, 2), reference)
+    assert list(ours.to_networkx()) == nodes
+    assert (ours.to_scipy().toarray() == nx.to_numpy_array(reference)).all()
