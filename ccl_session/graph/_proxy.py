@@ -255,10 +255,6 @@ class GraphProxy:
             )
         return ByVertex(values)
 
-    def locate_source(self, vertex: object) -> ByVertex:
-        """Like ``by_vertex``, for the source vertex of a search."""
-        return self.by_vertex("source", pd.Series([0], pd.Series([vertex], dtype=object)))
-
     def spread_ids(self, role: str, vertices: Any) -> ByVertex | dd.Series:
         """Check an ID or a collection of IDs, to be an argument of which each rank gets a part."""
         ids = one_or_more_vertices(vertices, self.info.id_type)

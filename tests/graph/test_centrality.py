@@ -54,7 +54,8 @@ def from_networkx(name, reference, k=None, vertices=None, weighted=False, **opti
 def check(function, ours, reference, **options):
     table = function(ours, **options).compute()
     assert table.index.tolist() == list(range(len(table)))
-    expected = from_networkx(function.__name__, reference, **options)
+    hashable = {name: tuple(x) if isinstance(x, list) else x for name, x in options.items()}
+    expected = from_networkx(function.__name__, reference, **hashable)
     if "vertex" in table:
         keys = table["vertex"].tolist()
     else:
@@ -137,7 +138,7 @@ def test_degenerate_graphs(session, reference):
 def test_tuples_as_ids(session):
     reference = nx.grid_2d_graph(2, 3)
     with Graph.from_networkx(session(1, 3), reference) as ours:
-        check(graph.edge_betweenness_centrality, ours, reference, k=((0, 0), (1, 1)))
+        check(graph.edge_betweenness_centrality, ours, reference, k=[(0, 0), (1, 1)])
         scores = graph.edge_betweenness_centrality(ours, 2).compute()
         assert scores[["src", "dst"]].equals(ours.edges().compute())
         scores = graph.closeness_centrality(ours, (0, 1)).compute()

@@ -113,8 +113,8 @@ def test_an_id_may_be_a_collection(session, name):
 
 def test_collections_of_sources(chain):
     series = pd.Series([4, 1, 4], [0, 2, 3], "uint8")
-    collections = [[1, 4, 1], {1, 4}, range(1, 5, 3), iter([1, 4]), {1: 4, 4: 1}.values()]
-    arrays = [np.array([1, 4]), series, pd.Index(series), series.to_frame(), samples.lazy(series)]
+    collections = [(1, 4, 1), {1, 4}, range(1, 5, 3), iter([1, 4]), {1: 4, 4: 1}.values()]
+    arrays = [np.array([1, 4]), series, pd.Index(series), samples.lazy(series)]
     for sources in collections + arrays:
         distances = column(graph.bfs(chain, sources), "distance")
         assert distances == {0: None, 1: 0, 2: 1, 3: 2, 4: 0, 5: 1}
@@ -127,8 +127,8 @@ def test_collections_of_sources(chain):
         (graph.bfs, [], {}, ValueError, "at least one vertex"),
         (graph.bfs, [1, 9], {}, ValueError, "source vertex 9 is not in the graph"),
         (graph.sssp, [1, "2"], {}, ValueError, "source vertex '2' is not in the graph"),
-        (graph.sssp, (1, 2), {}, ValueError, r"source vertex \(1, 2\) is not in the graph"),
-        (graph.sssp, [[1, 2]], {}, TypeError, r"must hold vertex IDs, not \[1, 2\]"),
+        (graph.sssp, (1, 9), {}, ValueError, "source vertex 9 is not in the graph"),
+        (graph.sssp, [[1, 2]], {}, ValueError, r"source vertex \[1, 2\] is not in the graph"),
         (graph.bfs, 1, {"depth_limit": -1}, ValueError, "depth_limit must be at least 0"),
         (graph.bfs, 1, {"depth_limit": 1.5}, TypeError, "depth_limit must be an integer"),
         (graph.sssp, 1, {"cutoff": -1}, ValueError, "cutoff must be at least 0"),

@@ -35,7 +35,7 @@ def bfs(g: Graph, source: Any, *, depth_limit: int | None = None) -> dd.DataFram
         The graph. Its weights are ignored.
     source : vertex ID, or list, set, array or Series of them
         Where the paths start. Of several sources, each vertex's path starts at the nearest. A tuple
-        is one vertex's ID.
+        is one vertex's ID, if the graph's IDs can be tuples.
     depth_limit : int, optional
         The greatest number of edges in a path. Vertices beyond it count as unreachable.
 

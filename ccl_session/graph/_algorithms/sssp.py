@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, ValuesView
 from typing import Any
 
 import dask.dataframe as dd
@@ -13,6 +12,7 @@ import pandas as pd
 from ccl_session import progress
 from ccl_session._common.validation import check_real
 from ccl_session.graph._graph import Graph, get_proxy
+from ccl_session.graph._inputs import one_or_more_vertices
 from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._partition.frontiers import ShortestPaths
 from ccl_session.graph._partition.local import LocalGraph
@@ -34,7 +34,7 @@ def sssp(g: Graph, source: Any, *, cutoff: float | None = None) -> dd.DataFrame:
         The graph. If it has no weights, each edge weighs 1.
     source : vertex ID, or list, set, array or Series of them
         Where the paths start. Of several sources, each vertex's path starts at the nearest. A tuple
-        is one vertex's ID.
+        is one vertex's ID, if the graph's IDs can be tuples.
     cutoff : float, optional
         The greatest distance to search to. Vertices beyond it count as unreachable.
 
@@ -72,26 +72,13 @@ def sssp(g: Graph, source: Any, *, cutoff: float | None = None) -> dd.DataFrame:
 
 
 def locate_sources(proxy: GraphProxy, source: Any) -> ByVertex:
-    """Check a search's ``source``, which is one ID or a collection that cannot itself be an ID."""
-    if isinstance(source, dd.Series | dd.DataFrame):
-        source = source.compute()  # type: ignore[no-untyped-call]
-    if isinstance(source, pd.DataFrame):
-        source = source.squeeze("columns")
-    if isinstance(source, pd.DataFrame):  # An ID has several columns.
-        source = source.itertuples(index=False, name=None)
-    elif hasattr(source, "tolist"):
-        source = source.tolist()
-    is_collection = pd.api.types.is_list_like(source) and not pd.api.types.is_hashable(source)
-    if not is_collection and not isinstance(source, range | Iterator | ValuesView):
-        return proxy.locate_source(source)
-    sources = list(source)
-    if not sources:
+    """Check a search's ``source``, which is one ID or a collection of IDs."""
+    ids = one_or_more_vertices(source, proxy.info.id_type)
+    ids = ids.compute() if isinstance(ids, dd.Series) else ids
+    if ids.empty:
         raise ValueError("source must name at least one vertex")
-    for vertex in sources:
-        if not pd.api.types.is_hashable(vertex):
-            raise TypeError(f"source must hold vertex IDs, not {vertex!r}")
-    distinct = pd.Series(list(dict.fromkeys(sources)), dtype=object)
-    return proxy.by_vertex("source", pd.Series(0, distinct))
+    values = proxy.by_vertex("source", pd.Series(0, pd.Index(ids))).values
+    return ByVertex(values[~values.index.duplicated()])
 
 
 def _job(graph: LocalGraph, source: pd.Series, cutoff: float) -> pd.DataFrame:

@@ -142,7 +142,7 @@ def _checked(
 ) -> tuple[Any, int, bool, bool]:
     """Return the first arguments of either job."""
     if pd.api.types.is_list_like(k):
-        k = sources.listed_vertices(proxy, list(k) if isinstance(k, tuple | frozenset) else k)
+        k = sources.listed_vertices(proxy, k)
     elif isinstance(k, numbers.Integral) and not isinstance(k, bool):
         k = check_integer("k", k, 1, proxy.info.num_vertices)
     elif k is not None:
