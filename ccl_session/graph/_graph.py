@@ -34,7 +34,8 @@ class Graph:
     -----
     After ``comms.recover()``, a graph that was made from a Dask DataFrame or from files is built
     again on its next use, provided that its source still gives the same edges. So are its subgraphs
-    and other graphs that were derived from it. Using any other graph then raises ``CommsError``.
+    and other graphs that were derived from it, unless an algorithm's lazy result chose their
+    vertices and the session has no ``retries``. Using any other graph then raises ``CommsError``.
 
     Examples
     --------
@@ -69,7 +70,8 @@ class Graph:
 
         Vertex IDs are all integers of up to 64 bits, all strings, all UUIDs or all tuples. Loops
         are kept. A repeated edge counts once, and in an undirected graph ``(b, a)`` repeats
-        ``(a, b)``.
+        ``(a, b)``. Dask turns a frame's UUIDs and tuples into strings, unless its setting
+        ``dataframe.convert-string`` is false.
 
         Parameters
         ----------

@@ -93,7 +93,12 @@ def one_or_more_vertices(vertices: Any, id_type: IdType) -> pd.Series | dd.Serie
     if not is_collection and not isinstance(vertices, da.Array | dd.Series):
         return pd.Series([vertices], dtype=object)
     ids = vertex_list(vertices)
-    return _id_series(ids) if isinstance(ids, range) else ids
+    if isinstance(ids, range):
+        return _id_series(ids)
+    if ids.dtype.kind == "b" and id_type.is_encoded and id_type.table is None:
+        # True and False would be taken for the vertices 1 and 0.
+        raise TypeError("vertices must be a collection of IDs, not a mask of bools")
+    return ids
 
 
 def _id_series(ids: Iterable[Any]) -> pd.Series:

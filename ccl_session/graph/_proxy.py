@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import dask.dataframe as dd
 import pandas as pd
 
-from ccl_session import Comms, CommsError, Handle, PerRank, Shards
+from ccl_session import Comms, CommsError, Handle, PerRank, Shards, WorkerLostError
 from ccl_session.graph._inputs import one_or_more_vertices
 from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
 from ccl_session.graph._partition.derive import Selection, derive
@@ -168,7 +168,15 @@ class GraphProxy:
                     "session with retries, and not through a pickled copy."
                 )
             source = self._source
-            self.with_retries("build-graph", lambda: self._build(source, self.info))
+            try:
+                self.with_retries("build-graph", lambda: self._build(source, self.info))
+            except WorkerLostError as error:
+                if self.comms.status != "live":
+                    raise
+                raise CommsError(
+                    "the graph was built from a job's result, such as an algorithm's, that was "
+                    "lost with a worker; compute that again, and build the graph from it"
+                ) from error
 
     def close(self) -> None:
         self.closed, self._source = True, None
@@ -190,8 +198,9 @@ class GraphProxy:
                 return result
 
         result = self.with_retries(name, attempt)
-        if table := self.info.id_type.table:  # The result may outlive the graph, and needs this.
-            weakref.finalize(result.expr, id, table)
+        if table := self.info.id_type.table:
+            # The result needs the table, and may outlive the graph. A finalizer keeps its argument.
+            weakref.finalize(result.expr, lambda _: None, table)
         return result
 
     def gather(self, name: str, job: Callable[..., _T]) -> list[_T]:

@@ -53,7 +53,11 @@ def from_networkx(name, reference, k=None, vertices=None, weighted=False, **opti
 
 def check(function, ours, reference, **options):
     table = function(ours, **options).compute()
-    assert table.index.tolist() == list(range(len(table)))
+    assert table.index.is_monotonic_increasing
+    if options.get("vertices") is None:
+        assert table.index.tolist() == list(range(len(table)))
+    else:
+        assert table["vertex"].equals(graph.degrees(ours).compute().loc[table.index, "vertex"])
     hashable = {name: tuple(x) if isinstance(x, list) else x for name, x in options.items()}
     expected = from_networkx(function.__name__, reference, **hashable)
     if "vertex" in table:

@@ -220,6 +220,11 @@ def test_modularity_takes_every_form_of_communities(session):
     with Graph.from_networkx(session(2, 1), reference) as ours:
         for given in table, samples.lazy(table), clubs, samples.lazy(clubs), iter(sets), labels:
             assert graph.modularity(ours, given) == close_to(score(reference, sets), 1e-12)
+        by_vertex = table.set_index("vertex")["community"]
+        assert graph.modularity(ours, by_vertex) == close_to(score(reference, sets), 1e-12)
+        for column_alone in table["community"], samples.lazy(labels)["label"]:
+            with pytest.raises(ValueError, match="pass the whole frame"):
+                graph.modularity(ours, column_alone)
 
 
 @pytest.mark.cluster

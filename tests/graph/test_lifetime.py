@@ -1,16 +1,21 @@
 """A graph stays on the workers for as long as it is wanted, and no longer."""
 
 import gc
+import os
 import pickle
+import signal
 
 import dask.dataframe as dd
 import pandas as pd
 import pytest
+from distributed import Client
 
 from ccl_session import Comms, CommsError, graph
 from ccl_session.graph import Graph
+from tests.conftest import local_cluster
 from tests.graph.oracle import column
 from tests.graph.samples import build, frame, lazy, state_keys
+from tests.helpers import pids, until
 
 PATH = [(1, 2), (2, 3)]
 DEGREES = {1: 1, 2: 2, 3: 1}
@@ -140,6 +145,21 @@ def test_so_is_one_with_the_same_counts(comms, tmp_path, name, edges, isolated):
     assert stored(comms) == [0]
     write([(3, 4, 2), (1, 2, 1)], 5)
     assert column(graph.degrees(ours), "degree") == before
+
+
+@pytest.mark.cluster
+def test_a_selection_that_was_lost_with_a_worker_is_named():
+    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+        with Comms(client, backend="tcp") as comms, client.as_current():
+            ours = Graph.from_edges(comms, lazy(frame(PATH)))
+            scores = graph.degrees(ours)
+            ends = ours.subgraph(scores[scores["degree"] == 1]["vertex"])
+            os.kill(pids(comms)[1], signal.SIGKILL)
+            until(lambda: comms.status == "broken")
+            comms.recover(comms.worker_addresses[:1])
+            with pytest.raises(CommsError, match="compute that again"):
+                ends.edges()
+            assert column(graph.degrees(ours), "degree") == DEGREES
 
 
 def test_views_need_no_workers_and_escape_names(comms):

@@ -126,3 +126,9 @@ def test_bad_arguments_are_named(session):
     ours.close()
     with pytest.raises(ValueError, match="closed"):
         ours.reverse()
+
+
+def test_a_mask_is_not_taken_for_the_vertices_0_and_1(session):
+    ours = Graph.from_networkx(session(2, 2), nx.path_graph([0, 1, "two"]))
+    with pytest.raises(TypeError, match="not a mask of bools"):
+        ours.subgraph(graph.degrees(ours)["degree"] > 1)

@@ -250,7 +250,7 @@ def test_the_lists_are_made_again_only_if_a_rank_lacks_them(session, monkeypatch
         first, _ = (graph.biased_random_walks(ours, [0, 1], 3).compute() for _ in range(2))
         assert len(builds) == 2
         ours._proxy.run_job(
-            "forget", lambda local: local.world.rank or local.partition.incoming.plans.clear()
+            "forget", lambda local: local.world.rank or setattr(local.partition, "out_lists", None)
         )
         assert_frame_equal(graph.biased_random_walks(ours, [0, 1], 3).compute(), first)
         assert len(builds) == 4

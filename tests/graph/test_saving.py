@@ -1,5 +1,6 @@
 """A saved graph comes back whole on any grid, and a save that fails harms nothing."""
 
+import dataclasses
 import datetime
 import json
 import uuid
@@ -14,6 +15,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from ccl_session.graph import Graph
 from ccl_session.graph._storage import saving
+from ccl_session.graph._storage.manifest import Manifest
 from tests.graph.samples import build, social, web
 from tests.graph.test_ids import UUIDS, VALUES, Point
 from tests.graph.test_queries import check_same, rows
@@ -198,7 +200,11 @@ def test_damage_and_newer_formats_are_refused(session, tmp_path):
     refused(ValueError, "part-00000.parquet is damaged")
     part.unlink()
     refused(FileNotFoundError, "part-00000.parquet is not there")
-    manifest.write_text(json.dumps(fields | {"edges": []}))
+    whole = Manifest.from_json(json.dumps(fields).encode(), "")
+    for change in {"weighted": True}, {"directed": False}, {"dtype": "int8"}:
+        manifest.write_text(json.dumps(fields | change))
+        refused(ValueError, "manifest of .* is damaged: it has been changed")
+    manifest.write_bytes(dataclasses.replace(whole, edges=[]).to_json())
     refused(ValueError, "has 501 vertices and 0 edges, not 501 and 500")
     manifest.write_text(json.dumps({"format": 1}))
     refused(ValueError, "manifest of .* is damaged")

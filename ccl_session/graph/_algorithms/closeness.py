@@ -151,8 +151,8 @@ def _harmonic_job(
 
 
 def _result(graph: LocalGraph, slots: Array, name: str, scores: Array) -> pd.DataFrame:
-    rows = graph.result(**{name: scores}).take(to_host(slots))
-    return rows.set_axis(graph.row_labels(len(rows)))
+    """The rows keep their labels, by which Dask and pandas align them with other results."""
+    return graph.result(**{name: scores}).take(to_host(slots))
 
 
 def _sums(graph: LocalGraph, sources: Array, targets: Array, weighted: bool) -> Array:

@@ -98,9 +98,15 @@ def _as_table(communities: Any) -> Any:
                 f"communities needs the columns 'vertex' and 'community' or 'label', not {columns}"
             )
         return communities[["vertex", name]]
+    is_series = isinstance(communities, pd.Series | dd.Series)
+    if is_series and communities.name in ("community", "label") and not communities.index.name:
+        raise ValueError(
+            f"communities looks like the column {communities.name!r} of a result, whose index is "
+            "not the vertex; pass the whole frame, or name the index 'vertex' if it is"
+        )
     if isinstance(communities, pd.Series):
         communities = communities.set_axis(communities.index.to_flat_index())
-    if isinstance(communities, pd.Series | dd.Series):
+    if is_series:
         return communities.rename("community of the vertex").reset_index()
     if isinstance(communities, Mapping):
         pairs = list(communities.items())

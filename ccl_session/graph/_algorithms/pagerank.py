@@ -45,7 +45,8 @@ def pagerank(
         The damping factor, from 0 to 1.
     personalization : dict or pandas.Series, optional
         Non-negative numbers by vertex ID. The walk restarts at vertices in proportion to them, and
-        never at an unlisted one. By default it restarts at all vertices equally.
+        never at an unlisted one. By default it restarts at all vertices equally. To use a column of
+        another result, first call ``set_index("vertex")`` on that.
     tol : float, default 1e-6
         Stop when a step changes the scores by at most this in the L1 norm. Unlike NetworkX's, it is
         not multiplied by the number of vertices. With 0, exactly ``max_iter`` steps run.

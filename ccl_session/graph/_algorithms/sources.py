@@ -14,7 +14,7 @@ from ccl_session import progress
 from ccl_session._common.arrays import Array
 from ccl_session._common.validation import check_bool
 from ccl_session.graph._algorithms.sssp import relax_until_settled
-from ccl_session.graph._kernels.arrays import repeat
+from ccl_session.graph._kernels.arrays import indptr_of, repeat
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.plain import mix
 from ccl_session.graph._partition.adjacency import Adjacency
@@ -98,10 +98,10 @@ class Copies:
         self._graph, self._original, self.count = graph, edges.block, count
         block = edges.block
         if count > 1:
-            xp, rows = graph.xp, graph.xp.arange(block.height * count)
+            rows = graph.xp.arange(block.height * count)
             lengths, places = block.edges_of(rows // count)
             block = CsrBlock(
-                xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(lengths)]),
+                indptr_of(lengths),
                 block.indices[places] * count + repeat((rows % count).astype("int32"), lengths),
                 None if block.weights is None else block.weights[places],
                 block.width * count,
@@ -118,7 +118,7 @@ class Copies:
         search.start(self.sources(batch))
         mean_degree = max(partition.stored_edges / partition.num_vertices, 1)
         weight = 1 if self.edges.block.weights is None else partition.mean_weight
-        relax_until_settled(self._graph, search, weight / mean_degree**2, math.inf)
+        relax_until_settled(self._graph, search, weight / mean_degree**2, math.inf, None)
         return search.distance
 
     def original_edges(self, rows: Array, places: Array) -> Array:

@@ -96,11 +96,12 @@ def _job(graph: LocalGraph, source: pd.Series, cutoff: float) -> pd.DataFrame:
 
 
 def relax_until_settled(
-    graph: LocalGraph, search: ShortestPaths, width: float, cutoff: float, rounds: int = 0
+    graph: LocalGraph, search: ShortestPaths, width: float, cutoff: float, rounds: int | None = 0
 ) -> None:
     """Visit all vertices within ``cutoff``, whose neighbours then have distances too.
 
-    ``width`` is the first bucket's, and ``rounds`` are those already reported.
+    ``width`` is the first bucket's, and ``rounds`` are those already reported. With None, the
+    caller reports progress.
     """
     target = _HOST_VISITS if graph.xp is np else _DEVICE_VISITS
     limit, visits = -math.inf, 0
@@ -116,4 +117,5 @@ def relax_until_settled(
                 width /= 2
             limit, visits = min(nearest + width, cutoff), 0
         visits += search.advance(limit)
-        progress(graph.grid.handle, rounds := rounds + 1)
+        if rounds is not None:
+            progress(graph.grid.handle, rounds := rounds + 1)

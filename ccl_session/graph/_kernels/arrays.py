@@ -92,3 +92,9 @@ def reduce_by_key(keys: Array, values: Array, op: str) -> tuple[Array, Array]:
     groups = later - xp.arange(1, len(later) + 1)
     scatter_reduce(reduced, groups, values[later], op)
     return keys[first], reduced
+
+
+def indptr_of(lengths: Array) -> Array:
+    """Return where each row of these lengths starts, and where the last one ends."""
+    xp = get_array_module(lengths)
+    return xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(lengths)])

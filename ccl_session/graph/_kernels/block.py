@@ -17,7 +17,8 @@ from ccl_session.graph._kernels.arrays import concatenate_ranges, repeat
 class CsrBlock:
     """A CSR matrix with a row for each major index and ``width`` columns of minor indices.
 
-    ``indptr`` is int64, ``indices`` int32 and ``weights`` float64, and each row is sorted.
+    ``indptr`` is int64, ``indices`` int32 and ``weights`` float64. Each row is sorted, except in
+    the coarse levels of a community search.
     """
 
     indptr: Array

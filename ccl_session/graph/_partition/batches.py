@@ -38,7 +38,7 @@ def widened(axis: Axis, factor: int) -> Axis:
     return replace(axis, slots=axis.slots * factor)
 
 
-class Level:
+class BitFrontier:
     """Cells and masks that say which vertices are at one distance from which sources.
 
     It keeps what it has gathered, so it is made anew for each pass over the levels.
@@ -46,7 +46,7 @@ class Level:
 
     def __init__(self, cells: Array, masks: Array) -> None:
         self.cells, self.masks = cells, masks
-        self._gathered: dict[int, Level] = {}
+        self._gathered: dict[int, BitFrontier] = {}
 
     @cached_property
     def starts(self) -> Array:
@@ -66,7 +66,7 @@ class Level:
         firsts = xp.searchsorted(self.cells, xp.arange(0, axis.span + 1, axis.slots))
         return [end - start for start, end in pairwise(to_host(self.starts[firsts]).tolist())]
 
-    def on(self, axis: Axis) -> Level:
+    def on(self, axis: Axis) -> BitFrontier:
         """Return the level of all the members of a widened axis."""
         if axis.comm.size == 1:
             return self
@@ -74,11 +74,13 @@ class Level:
             pairs = get_array_module(self.cells).empty((len(self.cells), 2), "int64")
             pairs[:, 0], pairs[:, 1] = self.cells + axis.own.start, self.masks.view("int64")
             pairs = axis.comm.allgatherv(pairs)
-            self._gathered[id(axis.comm)] = Level(pairs[:, 0].copy(), pairs[:, 1].astype("uint64"))
+            self._gathered[id(axis.comm)] = BitFrontier(
+                pairs[:, 0].copy(), pairs[:, 1].astype("uint64")
+            )
         return self._gathered[id(axis.comm)]
 
 
-def levels(world: Communicator, edges: Adjacency, batch: Batch) -> Iterator[Level]:
+def levels(world: Communicator, edges: Adjacency, batch: Batch) -> Iterator[BitFrontier]:
     """Search from major to minor ends, and yield this rank's part of each level, from level 0."""
     xp, words, slots = edges.xp, batch.words, edges.major.slots
     major, minor = widened(edges.major, words), widened(edges.minor, words)
@@ -92,7 +94,7 @@ def levels(world: Communicator, edges: Adjacency, batch: Batch) -> Iterator[Leve
         merge = edges.kernels.BitSearch(loops, words)
         merge.seen[cells] = masks
     while world.allreduce(len(cells)):
-        level = Level(cells, masks)
+        level = BitFrontier(cells, masks)
         yield level
         rows = level.on(major)
         cells, masks = search.expand(rows.cells, rows.masks)
@@ -109,8 +111,8 @@ class LevelProduct:
 
     def __call__(
         self,
-        majors: Level,
-        minors: Level,
+        majors: BitFrontier,
+        minors: BitFrontier,
         values: Array,
         factors: Array | None = None,
         flows: Array | None = None,

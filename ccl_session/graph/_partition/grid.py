@@ -8,6 +8,8 @@ One rank owns each vertex. Inside the package, a vertex is identified in three w
 - Its *number* is ``slot * size + owner``, and means the same on all ranks.
 - Its *index* is its position among the vertices of a grid row or column:
   ``member * slots + slot``.
+
+All three depend on the grid. What must not, such as a tie, goes by the order in id_order.py.
 """
 
 from __future__ import annotations

@@ -40,6 +40,7 @@ class GraphPartition:
     mean_weight: float
     incoming: CsrBlock
     outgoing: CsrBlock | None = None
+    out_lists: Any = None  # Sampling's copy of the edges, at their sources' owners.
 
     @cached_property
     def decoded_ids(self) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zlib
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -36,7 +37,8 @@ class Manifest:
     edges: list[Part]
 
     def to_json(self) -> bytes:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode() + b"\n"
+        fields = {"format": FORMAT, **asdict(self)}
+        return json.dumps(fields | {"crc32": _checksum(fields)}, indent=1).encode() + b"\n"
 
     @classmethod
     def from_json(cls, data: bytes, where: str) -> Manifest | None:
@@ -51,9 +53,16 @@ class Manifest:
                     f"the graph in {where} was saved in format {number}, but this release of "
                     f"ccl_session knows formats up to {FORMAT}; upgrade ccl_session"
                 )
+            if fields.pop("crc32") != _checksum(fields):
+                raise ValueError(f"the manifest of {where} is damaged: it has been changed")
             known: dict[str, Any] = {name: fields[name] for name in cls.__dataclass_fields__}
             for table in "vertices", "edges":
                 known[table] = [Part(**part) for part in known[table]]
         except (KeyError, TypeError) as error:
             raise ValueError(f"the manifest of {where} is damaged: {error!r}") from None
         return cls(**known)
+
+
+def _checksum(fields: dict[str, Any]) -> int:
+    """Hash the content, so that the file may be laid out anew."""
+    return zlib.crc32(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccl_session._common.arrays import Array
-from ccl_session.graph._partition.batches import Batch, Level, LevelProduct, levels
+from ccl_session.graph._partition.batches import Batch, BitFrontier, LevelProduct, levels
 from ccl_session.graph._partition.local import LocalGraph
 
 # Only ratios of path counts matter, so they are scaled to use float64's negative exponents too.
@@ -35,7 +35,7 @@ def add_by_hops(graph: LocalGraph, batch: Batch, totals: Totals) -> bool:
     after, shares = None, None
     while stack:
         cells, masks, paths = stack.pop()
-        level, slots = Level(cells, masks), cells // words
+        level, slots = BitFrontier(cells, masks), cells // words
         if after is None:
             sums = xp.zeros(len(paths))
         else:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ccl_session._common.arrays import Array, ceil_div, get_array_module, to_host
-from ccl_session.graph._kernels.arrays import scatter_sum
+from ccl_session.graph._kernels.arrays import indptr_of, scatter_sum
 from ccl_session.graph._kernels.block import Communities, CsrBlock, Direction
 from ccl_session.graph._partition.adjacency import Adjacency, NeighbourLists
 from ccl_session.graph._partition.grid import ALONE, Axis
@@ -106,7 +106,7 @@ def _contract(lists: NeighbourLists, coarse: Axis, names: Array) -> NeighbourLis
     if comm.size > 1:
         counts = np.diff(to_host(block.indptr[:: coarse.slots])).tolist()
         lengths, _ = comm.alltoallv(block.row_lengths(), [coarse.slots] * comm.size)
-        indptr = xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(lengths)])
+        indptr = indptr_of(lengths)
         indices, weights = (comm.alltoallv(x, counts)[0] for x in (block.indices, block.weights))
         block, columns = CsrBlock(indptr, indices, weights, span), xp.arange(span)
         block = merge_rows(

@@ -99,11 +99,11 @@ class OutLists:
     @classmethod
     def of(cls, graph: LocalGraph) -> OutLists:
         """Make the lists, and keep them with the graph, as a sample is often much less work."""
-        kept = graph.partition.incoming.plans
+        partition = graph.partition
         # A job that was cancelled may have left them on only some ranks.
-        if graph.world.allreduce(int("out-lists" not in kept)):
-            kept["out-lists"] = cls._build(graph)
-        lists: OutLists = kept["out-lists"]
+        if graph.world.allreduce(int(partition.out_lists is None)):
+            partition.out_lists = cls._build(graph)
+        lists: OutLists = partition.out_lists
         return lists
 
     @classmethod

@@ -16,7 +16,7 @@ from ccl_session._common.arrays import Array
 from ccl_session.graph._algorithms.sampling import streams
 from ccl_session.graph._algorithms.sampling.lists import Choices
 from ccl_session.graph._algorithms.sampling.sampler import Sampler
-from ccl_session.graph._kernels.arrays import repeat, run_starts
+from ccl_session.graph._kernels.arrays import indptr_of, repeat, run_starts
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.plain.pieces import pieces
 
@@ -96,7 +96,7 @@ class Node2vec:
         _, edges = block.edges_of(walks.rows)
         biases = self._biases(edges, repeat(walks.previous, lengths))
         weights = biases * choices.shares(repeat(walks.rows, lengths), edges)
-        indptr = xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(lengths)])
+        indptr = indptr_of(lengths)
         biased = Choices(CsrBlock(indptr, block.indices[edges], weights, block.width))
         return edges[biased.choose(xp.arange(len(lengths)), walks.random)]
 

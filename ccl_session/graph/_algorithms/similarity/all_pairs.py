@@ -18,7 +18,7 @@ from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.graph._algorithms.similarity.best import Best, best_first
 from ccl_session.graph._algorithms.similarity.measures import Measure, has_neighbour_in
-from ccl_session.graph._kernels.arrays import pack_keys, unpack_keys
+from ccl_session.graph._kernels.arrays import indptr_of, pack_keys, unpack_keys
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.plain.intersections import sum_runs
 from ccl_session.graph._partition.id_order import IdOrder
@@ -70,9 +70,8 @@ class _Paths:
 
     def score(self, first: int, lists: CsrBlock, rows: Array) -> _Pairs:
         """Score a batch. A pair that only a loop joins gets 0, as does a vertex with itself."""
-        xp, (lengths, edges) = self.graph.xp, lists.edges_of(rows)
-        indptr = xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(lengths)])
-        batch = CsrBlock(indptr, lists.indices[edges], None, lists.width)
+        lengths, edges = lists.edges_of(rows)
+        batch = CsrBlock(indptr_of(lengths), lists.indices[edges], None, lists.width)
         two_hops = self.graph.incoming.kernels.two_hops
         places, seconds, sums = two_hops(batch, self._second_hops, self.measure.values)
         firsts = (rows + first).astype("int32")[places]

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ccl_session._common.arrays import Array, get_array_module
-from ccl_session.graph._kernels.arrays import repeat, sorted_unique
+from ccl_session.graph._kernels.arrays import indptr_of, repeat, sorted_unique
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.plain.pieces import pieces
 
@@ -22,8 +22,7 @@ Layout = tuple[Array, Array, Array]
 
 def bit_starts(masks: Array) -> Array:
     """Return the number of set bits before each mask, and then their total."""
-    xp = get_array_module(masks)
-    return xp.concatenate([xp.zeros(1, "int64"), xp.cumsum(_count_bits(masks))])
+    return indptr_of(_count_bits(masks))
 
 
 def count_by_source(cells: Array, masks: Array, counts: Array) -> None:
