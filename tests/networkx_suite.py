@@ -11,7 +11,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import dask
 import pytest
+
+from tests.helpers import LITTLE_MONITORING
 
 #: Under ``networkx``, with ``a/b`` for ``a/tests/test_b.py``.
 MODULES = """
@@ -67,6 +70,7 @@ def main(arguments):
     files = [root / m.parent / "tests" / f"test_{m.name}.py" for m in map(Path, MODULES.split())]
     options = ["-q", "-ra", "--timeout=180", "-c", os.devnull, "--rootdir", root]
     options += ["-p", "no:cacheprovider", "-p", "no:xdist"]
+    dask.config.set(LITTLE_MONITORING)
     dispatches = Dispatches()
     status = pytest.main([*map(str, options + files), *arguments], plugins=[dispatches])
     served, declined = dispatches.served, dispatches.declined

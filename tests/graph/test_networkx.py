@@ -134,7 +134,7 @@ def test_every_function_agrees_with_networkx(comms):
     weighted = {"weight": "weight", "distance": "weight"}
     assert differences(names, sample(nx.DiGraph, size=4), **weighted) == (
         [],
-        {"clustering", "average_clustering", "transitivity"},
+        {"clustering", "average_clustering", "transitivity", "k_corona"},
     )
     names = {name for name in names - ANY_PATH if not name.startswith("all_pairs")}
     assert differences(names, sample(nx.Graph, ties=True), cutoff=2.5) == ([], {"has_cycle"})

@@ -10,7 +10,7 @@ import networkx as nx
 
 from ccl_session import graph
 from ccl_session._networkx.operand import Operand
-from ccl_session._networkx.registry import integer, serves
+from ccl_session._networkx.registry import integer, only_if, serves
 
 
 def _refuse_loops(G: Operand) -> None:
@@ -26,6 +26,10 @@ def core_number(G: Operand) -> dict[Any, int]:
     return G.by_node(graph.core_number(G.structure()), "core_number")
 
 
+def _cores(G: Operand, given: Mapping[Any, int] | None) -> Mapping[Any, int]:
+    return core_number(G) if given is None else given
+
+
 def _select(
     G: Operand,
     keep: Callable[[int, int], bool],
@@ -34,7 +38,7 @@ def _select(
     below_main: int = 0,
 ) -> Any:
     """Return the subgraph where ``keep(core number, k)``. By default, k is near the main core's."""
-    cores = core_number(G) if cores is None else cores
+    cores = _cores(G, cores)
     k = max(cores.values()) - below_main if k is None else k
     return G.subgraph(node for node, core in cores.items() if keep(core, k))
 
@@ -52,6 +56,15 @@ def k_shell(G: Operand, k: int | None = None, core_number: Mapping[Any, int] | N
 @serves()
 def k_crust(G: Operand, k: int | None = None, core_number: Mapping[Any, int] | None = None) -> Any:
     return _select(G, operator.le, k, core_number, below_main=1)
+
+
+@serves(only_if(lambda call: not call.G.directed, "directed graphs are not supported"))
+def k_corona(G: Operand, k: int | None, core_number: Mapping[Any, int] | None = None) -> Any:
+    cores = _cores(G, core_number)
+    k = max(cores.values()) if k is None else k
+    with G.structure().subgraph(G.vertices_of(n for n in cores if cores[n] >= k)) as core:
+        degrees = G.by_node(graph.degrees(core), "degree")
+    return G.subgraph(node for node, degree in degrees.items() if degree == k == cores[node])
 
 
 @serves(integer("k"))
