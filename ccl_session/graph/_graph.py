@@ -48,6 +48,8 @@ class Graph:
     >>> g.close()
     """
 
+    __networkx_backend__ = "ccl_session"
+
     def __init__(self, proxy: GraphProxy) -> None:
         if not isinstance(proxy, GraphProxy):
             raise TypeError("make a Graph with Graph.from_edges, from_scipy or from_networkx")
@@ -290,6 +292,26 @@ class Graph:
     def weighted(self) -> bool:
         """Whether the edges have weights."""
         return self._proxy.spec.weighted
+
+    def is_directed(self) -> bool:
+        """Return ``directed``. NetworkX's functions ask this of a graph.
+
+        Returns
+        -------
+        bool
+            Whether the edges have a direction.
+        """
+        return self.directed
+
+    def is_multigraph(self) -> bool:
+        """Say that there are no parallel edges. NetworkX's functions ask this of a graph.
+
+        Returns
+        -------
+        bool
+            Always False.
+        """
+        return False
 
     def vertices(self) -> dd.Series:
         """List the vertices, including isolated ones.

@@ -123,7 +123,7 @@ def scipy_edges(matrix: Any) -> pd.DataFrame:
 
 def networkx_lists(graph: Any, weight: str | None) -> tuple[pd.DataFrame, pd.Series, IdType | None]:
     """Return the edges and the vertices, and the IDs' type if they are encoded."""
-    if not hasattr(graph, "is_multigraph"):
+    if not hasattr(graph, "adjacency"):
         raise TypeError(f"graph must be a NetworkX graph, not {type_name(graph)}")
     if not isinstance(weight, str | None):
         raise TypeError(f"weight must be an edge attribute's name or None, not {weight!r}")

@@ -266,3 +266,17 @@ def test_our_own_graph_stays_on_the_ranks(session, monkeypatch):
     ego = nx.ego_graph(g, "a", **OURS)
     assert isinstance(ego, graph.Graph)
     assert ego.num_edges == nx.ego_graph(G, "a").number_of_edges()
+
+
+def test_networkx_dispatches_on_our_own_graph(session):
+    g = graph.Graph.from_networkx(session(1, 2), nx.lollipop_graph(3, 2))
+    assert nx.triangles(g) == {0: 1, 1: 1, 2: 1, 3: 0, 4: 0}
+    assert nx.k_core(g).num_vertices == 3
+    with pytest.raises(nx.NetworkXNotImplemented, match="undirected"):
+        nx.is_strongly_connected(g)
+    with pytest.raises(NotImplementedError, match="diameter"):
+        nx.diameter(g)
+    with nx.config(fallback_to_nx=True):
+        assert nx.diameter(g) == 3
+    with pytest.raises(TypeError, match="must be a NetworkX graph"):
+        graph.Graph.from_networkx(g.comms, g)
