@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_DASK := 2026.7.1
 RAPIDS := 26.10.0
+NVRTC := 12.9.86
 # The PyTorch to test with. Its CPU build is enough, and CONTRIBUTING.md says how to get that one.
 TORCH ?= torch==2.13.0
 # tests/conftest.py chooses the number of processes; ARGS="-n 0" runs all tests in one. Work
@@ -13,7 +14,7 @@ PARALLEL := --numprocesses auto --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(shell find ccl_session -name '*.pyx' -o -name '*.pxd')
 
 .PHONY: demo test test-fast test-torch lint docs examples test-oldest test-rapids test-asan \
-	test-networkx wheel bench compiler
+	test-networkx test-cuda wheel bench compiler
 
 demo: $(VENV)/.installed
 	$(BIN)/ccl-session demo $(ARGS)
@@ -68,6 +69,12 @@ test-rapids: $(VENV)/.installed-test
 		cugraph-cu13==$(RAPIDS) cuml-cu13==$(RAPIDS) raft-dask-cu13==$(RAPIDS)
 	CCL_SESSION_TEST_RAPIDS=$(abspath $(VENV))/rapids $(BIN)/pytest \
 		tests/compat/test_rapids_source.py $(ARGS)
+
+# NVRTC needs no GPU. It stays out of the environment, where CuPy would find it.
+test-cuda: $(VENV)/.installed-test
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/nvrtc \
+		nvidia-cuda-nvrtc-cu12==$(NVRTC)
+	CCL_SESSION_TEST_NVRTC=$(abspath $(VENV))/nvrtc $(BIN)/pytest tests/test_cuda_sources.py $(ARGS)
 
 # In a copy of the tree, so that the instrumented modules replace no others.
 test-asan: $(VENV)/.installed-test
