@@ -10,6 +10,8 @@ TORCH ?= torch==2.13.0
 # tests/conftest.py chooses the number of processes; ARGS="-n 0" runs all tests in one. Work
 # stealing keeps neighbouring tests together, so they share their clusters.
 PARALLEL := --numprocesses auto --dist worksteal
+# Many containers set this. Each of the tests' hundreds of processes would then compile every module.
+unexport PYTHONDONTWRITEBYTECODE
 # An install compiles these, so a change to one installs again.
 BUILD_INPUTS := pyproject.toml setup.py $(shell find ccl_session -name '*.pyx' -o -name '*.pxd')
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import dask
+import distributed.scheduler
 import pytest
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
@@ -31,6 +32,8 @@ os.environ.setdefault("PYTHONFAULTHANDLER", "1")
 dask.config.set({"distributed.deploy.lost-worker-timeout": "1 day"})
 
 dask.config.set(LITTLE_MONITORING)
+# Dask has no setting for its workers' heartbeats, which come twice a second.
+distributed.scheduler.heartbeat_interval = lambda workers: 3
 
 if sys.platform == "linux":
     # Tests start and kill many workers, whose imports would take most of the time.

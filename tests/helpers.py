@@ -17,7 +17,8 @@ DEADLINE = 60
 #: With Dask's defaults, every idle cluster takes a tenth of a core.
 LITTLE_MONITORING = {
     "distributed.admin.system-monitor.interval": "5s",
-    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.tick.interval": "2s",
+    "distributed.admin.tick.cycle": "10s",
     "distributed.worker.profile.enabled": False,
 }
 

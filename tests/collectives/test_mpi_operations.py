@@ -121,6 +121,7 @@ def test_a_custom_function_is_not_kept(session):
         (lambda a, b: a[5], IndexError, "index 5"),
     ],
 )
+@pytest.mark.cluster  # A real session aborts the waiting rank at once.
 def test_a_bad_custom_function_fails_the_job(session, function, error, text):
     comms = session(2, 1)
     with pytest.raises(error, match=text):

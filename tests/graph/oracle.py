@@ -1,6 +1,7 @@
 """Compares each algorithm with NetworkX. A check takes our graph and the same one in NetworkX."""
 
 import math
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -116,6 +117,9 @@ def check_hits(ours, reference):
     assert column(result, "authorities") == close_to(authorities, 1e-5)
 
 
+_LOUVAIN_SCORES = {}
+
+
 def check_louvain(ours, reference, resolution=1):
     result, modularity = graph.louvain(ours, resolution=resolution)
     communities = groups(result, "community")
@@ -127,12 +131,12 @@ def check_louvain(ours, reference, resolution=1):
         return nx.community.modularity(reference, partition, resolution=resolution)
 
     assert modularity == close_to(score(communities), 1e-9)
-    theirs = np.median(
-        [
-            score(nx.community.louvain_communities(reference, resolution=resolution, seed=seed))
-            for seed in range(5)
-        ]
-    )
+    # Many tests ask about equal graphs, and NetworkX takes longer than we do.
+    key = type(reference), tuple(reference), tuple(reference.edges(data="weight")), resolution
+    if key not in _LOUVAIN_SCORES:
+        search = partial(nx.community.louvain_communities, reference, resolution=resolution)
+        _LOUVAIN_SCORES[key] = np.median([score(search(seed=seed)) for seed in range(5)])
+    theirs = _LOUVAIN_SCORES[key]
     assert modularity >= theirs - 0.02 * abs(theirs) - 1e-9
 
 

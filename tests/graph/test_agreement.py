@@ -87,7 +87,9 @@ def test_on_random_graphs(session, reference, grid):
             check(ours, reference)
 
 
-@pytest.fixture(params=["cpu", "plain", "cuda on cpu"])
+@pytest.fixture(
+    params=["cpu", *(pytest.param(f, marks=pytest.mark.slow) for f in ("plain", "cuda on cpu"))]
+)
 def any_kernels(request):
     """Threaded ranks use each form of the kernels. Louvain stays distributed on small levels."""
     with ExitStack() as stack:

@@ -117,6 +117,8 @@ def calls(s):
     methods = [
         call(g.edges),
         call(g.ego_graph, few[:1], 2, undirected=True),
+        call(g.is_directed),
+        call(g.is_multigraph),
         call(g.neighbors, few),
         call(g.reverse),
         call(g.subgraph, few),

@@ -27,7 +27,9 @@ def calls_made(comms):
 
 
 @pytest.mark.usefixtures("saving_at_every_step")
-@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * ("l1" in n)) for n in FITS]
+)
 def test_resuming(name):
     model, attributes = FITS[name]
 

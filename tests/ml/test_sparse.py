@@ -50,7 +50,7 @@ MODELS = [
 ]
 
 
-@pytest.mark.parametrize("width", [12, 1100])
+@pytest.mark.parametrize("width", [12, pytest.param(1100, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: "".join(str(model).split()))
 def test_sparse_data_gives_the_results_of_dense_data(grid, model, width):
     X, y = random_rows(60, width, 40 if width > 40 else 5)

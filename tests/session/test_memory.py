@@ -74,10 +74,11 @@ def test_sizes_of_what_jobs_keep():
 def memory_limit(client, room):
     """Gives the workers a limit whose terminate mark is this far above what each uses."""
 
-    def set_limit(dask_worker, room):
+    async def set_limit(dask_worker, room):
         gc.collect()
         used = psutil.Process().memory_info().rss
         dask_worker.memory_manager.memory_limit = room and int((used + room) / 0.95)
+        await dask_worker.heartbeat()  # The scheduler then knows of the same use.
 
     client.run(set_limit, room=room)
     try:
