@@ -65,6 +65,7 @@ def gpu_backend():
 
 def pytest_configure(config):
     config.pluginmanager.register(tiers)
+    gc.set_threshold(20_000)  # For this process alone. The default spends much time on imports.
     # A shell starts a background job with Ctrl-C ignored, and the workers would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

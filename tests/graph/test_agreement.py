@@ -73,6 +73,7 @@ def references(draw):
     return samples.with_weights(reference, weights) if weights else reference
 
 
+@pytest.mark.slow
 @settings(
     max_examples=10,
     derandomize=True,

@@ -277,6 +277,7 @@ def test_bad_arguments_are_named(session):
             function(ours)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["skewed", "stars", "no edges"])
 def test_the_kernels(form, kind):  # noqa: F811
     block = make_block(kind, form.is_large)

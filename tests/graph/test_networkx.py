@@ -129,6 +129,7 @@ def test_networkx_imports_only_the_description():
     assert {"ccl_session", "dask", "numpy"}.isdisjoint(output.split())
 
 
+@pytest.mark.slow
 def test_every_function_agrees_with_networkx(comms):
     names = set(NX) - RANDOM
     weighted = {"weight": "weight", "distance": "weight"}

@@ -39,6 +39,7 @@ PACKERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packing", PACKERS)
 def test_one_file_is_shared_among_workers(tmp_path, packing):
     content = PACKERS[packing](f"# a path\r\nsrc dst\r\n{LINES}".encode())

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from tests.graph.edge_files import read, read_with_warnings
 
+pytestmark = pytest.mark.slow
+
 
 def seeded(examples):
     checks = [HealthCheck.function_scoped_fixture, HealthCheck.too_slow]

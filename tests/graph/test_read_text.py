@@ -156,6 +156,7 @@ def test_what_libraries_write(tmp_path):
         load(path, weight="cost")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_agrees_with_the_csv_module_wherever_blocks_are_cut(tmp_path, seed):
     random = np.random.default_rng(seed)

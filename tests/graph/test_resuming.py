@@ -15,6 +15,7 @@ ALGORITHMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("saving_at_every_step")
 @pytest.mark.parametrize("label", [int, "vertex {}".format], ids=["integers", "text"])
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -82,6 +82,7 @@ LONG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LONG)
 def test_long_paths_take_few_rounds(session, name):
     comms, reference = session(2, 2), LONG[name]()

@@ -23,8 +23,8 @@ from tests.topologies import on_hosts
 
 TRANSPORTS = ["tcp", pytest.param("ucx", marks=[pytest.mark.slow, needs_ucx])]
 #: A letter for each rank names its host.
-LAYOUTS = ["a", "aa", "ab", "aaa", "abc", "aab", "abab", "abcde", "abacba"]
-MANY_RANKS = "a" * 8, "a" * 11, "aaabbbccc", "ab" * 9
+LAYOUTS = ["a", "aa", "ab", "aaa", "abc", "aab", "abab"]
+MANY_RANKS = "abcde", "abacba", "a" * 8, "a" * 11, "aaabbbccc", "ab" * 9
 LAYOUTS += [pytest.param(layout, marks=pytest.mark.slow) for layout in MANY_RANKS]
 SUM = host_kernel("sum", np.dtype(np.int64))
 

@@ -84,6 +84,7 @@ WIDE_MODELS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", WIDE_MODELS, ids=lambda model: type(model).__name__)
 def test_200_000_columns_take_a_fraction_of_their_dense_size(session, model):
     X, y = random_rows(1000, 200_000, 10, np.float32)
