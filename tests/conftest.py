@@ -1,4 +1,4 @@
-"""Cached sessions: of threads for fast tests, and on one cluster of processes for the others."""
+"""Cached sessions: of threads for tests that need no cluster, and of processes for the others."""
 
 import functools
 import gc
@@ -127,7 +127,7 @@ def session(request):
     """``session(prows, pcols, backend)`` gives a live session, shared by the tests of a tier."""
 
     def get(prows, pcols=1, backend="tcp"):
-        kind = "_thread_sessions" if tiers.in_fast_test(request.config) else "_cluster_sessions"
+        kind = "_thread_sessions" if tiers.on_threads(request.config) else "_cluster_sessions"
         return request.getfixturevalue(kind)(prows, pcols, backend)
 
     return get
