@@ -24,7 +24,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         marks = {mark.name for mark in item.iter_markers()}
         needs_cluster = marks & {"cluster", "gpu"} or "client" in getattr(item, "fixturenames", ())
-        item.stash[_ON_THREADS] = item.path.parent in FAST_FOLDERS and not needs_cluster
+        may_be_fast = "fast" in marks or item.path.parent in FAST_FOLDERS
+        item.stash[_ON_THREADS] = may_be_fast and not needs_cluster
         if item.stash[_ON_THREADS] and "slow" not in marks:
             item.add_marker("fast")
 
