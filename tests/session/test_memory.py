@@ -74,14 +74,17 @@ def test_sizes_of_what_jobs_keep():
 def memory_limit(client, room):
     """Gives the workers a limit whose terminate mark is this far above what each uses."""
 
-    async def set_limit(dask_worker, room):
+    def set_limit(dask_worker, room):
         gc.collect()
         used = psutil.Process().memory_info().rss
         dask_worker.memory_manager.memory_limit = room and int((used + room) / 0.95)
-        await dask_worker.heartbeat()  # The scheduler then knows of the same use.
 
     client.run(set_limit, room=room)
     try:
+        # After a heartbeat the scheduler knows of the same use. An extra one could overlap with
+        # the worker's own, which makes Dask close the worker.
+        now, workers = time.time(), client.cluster.scheduler.workers
+        until(lambda: all(worker.last_seen > now for worker in list(workers.values())))
         yield
     finally:
         client.run(set_limit, room=0)
