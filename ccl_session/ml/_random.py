@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ccl_session._common.arrays import Array
+from ccl_session._common.splitmix import STEP, mix
 from ccl_session.ml._rows import batches, block_elements
 
 
@@ -19,10 +20,7 @@ def uniform_at(xp: Any, counters: Array, rng: np.random.Generator) -> Array:
     key = rng.integers(2**64, dtype=np.uint64)
     out = xp.empty(len(counters))
     for batch in batches(len(counters), block_elements(xp)):
-        bits = xp.asarray(counters[batch]).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        bits ^= bits >> np.uint64(31)
+        bits = mix(xp.asarray(counters[batch]).astype(np.uint64) * np.uint64(STEP) + key)
         out[batch] = ((bits >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52
     return out
 

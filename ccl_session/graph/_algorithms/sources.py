@@ -12,11 +12,11 @@ import pandas as pd
 
 from ccl_session import progress
 from ccl_session._common.arrays import Array
+from ccl_session._common.splitmix import mix
 from ccl_session._common.validation import check_bool
 from ccl_session.graph._algorithms.sssp import relax_until_settled
 from ccl_session.graph._kernels.arrays import indptr_of, repeat
 from ccl_session.graph._kernels.block import CsrBlock
-from ccl_session.graph._kernels.plain import mix
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.batches import Batch, widened
 from ccl_session.graph._partition.grid import count_before

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ccl_session import Communicator
 from ccl_session._common.arrays import Array, get_array_module, to_host
+from ccl_session._common.splitmix import mix
 from ccl_session.graph._kernels.arrays import scatter_sum
-from ccl_session.graph._kernels.plain import mix
 from ccl_session.graph._partition.ids import Ids, IdType, as_uint64
 
 _BINS_PER_RANK = 256

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ccl_session._common.arrays import Array, get_array_module
+from ccl_session._common.splitmix import mix
 from ccl_session.graph._algorithms.louvain.level import GAIN_UNIT, Level
 from ccl_session.graph._kernels import cpu
 from ccl_session.graph._kernels.block import Communities
-from ccl_session.graph._kernels.plain import mix
 from ccl_session.graph._partition.grid import ALONE, counts_per_span
 
 _BATCHES = 16

@@ -11,6 +11,7 @@ from ccl_session._common.arrays import Array, to_host
 from ccl_session.graph._algorithms.louvain.level import Level, number_communities
 from ccl_session.graph._algorithms.louvain.local_moving import Sweeps, move_vertices
 from ccl_session.graph._algorithms.louvain.refinement import refine
+from ccl_session.graph._kernels.arrays import indptr_of
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.adjacency import NeighbourLists
 from ccl_session.graph._partition.grid import ALONE, Axis
@@ -98,7 +99,7 @@ def _replicate(level: Level) -> tuple[Array, Level]:
     connected = np.flatnonzero(lengths)
     neighbours = np.searchsorted(connected, world.allgatherv(to_host(block.indices)))
     weights = None if block.weights is None else world.allgatherv(to_host(block.weights))
-    indptr = np.concatenate([[0], np.cumsum(lengths[connected])])
+    indptr = indptr_of(lengths[connected])
     copy = CsrBlock(indptr, neighbours.astype("int32"), weights, len(connected))
     axis = Axis(ALONE, len(connected), 1, 1)
     strengths = to_host(level.strengths[block.xp.asarray(connected)])

@@ -8,10 +8,8 @@ from __future__ import annotations
 import numpy as np
 
 from ccl_session._common.arrays import Array, get_array_module
+from ccl_session._common.splitmix import STEP, mix
 from ccl_session.graph._kernels.arrays import concatenate_ranges, repeat
-from ccl_session.graph._kernels.plain import mix
-
-_STEP = 0x9E3779B97F4A7C15  # SplitMix64's increment.
 
 
 def from_seed(seed: int, counters: Array) -> Array:
@@ -23,8 +21,8 @@ def from_seed(seed: int, counters: Array) -> Array:
 def split(streams: Array, counters: Array | int) -> Array:
     """Return each stream's child of the given number. The arguments are broadcast."""
     if isinstance(counters, int):
-        return mix(streams + np.uint64((counters + 1) * _STEP % 2**64))
-    return mix(streams + (counters + 1).astype("uint64") * np.uint64(_STEP))
+        return mix(streams + np.uint64((counters + 1) * STEP % 2**64))
+    return mix(streams + (counters + 1).astype("uint64") * np.uint64(STEP))
 
 
 def fractions(streams: Array) -> Array:

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ccl_session._common.arrays import Array
+from ccl_session._common.splitmix import mix
 from ccl_session.graph._kernels import get_kernels
 from ccl_session.graph._kernels.arrays import repeat
-from ccl_session.graph._kernels.plain import mix
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.grid import Grid
 from ccl_session.graph._partition.local import LocalGraph

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ccl_session._common.arrays import Array
-from ccl_session.graph._kernels.arrays import pack_keys
+from ccl_session.graph._kernels.arrays import indptr_of, pack_keys
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.cpu import _intersections
 from ccl_session.graph._kernels.cpu.threads import in_threads, split_rows, thread_count
@@ -73,7 +73,7 @@ def sum_common(
 
 def two_hops(lists: CsrBlock, others: CsrBlock, values: Array | None) -> tuple[Array, Array, Array]:
     lengths = others.indptr[lists.indices + 1] - others.indptr[lists.indices]
-    paths = np.concatenate([[0], np.cumsum(lengths)])[lists.indptr]
+    paths = indptr_of(lengths)[lists.indptr]
     ranges = split_rows(paths, thread_count(int(paths[-1])))
 
     def follow(thread: int) -> list[Array]:

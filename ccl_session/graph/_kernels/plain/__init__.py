@@ -21,7 +21,6 @@ from ccl_session.graph._kernels.plain.keys import (
     compress,
     hash_edges,
     merge_keys,
-    mix,
     pair_keys,
     tally,
 )
@@ -61,7 +60,6 @@ __all__ = [
     "intersect",
     "merge_keys",
     "merge_rows",
-    "mix",
     "pagerank_update",
     "pair_keys",
     "product",

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ccl_session._common.arrays import Array, get_array_module
+from ccl_session._common.splitmix import mix
 from ccl_session.graph._kernels.arrays import (
     reduce_by_key,
     repeat,
@@ -12,13 +11,6 @@ from ccl_session.graph._kernels.arrays import (
 )
 from ccl_session.graph._kernels.block import CsrBlock, Direction
 from ccl_session.graph._kernels.plain.pieces import PIECE
-
-
-def mix(values: Array) -> Array:
-    """Hash uint64 values with SplitMix64's finalizer."""
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
 
 
 def hash_edges(sources: Array, targets: Array, weights: Array | None) -> int:
