@@ -3,43 +3,51 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import numbers
 import threading
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, TypeVar
 
+import numpy as np
 from distributed import get_worker
 from distributed.comm import get_address_host
 
 from ccl_session import CommsError, Handle
 
-__all__ = ["communicator"]
+__all__ = ["with_communicator"]
 
+_T = TypeVar("_T")
 #: How long a rank waits for the others to report a failure, or to leave the tracker.
 _GRACE_SECONDS = 2
+#: How long a failed job waits for its thread to leave XGBoost. Peers wait longer for its report.
+_LEAVE_SECONDS = _GRACE_SECONDS / 2
 #: XGBoost has one type of error. Those of its communicator name this source file.
 _COMMUNICATION_ERROR = "collective/result.cc"
 
 
-@contextlib.contextmanager
-def communicator(handle: Handle, *, timeout: int = 600) -> Iterator[None]:
-    """Within this context, XGBoost trains one model on the data of all ranks.
+def with_communicator(handle: Handle, function: Callable[[], _T], *, timeout: int = 600) -> _T:
+    """Call a function in which XGBoost trains one model on the data of all ranks.
 
-    All ranks of a job must enter it. XGBoost communicates through sockets of its own, with the same
-    rank numbers as the session. If a rank raises or dies, the others leave XGBoost's calls too.
+    All ranks of a job must make this call. XGBoost communicates through sockets of its own, with
+    the same rank numbers as the session. The function runs in a new thread, because a call of
+    XGBoost may never return once a peer has gone. If the job fails, it ends without that thread.
 
     Parameters
     ----------
     handle : Handle
-        The job's handle. XGBoost must be called from the thread that enters the context.
+        The job's handle.
+    function : callable
+        Takes no arguments. It must call XGBoost from the thread in which it runs.
     timeout : int, default 600
         The seconds for which one of XGBoost's calls waits for a silent rank.
 
-    Yields
-    ------
-    None
-        Nothing.
+    Returns
+    -------
+    object
+        What the function returns.
 
     Raises
     ------
@@ -48,15 +56,14 @@ def communicator(handle: Handle, *, timeout: int = 600) -> Iterator[None]:
     ValueError
         If ``timeout`` is not a positive integer.
     CommsError
-        If no job is running, or this thread is in such a context already.
+        If no job is running, or this thread has a communicator of XGBoost already.
 
     Examples
     --------
-    >>> from ccl_session.compat.xgboost import communicator
+    >>> from ccl_session.compat.xgboost import with_communicator
     >>> def job(handle):
     ...     import xgboost
-    ...     with communicator(handle):
-    ...         return xgboost.collective.get_rank()
+    ...     return with_communicator(handle, xgboost.collective.get_rank)
     >>> comms.run(job)
     [0, 1, 2, 3]
     """
@@ -70,7 +77,7 @@ def communicator(handle: Handle, *, timeout: int = 600) -> Iterator[None]:
         raise CommsError("XGBoost has a communicator in this thread already")
     # Whichever thread takes the tracker from here is the one that stops it.
     trackers: deque[Any] = deque()
-    aborted = threading.Event()
+    aborted: Future[None] = Future()
 
     def stop_tracker() -> None:
         with contextlib.suppress(IndexError, XGBoostError):
@@ -79,7 +86,7 @@ def communicator(handle: Handle, *, timeout: int = 600) -> Iterator[None]:
                 tracker.wait_for(_GRACE_SECONDS)
             tracker.free()
 
-    handle.on_abort(aborted.set)
+    handle.on_abort(lambda: aborted.set_result(None))
     handle.on_abort(stop_tracker)  # This ends the wait for a rank that never joins.
     address = None
     if handle.rank == 0:
@@ -92,16 +99,33 @@ def communicator(handle: Handle, *, timeout: int = 600) -> Iterator[None]:
     address = handle.world.allgather_object(address)[0]
     # The tracker sorts the IDs as text. It is listening by now, so a retry would only delay errors.
     options = {"dmlc_task_id": f"{handle.rank:09}", "dmlc_timeout": int(timeout), "dmlc_retry": 1}
-    try:
-        collective.CommunicatorContext(**address, **options).__enter__()
-        yield
-    except BaseException as error:
-        # This closes the rank's sockets, which frees the others.
-        with contextlib.suppress(XGBoostError):
-            collective.finalize()
+    # The current GPU is a property of each thread.
+    device = contextlib.nullcontext() if handle.xp is np else handle.xp.cuda.Device()
+    outcome: Future[_T] = Future()
+
+    def join_and_call() -> None:
+        try:
+            with device:
+                collective.CommunicatorContext(**address, **options).__enter__()
+                result = function()
+                collective.finalize()
+        except BaseException as error:
+            outcome.set_exception(error)
+            # This closes the rank's sockets, which frees the others.
+            with contextlib.suppress(XGBoostError):
+                collective.finalize()
+        else:
+            outcome.set_result(result)
+
+    run = contextvars.copy_context().run
+    thread = threading.Thread(target=run, args=(join_and_call,), name="XGBoost", daemon=True)
+    thread.start()
+    wait([outcome, aborted], return_when=FIRST_COMPLETED)
+    thread.join(_LEAVE_SECONDS)
+    if not aborted.done() and (error := outcome.exception()) is not None:
         if isinstance(error, XGBoostError) and _COMMUNICATION_ERROR in str(error):
-            aborted.wait(_GRACE_SECONDS)  # The job's first error should be the cause of this one.
-        raise
-    collective.finalize()
-    handle.world.barrier()
+            wait([aborted], _GRACE_SECONDS)  # The job's first error should be the cause of this.
+        raise error
+    handle.world.barrier()  # Raises if the job was aborted.
     stop_tracker()
+    return outcome.result()

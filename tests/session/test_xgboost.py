@@ -1,6 +1,7 @@
 """The recipe of docs/xgboost.md, and what failures do to it."""
 
 import os
+import threading
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 import scipy.sparse
 
 from ccl_session import Comms, CommsError, CommsTimeoutError, WorkerLostError
-from ccl_session.compat.xgboost import communicator
+from ccl_session.compat.xgboost import with_communicator
 from tests.helpers import DEADLINE, listeners
 from tests.test_docs import ROOT, blocks
 
@@ -58,20 +59,41 @@ def failing(handle, rank, when, fail):
         def after_iteration(self, model, epoch, evals_log):
             at("training")
 
-    at("before")
-    with communicator(handle):
+    def fit():
         at("loading")
         xgboost.train(PARAMS, xgboost.QuantileDMatrix(X, y, nthread=1), 5, callbacks=[Failing()])
+
+    at("before")
+    with_communicator(handle, fit)
 
 
 @pytest.mark.parametrize(("rank", "when"), [(1, "before"), (2, "loading"), (0, "training")])
 def test_a_rank_raises(comms, train, rank, when):
-    before = comms.run(lambda handle: listeners())
+    before = comms.run(lambda handle: set(listeners()))
     with pytest.raises(ZeroDivisionError) as caught:
         comms.run(failing, rank, when, lambda: 1 / 0)
     assert f"rank {rank}" in "".join(caught.value.__notes__)
     assert_trains(comms, train)
-    assert comms.run(lambda handle: listeners()) == before
+    # XGBoost listens on one port for each communicator, which it keeps if it has deadlocked.
+    for old, (new, stuck) in zip(before, comms.run(leftovers), strict=True):
+        assert len(new - old) <= stuck
+
+
+def leftovers(handle):
+    return set(listeners()), sum(thread.name == "XGBoost" for thread in threading.enumerate())
+
+
+def test_a_rank_that_never_leaves_xgboost_holds_up_no_job(comms, train, flag):
+    def job(handle, released):
+        with_communicator(handle, released.wait if handle.rank else lambda: 1 / 0)
+
+    try:
+        with pytest.raises(ZeroDivisionError):
+            comms.run(job, released := flag("released"))
+        assert_trains(comms, train)
+        assert all(stuck for _, stuck in comms.run(leftovers)[1:])
+    finally:
+        released.set()
 
 
 def test_xgboost_s_own_error_is_the_one_reported(comms, train):
@@ -90,11 +112,10 @@ def test_job_timeout_ends_the_training(comms, train):
 
 def test_a_silent_rank_is_waited_for_only_so_long(comms, flag):
     def job(handle, released):
-        with communicator(handle, timeout=1):
-            if handle.rank == 1:
-                released.wait()
-            else:
-                xgboost.collective.allreduce(np.ones(1), xgboost.collective.Op.SUM)
+        def allreduce():
+            xgboost.collective.allreduce(np.ones(1), xgboost.collective.Op.SUM)
+
+        with_communicator(handle, released.wait if handle.rank == 1 else allreduce, timeout=1)
 
     try:
         with pytest.raises(xgboost.core.XGBoostError, match="Poll timeout"):
@@ -106,8 +127,7 @@ def test_a_silent_rank_is_waited_for_only_so_long(comms, flag):
 def dying_as_it_joins(handle):
     if handle.rank == 1:
         xgboost.collective.init = lambda **options: os._exit(1)
-    with communicator(handle):
-        pass
+    with_communicator(handle, int)
 
 
 @pytest.mark.parametrize(
@@ -125,10 +145,9 @@ def test_a_rank_dies(bare, train, job):
 
 def test_misuse(comms):
     def nested(handle):
-        with communicator(handle), communicator(handle):
-            pass
+        with_communicator(handle, lambda: with_communicator(handle, int))
 
     with pytest.raises(CommsError, match="has a communicator in this thread already"):
         comms.run(nested)
     with pytest.raises(ValueError, match="timeout must be a positive number of whole seconds"):
-        comms.run(lambda handle: communicator(handle, timeout=0.5).__enter__())
+        comms.run(lambda handle: with_communicator(handle, int, timeout=0.5))
