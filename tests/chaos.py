@@ -24,7 +24,7 @@ from distributed import Client
 
 from ccl_session import CollectiveMismatchError, Comms, CommsTimeoutError, Request, WorkerLostError
 from tests.conftest import backend_options, local_cluster
-from tests.helpers import DEADLINE, assert_nothing_left, host, pids, through
+from tests.helpers import DEADLINE, assert_nothing_left, host, pids, through, until
 from tests.topologies import topology_of
 
 #: The ten faults of a round.
@@ -138,12 +138,15 @@ class Chaos:
             assert [f.result(DEADLINE) for f in queued] == expected(comms.shape, behind)
         if fault == "kill" or random.random() < 0.05:
             if comms.size < 3 or random.random() < 0.5:
-                self.wait_for_replacements(lost=caught.value.workers if fault == "kill" else [])
+                self.wait_for_replacements(killed=processes[victim] if fault == "kill" else None)
             comms.recover()
 
-    def wait_for_replacements(self, lost):
-        while len(set(self.client.nthreads()) - set(lost)) < 4:
-            time.sleep(0.05)
+    def wait_for_replacements(self, killed):
+        # By process, because a new worker may get the address of one that was killed.
+        def count(dask_scheduler):
+            return sum(worker.pid != killed for worker in dask_scheduler.workers.values())
+
+        until(lambda: self.client.run_on_scheduler(count) == 4)
 
 
 def unleash(client, backend, rounds, seed):
@@ -169,6 +172,11 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--kills", type=int, default=0)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--worker-port",
+        default=0,
+        help="a range such as 9000:9003 makes new workers reuse addresses",
+    )
     options = parser.parse_args()
     faulthandler.dump_traceback_later(60 + 100 * options.rounds, exit=True)
     from tests import (  # Workers then import the jobs instead of unpickling them.
@@ -176,7 +184,8 @@ if __name__ == "__main__":
         chaos_retries,
     )
 
-    with local_cluster(4, silence_logs=logging.ERROR) as cluster, Client(cluster) as client:
+    cluster = local_cluster(4, silence_logs=logging.ERROR, worker_port=options.worker_port)
+    with cluster, Client(cluster) as client:
         start = time.monotonic()
         if options.kills:
             logging.getLogger("ccl_session").setLevel(logging.ERROR)

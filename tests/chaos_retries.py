@@ -79,7 +79,13 @@ class Killer(threading.Thread):
         super().__init__(daemon=True)
         self.scheduler, self.coordinator = scheduler, scheduler.plugins[PLUGIN_NAME].coordinator
         self.kills, self.random, self.seen = kills, random.Random(seed), Counter()
+        # IDs, because a new worker may get the address of one that was killed.
         self.is_stopped, self.killed = False, set()
+        self.last_kill = time.monotonic()
+
+    def living(self):
+        workers = list(self.scheduler.workers.values())
+        return {worker.address for worker in workers if worker.server_id not in self.killed}
 
     def is_now(self, moment):
         operations = [op for op in list(self.coordinator.operations.values()) if not op.failure]
@@ -94,11 +100,12 @@ class Killer(threading.Thread):
     def is_one_loss_safe(self):
         """Results outlive one loss at a time, so their second copies must have been made again."""
         entries = list(self.coordinator.replicas.entries.items())
+        living = self.living()
         return (
-            self.killed.isdisjoint(self.scheduler.workers)
-            and len(self.scheduler.workers) >= 3
+            len(living) == len(self.scheduler.workers)
+            and len(living) >= 3
             and all(
-                entry.inline or len(entry.holders - self.killed) > 1 or key.startswith("checkpoint")
+                entry.inline or len(entry.holders & living) > 1 or key.startswith("checkpoint")
                 for key, entry in entries
             )
         )
@@ -106,7 +113,7 @@ class Killer(threading.Thread):
     def run(self):
         while self.seen.total() < self.kills and not self.is_stopped:
             # A recovery and a later attempt follow from the kill before, and are soon over.
-            while len(self.scheduler.workers.keys() - self.killed) < 4 and not self.is_stopped:
+            while len(self.living()) < 4 and not self.is_stopped:
                 time.sleep(0.01)
             time.sleep(self.random.random())
             self.kill_at(self.random.choice(MOMENTS[:2]))
@@ -120,7 +127,8 @@ class Killer(threading.Thread):
                 if self.is_now(moment) and self.is_one_loss_safe():
                     victim = self.random.choice(list(self.scheduler.workers.values()))
                     os.kill(victim.pid, signal.SIGKILL)
-                    self.killed.add(victim.address)
+                    self.killed.add(victim.server_id)
+                    self.last_kill = time.monotonic()
                     self.seen[moment] += 1
                     return
             time.sleep(0.001)
@@ -138,6 +146,9 @@ def unleash_on_pipeline(client, backend, kills, seed, on_pass=lambda: None):
         try:
             while killer.is_alive():
                 on_pass()
+                assert time.monotonic() < killer.last_kill + 2 * DEADLINE, (
+                    f"no kill is safe: {killer.living()}, {killer.coordinator.replicas.entries}"
+                )
                 for ours, theirs in zip(pipeline(comms), expected, strict=True):
                     assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9)
                 sizes[comms.size] += 1
