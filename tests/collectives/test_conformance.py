@@ -37,7 +37,11 @@ def assert_conforms(comms, **options):
 @pytest.mark.parametrize("grid", HOST_GRIDS, ids=str)
 def test_host_backends(session, backend, grid):
     operations = selftest.OPERATIONS if backend == "tcp" else DISTINCT_ON_THE_WIRE
-    assert_conforms(session(*grid, backend), operations=operations)
+    comms = session(*grid, backend)
+    assert_conforms(comms, operations=operations, communicators=["world"])
+    # On one row or column, these have the world's ranks or a single rank, like the first grid's.
+    repeats = {"dtypes": ["float32"]} if 1 in grid else {}
+    assert_conforms(comms, operations=operations, communicators=["row", "col"], **repeats)
 
 
 @pytest.mark.parametrize("backend", MORE_HOST_BACKENDS)
