@@ -66,8 +66,12 @@ def load(client: Client, path: Path, kind: str):
     return edges
 
 
+def release_memory() -> None:
+    pa.default_memory_pool().release_unused()
+
+
 def in_turn(
-    client: Client, contenders: Mapping[str, Callable[[], object]], rounds: int = 5
+    client: Client, contenders: Mapping[str, Callable[[], object]], rounds: int = 3
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Gives the median seconds on the clock, and of CPU in this process and the workers."""
 
@@ -77,6 +81,12 @@ def in_turn(
     wall, cpu = ({name: [] for name in contenders} for _ in range(2))
     for _ in range(rounds):
         for name, work in contenders.items():
+            # A file is loaded once, so neither side may reuse the memory of an earlier round.
+            while client.cluster.scheduler.tasks:
+                time.sleep(0.05)
+            time.sleep(0.5)  # The workers drop the results after the scheduler.
+            client.run(release_memory)
+            release_memory()
             before = used()
             wall[name].append(seconds(work))
             cpu[name].append(used() - before)

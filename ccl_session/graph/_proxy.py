@@ -264,12 +264,16 @@ class GraphProxy:
             )
         return ByVertex(values)
 
+    def check_ids(self, role: str, ids: Any) -> ByVertex:
+        """Like ``by_vertex``, for IDs without values."""
+        return self.by_vertex(role, pd.Series(0, pd.Index(ids)))
+
     def spread_ids(self, role: str, vertices: Any) -> ByVertex | dd.Series:
         """Check an ID or a collection of IDs, to be an argument of which each rank gets a part."""
         ids = one_or_more_vertices(vertices, self.info.id_type)
         if isinstance(ids, dd.Series):
             return ids
-        self.by_vertex(role, pd.Series(0, pd.Index(ids)))
+        self.check_ids(role, ids)
         ids = self.info.id_type.convert(ids).copy()
         return ByVertex(ids.set_axis(pd.Index(ids)))
 

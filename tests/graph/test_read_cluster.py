@@ -8,6 +8,7 @@ import pytest
 from ccl_session import Comms, SessionClosedError, graph
 from ccl_session.graph._reading import files
 from tests.graph.edge_files import save
+from tests.helpers import until
 
 pytestmark = pytest.mark.cluster
 
@@ -40,6 +41,12 @@ def test_the_client_is_told_how_a_file_was_read(session, tmp_path):
             "columns: 'From', 'To', '<b>'; encoding: cp1252; lines skipped: 3>"
         )
         assert "&lt;b&gt;&#x27;; encoding: cp1252" in g._repr_html_()
+
+
+def test_the_workers_keep_only_the_graph(client, session, tmp_path):
+    tasks = client.cluster.scheduler.tasks
+    with graph.read_edges(session(2, 2), save(tmp_path, "1,2\n2,3\n")):
+        until(lambda: not any("read-edges" in str(key) for key in list(tasks)), seconds=20)
 
 
 def test_a_general_matrix_that_is_symmetric_has_each_edge_once(session, tmp_path):

@@ -135,6 +135,11 @@ def test_parquet_ids(tmp_path, ids, dtype):
     assert frame.edges.npartitions == 2
 
 
+def test_parquet_strings_as_integers(tmp_path):
+    content = parquet({"src": ["007", "-1"], "dst": ["0", "12"]})
+    assert read(tmp_path, content, id_type=int) == [(-1, 12), (7, 0)]
+
+
 def test_parquet_parts_and_text_have_one_type(tmp_path):
     pd.DataFrame({"a": [1], "b": [2]}, index=[9]).to_parquet(tmp_path / "0")
     save(tmp_path, parquet({"a": pa.array([], pa.int64()), "b": pa.array([], pa.int64())}), "1")

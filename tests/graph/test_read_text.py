@@ -127,7 +127,7 @@ def test_encodings(tmp_path, encoding, mark):
 )
 def test_other_code_pages_must_be_named(tmp_path, encoding, name):
     content = f"src,dst\na,b\nb,{name}\n".encode(encoding)
-    with pytest.raises(ValueError, match=r"line 3: .* encoding="):
+    with pytest.warns(UserWarning, match=r"line 3: .* read as Windows-1252, .* encoding="):
         read(tmp_path, content)
     assert read(tmp_path, content, encoding=encoding) == [("a", "b"), ("b", name)]
 

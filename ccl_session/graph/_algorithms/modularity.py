@@ -126,7 +126,7 @@ def _as_table(communities: Any) -> Any:
 
 def _encoded(proxy: GraphProxy, vertices: pd.Series, names: pd.Series) -> pd.DataFrame:
     """Replace IDs and names of any class, whose copies on the ranks might not equal them."""
-    proxy.by_vertex("the communities'", pd.Series(0, pd.Index(vertices)))
+    proxy.check_ids("the communities'", vertices)
     codes, _ = pd.factorize(names)
     ids = proxy.info.id_type.convert(vertices).array
     return pd.DataFrame({"vertex": ids, "community": pd.arrays.IntegerArray(codes, codes < 0)})

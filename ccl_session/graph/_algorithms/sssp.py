@@ -77,7 +77,7 @@ def locate_sources(proxy: GraphProxy, source: Any) -> ByVertex:
     ids = ids.compute() if isinstance(ids, dd.Series) else ids
     if ids.empty:
         raise ValueError("source must name at least one vertex")
-    values = proxy.by_vertex("source", pd.Series(0, pd.Index(ids))).values
+    values = proxy.check_ids("source", ids).values
     return ByVertex(values[~values.index.duplicated()])
 
 

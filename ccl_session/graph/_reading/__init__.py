@@ -72,7 +72,7 @@ def read_edges(
         The weights' decimal mark. Giving it allows thousands separators. By default it is detected.
     encoding : str, optional
         A Python codec; a byte-order mark overrides it. By default UTF-8, UTF-16 and UTF-32 are
-        detected. Other text is read as Windows-1252 with a warning, or refused if that garbles it.
+        detected. Other text is read as Windows-1252, with a warning.
     id_type : {int, str}, optional
         ``str`` keeps all IDs as text. ``int`` reads ``007`` as 7 and refuses words. By default the
         IDs are integers if all of them are written as integers.

@@ -45,7 +45,9 @@ class EdgeFrame(NamedTuple):
     @property
     def loaded(self) -> Any:
         """A Dask frame of the edges as the workers now hold them."""
-        held = list(map(dask.delayed(call), self.readers, self.results))
+        # Inside a task, a copy of a future would be kept by a scheduler in this process.
+        results = [dask.delayed(result, traverse=False) for result in self.results]
+        held = list(map(dask.delayed(call), self.readers, results))
         return dd.from_delayed(held, meta=self.meta, verify_meta=False)
 
     @property

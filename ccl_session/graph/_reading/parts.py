@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import islice
+from itertools import islice, pairwise
 from typing import IO, Any, NamedTuple
 from zlib import crc32
 
@@ -25,8 +25,6 @@ from ccl_session.graph._reading.sample import is_name
 from ccl_session.graph._reading.values import Block, matching, read_ids, read_weights, to_integers
 
 _ENDS = "source", "target"
-#: What Cyrillic, CJK and Polish become in Windows-1252: runs of accents, and symbols within words.
-_NOT_WESTERN = r"[¡-ÿ]{4}|\B[À-ÿ][¡-ÿ]{2}\B|ƒ|[†‡‰\x{201a}\x{2039}][^ -~]|[A-z][£¥³¹¾¿][a-z]|Ã[¡-¿]"
 PANDAS_TYPES = {pa.large_string(): pd.StringDtype("pyarrow")}
 
 
@@ -72,7 +70,7 @@ class Part:
         try:
             with open_file(self.layout.path) as (stream, _, _):
                 for order, raw in zip(self.share, self._raw_blocks(stream), strict=False):
-                    block = self._parse(raw, dialect) if dialect else Block(raw)
+                    block = self._parse(raw, dialect) if dialect else Block(pa.table(raw))
                     tables.append(self._edges(block))
                     checksum = crc32(raw if dialect else raw.serialize())
                     counts = block.length, len(block.lines), block.dropped
@@ -91,10 +89,11 @@ class Part:
             blocks = pieces(stream, layout.encoding, self.piece_bytes, layout.first_line)
             blocks = layout.dialect.whole_records(blocks) if layout.multiline else blocks
             return islice(filter(None, blocks), start, None, self.share.step)
-        start = start if start == layout.offset else _line_start(stream, start)
-        stop = _line_start(stream, stop)
-        stream.seek(start)
-        return filter(None, [stream.read(max(stop - start, 0))])
+        # Small blocks stay in the processor's cache for all the passes over them.
+        cuts = [*range(start, stop, 2 * self.piece_bytes), stop]
+        cuts = sorted(at if at == layout.offset else _line_start(stream, at) for at in cuts)
+        stream.seek(cuts[0])
+        return filter(None, (stream.read(end - begin) for begin, end in pairwise(cuts)))
 
     def _parse(self, raw: bytes, dialect: Dialect) -> Block:
         """Give a block of text as columns of strings."""
@@ -106,9 +105,6 @@ class Part:
         if layout.header:
             self._drop_repeated_headers(block, data)
         for ids in (block.columns[role] for role in _ENDS if encoding == "cp1252"):
-            cause = "the text is not UTF-8, and as Windows-1252 it gives {}, which makes no sense"
-            advice = "encoding= with the file's code page"
-            block.refuse(pc.match_substring_regex(ids, _NOT_WESTERN), ids, cause, advice)
             block.note("cp1252", ids, pc.invert(pc.string_is_ascii(ids)))
         targets = block.columns["target"]
         for mark in (mark for mark in dialect.marks if mark.encode() in data):
@@ -165,7 +161,8 @@ class Part:
 
 def _line_start(stream: IO[bytes], position: int) -> int:
     """Find the first start of a line from ``position`` on, giving up within an overlong line."""
-    stream.seek(position - 1)
-    ahead = stream.read(MAX_LINE_BYTES + 4)
-    found = re.search(rb"\r\n|\n|\r", ahead)
-    return position - 1 + (found.end() if found else len(ahead))
+    for reach in 1 << 12, MAX_LINE_BYTES + 4:
+        stream.seek(position - 1)
+        if found := re.search(rb"\r\n|\n|\r(?=.)", ahead := stream.read(reach)):
+            return position - 1 + found.end()
+    return position - 1 + len(ahead)

@@ -32,7 +32,7 @@ _WIDE = pa.decimal128(38)
 class Block:
     """Some lines of a file, as a column for each role. Lines are counted within the block."""
 
-    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+    def __init__(self, table: pa.Table) -> None:
         self.columns = dict(zip(table.schema.names, table.columns, strict=True))
         self.length = len(table)
         #: The line of each row.
@@ -96,8 +96,8 @@ def read_ids(block: Block, role: str, id_type: type | None) -> pa.Array:
             return ids
         with suppress(pa.ArrowInvalid):
             numbers = ids.cast(pa.int64())
-            # Arrow also reads 007, -0 and 0x1F, which all sort before "1".
-            if all_match(ids.filter(pc.less(ids, "1")), _INTEGER):
+            # Arrow also reads 007, -0 and 0x1F, whose first characters all sort before "1".
+            if all(all_match(_sorting_before_one(chunk), _INTEGER) for chunk in ids.chunks):
                 ids = numbers
     numbers = to_integers(ids, id_type)
     if numbers.null_count:
@@ -112,6 +112,13 @@ def read_ids(block: Block, role: str, id_type: type | None) -> pa.Array:
     if high.is_valid and high.as_py() >= 2**63:
         block.note("unsigned", ids, pc.equal(numbers, high))
     return ids
+
+
+def _sorting_before_one(texts: pa.LargeStringArray) -> pa.Array:
+    """Select by the first byte, which is several times faster than comparing the strings."""
+    _, offsets, data = texts.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(texts), 8 * texts.offset)
+    return texts.take(np.flatnonzero(np.frombuffer(data, np.uint8).take(starts) < ord("1")))
 
 
 def to_integers(texts: pa.Array, id_type: type | None) -> pa.Array:

@@ -368,7 +368,7 @@ def _for_pairs(g: Graph, name: str, pairs: pd.DataFrame | dd.DataFrame) -> dd.Da
 
     if proxy.info.id_type.table:  # The workers may be unable to recognize copies of such IDs.
         for end in ENDS:
-            proxy.by_vertex(f"the {end}", pd.Series(0, pd.Index(pairs[end])))
+            proxy.check_ids(f"the {end}", pairs[end])
         pairs = pairs.assign(**{end: proxy.info.id_type.convert(pairs[end]).array for end in ENDS})
 
     def attempt() -> dd.DataFrame:
