@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Client
 
@@ -18,19 +18,30 @@ from benchmarks.harness import Row, local_cluster, medians, seconds
 from ccl_session import Comms, Handle
 from ccl_session.torch import process_group
 
-RANKS, LAYERS, BATCH = 2, 4, 8
+RANKS, LAYERS = 2, 4
 #: DDP rearranges its buckets in the second step.
 WARM_UP_STEPS = 3
-#: The width of the layers, and the number of steps to time.
-LARGE, SMALL = (2048, 8), (64, 50)
 
 
-def _step_times(handle: Handle, peer: str, folder: str, width: int, steps: int) -> dict[str, float]:
+class Case(NamedTuple):
+    width: int
+    batch: int
+    #: DDP's ``gradient_as_bucket_view``, which saves a copy of the gradients.
+    is_view: bool
+    steps: int
+
+
+CASES = [Case(2048, 1, True, 6), Case(2048, 8, False, 6), Case(64, 8, False, 50)]
+
+
+def _step_times(handle: Handle, peer: str, folder: str, case: Case) -> dict[str, float]:
     import torch
     import torch.distributed as dist
+    from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
+    width, batch, is_view, steps = case
     device = "cpu" if peer == "gloo" else "cuda"
-    stores = (f"file://{folder}/{width}-{number}" for number in itertools.count())
+    stores = (f"file://{folder}/{width}-{batch}-{number}" for number in itertools.count())
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     weights = {}
 
@@ -43,8 +54,12 @@ def _step_times(handle: Handle, peer: str, folder: str, width: int, steps: int) 
     def train(name: str) -> float:
         torch.manual_seed(0)
         layers = [torch.nn.Linear(width, width, device=device) for _ in range(LAYERS)]
-        x = torch.randn(RANKS, BATCH, width, device=device)[handle.rank]
-        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+        x = torch.randn(RANKS, batch, width, device=device)[handle.rank]
+        model = torch.nn.parallel.DistributedDataParallel(
+            torch.nn.Sequential(*layers), gradient_as_bucket_view=is_view
+        )
+        if name == "no allreduce":
+            model.register_comm_hook(None, noop_hook)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
         def take(steps: int) -> None:
@@ -64,6 +79,7 @@ def _step_times(handle: Handle, peer: str, folder: str, width: int, steps: int) 
         return elapsed
 
     groups = {"ours": partial(process_group, handle), "peer": peer_group}
+    groups["no allreduce"] = groups["ours"]
     times = medians({name: partial(step_time, name, group) for name, group in groups.items()}, 5)
     torch.testing.assert_close(weights["ours"], weights["peer"], rtol=0, atol=1e-7)
     return times
@@ -76,12 +92,14 @@ def _rows(peer: str, peer_name: str, goal: float, **settings: Any) -> Iterator[R
         tempfile.TemporaryDirectory() as folder,
         Comms(client, **settings) as comms,
     ):
-        for width, steps in (LARGE, SMALL):
-            ranks = comms.run(_step_times, peer, folder, width, steps)
-            ours, theirs = (statistics.mean(r[name] for r in ranks) for name in ("ours", "peer"))
-            size = 4 * LAYERS * width * (width + 1) / 2**20
-            work = f"A DDP step, {size:.2g} MiB of gradients, {RANKS} {comms.backend} ranks"
-            yield Row(work, ours, peer_name, theirs, goal if (width, steps) == LARGE else None)
+        for case in CASES:
+            ranks = comms.run(_step_times, peer, folder, case)
+            ours, theirs, least = (statistics.mean(r[name] for r in ranks) for name in ranks[0])
+            size = 4 * LAYERS * case.width * (case.width + 1) / 2**20
+            work = f"A DDP step, {size:.2g} MiB of gradients{' as bucket views' * case.is_view}"
+            work += f", batches of {case.batch}, {RANKS} {comms.backend} ranks"
+            note = f"{1e3 * least:.3g} ms without the allreduce"
+            yield Row(work, ours, peer_name, theirs, goal if case.width > 64 else None, note)
 
 
 def cpu() -> Iterator[Row]:
