@@ -17,6 +17,7 @@ from ccl_session.ml._local import (
 )
 from ccl_session.ml._moments import moments
 from ccl_session.ml._rows import Rows
+from ccl_session.ml._svd import gram_matrix
 
 
 def read_targets(local: LocalMatrix, part: Any, count: int) -> Rows:
@@ -69,10 +70,7 @@ class CentredProblem:
     def normal_equations(self) -> tuple[Array, Array]:
         """Return ``X.T @ X`` and ``X.T @ y`` on the host."""
         size = self.width + self.targets.width
-        gram = self.rows.xp.zeros((size, size))
-        for block in self.blocks(min_rows=size):
-            gram += block.T @ block
-        gram = to_host(self.handle.world.allreduce(gram, out=gram))
+        gram = gram_matrix(self.handle, self.blocks(min_rows=size), size)
         return gram[: self.width, : self.width], gram[: self.width, self.width :]
 
     def target(self, number: int) -> Array:

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import manhattan_distances
 
 from ccl_session._common.arrays import Array
 from ccl_session.ml._params import check_choice
-from ccl_session.ml._rows import squared_norms
+from ccl_session.ml._rows import column_sums, squared_norms
 
 EPSILON = float(np.finfo(np.float64).eps)
 # The numbers of queries and of points in one table of distances on a GPU.
@@ -63,7 +63,7 @@ class Metric(abc.ABC):
 class Euclidean(Metric):
     def __init__(self, xp: Any, points: Array) -> None:
         super().__init__(xp, points)
-        self._origin = self.points.mean(axis=0)
+        self._origin = column_sums(xp, self.points) / len(self.points)
         centred = self.points - self._origin
         norms = squared_norms(xp, centred)[:, None]
         self._largest_norm = norms.max()

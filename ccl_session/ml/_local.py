@@ -15,7 +15,7 @@ from ccl_session import Handle
 from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.rank_errors import first_error
 from ccl_session.ml._frames import has_only_sparse_columns, in_order, to_matrix
-from ccl_session.ml._rows import Rows
+from ccl_session.ml._rows import Rows, column_sums
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,7 @@ class LocalMatrix:
     def weighted_sum(self, values: Array, batch: slice = slice(None)) -> Array:
         """Return the local weighted sum over axis 0 of values for the rows in ``batch``."""
         if self.weights is None:
-            return values.sum(axis=0, dtype=np.float64)
+            return column_sums(self.rows.xp, values)
         return self.weights[batch] @ values.astype(np.float64, copy=False)
 
 

@@ -20,7 +20,7 @@ from ccl_session.ml._labels import encode_labels
 from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._moments import moments
 from ccl_session.ml._orthant import RESOLUTION, descend
-from ccl_session.ml._rows import Rows
+from ccl_session.ml._rows import Rows, column_sums
 
 # Steps between two measurements of the curvature.
 ROUND = 10
@@ -53,7 +53,7 @@ class LogisticResult(NamedTuple):
 def log_probabilities(xp: Any, logits: Array) -> Array:
     """Return the log-softmax of logits with a row for each class, or one row for two classes."""
     if len(logits) == 1:
-        return -xp.logaddexp(0, xp.concatenate([logits, -logits]))
+        return xp.minimum(xp.concatenate([-logits, logits]), 0) - xp.log1p(xp.exp(-abs(logits)))
     logits = logits - logits.max(axis=0)
     return logits - xp.log(xp.exp(logits).sum(axis=0))
 
@@ -125,10 +125,7 @@ class _Objective:
         if self.rows.is_sparse:
             yield slice(None), self.rows
         else:
-            yield from self._dense_blocks()
-
-    def _dense_blocks(self) -> Iterator[tuple[slice, Array]]:
-        return ((batch, self.rows.block(batch)) for batch in self.rows.batches(len(self.classes)))
+            yield from self.rows.blocks(len(self.classes))
 
     def _logs(self, point: Array, block: Any) -> Array:
         factors = point[:, :-1]
@@ -160,11 +157,12 @@ class _Objective:
         if is_sparse and not dense:
             return xp.asarray(self._sparse_diagonal(point))
         total = xp.zeros((size, size) if dense else size)
-        for batch, block in self._dense_blocks():
-            spread = self._spread(point, batch, block)
-            block = xp.concatenate([block, xp.full((len(block), 1), self.constant)], axis=1)
-            block *= xp.sqrt(spread)[:, None]
-            total += block.T @ block if dense else (block * block).sum(axis=0)
+        buffer = xp.empty((next(self.rows.batches(len(self.classes)), slice(0)).stop, size))
+        for batch, rows in self.rows.blocks(len(self.classes)):
+            roots, block = xp.sqrt(self._spread(point, batch, rows)), buffer[: len(rows)]
+            xp.multiply(rows, roots[:, None], out=block[:, :-1])
+            block[:, -1] = roots * self.constant
+            total += block.T @ block if dense else column_sums(xp, block * block)
         return total
 
     def _sparse_diagonal(self, point: Array) -> Array:

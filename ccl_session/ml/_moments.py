@@ -32,15 +32,13 @@ def moments(local: LocalMatrix, rows: Rows | None = None) -> Moments:
 
     sums = xp.zeros(rows.width + 1)
     sums[-1] = len(rows) if local.weights is None else local.weights.sum()
-    for batch in rows.batches():
-        sums[:-1] += local.weighted_sum(rows.data[batch], batch)
+    for batch, block in rows.blocks():
+        sums[:-1] += local.weighted_sum(block, batch)
     sums = to_host(world.allreduce(sums))
     weight, first_mean = float(sums[-1]), sums[:-1] / sums[-1]
 
     centred, sums = rows.centred_at(first_mean), xp.zeros((2, rows.width))
-    buffer = xp.empty((next(rows.batches(), slice(0)).stop, rows.width))
-    for batch in rows.batches():
-        block = centred.read_into(batch, buffer)
+    for batch, block in centred.blocks():
         sums[0] += local.weighted_sum(block, batch)
         sums[1] += local.weighted_sum(xp.square(block, out=block), batch)
     correction, squares = to_host(world.allreduce(sums)) / weight

@@ -273,7 +273,8 @@ def _fit(
     local: LocalMatrix, count: int, randomized: RandomizedParams | None
 ) -> tuple[Array, float, Array, Array]:
     _, mean, variance = moments(local)
-    values, vectors = decompose(local.handle, local.rows.centred_at(mean), count, randomized)
+    centred = local.rows.centred_at(mean)
+    values, vectors = decompose(local.handle, centred, local.total, count, randomized)
     return mean, variance.sum() * local.total / (local.total - 1), values, vectors
 
 

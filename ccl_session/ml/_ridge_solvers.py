@@ -10,10 +10,9 @@ import numpy as np
 import scipy.linalg
 
 from ccl_session._common.arrays import Array
+from ccl_session.ml._cholesky import scaled_cholesky
 
 EPSILON = float(np.finfo(np.float64).eps)
-# The normal equations lose as many digits as their condition number has. This leaves nine.
-MAX_CONDITION = 1e7
 # Exchanges of whole sets of columns usually end within ten rounds, but they can cycle.
 EXCHANGE_ROUNDS = 40
 
@@ -25,18 +24,9 @@ def solve_by_cholesky(gram: Array, rhs: Array, penalties: Array) -> Array | None
     """
     solution = np.empty(rhs.shape[::-1])
     for penalty in np.unique(penalties):
-        # The condition number that matters is that of the matrix with a unit diagonal.
-        scales = 1 / np.sqrt(gram.diagonal() + penalty)
-        scaled = gram * scales
-        scaled *= scales[:, None]
-        np.fill_diagonal(scaled, 1)
-        try:
-            upper = np.linalg.cholesky(scaled.T).T
-        except np.linalg.LinAlgError:
+        if (factors := scaled_cholesky(gram, penalty)) is None:
             return None
-        norm = np.abs(scaled, out=scaled).sum(axis=1).max()
-        if not scipy.linalg.lapack.dpocon(upper, norm)[0] * MAX_CONDITION > 1:
-            return None
+        upper, scales = factors
         for target in np.flatnonzero(penalties == penalty):
             scaled_rhs = scales * rhs[:, target]
             found = scipy.linalg.cho_solve((upper, False), scaled_rhs, check_finite=False)

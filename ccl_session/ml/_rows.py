@@ -31,6 +31,14 @@ def squared_norms(xp: Any, block: Array) -> Array:
     return np.einsum("ij,ij->i", block, block) if xp is np else (block * block).sum(axis=1)
 
 
+def column_sums(xp: Any, block: Array) -> Array:
+    """Sum over axis 0, in float64."""
+    if block.ndim == 1:
+        return block.sum(dtype=np.float64)
+    # BLAS is faster than `sum`, which on a GPU shares only the columns among the processors.
+    return xp.ones(len(block)) @ block.astype(np.float64, copy=False)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
     """Rows in their stored type. Only one block at a time is converted, which bounds memory."""
@@ -78,14 +86,29 @@ class Rows:
         Dask's workers return freed memory to the system at once, so a new block is slow to fill.
         """
         out = out[: which.stop - which.start]
-        if self.is_sparse or self.origin is None:
+        if self.is_sparse:
             out[...] = self.block(which)
+        elif self.origin is None:
+            out[...] = self.data[which]
         else:
             self.xp.subtract(self.data[which], self.origin, out=out)
         return out
 
+    def blocks(
+        self, width: int = 1, min_rows: int = 1, dtype: Any = np.float64
+    ) -> Iterator[tuple[slice, Array]]:
+        """Yield each of ``batches`` with its block, which may overwrite the one before it."""
+        is_view, buffer = self.origin is None and self.data.dtype == dtype, None
+        for batch in self.batches(width, min_rows):
+            if is_view or self.is_sparse:
+                yield batch, self.block(batch, dtype)
+                continue
+            if buffer is None:
+                buffer = self.xp.empty((batch.stop, self.width), dtype)
+            yield batch, self.read_into(batch, buffer)
+
     def dense_blocks(self, min_rows: int) -> Iterator[Array]:
-        return map(self.block, self.batches(min_rows=min_rows))
+        return (block for _, block in self.blocks(min_rows=min_rows))
 
     def map(self, fn: Callable[[Array], Array], width: int = 1, dtype: Any = None) -> Array:
         """Apply ``fn`` to each float64 block, and join the results.
@@ -94,16 +117,16 @@ class Rows:
         """
         sample = fn(self.xp.zeros((1, self.width)))
         out = self.xp.empty((len(self), *sample.shape[1:]), self.dtype if dtype is None else dtype)
-        for batch in self.batches(width):
-            out[batch] = fn(self.block(batch))
+        for batch, block in self.blocks(width):
+            out[batch] = fn(block)
         return out
 
     def matmul(self, right: Array) -> Array:
         """Return ``self @ right``, in the type of ``right``."""
         out = self.xp.zeros((len(self), right.shape[1]), right.dtype)
         if not self.is_sparse:
-            for batch in self.batches(right.shape[1], min_rows=64):
-                out[batch] = self.block(batch, right.dtype) @ right
+            for batch, block in self.blocks(right.shape[1], 64, right.dtype):
+                out[batch] = block @ right
             return out
         if self.data.nnz:
             out[...] = self._sparse_product(self._sparse, right)
@@ -115,13 +138,13 @@ class Rows:
         """Return ``self.T @ right``, in the type of ``right``."""
         out = self.xp.zeros((self.width, right.shape[1]), right.dtype)
         if not self.is_sparse:
-            for batch in self.batches(right.shape[1], min_rows=64):
-                out += self.block(batch, right.dtype).T @ right[batch]
+            for batch, block in self.blocks(right.shape[1], 64, right.dtype):
+                out += block.T @ right[batch]
             return out
         if self.data.nnz:
             out[...] = self._sparse_product(self._sparse_transposed, right)
         if self.origin is not None:
-            out -= self.origin[:, None] * right.sum(axis=0)
+            out -= self.origin[:, None] * column_sums(self.xp, right)
         return out
 
     def _sparse_product(self, matrix: Any, right: Array) -> Array:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ccl_session import Handle
 from ccl_session._common.arrays import Array, to_host
+from ccl_session.ml._cholesky import r_from_gram
 from ccl_session.ml._params import draw_seed
 from ccl_session.ml._rows import Rows
 
@@ -71,23 +72,43 @@ def tsqr(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
     return to_host(factor)
 
 
-def _factor_of(handle: Handle, rows: RowAccess) -> Array:
-    return tsqr(handle, rows.dense_blocks(QR_ASPECT * rows.width), rows.width)
+def gram_matrix(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
+    """Return the sum of ``block.T @ block`` over all ranks' float64 blocks, on the host."""
+    gram = handle.xp.zeros((width, width))
+    for block in blocks:
+        gram += block.T @ block
+    return to_host(handle.world.allreduce(gram, out=gram))
+
+
+def r_factor(
+    handle: Handle, blocks: Callable[[int], Iterable[Array]], length: int, width: int
+) -> Array:
+    """Return on rank 0 what ``tsqr`` does, by the much faster Cholesky QR if that is accurate.
+
+    ``blocks(min_rows)`` gives this rank's part of the ``length`` rows.
+    """
+    if length > width:
+        with np.errstate(over="ignore", invalid="ignore"):
+            gram = gram_matrix(handle, blocks(width), width)
+        factor = r_from_gram(gram) if handle.rank == 0 else None
+        if handle.world.broadcast_object(factor is not None):
+            return factor
+    return tsqr(handle, blocks(QR_ASPECT * width), width)
 
 
 def decompose(
-    handle: Handle, rows: RowAccess, count: int, randomized: RandomizedParams | None
+    handle: Handle, rows: RowAccess, length: int, count: int, randomized: RandomizedParams | None
 ) -> tuple[Array, Array]:
     """Return singular values and the first ``count`` right vectors, equal on all ranks.
 
-    Both are host arrays. The exact method gives all values, and the randomized one ``count``.
+    ``length`` is the number of all ranks' rows. Both results are host arrays. The exact method
+    gives all values, and the randomized one ``count``.
     """
     basis = None
-    if randomized is None:
-        factor = _factor_of(handle, rows)
-    else:
+    if randomized is not None:
         basis = _leading_subspace(handle, rows, count, randomized)
-        factor = _factor_of(handle, Rows(rows.matmul(basis), rows.xp, np.dtype(np.float64)))
+        rows = Rows(rows.matmul(basis), rows.xp, np.dtype(np.float64))
+    factor = r_factor(handle, rows.dense_blocks, length, rows.width)
 
     result = None
     if handle.rank == 0:

@@ -149,7 +149,7 @@ class TruncatedSVD(Decomposition):
 def _fit(local: LocalMatrix, count: int, randomized: RandomizedParams | None) -> tuple[Array, ...]:
     rows = local.rows
     total = moments(local).variance.sum()
-    values, vectors = decompose(local.handle, rows, count, randomized)
+    values, vectors = decompose(local.handle, rows, local.total, count, randomized)
     scores = Rows(rows.matmul(rows.xp.asarray(vectors.T)), rows.xp, np.dtype(np.float64))
     variances = moments(local, scores).variance
     return vectors, values[:count], variances, variances / (total or 1)

@@ -55,7 +55,7 @@ def _nndsvd(local: LocalBlock, rows: SharedRows, count: int, seed: int) -> tuple
     """
     xp = rows.xp
     randomized = choose_solver("auto", local.shape, count, POWER_ITERATIONS, seed)
-    _, right = decompose(local.handle, rows, count, randomized)
+    _, right = decompose(local.handle, rows, local.shape[0], count, randomized)
     left = rows.matmul(xp.asarray(right.T))  # scaled by the singular values
     left[:, 0], right[0] = abs(left[:, 0]), abs(right[0])
 
