@@ -23,6 +23,7 @@ NAMES = [
     "gpu_graphs",
     "kmeans",
     "estimators",
+    "gpu_estimators",
     "pytorch",
     "failures",
     "retries",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import Client
-from sklearn import cluster, linear_model, neighbors
+from sklearn import cluster, decomposition, linear_model, neighbors
 from sklearn.datasets import make_blobs
 from threadpoolctl import threadpool_limits
 
@@ -44,6 +44,18 @@ def _blobs(length: int, width: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 CASES = [
+    Case("PCA, 500,000 x 64", decomposition.PCA(8), partial(_blobs, 500_000, 64)),
+    Case(
+        "LinearRegression, 500,000 x 64",
+        linear_model.LinearRegression(),
+        partial(_linear, 500_000, 64),
+    ),
+    Case(
+        "LogisticRegression, 500,000 x 64",
+        linear_model.LogisticRegression(tol=1e-6),
+        partial(_classes, 500_000, 64),
+        1e-3,
+    ),
     Case("Ridge, 3,000 x 1,500", linear_model.Ridge(), partial(_linear, 3000, 1500)),
     Case("Ridge, 6,000 x 5,000", linear_model.Ridge(), partial(_linear, 6000, 5000)),
     Case("Lasso, 200,000 x 100", linear_model.Lasso(0.01), partial(_linear, 200_000, 100), 1e-3),
@@ -78,7 +90,7 @@ def _result(model: Any, X: Any, y: Any, queries: np.ndarray) -> Any:
     model.fit(X, y)
     if hasattr(model, "kneighbors"):
         return model.predict(queries)
-    return model.coef_ if hasattr(model, "coef_") else model.labels_
+    return next(getattr(model, x) for x in ("coef_", "labels_", "components_") if hasattr(model, x))
 
 
 def _measure(comms: Comms, case: Case) -> Row:

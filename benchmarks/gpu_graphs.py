@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from collections.abc import Iterator
-from unittest import mock
 
 import dask.dataframe as dd
 import numpy as np
 
 from benchmarks import graphs
 from benchmarks.graphs import persisted, session
-from benchmarks.harness import Row, medians, seconds
+from benchmarks.harness import Row, empty_kernel_caches, medians, seconds
 from ccl_session import Comms, graph
 from ccl_session.graph import Graph
 
@@ -39,17 +36,15 @@ def rmat():
 
 def cold_calls() -> Iterator[Row]:
     """The first calls of a worker that has nothing in its caches of compiled kernels."""
-    with tempfile.TemporaryDirectory() as folder:
-        empty_caches = {"CUPY_CACHE_DIR": folder, "CUDA_CACHE_DISABLE": "1"}
-        with mock.patch.dict(os.environ, empty_caches), session(1) as comms:
-            edges, built = graph.rmat_edges(14).compute(), []
-            works = {
-                "build": lambda: built.append(Graph.from_edges(comms, edges)),
-                "BFS": lambda: graph.bfs(built[0], int(edges["src"].iloc[0])),
-                "PageRank": lambda: graph.pagerank(built[0]),
-            }
-            for name, work in works.items():
-                yield Row(f"First {name}, R-MAT scale 14, one GPU", seconds(work), note="cold")
+    with empty_kernel_caches(), session(1) as comms:
+        edges, built = graph.rmat_edges(14).compute(), []
+        works = {
+            "build": lambda: built.append(Graph.from_edges(comms, edges)),
+            "BFS": lambda: graph.bfs(built[0], int(edges["src"].iloc[0])),
+            "PageRank": lambda: graph.pagerank(built[0]),
+        }
+        for name, work in works.items():
+            yield Row(f"First {name}, R-MAT scale 14, one GPU", seconds(work), note="cold")
 
 
 def beside_cupy(comms: Comms, edges, products: int = 200) -> Iterator[Row]:

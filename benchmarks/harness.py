@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import logging
+import os
 import statistics
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from unittest import mock
 
 from distributed import LocalCluster
 
@@ -32,6 +36,16 @@ def local_cluster(n_workers: int) -> LocalCluster:
         memory_limit=0,
         silence_logs=logging.CRITICAL,
     )
+
+
+@contextmanager
+def empty_kernel_caches() -> Iterator[None]:
+    """Workers that start inside this context find no compiled GPU kernels."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, CUPY_CACHE_DIR=folder, CUDA_CACHE_DISABLE="1"),
+    ):
+        yield
 
 
 def per_call(work: Callable[[], object], calls: int) -> Callable[[], float]:

@@ -121,6 +121,6 @@ def gpu() -> Iterator[Row]:
         times["ours"],
         "plain CuPy",
         times["plain"],
-        goal=4,
+        goal=10,
         note="error against float64: {ours:.0e}; plain CuPy {plain:.0e}".format(**errors),
     )

@@ -104,8 +104,13 @@ def read_input(
         return _read_host_input(X, owner, sparse, non_negative)
 
     meta = meta_of(X)
-    if meta.ndim != 2 or meta.shape[1] == 0:
+    if meta.ndim != 2:
         raise ValueError(f"X must be 2D with columns, but its rows have the shape {meta.shape[1:]}")
+    if meta.shape[1] == 0:
+        length = X.shape[0] if isinstance(X, Shards) else "n"
+        raise ValueError(
+            f"X has 0 feature(s) (shape=({length}, 0)) while a minimum of 1 is required."
+        )
     types = column_types(meta, "X")
     if any(kind.kind == "c" for kind in types):
         raise ValueError("Complex data not supported in X")

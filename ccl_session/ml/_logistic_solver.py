@@ -265,8 +265,8 @@ def _class_factors(local: LocalMatrix, classes: Array, codes: Array, class_weigh
         factors = np.array([by_label.get(label, 1) for label in labels], dtype=np.float64)
     if len(present := classes[class_totals * factors > 0]) < 2:
         raise ValueError(
-            "LogisticRegression needs rows of at least 2 classes with a weight above zero, "
-            f"but y has {len(present)} class(es): {present.tolist()}"
+            "LogisticRegression needs rows of at least 2 classes whose sample_weight and "
+            f"class_weight are above zero, but y has {len(present)} class(es): {present.tolist()}"
         )
     return factors
 

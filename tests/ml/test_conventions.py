@@ -32,3 +32,17 @@ def test_check_estimator(session, name):
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert not failed
     assert {r["check_name"] for r in results if r["status"] == "xfail"} == set(expected)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "grid"), [("Ridge", "alpha"), ("LogisticRegression", "C")])
+def test_check_estimator_on_a_search(session, name, grid):
+    inner = getattr(ml, name)(comms=session(1))
+    search = ml.GridSearchCV(inner, {grid: [0.1, 1.0]}, cv=2, error_score="raise")
+    expected = {
+        "check_supervised_y_2d": "scikit-learn's own search fails it too.",
+        "check_dtype_object": "It wants a TypeError, but bad values on the ranks raise ValueError.",
+    }
+    results = check_estimator(search, expected_failed_checks=expected, on_fail=None)
+    assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import LinAlgWarning
 
 from ccl_session import ml
+from ccl_session.ml import _svd
 
 
 @pytest.mark.parametrize("count", [11, 1001])
@@ -37,3 +38,19 @@ def test_whitening_at_any_scale(comms, scale):
     model = ml.PCA(whiten=True, comms=comms).fit(X)
     assert_allclose(model.transform(X).std(axis=0, ddof=1), 1, rtol=1e-5)
     assert_allclose(model.inverse_transform(model.transform(X)), X, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("spread", "unit", "is_by_qr"),
+    [(1e-3, 1, False), (1e-5, 1, True), (1e-3, 1e-160, True), (1e-3, 1e100, False)],
+)
+def test_small_singular_values_keep_nine_digits(comms, monkeypatch, spread, unit, is_by_qr):
+    calls, tsqr = [], _svd.tsqr
+    monkeypatch.setattr(_svd, "tsqr", lambda *args: calls.append(1) or tsqr(*args))
+    random = np.random.default_rng(0)
+    left, right = (np.linalg.qr(random.normal(size=(n, 4)))[0] for n in (500, 4))
+    values = np.geomspace(1, spread, 4) * unit
+    X = np.column_stack([left * values @ right, np.zeros(500)])
+    found = ml.TruncatedSVD(4, comms=comms).fit(X).singular_values_
+    np.testing.assert_allclose(found, values, rtol=1e-9)
+    assert bool(calls) == is_by_qr

@@ -16,6 +16,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
+from ccl_session.session.rows import to_device
 from tests.threads import ThreadComms
 
 cupy = ModuleType("cupy")
@@ -54,7 +55,8 @@ _COMPARISONS = {
 _UNARY = {"neg": np.negative, "abs": np.absolute, "invert": np.invert}
 #: ``frexp`` is left out because on ROCm it rounds float64 to float32.
 _OTHER_UFUNCS = (
-    "abs bitwise_count exp2 floor ldexp log log2 logaddexp2 maximum minimum rint signbit sqrt"
+    "abs bitwise_count exp exp2 expm1 floor isfinite isinf isnan ldexp log log1p log2 logaddexp2 "
+    "maximum minimum rint signbit sqrt square"
 )
 _thread = threading.local()
 
@@ -200,9 +202,21 @@ class ndarray:
     def item(self):
         return self._memory.item()
 
-    def astype(self, dtype, *, copy=True):
+    def __matmul__(self, other):
+        return matmul(self, other)
+
+    def __rmatmul__(self, other):
+        return matmul(other, self)
+
+    def diagonal(self):
+        return ndarray(self._memory.diagonal())
+
+    def swapaxes(self, axis1, axis2):
+        return ndarray(self._memory.swapaxes(axis1, axis2))
+
+    def astype(self, dtype, order="K", *, copy=True):
         with np.errstate(invalid="raise"):  # A GPU saturates where a CPU gives the least integer.
-            return ndarray(self._memory.astype(dtype, copy=copy))
+            return ndarray(self._memory.astype(dtype, order, copy=copy))
 
     def copy(self, order="C"):
         return ndarray(self._memory.copy(order))
@@ -232,8 +246,8 @@ class ndarray:
             raise ValueError("kind can only be None or 'stable'")
         return ndarray(self._memory.argsort(axis, kind="stable"))
 
-    def sum(self, axis=None, dtype=None):
-        return ndarray(self._memory.sum(axis, dtype))
+    def sum(self, axis=None, dtype=None, *, keepdims=False):
+        return ndarray(self._memory.sum(axis, dtype, keepdims=keepdims))
 
 
 def _address(memory):
@@ -249,7 +263,10 @@ def _add_members():
         }
 
     def reduction(name):
-        return lambda self, axis=None: ndarray(getattr(self._memory, name)(axis))
+        def method(self, axis=None, *, keepdims=False):
+            return ndarray(getattr(self._memory, name)(axis, keepdims=keepdims))
+
+        return method
 
     for name, function in _ARITHMETIC.items():
         for prefix, method in operators(ufunc(function)).items():
@@ -258,7 +275,7 @@ def _add_members():
         setattr(ndarray, f"__{name}__", operators(ufunc(function))[""])
     for name, function in _UNARY.items():
         setattr(ndarray, f"__{name}__", lambda self, call=ufunc(function): call(self))  # noqa: B008
-    for name in "all", "any", "argmax", "argmin", "max", "min":
+    for name in "all", "any", "argmax", "argmin", "max", "mean", "min":
         setattr(ndarray, name, reduction(name))
     for name in "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size":
         setattr(ndarray, name, property(operator.attrgetter(f"_memory.{name}")))
@@ -284,8 +301,13 @@ def asarray(a, dtype=None):
 
 
 @_offered
-def ascontiguousarray(a):
-    return ndarray(np.ascontiguousarray(_device(a)))
+def array(obj, dtype=None, *, order="K"):
+    return ndarray(np.array(_any(obj), dtype, order=order))
+
+
+@_offered
+def ascontiguousarray(a, dtype=None):
+    return ndarray(np.ascontiguousarray(_device(a), dtype))
 
 
 @_offered
@@ -316,6 +338,16 @@ def ones(shape, dtype=float):
 
 
 @_offered
+def ones_like(a):
+    return ones(_device(a).shape, a.dtype)
+
+
+@_offered
+def eye(N, *, dtype=float):
+    return ndarray(np.eye(operator.index(N), dtype=dtype))
+
+
+@_offered
 def full(shape, fill_value, dtype=None):
     return ndarray(np.full(shape, _operand(fill_value), dtype))
 
@@ -333,6 +365,26 @@ def concatenate(tup, axis=0):
 @_offered
 def stack(tup, axis=0):
     return ndarray(np.stack(list(map(_device, tup)), axis))
+
+
+@_offered
+def repeat(a, repeats, axis=None):
+    return ndarray(np.repeat(_device(a), operator.index(repeats), axis))
+
+
+@_offered
+def matmul(a, b, out=None):
+    with np.errstate(all="ignore"):
+        product = np.matmul(_device(a), _device(b), out=None if out is None else _device(out))
+    return ndarray(product) if out is None else out
+
+
+def _qr(a, mode="reduced"):
+    factors = np.linalg.qr(_device(a), mode)
+    return _wrap(factors if mode == "r" else tuple(factors))
+
+
+cupy.linalg = SimpleNamespace(qr=_qr)
 
 
 @_offered
@@ -364,6 +416,11 @@ def cumsum(a, *, dtype=None):
 @_offered
 def sort(a, axis=-1):
     return ndarray(np.sort(_device(a), axis))
+
+
+@_offered
+def partition(a, kth):
+    return ndarray(np.partition(_device(a), operator.index(kth)))
 
 
 @_offered
@@ -407,8 +464,13 @@ def installed(is_hip):
             sys.modules["cupy"] = real
 
 
+class _DeviceComms(ThreadComms):
+    def keep_rows(self, key, parts):
+        super().keep_rows(key, [to_device(cupy, part) for part in parts])
+
+
 def device_session(prows, pcols):
-    """Returns threaded ranks whose ``handle.xp`` is the stand-in."""
-    comms = ThreadComms(prows, pcols)
+    """Returns threaded ranks whose ``handle.xp`` is the stand-in, as are their Shards' arrays."""
+    comms = _DeviceComms(prows, pcols)
     comms.run(_use_stand_in)
     return comms
