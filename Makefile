@@ -85,7 +85,7 @@ test-asan: $(VENV)/.installed-test
 		CFLAGS=-fsanitize=address $(abspath $(BIN))/python setup.py --quiet build_ext --inplace; \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(abspath $(BIN))/python -m pytest \
-		--capture=sys tests/host tests/collectives/test_nonblocking.py tests/ccl/test_streams.py $(ARGS)
+		--capture=sys tests/test_allocator.py tests/host tests/collectives/test_nonblocking.py tests/ccl/test_streams.py $(ARGS)
 
 # Builds the wheel, and runs the demo from it in a new environment outside this folder. The wheel
 # must also have the module that every import of NetworkX loads.

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from ccl_session._common.allocator import CachingAllocator
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
@@ -26,3 +30,10 @@ def to_host(array: Array) -> Array:
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Decorate a job with ``CachingAllocator``, which speeds up its temporary arrays."""
+    with CachingAllocator():
+        yield

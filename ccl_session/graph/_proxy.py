@@ -15,6 +15,7 @@ import dask.dataframe as dd
 import pandas as pd
 
 from ccl_session import Comms, CommsError, Handle, PerRank, Shards, WorkerLostError
+from ccl_session._common.arrays import reusing_memory
 from ccl_session.graph._inputs import one_or_more_vertices
 from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
 from ccl_session.graph._partition.derive import Selection, derive
@@ -312,6 +313,7 @@ def _describe_change(before: GraphInfo, now: GraphInfo) -> str | None:
     return None
 
 
+@reusing_memory()
 def _run_on_rank(handle: Handle, key: str, job: Callable[..., _T], *args: Any) -> _T:
     if key not in handle.state:
         raise CommsError("the graph is not on the workers: it was closed, or lost in recover()")

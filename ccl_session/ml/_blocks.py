@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Comms, Handle, Shards
-from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.arrays import Array, reusing_memory, to_host
 from ccl_session._common.validation import check_synchronous
 from ccl_session.ml._coalignment import coaligned
 from ccl_session.ml._distributed import JobFunction, SessionMatrix
@@ -87,16 +87,19 @@ def distribute_blocks(comms: Comms, data: Any, spec: MatrixSpec) -> Shards:
     return shards
 
 
+@reusing_memory()
 def _summary_job(handle: Handle, fn: JobFunction, part: Any, spec: MatrixSpec, *args: Any) -> Any:
     summary, _ = fn(load_block(handle, part, spec), *args)
     return summary if handle.rank == 0 else None
 
 
+@reusing_memory()
 def _host_job(handle: Handle, fn: JobFunction, part: Any, spec: MatrixSpec, *args: Any) -> Any:
     summary, output = fn(load_block(handle, part, spec), *args)
     return summary if handle.rank == 0 else None, handle.shape, to_host(output.values)
 
 
+@reusing_memory()
 def _fields_job(handle: Handle, fn: JobFunction, part: Any, spec: MatrixSpec, *args: Any) -> Any:
     summary, (values, first_row, columns) = fn(load_block(handle, part, spec), *args)
     if isinstance(part, pd.DataFrame):

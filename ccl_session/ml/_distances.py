@@ -50,10 +50,7 @@ class Metric(abc.ABC):
 
     @abc.abstractmethod
     def approximate(self, queries: Array) -> tuple[Array, Array]:
-        """Return the distance from each query to each point, and each query's error bound.
-
-        The next call may overwrite the distances.
-        """
+        """Return the distance from each query to each point, and each query's error bound."""
 
     @abc.abstractmethod
     def exact(self, differences: Array) -> Array:
@@ -68,8 +65,6 @@ class Euclidean(Metric):
         norms = squared_norms(xp, centred)[:, None]
         self._largest_norm = norms.max()
         self._factor = xp.concatenate([-2 * centred, xp.ones_like(norms), norms], axis=1).T
-        # Dask's workers return freed memory to the system at once, so a new table is slow to fill.
-        self._table = xp.empty((0, len(centred)))
 
     @staticmethod
     def finish(xp: Any, distances: Array) -> Array:
@@ -82,10 +77,8 @@ class Euclidean(Metric):
     def approximate(self, queries: Array) -> tuple[Array, Array]:
         xp, centred = self.xp, queries - self._origin
         norms = squared_norms(xp, centred)[:, None]
-        if len(self._table) < len(queries):
-            self._table = xp.empty((len(queries), len(self.points)))
         extended = xp.concatenate([centred, norms, xp.ones_like(norms)], axis=1)
-        table = xp.matmul(extended, self._factor, out=self._table[: len(queries)])
+        table = extended @ self._factor
         return table, 4 * EPSILON * len(self._factor) * (norms[:, 0] + self._largest_norm)
 
     def exact(self, differences: Array) -> Array:

@@ -14,7 +14,7 @@ import pandas as pd
 import scipy.sparse
 
 from ccl_session import Comms, Handle, Shards
-from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.arrays import Array, reusing_memory, to_host
 from ccl_session._common.validation import check_comms, check_synchronous
 from ccl_session.ml._coalignment import coaligned
 from ccl_session.ml._input import Columns, MatrixInput, is_distributed, read_aligned, wrap_output
@@ -50,16 +50,19 @@ def _on_host(output: Array) -> Array:
     return output if scipy.sparse.issparse(output) else to_host(output)
 
 
+@reusing_memory()
 def _summary_job(handle: Handle, fn: JobFunction, argument: MatrixArgument, *args: Any) -> Any:
     summary = fn(argument.load(handle), *args)
     return summary if handle.rank == 0 else None
 
 
+@reusing_memory()
 def _host_job(handle: Handle, fn: JobFunction, argument: MatrixArgument, *args: Any) -> Any:
     summary, *outputs = fn(argument.load(handle), *args)
     return summary if handle.rank == 0 else None, argument.positions, *map(_on_host, outputs)
 
 
+@reusing_memory()
 def _fields_job(
     handle: Handle, fn: JobFunction, argument: MatrixArgument, columns: Columns, *args: Any
 ) -> Any:
@@ -69,6 +72,7 @@ def _fields_job(
     )
 
 
+@reusing_memory()
 def _rows_job(
     handle: Handle, fn: JobFunction, argument: MatrixArgument, columns: Columns, *args: Any
 ) -> Any:

@@ -157,9 +157,8 @@ class _Objective:
         if is_sparse and not dense:
             return xp.asarray(self._sparse_diagonal(point))
         total = xp.zeros((size, size) if dense else size)
-        buffer = xp.empty((next(self.rows.batches(len(self.classes)), slice(0)).stop, size))
         for batch, rows in self.rows.blocks(len(self.classes)):
-            roots, block = xp.sqrt(self._spread(point, batch, rows)), buffer[: len(rows)]
+            roots, block = xp.sqrt(self._spread(point, batch, rows)), xp.empty((len(rows), size))
             xp.multiply(rows, roots[:, None], out=block[:, :-1])
             block[:, -1] = roots * self.constant
             total += block.T @ block if dense else column_sums(xp, block * block)

@@ -76,20 +76,13 @@ class Rows:
         block = self.xp.asarray(self.data[which].toarray()) if self.is_sparse else self.data[which]
         if self.origin is None:
             return block.astype(dtype, copy=False)
-        block = block.astype(dtype)
-        block -= self.origin
-        return block
+        return self.xp.subtract(block, self.origin, out=self.xp.empty(block.shape, dtype))
 
     def read_into(self, which: slice, out: Array) -> Array:
-        """Write a block to the first rows of ``out``, and return them.
-
-        Dask's workers return freed memory to the system at once, so a new block is slow to fill.
-        """
+        """Write a block to the first rows of ``out``, and return them."""
         out = out[: which.stop - which.start]
-        if self.is_sparse:
+        if self.is_sparse or self.origin is None:
             out[...] = self.block(which)
-        elif self.origin is None:
-            out[...] = self.data[which]
         else:
             self.xp.subtract(self.data[which], self.origin, out=out)
         return out
@@ -97,15 +90,7 @@ class Rows:
     def blocks(
         self, width: int = 1, min_rows: int = 1, dtype: Any = np.float64
     ) -> Iterator[tuple[slice, Array]]:
-        """Yield each of ``batches`` with its block, which may overwrite the one before it."""
-        is_view, buffer = self.origin is None and self.data.dtype == dtype, None
-        for batch in self.batches(width, min_rows):
-            if is_view or self.is_sparse:
-                yield batch, self.block(batch, dtype)
-                continue
-            if buffer is None:
-                buffer = self.xp.empty((batch.stop, self.width), dtype)
-            yield batch, self.read_into(batch, buffer)
+        return ((batch, self.block(batch, dtype)) for batch in self.batches(width, min_rows))
 
     def dense_blocks(self, min_rows: int) -> Iterator[Array]:
         return (block for _, block in self.blocks(min_rows=min_rows))

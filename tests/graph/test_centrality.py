@@ -10,7 +10,7 @@ import pytest
 
 from ccl_session import graph
 from ccl_session.graph import Graph, _kernels
-from ccl_session.graph._algorithms import sources
+from ccl_session.graph._algorithms import distances, sources
 from ccl_session.graph._kernels import plain
 from tests.graph import samples
 from tests.graph.test_scale import calls_and_bytes
@@ -112,14 +112,32 @@ def test_on_four_gpu_ranks(session, name, weighted):
 @pytest.mark.slow
 def test_in_several_batches_of_plain_kernels(session, monkeypatch):
     monkeypatch.setattr(_kernels, "cpu", plain)
-    for bound, value in {"_MAX_CELLS": 1, "_MAX_PAIRS": 3000, "_MAX_COPIED_EDGES": 2**14}.items():
+    for bound, value in {"_MAX_CELLS": 1, "_MAX_PAIRS": 3000}.items():
         monkeypatch.setattr(sources, bound, value)
+    monkeypatch.setattr(distances, "_MAX_COPIED_EDGES", 2**14)
     reference = sample("web")
     with Graph.from_networkx(session(2, 1), reference) as ours:
         for weighted in False, True:
             for function in CENTRALITIES:
                 check(function, ours, reference, weighted=weighted)
             check(function, ours, reference, weighted=weighted, vertices=tuple(reference)[1:])
+
+
+@pytest.mark.parametrize("copied_edges", [1, 800, 2**20])
+@pytest.mark.parametrize("rounds", [2, 48])
+def test_bellman_ford_or_else_searches(session, monkeypatch, rounds, copied_edges):
+    monkeypatch.setattr(distances, "_MAX_COPIED_EDGES", copied_edges)
+    monkeypatch.setattr(distances, "_MAX_ROUNDS", rounds)
+    searches, search = [], distances.Copies.search
+    monkeypatch.setattr(distances.Copies, "search", lambda *a: searches.append(1) or search(*a))
+    reference = nx.gnm_random_graph(21, 130, seed=3, directed=True)
+    reference = samples.with_weights(
+        nx.disjoint_union(reference, nx.DiGraph([(0, 1)])), [0.5, 1, 2.5]
+    )
+    with Graph.from_networkx(session(2, 2), reference) as ours:
+        for function in CENTRALITIES:
+            check(function, ours, reference, weighted=True)
+    assert bool(searches) == (rounds == 2)
 
 
 @pytest.mark.parametrize(

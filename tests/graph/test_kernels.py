@@ -151,6 +151,15 @@ def test_products(form, block, dtype):
     check(form, "reciprocals", x.astype("float64"), dtype)
 
 
+@pytest.mark.parametrize("lanes", [1, 19])
+def test_min_plus_on_the_host(block, lanes):
+    random = np.random.default_rng(6)
+    block = replace(block, weights=random.random(len(block.indices)))
+    x = random.choice([0, 0.5, np.inf], (block.height, lanes))
+    x[::3] = np.inf
+    assert_same(cpu.min_plus(block, x), plain.min_plus(block, x))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_pagerank_update(form, dtype):
     def run(kernels, put):

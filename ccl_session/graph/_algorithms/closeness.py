@@ -10,10 +10,10 @@ import pandas as pd
 
 from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.validation import check_bool
+from ccl_session.graph._algorithms.distances import batches_with_distances
 from ccl_session.graph._algorithms.iteration import safe_divide
 from ccl_session.graph._algorithms.sources import (
     bit_batches,
-    copied_batches,
     listed_slots,
     listed_vertices,
     uses_weights,
@@ -191,13 +191,13 @@ def _backward_by_hops(graph: LocalGraph, is_source: Array, targets: Array, sums:
 
 
 def _forward_by_weight(graph: LocalGraph, sources: Array, sums: Array) -> None:
-    for copies, batch in copied_batches(graph, graph.outgoing, sources):
-        sums += _terms(graph, copies.distances(batch).reshape(-1, copies.count)).sum(axis=2)
+    for copies, _, distances in batches_with_distances(graph, graph.outgoing, sources):
+        sums += _terms(graph, distances.reshape(-1, copies.count)).sum(axis=2)
 
 
 def _backward_by_weight(graph: LocalGraph, is_source: Array, targets: Array, sums: Array) -> None:
-    for copies, batch in copied_batches(graph, graph.incoming, targets):
-        distances = copies.distances(batch).reshape(-1, copies.count)[is_source]
+    for copies, batch, by_copy in batches_with_distances(graph, graph.incoming, targets):
+        distances = by_copy.reshape(-1, copies.count)[is_source]
         found = graph.world.allreduce(_terms(graph, distances).sum(axis=1))
         sums[:, batch.slots] = found[:, batch.places]
 

@@ -71,6 +71,14 @@ class Adjacency:
         multiply = self.kernels.product(self.block, dtype)
         return lambda x: self.major.reduce_scatter(multiply(self.minor.allgather(x)))
 
+    def min_plus(self, x: Array) -> Array:
+        """Return each slot's least ``x + weight`` over the edges whose minor end it is.
+
+        ``x`` is on the host, and has a row for each slot. Its columns are independent.
+        """
+        lowest = self.kernels.min_plus(self.block, self.major.allgather(x))
+        return self.minor.reduce_scatter(lowest, "min")
+
     def pull(self, frontier: Array, wanted: Array) -> tuple[Array, Array, int]:
         """Look for a neighbour among the ``frontier`` slots of each slot in the mask ``wanted``.
 

@@ -32,6 +32,13 @@ class Batch:
     def words(self) -> int:
         return ceil_div(self.size, 64)
 
+    def part(self, start: int, stop: int) -> Batch:
+        """Return the sources with these places, as a batch."""
+        if start == 0 and stop >= self.size:
+            return self
+        is_in = (self.places >= start) & (self.places < stop)
+        return Batch(self.slots[is_in], self.places[is_in] - start, min(stop, self.size) - start)
+
 
 def widened(axis: Axis, factor: int) -> Axis:
     """Return the axis in which each index has become ``factor`` consecutive ones."""

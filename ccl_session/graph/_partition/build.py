@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ccl_session import Communicator, Handle, progress
-from ccl_session._common.arrays import Array
+from ccl_session._common.arrays import Array, reusing_memory
 from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._kernels import get_kernels
 from ccl_session.graph._kernels.arrays import isin_sorted, run_starts
@@ -69,6 +69,7 @@ class GraphInfo:
     checksum: int | None  # None unless the graph can be rebuilt.
 
 
+@reusing_memory()
 def build(
     handle: Handle,
     key: str,

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ccl_session import Comms, CommsError, Handle
+from ccl_session._common.arrays import reusing_memory
 from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
 from ccl_session.graph._partition.ids import IdType
 from ccl_session.graph._proxy import GraphProxy
@@ -47,6 +48,7 @@ def _find(handle: Handle, location: Location) -> EdgeListSpec:
     return _spec_of(on_first_rank(handle.world, lambda: location.open().latest_save()[1]))
 
 
+@reusing_memory()
 def _job(handle: Handle, key: str, spec: EdgeListSpec, location: Location) -> GraphInfo:
     world = handle.world
     root = on_each_rank(world, location.open)

@@ -16,6 +16,7 @@ from ccl_session.graph import _queries
 from ccl_session.graph._algorithms import sources
 from ccl_session.graph._algorithms.betweenness.by_distance import add_by_distance
 from ccl_session.graph._algorithms.betweenness.by_hops import Totals, add_by_hops
+from ccl_session.graph._algorithms.distances import batches_with_distances
 from ccl_session.graph._graph import Graph, get_proxy
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._partition.shuffle import key_parts, shuffle_keys
@@ -202,14 +203,14 @@ def _add_dependencies(
     if k is not None and not count:
         raise ValueError("k must list at least one vertex")
     if weighted:
-        for copies, batch in sources.copied_batches(graph, graph.outgoing, slots):
-            add_by_distance(graph, copies, batch, totals)
+        for searched in batches_with_distances(graph, graph.outgoing, slots):
+            add_by_distance(graph, *searched, totals)
     else:
         for batch in sources.bit_batches(graph, slots, with_values=True):
             if not add_by_hops(graph, batch, totals):
                 edges = graph.outgoing.unweighted()
-                for copies, part in sources.copied_batches(graph, edges, batch.slots):
-                    add_by_distance(graph, copies, part, totals)
+                for searched in batches_with_distances(graph, edges, batch.slots):
+                    add_by_distance(graph, *searched, totals)
     return slots, count
 
 

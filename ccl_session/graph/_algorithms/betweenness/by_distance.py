@@ -11,7 +11,7 @@ from dataclasses import replace
 from ccl_session._common.arrays import Array
 from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._algorithms.betweenness.by_hops import Totals
-from ccl_session.graph._algorithms.sources import Copies
+from ccl_session.graph._algorithms.distances import Copies
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.adjacency import Adjacency
 from ccl_session.graph._partition.batches import Batch
@@ -19,9 +19,11 @@ from ccl_session.graph._partition.frontiers import Frontier
 from ccl_session.graph._partition.local import LocalGraph
 
 
-def add_by_distance(graph: LocalGraph, copies: Copies, batch: Batch, totals: Totals) -> None:
+def add_by_distance(
+    graph: LocalGraph, copies: Copies, batch: Batch, distances: Array, totals: Totals
+) -> None:
     """Add the batch's dependencies."""
-    xp, sources, distances = graph.xp, copies.sources(batch), copies.distances(batch)
+    xp, sources = graph.xp, copies.sources(batch)
     reached = distances < math.inf
     dag, rows, places = _shortest_paths(graph, copies.edges, distances)
 

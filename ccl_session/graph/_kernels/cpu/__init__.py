@@ -15,7 +15,7 @@ from ccl_session.graph._kernels.cpu._forests import find_roots
 from ccl_session.graph._kernels.cpu._frontiers import Peeling, Relaxation
 from ccl_session.graph._kernels.cpu._keys import block_keys, hash_edges, tally
 from ccl_session.graph._kernels.cpu._moves import apply_moves
-from ccl_session.graph._kernels.cpu._products import column_sums
+from ccl_session.graph._kernels.cpu._products import column_sums, min_plus
 from ccl_session.graph._kernels.cpu._searches import search_ranges
 from ccl_session.graph._kernels.cpu.frontiers import Levels, pull
 from ccl_session.graph._kernels.cpu.intersections import (
@@ -56,6 +56,7 @@ __all__ = [
     "intersect",
     "merge_keys",
     "merge_rows",
+    "min_plus",
     "move_in_turn",
     "pagerank_update",
     "pair_keys",

@@ -32,6 +32,7 @@ from ccl_session.graph._kernels.plain.moves import (
 )
 from ccl_session.graph._kernels.plain.products import (
     column_sums,
+    min_plus,
     pagerank_update,
     product,
     reciprocals,
@@ -60,6 +61,7 @@ __all__ = [
     "intersect",
     "merge_keys",
     "merge_rows",
+    "min_plus",
     "pagerank_update",
     "pair_keys",
     "product",

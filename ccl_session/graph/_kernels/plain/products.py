@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from ccl_session._common.arrays import Array, get_array_module
-from ccl_session.graph._kernels.arrays import (
-    scatter_sum,
-)
+from ccl_session.graph._kernels.arrays import scatter_sum
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.plain.pieces import PIECE
 
@@ -32,6 +32,17 @@ def product(block: CsrBlock, dtype: str) -> Callable[[Array], Array]:
 def column_sums(block: CsrBlock) -> Array:
     """Return the float64 sum of each column's weights, or its number of edges."""
     return scatter_sum(block.indices, block.weights, block.width)
+
+
+def min_plus(block: CsrBlock, x: Array) -> Array:
+    """Return the least ``x[row] + weight`` in each column of a weighted block, on the host.
+
+    ``x`` has a row of float64 for each row of the block, and the result one for each column.
+    """
+    result, majors = np.full((block.width, x.shape[1]), np.inf), block.majors()
+    for lane in range(x.shape[1]):
+        np.minimum.at(result[:, lane], block.indices, x[majors, lane] + block.weights)
+    return result
 
 
 def reciprocals(values: Array, dtype: str) -> Array:
