@@ -89,7 +89,7 @@ class Comparison:
             found, time = _timed(call)
             scores = by_vertex(found, found.columns[-1], ours.num_vertices)
             np.testing.assert_allclose(scores, peer.scores(), rtol=1e-9)
-            aim = goal if work == "Betweenness" else None
+            aim = goal if work.startswith("Betweenness") else None
             yield Row(f"{work}, {name}, {self.where}", time, "NetworKit", peer_time, aim)
 
     def _graphs(self, table: pd.DataFrame, weigh: Callable | None = None):

@@ -2,15 +2,10 @@
 
 import gc
 import inspect
-from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 
 from distributed.versions import get_versions
-
-from ccl_session import BackendUnavailableError
-from ccl_session.backends import probe
-from ccl_session.backends.protocol import BackendOptions
 
 MODULES = ["pytest", "distributed", "ml_dtypes"]
 MODULES += ["ccl_session.selftest", "ccl_session.backends.host.fabric"]
@@ -20,9 +15,6 @@ if find_spec("cupy") is None:
 
 for module in MODULES:
     import_module(module)
-if find_spec("cupy") is None:
-    with suppress(BackendUnavailableError):
-        probe("ucx", BackendOptions("127.0.0.1", None))  # UCX times the CPU's clock as it loads.
 
 # Dask asks for both in every worker, and their first calls fill caches.
 get_versions()

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.parametrize(
     "form",
     [
         "cpu",
-        "cuda on cpu",
+        pytest.param("cuda on cpu", marks=pytest.mark.slow),
         *(pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "plain on gpu")),
     ],
     indirect=True,

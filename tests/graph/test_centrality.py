@@ -123,7 +123,7 @@ def test_in_several_batches_of_plain_kernels(session, monkeypatch):
             check(function, ours, reference, weighted=weighted, vertices=tuple(reference)[1:])
 
 
-@pytest.mark.parametrize("copied_edges", [1, 800, 2**20])
+@pytest.mark.parametrize("copied_edges", [pytest.param(1, marks=pytest.mark.slow), 800, 2**20])
 @pytest.mark.parametrize("rounds", [2, 48])
 def test_bellman_ford_or_else_searches(session, monkeypatch, rounds, copied_edges):
     monkeypatch.setattr(distances, "_MAX_COPIED_EDGES", copied_edges)

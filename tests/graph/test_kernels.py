@@ -24,7 +24,9 @@ from tests.graph.cuda_on_cpu import emulated
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "plain on gpu")]
 
 
-@pytest.fixture(params=["cpu", "cpu threads", "cuda on cpu", *ON_GPU])
+@pytest.fixture(
+    params=["cpu", "cpu threads", pytest.param("cuda on cpu", marks=pytest.mark.slow), *ON_GPU]
+)
 def form(request):
     """The kernels under test, and ``put``, which copies an array or a block to where they run."""
     xp, kernels = np, cpu

@@ -24,7 +24,10 @@ from ccl_session._networkx.registry import FUNCTIONS
 from ccl_session.session.client import live
 from tests.threads import ThreadComms
 
-pytestmark = pytest.mark.filterwarnings("ignore:Note. conversions to backend graphs")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:Note. conversions to backend graphs"),
+]
 
 OURS = {"backend": "ccl_session"}
 NX = {name: ChainMap(*map(vars, [nx, nx.community, nx.dag]))[name] for name in FUNCTIONS}
@@ -129,7 +132,6 @@ def test_networkx_imports_only_the_description():
     assert {"ccl_session", "dask", "numpy"}.isdisjoint(output.split())
 
 
-@pytest.mark.slow
 def test_every_function_agrees_with_networkx(comms):
     names = set(NX) - RANDOM
     weighted = {"weight": "weight", "distance": "weight"}

@@ -15,6 +15,8 @@ import pytest
 from ccl_session.graph._reading.files import MAX_LINE_BYTES
 from tests.graph.edge_files import load, read, rows_of, save
 
+pytestmark = pytest.mark.slow
+
 PATH = [(i, i + 1) for i in range(300)]
 LINES = "".join(f"{a} {b}\r\n" for a, b in PATH)
 
@@ -39,7 +41,6 @@ PACKERS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("packing", PACKERS)
 def test_one_file_is_shared_among_workers(tmp_path, packing):
     content = PACKERS[packing](f"# a path\r\nsrc dst\r\n{LINES}".encode())

@@ -8,7 +8,7 @@ import pytest
 from tests.graph.edge_files import load, read, read_with_warnings, rows_of, save
 from tests.graph.test_read_text import SAVED_NUMBERS
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error")]
 
 
 def edges(text):

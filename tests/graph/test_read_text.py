@@ -13,7 +13,7 @@ import pytest
 from tests.graph.edge_files import load, read, rows_of, save
 
 # These tests are about the graphs. test_read_guesses.py says which files give a warning.
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 NUMBERS = [(1, 2, 0.5), (2, 3, 1.25), (30, 1, 2.0)]
 SAVED_NUMBERS = {
@@ -156,7 +156,6 @@ def test_what_libraries_write(tmp_path):
         load(path, weight="cost")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_agrees_with_the_csv_module_wherever_blocks_are_cut(tmp_path, seed):
     random = np.random.default_rng(seed)

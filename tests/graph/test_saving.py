@@ -20,6 +20,8 @@ from tests.graph.samples import build, social, web
 from tests.graph.test_ids import UUIDS, VALUES, Point
 from tests.graph.test_queries import check_same, rows
 
+pytestmark = pytest.mark.slow
+
 SAVES = Path(__file__).parent / "saves"
 OLD, NEW = [(1, 2), (2, 3)], [(4, 5)]
 

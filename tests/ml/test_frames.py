@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ccl_session import ml
 from tests.ml.support import ESTIMATORS, answer, dataset, host, make
 
+pytestmark = pytest.mark.slow
+
 X, y = dataset("iris")
 COLUMNS = list("abcd")
 FRAME = pd.DataFrame(X, columns=COLUMNS)
