@@ -102,7 +102,7 @@ class ufunc:
     def __init__(self, function):
         self._function, self._name = function, function.__name__
 
-    def __call__(self, *operands, out=None):
+    def __call__(self, *operands, out=None, dtype=None):
         if len(operands) != self._function.nin:
             raise TypeError(f"{self._name} takes {self._function.nin} operands")
         operands = list(map(_operand, operands))
@@ -110,8 +110,8 @@ class ufunc:
             raise TypeError("CuPy's floor division of floats rounds the quotient first")
         with np.errstate(all="ignore"):  # A GPU gives no warnings.
             if out is None:
-                return _wrap(self._function(*operands))
-            self._function(*operands, out=_device(out))
+                return _wrap(self._function(*operands, dtype=dtype))
+            self._function(*operands, out=_device(out), dtype=dtype)
         return out
 
     def at(self, table, indices, values):

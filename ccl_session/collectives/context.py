@@ -197,7 +197,7 @@ class Context:
             finally:
                 self.threads.leave()
         elif self.state is RankState.IDLE:
-            self.threads.note_call_between_jobs()
+            self.threads.admit_between_jobs()
             with self.threads.exclusive():
                 yield
         else:

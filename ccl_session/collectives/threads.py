@@ -45,6 +45,8 @@ class JobThreads:
         self._job_threads: weakref.WeakSet[Thread] = weakref.WeakSet()
         #: Threads that no job admits, because their calls are meant for something else.
         self._excluded: weakref.WeakSet[Thread] = weakref.WeakSet()
+        #: Threads that failed jobs started. Between jobs too, their peers may never call.
+        self._left_behind: weakref.WeakSet[Thread] = weakref.WeakSet()
         #: How many threads other than the owner are inside a call.
         self.calling = 0
         _instances.add(self)
@@ -76,14 +78,23 @@ class JobThreads:
 
     def exclude_leftovers(self) -> None:
         """Exclude a failed job's threads, whose later calls would mix into the next job's."""
-        self._excluded |= {
-            t for t in self._started_by_last_job if not t.name.startswith(_FOREIGN_THREAD)
-        }
+        leftovers = {t for t in self._started_by_last_job if not t.name.startswith(_FOREIGN_THREAD)}
+        self._excluded |= leftovers
+        self._left_behind |= leftovers
 
-    def note_call_between_jobs(self) -> None:
-        """Exclude the calling thread from later jobs, unless a job has started or used it."""
-        if threading.current_thread() not in self._job_threads:
-            self._excluded.add(threading.current_thread())
+    def note_local_handle(self) -> None:
+        """Let the calling thread communicate between jobs, which it has asked for."""
+        self._left_behind.discard(threading.current_thread())
+
+    def admit_between_jobs(self) -> None:
+        """Refuse a failed job's thread, and exclude from later jobs one that no job has used."""
+        thread = threading.current_thread()
+        if thread in self._left_behind and not self._is_dask_thread():
+            raise CommsError(
+                "this thread may not communicate: an earlier job left it behind when it failed"
+            )
+        if thread not in self._job_threads:
+            self._excluded.add(thread)
 
     def enter(self) -> bool:
         """Count the calling thread as inside a call, if it belongs to the running job."""

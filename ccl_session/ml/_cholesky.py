@@ -32,7 +32,7 @@ def scaled_cholesky(gram: Array, penalty: float = 0) -> tuple[Array, Array] | No
 
 def r_from_gram(gram: Array) -> Array | None:
     """Return the R of a QR of the rows whose Gram matrix this is, or None if that is inexact."""
-    used = np.flatnonzero(gram.diagonal())
+    used = np.flatnonzero(gram.any(axis=0))
     squares, limits = gram.diagonal()[used], np.finfo(np.float64)
     # Squares leave the range of floats sooner than a QR's values do.
     if not len(used) or not (squares.min() > limits.tiny**0.5 and squares.max() < limits.max):

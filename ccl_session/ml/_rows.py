@@ -76,7 +76,7 @@ class Rows:
         block = self.xp.asarray(self.data[which].toarray()) if self.is_sparse else self.data[which]
         if self.origin is None:
             return block.astype(dtype, copy=False)
-        return self.xp.subtract(block, self.origin, out=self.xp.empty(block.shape, dtype))
+        return self._subtract_origin(block, self.xp.empty(block.shape, dtype))
 
     def read_into(self, which: slice, out: Array) -> Array:
         """Write a block to the first rows of ``out``, and return them."""
@@ -84,8 +84,14 @@ class Rows:
         if self.is_sparse or self.origin is None:
             out[...] = self.block(which)
         else:
-            self.xp.subtract(self.data[which], self.origin, out=out)
+            self._subtract_origin(self.data[which], out)
         return out
+
+    def _subtract_origin(self, block: Array, out: Array) -> Array:
+        assert self.origin is not None
+        # By itself, a subtraction would round to its operands' type, even if `out` is wider.
+        precision = np.result_type(self.origin.dtype, out.dtype)
+        return self.xp.subtract(block, self.origin, out=out, dtype=precision)
 
     def blocks(
         self, width: int = 1, min_rows: int = 1, dtype: Any = np.float64

@@ -54,3 +54,17 @@ def test_small_singular_values_keep_nine_digits(comms, monkeypatch, spread, unit
     found = ml.TruncatedSVD(4, comms=comms).fit(X).singular_values_
     np.testing.assert_allclose(found, values, rtol=1e-9)
     assert bool(calls) == is_by_qr
+
+
+def test_a_target_whose_squares_underflow(comms):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    model = ml.LinearRegression(comms=comms).fit(X, X @ [1e-170, 2e-170, 3e-170])
+    np.testing.assert_allclose(model.coef_, [1e-170, 2e-170, 3e-170], rtol=1e-9)
+
+
+def test_a_float32_cluster_far_from_the_others_keeps_its_digits(comms):
+    centres = np.array([[0.001, 0.002], [1e5, 1e5], [2e5, 2e5]])
+    noise = np.random.default_rng(0).normal(size=(600, 2)) * 1e-3
+    X = (np.repeat(centres, 200, axis=0) + noise).astype("float32")
+    model = ml.KMeans(3, init=centres.astype("float32"), n_init=1, comms=comms).fit(X)
+    np.testing.assert_allclose(model.cluster_centers_[0], X[:200].mean(axis=0), rtol=1e-4)

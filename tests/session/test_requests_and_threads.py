@@ -242,6 +242,27 @@ def test_a_failed_job_s_thread_cannot_join_the_next_job(start, flag):
         assert total == 2
 
 
+def test_a_failed_job_s_thread_cannot_go_on_between_jobs(bare, start):
+    def fail(handle):
+        handle.state["pool"] = ThreadPoolExecutor(1)
+        handle.state["pool"].submit(int).result()
+        raise ZeroDivisionError
+
+    def go_on(session_id, dask_worker):
+        handle = local_handle(session_id, dask_worker)
+        with handle.state["pool"] as pool:
+            refusal = pool.submit(handle.world.allreduce, 1).exception()
+            pool.submit(local_handle, session_id, dask_worker).result()
+            return str(refusal), pool.submit(handle.world.allreduce, 1).result()
+
+    comms = start(workers=[0])
+    with pytest.raises(ZeroDivisionError):
+        comms.run(fail)
+    ((refusal, total),) = bare.run(go_on, comms.session_id, workers=comms.worker_addresses).values()
+    assert "left it behind when it failed" in refusal
+    assert total == 1
+
+
 def test_a_pool_from_an_earlier_job_counts_while_it_has_work(start):
     def prepare(handle):
         handle.state["pool"] = ThreadPoolExecutor(1)

@@ -168,4 +168,5 @@ def local_handle(session_id: str | bytes, dask_worker: Worker | None = None) -> 
             f"worker {worker.address} is not a member of a live session {session_id!r}; "
             "pin the task to one of comms.worker_addresses, between init and destroy"
         )
+    member.context.threads.note_local_handle()
     return member.handle
