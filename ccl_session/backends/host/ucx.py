@@ -25,6 +25,8 @@ _DEFAULTS = {
     # use neither shared memory nor the single copy between processes.
     "UCX_MM_ERROR_HANDLING": "y",
     "UCX_CMA_MEMORY_INVALIDATE": "y",
+    # If a peer goes during a blocking connect, UCX frees the endpoint that it then returns.
+    "UCX_TCP_CONN_NB": "y",
     # UCXX sets variables about which UCX would warn on standard output.
     "UCX_WARN_UNUSED_ENV_VARS": "n",
 }
