@@ -79,6 +79,11 @@ def pytest_xdist_auto_num_workers():
     return min(CPU_COUNT + 1, MOST_PYTEST_PROCESSES)
 
 
+def pytest_collection_modifyitems(items):
+    # These wait the most. At the end, no other tests would be left to use the cores meanwhile.
+    items.sort(key=lambda item: item.path.parent.name != "session")
+
+
 def pytest_collection_finish():
     # Full collections, which many tests ask for, then skip the libraries' objects.
     gc.collect()

@@ -1,7 +1,6 @@
 """Small things that tests and their jobs share."""
 
 import gc
-import itertools
 import os
 import threading
 import time
@@ -128,12 +127,16 @@ def _on_worker(dask_worker):
 
 
 def assert_nothing_left(client):
-    polls = itertools.count(1)
+    collected = time.monotonic()
 
     def is_clean():
+        nonlocal collected
+        left = client.run_on_scheduler(_on_scheduler)
         # A caught exception's frames may hold futures, whose kept results last as long as they do.
-        if (left := client.run_on_scheduler(_on_scheduler)) and next(polls) % 5 == 0:
+        # That is rare, and a collection takes long.
+        if left and time.monotonic() > collected + 0.5:
             gc.collect()
+            collected = time.monotonic()
         return not left
 
     until(is_clean)
