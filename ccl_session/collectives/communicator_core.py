@@ -109,7 +109,7 @@ class CommunicatorCore(Dispatcher):
     def retire(self, reason: str) -> None:
         """Make all later calls raise. Those that have been started go on."""
         self.reset()
-        # A signal of its own keeps any further test off the path of every call.
+        # Every call checks the abort signal anyway, so it needs no separate check for this.
         self.abort_signal = AbortSignal(lambda error: None)
         self.abort_signal.set(StaleCommunicatorError(f"{self.name} {reason}"))
 

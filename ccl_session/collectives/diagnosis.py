@@ -18,7 +18,7 @@ from ccl_session.collectives.channels import Channel, ChannelEnd
 from ccl_session.collectives.flight_recorder import CallDigests, CallView
 
 #: Identifies one call on all of its ranks: the channel end, and the call's number on it.
-Meeting = tuple[ChannelEnd, int]
+CallId = tuple[ChannelEnd, int]
 _MAX_LINES = 8
 
 
@@ -37,11 +37,11 @@ class Snapshot:
     waiting: list[CallView]
     #: The rank can make no further call until all calls of one of these lists complete. Empty while
     #: any of its threads is running.
-    blocked_on: list[list[Meeting]]
+    blocked_on: list[list[CallId]]
     #: The waiting call at the head of the GPU's queue. A ``sendrecv`` counts as two.
-    queue_head: list[Meeting]
+    queue_head: list[CallId]
     #: The waiting sends that can complete before their receive begins.
-    buffered: list[Meeting]
+    buffered: list[CallId]
     #: Whether the job's function has returned on this rank.
     returned: bool
     #: Whether a supervised call by native code, of which there is no record, is waiting.
@@ -72,7 +72,7 @@ class Diagnosis:
     def __init__(self, snapshots: Mapping[int, Snapshot]) -> None:
         self._snapshots = snapshots
         self._parties = {c: p for shot in snapshots.values() for c, p in shot.parties.items()}
-        self._waiters: dict[Meeting, dict[int, CallView]] = defaultdict(dict)
+        self._waiters: dict[CallId, dict[int, CallView]] = defaultdict(dict)
         for rank, shot in snapshots.items():
             for call in shot.waiting:
                 self._waiters[call.end, call.number][rank] = call
@@ -99,13 +99,13 @@ class Diagnosis:
         native = self._in_native_calls()
         return [f"  {name_ranks(native)} waiting in a call by native code"] * bool(native) + [
             f"{_describe(calls, 'waiting in')}"
-            + (f"\n    for {name_ranks(late)}" if (late := self._late(meeting)) else "")
-            for meeting, calls in list(self._waiters.items())[:_MAX_LINES]
+            + (f"\n    for {name_ranks(late)}" if (late := self._late(call_id)) else "")
+            for call_id, calls in list(self._waiters.items())[:_MAX_LINES]
         ]
 
     def awaited(self) -> set[int]:
         """Return the ranks that others are waiting for, and that are not waiting themselves."""
-        late = {rank for meeting in self._waiters for rank in self._late(meeting)}
+        late = {rank for call_id in self._waiters for rank in self._late(call_id)}
         if native := self._in_native_calls():
             late = (late or set(self._snapshots)) - native  # Such a call may involve any rank.
         return late - {rank for rank, shot in self._snapshots.items() if shot.waiting}
@@ -119,21 +119,21 @@ class Diagnosis:
             return [(rank, end) for rank in self._parties[channel]]
         return [(channel.pair[0 if receiving else 1], (channel, not receiving))]
 
-    def _late(self, meeting: Meeting) -> list[int]:
+    def _late(self, call_id: CallId) -> list[int]:
         """Return the partners in this call that have not reached it."""
-        end, number = meeting
+        end, number = call_id
         if end[0].is_pattern:
-            senders = self._awaited_senders(meeting) or []
-            return [rank for rank in senders if rank not in self._waiters[meeting]]
+            senders = self._awaited_senders(call_id) or []
+            return [rank for rank in senders if rank not in self._waiters[call_id]]
         return [
             rank
             for rank, theirs in self._partners(end)
             if rank not in self._snapshots or self._snapshots[rank].reached.get(theirs, 0) < number
         ]
 
-    def _awaited_senders(self, meeting: Meeting) -> list[int] | None:
+    def _awaited_senders(self, call_id: CallId) -> list[int] | None:
         """Return the ranks that may yet send what a pattern waits for, or None if one has."""
-        pattern, (receiver,) = meeting[0][0], self._waiters[meeting]
+        pattern, (receiver,) = call_id[0][0], self._waiters[call_id]
         if any(map(pattern.matches, self._undelivered[receiver])):
             return None
         return [rank for rank in self._parties[pattern] if not self._has_returned(rank)]
@@ -172,8 +172,8 @@ class Diagnosis:
         return None
 
     def _unanswered_pattern(self) -> str | None:
-        for meeting, calls in self._waiters.items():
-            if meeting[0][0].is_pattern and self._awaited_senders(meeting) == []:
+        for call_id, calls in self._waiters.items():
+            if call_id[0][0].is_pattern and self._awaited_senders(call_id) == []:
                 ((rank, call),) = calls.items()
                 return self._describe_unanswered(rank, call, self._parties[call.end[0]])
         return None
@@ -189,21 +189,21 @@ class Diagnosis:
             lines.append(_describe({gone[0]: recent[-1]}, "last called"))
         return "\n".join(lines)
 
-    def _stuck_behind(self, meeting: Meeting, stuck: set[Meeting]) -> set[Meeting]:
+    def _stuck_behind(self, call_id: CallId, stuck: set[CallId]) -> set[CallId]:
         """Return the stuck calls that keep some rank from reaching this call."""
-        causes: set[Meeting] = set()
-        if meeting[0][0].is_pattern:
+        causes: set[CallId] = set()
+        if call_id[0][0].is_pattern:
             # Any one sender can end this wait, so all of them must be stuck.
-            each = [self._blocked_by(rank, stuck) for rank in self._awaited_senders(meeting) or ()]
+            each = [self._blocked_by(rank, stuck) for rank in self._awaited_senders(call_id) or ()]
             return causes.union(*each) if all(each) else causes
-        for rank in self._snapshots.keys() & self._late(meeting):
+        for rank in self._snapshots.keys() & self._late(call_id):
             # Tagged messages bypass the GPU's queue, so a running thread may still post them.
-            if meeting[0][0].tag is None:
+            if call_id[0][0].tag is None:
                 causes.update(stuck.intersection(self._snapshots[rank].queue_head))
             causes |= self._blocked_by(rank, stuck)
         return causes
 
-    def _blocked_by(self, rank: int, stuck: set[Meeting]) -> set[Meeting]:
+    def _blocked_by(self, rank: int, stuck: set[CallId]) -> set[CallId]:
         """Return the stuck calls that hold all of a rank's threads, or none if any can go on."""
         blocked_on = self._snapshots[rank].blocked_on if rank in self._snapshots else []
         each = [stuck.intersection(calls) for calls in blocked_on]
@@ -216,23 +216,23 @@ class Diagnosis:
             needs = {m: self._stuck_behind(m, stuck) for m in self._waiters if m in stuck}
             if all(needs.values()):
                 break
-            stuck = {meeting for meeting, causes in needs.items() if causes}
+            stuck = {call_id for call_id, causes in needs.items() if causes}
         try:
             graphlib.TopologicalSorter(needs).prepare()
         except graphlib.CycleError as error:
-            for meeting in error.args[1]:
-                if meeting[0][0].is_pattern:
-                    return self._describe_stuck_pattern(meeting, needs[meeting])
+            for call_id in error.args[1]:
+                if call_id[0][0].is_pattern:
+                    return self._describe_stuck_pattern(call_id, needs[call_id])
             circle = [_describe(self._waiters[a], "waiting in") for a, _ in pairwise(error.args[1])]
             return "\n".join(["ranks wait for each other in different calls:", *circle])
         return None
 
-    def _describe_stuck_pattern(self, meeting: Meeting, causes: set[Meeting]) -> str:
-        waiter = name_ranks(self._waiters[meeting])
+    def _describe_stuck_pattern(self, call_id: CallId, causes: set[CallId]) -> str:
+        waiter = name_ranks(self._waiters[call_id])
         lines = [f"no rank can send the message that {waiter} is waiting for:"]
-        shown = [meeting, *(m for m in self._waiters if m in causes and m != meeting)]
+        shown = [call_id, *(m for m in self._waiters if m in causes and m != call_id)]
         lines += [_describe(self._waiters[m], "waiting in") for m in shown[:_MAX_LINES]]
-        if gone := list(filter(self._has_returned, self._parties[meeting[0][0]])):
+        if gone := list(filter(self._has_returned, self._parties[call_id[0][0]])):
             lines.append(f"  {name_ranks(gone)} left the job without sending it")
         return "\n".join(lines)
 

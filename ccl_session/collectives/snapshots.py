@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from ccl_session.backends import GPU_BACKENDS
 from ccl_session.backends.protocol import Fabric
 from ccl_session.backends.work import clock
-from ccl_session.collectives.diagnosis import Meeting, Snapshot
+from ccl_session.collectives.diagnosis import CallId, Snapshot
 from ccl_session.collectives.flight_recorder import FlightRecorder, view_of
 from ccl_session.collectives.recorder import Call
 from ccl_session.collectives.threads import JobThreads
@@ -73,9 +73,9 @@ class CallMonitor:
             issued=issued,
             reached=reached,
             waiting=[view_of(call) for call in waiting if call not in queued],
-            blocked_on=[_meetings(head if head and call in queued else call) for call in blocked],
-            queue_head=_meetings(head) if head else [],
-            buffered=[_meetings(call)[0] for call in waiting if self._is_buffered_send(call)],
+            blocked_on=[_call_ids(head if head and call in queued else call) for call in blocked],
+            queue_head=_call_ids(head) if head else [],
+            buffered=[_call_ids(call)[0] for call in waiting if self._is_buffered_send(call)],
             returned=returned,
             waits_in_native_call=self._longest_lent_call() > STALL_SECONDS,
         )
@@ -131,5 +131,5 @@ def _is_tagged(call: Call) -> bool:
     return call.signature.end[0].tag is not None
 
 
-def _meetings(call: Call) -> list[Meeting]:
+def _call_ids(call: Call) -> list[CallId]:
     return [(half.signature.end, half.number) for half in _halves(call)]

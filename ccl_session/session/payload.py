@@ -20,7 +20,7 @@ from distributed import Future
 
 from ccl_session.session.pickled import Pickled
 
-Grid: TypeAlias = tuple[int, int]
+GridShape: TypeAlias = tuple[int, int]
 
 
 class PerRank:
@@ -56,7 +56,7 @@ class PerRank:
 class PerRankOfGrid(PerRank):
     """A ``PerRank`` whose values follow from the grid, so that it fits any grid of a retry."""
 
-    def __init__(self, values: Iterable[Any], value_at: Callable[[Grid, int], Any]) -> None:
+    def __init__(self, values: Iterable[Any], value_at: Callable[[GridShape, int], Any]) -> None:
         super().__init__(values)
         #: Gives a rank's value, on that rank.
         self.value_at = value_at
@@ -158,7 +158,7 @@ _fillers: ContextVar[dict[str, Callable[[Any], Any]]] = ContextVar("fillers")
 def unpack(
     shared: Pickled,
     own: Pickled | None,
-    place: tuple[Grid, int],
+    place: tuple[GridShape, int],
     inputs: Mapping[Any, Any],
     local_part: Callable[[str], Any],
 ) -> Any:

@@ -50,15 +50,15 @@ def _serve_worker(device, options):
 
 @contextmanager
 def standin_cluster(build):
-    meeting = {"scheduler_file": str(build.folder / "scheduler.json")}
-    processes = [CONTEXT.Process(target=_serve_scheduler, args=(meeting,))]
+    scheduler_file = {"scheduler_file": str(build.folder / "scheduler.json")}
+    processes = [CONTEXT.Process(target=_serve_scheduler, args=(scheduler_file,))]
     for name in range(SIZE):
-        options = {"name": name, "local_directory": str(build.folder), **meeting}
+        options = {"name": name, "local_directory": str(build.folder), **scheduler_file}
         processes.append(CONTEXT.Process(target=_serve_worker, args=(str(build.device), options)))
     for process in processes:
         process.start()
     try:
-        with Client(**meeting, set_as_default=False, timeout=60) as client:
+        with Client(**scheduler_file, set_as_default=False, timeout=60) as client:
             client.wait_for_workers(SIZE, timeout=60)
             yield client
     finally:

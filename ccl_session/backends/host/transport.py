@@ -48,8 +48,8 @@ class Transport(TaggedTransport):
         """Connect to these ranks, which connect to this one at the same time.
 
         ``addresses`` includes this rank. On return, ``add_links`` must have been given a link to
-        each of them. ``secret`` is known only to the session's ranks, and a peer must prove that
-        it has it.
+        each of them. ``secret`` is known only to the session's ranks. A transport that accepts
+        connections itself makes each peer prove that it has it. UCX offers no way to do that.
         """
 
     @abstractmethod

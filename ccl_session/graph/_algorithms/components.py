@@ -54,7 +54,7 @@ def connected_components(g: Graph) -> dd.DataFrame:
 
 def _job(graph: LocalGraph) -> pd.DataFrame:
     xp, grid, edges = graph.xp, graph.grid, graph.incoming
-    parent, left, right = edges.spanning_forest()
+    parent, left, right = edges.contract_components()
     _compress_paths(grid, parent)
     for step in itertools.count(1):
         progress(grid.handle, step)

@@ -6,8 +6,8 @@ Each kernel has three forms with the same name, arguments and meaning:
 - ``cpu`` is compiled from Cython.
 - ``cuda`` launches CUDA kernels.
 
-Each form is a package with a module for each primitive. One that has no form of its own for a
-kernel imports the plain one.
+Each form is a package, which imports the plain form of any kernel that it has no form of its own
+for. The exception is ``cpu.move_in_turn``, which is sequential and exists only for CPUs.
 """
 
 from __future__ import annotations

@@ -116,11 +116,12 @@ class Adjacency:
         local = self.kernels.Peeling(self.block, self.owned, degrees)
         return Peeling(local, self.block, self.major, self.minor)
 
-    def spanning_forest(self) -> tuple[Array, Array, Array]:
-        """Return few edges that connect the same vertices as this rank's block, as numbers.
+    def contract_components(self) -> tuple[Array, Array, Array]:
+        """Link each vertex to the least vertex of its component within this rank's block.
 
-        They are a parent for each slot, which is the vertex itself or a lesser one, and the two
-        ends of further edges. This doesn't communicate.
+        Return that root for each slot, and then two arrays that pair other ranks' vertices with
+        their roots. All are vertex numbers, and a pair need not be an edge of the graph. This
+        doesn't communicate.
         """
         xp, own_rows, own_columns = self.xp, self.major.own, self.minor.own
         # The nodes are the columns, and then the rows of other ranks' vertices.

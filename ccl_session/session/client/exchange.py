@@ -16,7 +16,7 @@ from ccl_session.session.client.pieces import Piece, local_shards, pieces_by_ran
 from ccl_session.session.payload import PerRank
 
 
-class Plan(NamedTuple):
+class ExchangePlan(NamedTuple):
     """One rank's share of an exchange. Each piece's ranges count within its sender's part."""
 
     #: For each rank, the pieces to send to it.
@@ -45,14 +45,16 @@ def plan_exchange(old: Layout, new: Layout) -> PerRank:
             for sender, piece in strip:
                 sends[sender][receiver].append(piece)
                 communicates |= sender != receiver
-    return PerRank(Plan(*own, communicates) for own in zip(sends, parts, strict=True))
+    return PerRank(ExchangePlan(*own, communicates) for own in zip(sends, parts, strict=True))
 
 
-def keep_exchanged(handle: Handle, key: str, meta: rows.Rows, data: rows.Rows, plan: Plan) -> None:
+def keep_exchanged(
+    handle: Handle, key: str, meta: rows.Rows, data: rows.Rows, plan: ExchangePlan
+) -> None:
     local_shards()[key] = exchange(handle, meta, data, plan)
 
 
-def exchange(handle: Handle, meta: rows.Rows, data: rows.Rows, plan: Plan) -> rows.Rows:
+def exchange(handle: Handle, meta: rows.Rows, data: rows.Rows, plan: ExchangePlan) -> rows.Rows:
     """Return this rank's new part, given its old one. All ranks must call this together."""
     is_numeric = rows.is_numeric_array(meta)
     if handle.xp is np or not is_numeric:
@@ -73,7 +75,7 @@ def exchange(handle: Handle, meta: rows.Rows, data: rows.Rows, plan: Plan) -> ro
 
 
 def _send_arrays(
-    handle: Handle, meta: rows.Rows, outgoing: Sequence[Sequence[Any]], plan: Plan
+    handle: Handle, meta: rows.Rows, outgoing: Sequence[Sequence[Any]], plan: ExchangePlan
 ) -> list[Iterator[rows.Rows]]:
     counts = [sum(piece.size for piece in pieces) for pieces in outgoing]
     buffer, start = handle.xp.empty(sum(counts), meta.dtype), 0

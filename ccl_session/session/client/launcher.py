@@ -28,7 +28,7 @@ from ccl_session.session.messages import (
     SubmitJob,
     rank_key,
 )
-from ccl_session.session.payload import Grid, Payload, pack
+from ccl_session.session.payload import GridShape, Payload, pack
 from ccl_session.session.pickled import Pickled
 from ccl_session.session.worker.plugin import rank_task
 
@@ -121,7 +121,7 @@ class JobLauncher:
         attempts = self._attempts(name, payload, is_interactive())
         dask_internals.secede_if_in_task()  # The calling task may well wait for the futures next.
 
-        def job(expectation: ExpectResults) -> FutureGenerator[Grid]:
+        def job(expectation: ExpectResults) -> FutureGenerator[GridShape]:
             _, grid = yield from attempts(expectation)
             return grid
 
@@ -158,13 +158,13 @@ class JobLauncher:
 
     def _attempts(
         self, name: str, payload: Payload, show_progress: bool
-    ) -> Callable[[ExpectResults | None], FutureGenerator[tuple[list[Pickled], Grid]]]:
+    ) -> Callable[[ExpectResults | None], FutureGenerator[tuple[list[Pickled], GridShape]]]:
         """Return a function that runs the job, with its retries, in any thread or coroutine."""
         proxy, retries = self._session.proxy, self._own_retries()
 
         def attempt(
             retry: RetrySpec | None, expectation: ExpectResults | None
-        ) -> FutureGenerator[tuple[list[Pickled], Grid]]:
+        ) -> FutureGenerator[tuple[list[Pickled], GridShape]]:
             job = self._new_request(name, payload, show_progress, retry, expectation)
             request = job.request
             start_tasks = partial(self._start_tasks, job) if request.spec.task_keys else None

@@ -16,37 +16,37 @@ from ccl_session.session.client.connection import SchedulerSilentError
 from ccl_session.session.client.proxy import SessionProxy
 from ccl_session.session.client.sync import FutureGenerator, run_async
 from ccl_session.session.failure import Failure
-from ccl_session.session.payload import Grid
+from ccl_session.session.payload import GridShape
 from ccl_session.session.worker.plugin import result_task
 
 
 class Submission(NamedTuple):
     futures: list[Future[Any]]
     #: The grid of the attempt that succeeded, or None if none did.
-    grid: concurrent.futures.Future[Grid | None]
+    grid: concurrent.futures.Future[GridShape | None]
 
 
 def submit_kept(
     proxy: SessionProxy,
     name: str,
     timeout: float | None,
-    job: Callable[[messages.ExpectResults], FutureGenerator[Grid]],
+    job: Callable[[messages.ExpectResults], FutureGenerator[GridShape]],
 ) -> Submission:
     """Return futures at once, and run ``job`` after this thread's earlier submissions."""
     connection, results_id = proxy.connection, uuid.uuid4().hex
     size, header = len(proxy.require_info().workers), proxy.new_header(timeout)
     keys = [messages.rank_key(name, results_id, rank) for rank in range(size)]
     expectation = messages.ExpectResults(header._replace(request_id=results_id), keys)
-    grid: concurrent.futures.Future[Grid | None] = concurrent.futures.Future()
+    grid: concurrent.futures.Future[GridShape | None] = concurrent.futures.Future()
     grid.set_running_or_notify_cancel()  # So that a waiter's Ctrl-C cannot cancel it.
 
-    async def run_job(earlier: concurrent.futures.Future[Any] | None) -> Grid:
+    async def run_job(earlier: concurrent.futures.Future[Any] | None) -> GridShape:
         if earlier is not None:
             await asyncio.wrap_future(earlier)
         proxy.act_for(header.submitter)
         return await run_async(job(expectation))
 
-    def finish(following: concurrent.futures.Future[Grid | None]) -> None:
+    def finish(following: concurrent.futures.Future[GridShape | None]) -> None:
         def settle(_: object = None) -> None:
             grid.set_result(None if following.exception() else following.result())
 
@@ -73,10 +73,10 @@ def submit_kept(
 
 async def _follow(
     proxy: SessionProxy, results_id: str, futures: list[Future[Any]], job: Any
-) -> Grid | None:
+) -> GridShape | None:
     """Run the job until it ends or a future is cancelled, and give its error to the futures."""
     connection = proxy.connection
-    running: asyncio.Task[Grid] = asyncio.create_task(job)
+    running: asyncio.Task[GridShape] = asyncio.create_task(job)
     first_done = connection.start_task(dask_internals.first_done(futures))
     first_done.add_done_callback(lambda _: connection.tell(messages.ForgetResults(results_id)))
     await asyncio.wait([running, first_done], return_when=asyncio.FIRST_COMPLETED)
