@@ -136,17 +136,19 @@ class Chaos:
             assert all(isinstance(f.exception(DEADLINE), WorkerLostError) for f in queued)
         elif queued:
             assert [f.result(DEADLINE) for f in queued] == expected(comms.shape, behind)
-        if fault == "kill" or random.random() < 0.05:
+        killed = processes[victim] if fault == "kill" else None
+        if killed or random.random() < 0.05:
             if comms.size < 3 or random.random() < 0.5:
-                self.wait_for_replacements(killed=processes[victim] if fault == "kill" else None)
+                until(lambda: len(self.worker_pids() - {killed}) == 4)
             comms.recover()
+        # A recovery would hide that the fault has crashed another worker too.
+        assert set(processes) - {killed} <= self.worker_pids()
 
-    def wait_for_replacements(self, killed):
-        # By process, because a new worker may get the address of one that was killed.
-        def count(dask_scheduler):
-            return sum(worker.pid != killed for worker in dask_scheduler.workers.values())
-
-        until(lambda: self.client.run_on_scheduler(count) == 4)
+    def worker_pids(self):
+        # Not addresses, because a new worker may get the address of one that was killed.
+        return self.client.run_on_scheduler(
+            lambda dask_scheduler: {worker.pid for worker in dask_scheduler.workers.values()}
+        )
 
 
 def unleash(client, backend, rounds, seed):
