@@ -54,7 +54,7 @@ def _kind_of(data: Any) -> str | None:
     if isinstance(data, da.Array):
         return "array"
     has_rows = isinstance(getattr(data, "_meta", None), pd.DataFrame | pd.Series | pd.Index)
-    return "frame" if has_rows else None
+    return "frame" if has_rows and dask.is_dask_collection(data) else None
 
 
 def _share_tasks(*collections: Any) -> bool:

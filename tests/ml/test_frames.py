@@ -41,6 +41,56 @@ def test_results_go_back_into_a_frame_of_unknown_divisions(comms, tmp_path, kind
     assert_array_equal(df.assign(k=kmeans.labels_).compute()["k"], kmeans.predict(FRAME))
 
 
+def filtered(df):
+    return df[df["b"] > 2.75]
+
+
+#: Dask's optimiser rewrites each of these steps under a later selection.
+STEPS = {
+    "filter": filtered,
+    "reset_index": lambda df: filtered(df).reset_index(drop=True),
+    "repartition": lambda df: filtered(df).repartition(npartitions=2),
+    "merge": lambda df: df.merge(pd.DataFrame({"y": [0, 2], "z": [5.0, 6.0]}), on="y"),
+    "sort": lambda df: df.sort_values([*COLUMNS, "y"], shuffle_method="tasks"),
+}
+QUERIES = [
+    lambda df, p: df.assign(p=p),
+    lambda df, p: df.assign(p=p)[["c", "p"]],
+    lambda df, p: df[p > 1],
+    lambda df, p: df[(p > 1) | (df["a"] < 5)]["d"],
+    lambda df, p: df["y"] - p,
+]
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize("step", STEPS)
+def test_dasks_optimiser_keeps_a_result_with_its_rows(comms, tmp_path, kind, step):
+    df, model = STEPS[step](read_files(tmp_path, kind)), make("Ridge", comms).fit(FRAME, y)
+    p, table = model.predict(df[COLUMNS]), df.compute().reset_index(drop=True)
+    for query in QUERIES:
+        assert_allclose(query(df, p).compute(), query(table, model.predict(table[COLUMNS])))
+    first = df[p > 1].head(10, npartitions=2)
+    assert_allclose(first, table[model.predict(table[COLUMNS]) > 1][:10])
+
+
+@pytest.mark.cluster
+def test_a_result_has_the_partitions_of_small_parquet_files(comms, tmp_path):
+    df, model = read_files(tmp_path, "parquet"), make("Ridge", comms).fit(FRAME, y)
+    p, expected = model.predict(df[COLUMNS]), model.predict(FRAME).to_numpy()
+    assert p.map_partitions(len).compute().tolist() == [40, 70, 40]
+    assert_allclose(df.assign(p=p).partitions[1].compute()["p"], expected[40:110])
+    for path in tmp_path.iterdir():
+        path.unlink()
+    assert p.sum().compute() == pytest.approx(expected.sum())  # It reads no file again.
+
+
+@pytest.mark.cluster
+def test_shards_of_a_frame_with_shards_of_a_series(comms):
+    rows, targets = comms.distribute(FRAME), comms.distribute(pd.Series(y))
+    model = make("Ridge", comms).fit(rows, targets)
+    assert_allclose(model.coef_, make("Ridge", comms).fit(X, y).coef_)
+
+
 @pytest.mark.parametrize("name", ["PCA", "NMF", "NearestNeighbors"])
 def test_a_column_of_a_result_goes_back_into_a_filtered_frame(comms, tmp_path, name):
     df, rows = read_files(tmp_path, "csv"), FRAME[FRAME["a"] > 5]

@@ -249,3 +249,11 @@ def test_misuse(session, comms):
     for error, message, misuse in misuses:
         with pytest.raises(error, match=message):
             misuse()
+
+
+def test_small_parquet_files_keep_their_partitions_and_divisions(comms, tmp_path):
+    dd.from_pandas(FRAME, npartitions=6).to_parquet(tmp_path)
+    read = dd.read_parquet(tmp_path, calculate_divisions=True)[["n"]]
+    back = comms.distribute(read).to_dask()
+    assert back.divisions == read.divisions
+    pd.testing.assert_frame_equal(back.loc[12:20].compute(), FRAME[["n"]].loc[12:20])

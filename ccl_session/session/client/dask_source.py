@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import dask
 from dask.task_spec import List, Task, TaskRef
 from distributed import Client, Future, futures_of
 
@@ -16,6 +18,8 @@ from ccl_session.session.client.layout import BlockLayout, Layout
 from ccl_session.session.client.pieces import Piece, local_shards, metas_by_rank, pieces_by_rank
 from ccl_session.session.client.room import LEAST_CHECKED_BYTES, Need, require_room
 from ccl_session.session.payload import PerRank
+
+_CONFIG_LOCK = threading.Lock()
 
 
 class Expected(NamedTuple):
@@ -117,7 +121,10 @@ class ClientSource(NamedTuple):
 
 def partitions_of(client: Client, collection: Any) -> list[Future[Any]]:
     """Start computing a collection, and return its partitions row by row."""
-    futures = futures_of(client.persist(collection))
+    # Tuning would merge the small files of a Parquet read, so that its declared partitions and
+    # divisions would no longer hold. Without the lock, two threads could leave it turned off.
+    with _CONFIG_LOCK, dask.config.set({"optimization.tune.active": False}):
+        futures = futures_of(client.persist(collection))
     return sorted(futures, key=lambda future: future.key[1:])
 
 
