@@ -56,17 +56,19 @@ def fit(local: LocalMatrix, weights: Any, params: DBSCANParams) -> tuple[CoreSam
     is_core, own = np.zeros(local.total, np.uint8), _share(handle, everyone)
     is_core[own] = search.has_neighbours(own, params.min_samples, weights)
     is_core = world.allreduce(is_core, "max").astype(bool)
-    cores = everyone[is_core]
+    is_alone = _has_no_direction(points) if params.metric == "cosine" and params.eps < 1 else False
+    is_core = np.where(is_alone, (1 if weights is None else weights) >= params.min_samples, is_core)
+    cores, linked = everyone[is_core], everyone[is_core & np.logical_not(is_alone)]
     progress(handle, 1, 3)
 
-    roots = _components(handle, search, cores, local.total)
+    roots = _components(handle, search, linked, local.total)
     progress(handle, 2, 3)
 
     # scikit-learn grows clusters in the order of their first core points, and the first cluster
     # to reach a border point keeps it.
     labels = np.full(local.total, local.total)
     labels[cores] = np.unique(roots[cores], return_inverse=True)[1]
-    for border, core in search.pairs(_share(handle, everyone[~is_core]), cores):
+    for border, core in search.pairs(_share(handle, everyone[~is_core]), linked):
         np.minimum.at(labels, border, labels[core])
     labels = world.allreduce(labels, "min")[local.positions]
     labels[labels == local.total] = -1
@@ -79,6 +81,11 @@ def _all_points(local: LocalMatrix) -> Any:
     if rows.is_sparse:
         return scipy.sparse.vstack(world.allgather_object(rows.data), format="csr")
     return to_host(world.allgatherv(rows.xp.ascontiguousarray(rows.block(slice(None), rows.dtype))))
+
+
+def _has_no_direction(points: Any) -> Array:
+    """Find the zero rows. To scikit-learn, their cosine distance is 1 even to one another."""
+    return np.asarray((points != 0).sum(axis=1)).ravel() == 0
 
 
 def _share(handle: Handle, items: Any) -> Any:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from distributed import futures_of
 from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms, CommsError, SessionClosedError, Shards
@@ -79,7 +80,14 @@ class _Index:
                 "Dask cannot send a model whose fitted rows are on the cluster: "
                 "send pickle.dumps(model), which fetches them"
             )
-        return checked_rows(np, materialize(self._portable_input.data), self.input.spec)
+        data = self._portable_input.data
+        held = futures_of(data) if self.input.is_distributed else []
+        if any(future.client.status != "running" for future in held):
+            raise SessionClosedError(
+                "the fitted rows were on the cluster, whose client is closed. To keep the model, "
+                "pickle it before closing the client, which fetches them"
+            )
+        return checked_rows(np, materialize(data), self.input.spec)
 
 
 class NeighborsBase(Estimator):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import time
 from collections.abc import Callable
 from typing import Any, Self
@@ -116,7 +115,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         Returns
         -------
         self
-            This search, fitted. If it refits, it does so on ``Shards`` of ``X``.
+            This search, fitted.
 
         Raises
         ------
@@ -139,7 +138,7 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         search = model_selection.GridSearchCV(
             self.estimator,
             self.param_grid,
-            scoring=functools.partial(_score, check_scoring(self.estimator, self.scoring)),
+            scoring=_ScoringOnClient(check_scoring(self.estimator, self.scoring)),
             n_jobs=1,
             refit=False,
             cv=folds,
@@ -152,7 +151,9 @@ class GridSearchCV(model_selection.GridSearchCV):  # type: ignore[misc]
         if self.refit:
             best = clone(self.estimator).set_params(**clone(fitted["best_params_"], safe=False))
             began = time.perf_counter()
-            fitted["best_estimator_"] = best.fit(shards, y, **params)
+            # A model that keeps its rows or their labels then outlives the cluster.
+            is_on_client = not is_distributed(X) and _has_sessions(best)
+            fitted["best_estimator_"] = best.fit(X if is_on_client else shards, y, **params)
             fitted["refit_time_"] = time.perf_counter() - began
             if hasattr(best, "feature_names_in_"):
                 fitted["feature_names_in_"] = best.feature_names_in_
@@ -275,13 +276,23 @@ class _PredictingToClient:
         return functools.wraps(found)(lambda X: np.asarray(materialize(found(X))))
 
 
-def _score(
-    scorer: Callable[..., Any], estimator: Any, X: Shards, y: Any = None, sample_weight: Any = None
-) -> Any:
-    takes_weights = (
-        not inspect.isfunction(scorer) or "sample_weight" in inspect.signature(scorer).parameters
-    )
-    weights = (
-        {"sample_weight": sample_weight} if sample_weight is not None and takes_weights else {}
-    )
-    return scorer(_PredictingToClient(estimator), X, y, **weights)
+class _ScoringOnClient:
+    """A scorer that gets NumPy predictions. It shows scikit-learn whether it takes weights."""
+
+    def __init__(self, scorer: Callable[..., Any]) -> None:
+        self.__wrapped__ = scorer
+
+    def __call__(self, estimator: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(_PredictingToClient(estimator), *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("__wrapped__"), name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+def _has_sessions(estimator: Any) -> bool:
+    """Return whether the estimator and all its parts can fit on other data than ``Shards``."""
+    params = estimator.get_params()
+    return all(params[name] is not None for name in params if name.split("__")[-1] == "comms")

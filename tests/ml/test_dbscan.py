@@ -63,6 +63,14 @@ def test_rows_exactly_eps_apart_are_neighbours(comms):
     assert_same_clusters(comms, dataset("digits")[0][:400], eps=20)
 
 
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_zero_rows_are_no_neighbours_by_cosine(comms, form):
+    X = np.array([[0, 0], [1, 0], [0, 0], [1, 0.01], [0, 0], [0, 1], [0.01, 1]])
+    assert_same_clusters(comms, X, form(X), eps=0.1, min_samples=2, metric="cosine")
+    alone = ml.DBSCAN(0.1, min_samples=1, metric="cosine", comms=comms).fit(form(X))
+    assert alone.labels_.tolist() == [0, 1, 2, 1, 3, 4, 4]
+
+
 def test_a_long_chain_is_one_cluster(comms):
     X = np.arange(20_000.0)[:, None]
     assert not ml.DBSCAN(1, min_samples=3, comms=comms).fit_predict(X).any()

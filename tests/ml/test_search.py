@@ -5,12 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
 from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import make_pipeline
 
-from ccl_session import Shards, ml
+from ccl_session import Comms, SessionClosedError, Shards, ml
 from tests.ml.support import dataset, lopsided
 
 X, y = dataset("iris")
@@ -84,3 +85,25 @@ def test_failures(comms):
         search.set_params(scoring=["r2"]).fit(X, y)
     with pytest.raises(ValueError, match="needs a session"):
         ml.GridSearchCV(ml.Ridge(), ALPHAS).fit(X, y)
+
+
+def test_a_scorer_without_weights_scores_without_them(comms):
+    arguments, options = (ml.Ridge(comms=comms), ALPHAS), {"cv": 2, "scoring": "neg_max_error"}
+    searches = [kind.GridSearchCV(*arguments, **options) for kind in (ml, model_selection)]
+    for search in searches:
+        with pytest.warns(UserWarning, match="max_error.* does not support sample_weight"):
+            search.fit(X, X[:, 0], sample_weight=X[:, 1])
+    assert_same_results(*searches)
+    assert searches[0].best_params_ == {"alpha": 0.1}
+
+
+@pytest.mark.cluster
+def test_neighbours_after_their_client_is_closed(client):
+    table = dd.from_pandas(pd.DataFrame(X).assign(y=y), npartitions=2)
+    with Client(client.scheduler.address, set_as_default=False) as own, Comms(own) as comms:
+        model = ml.KNeighborsRegressor(1, comms=comms)
+        search = ml.GridSearchCV(model, {"n_neighbors": [1]}, cv=2).fit(X, y)
+        model.fit(table[[0, 1, 2, 3]], table["y"])
+    assert_array_equal(search.predict(X), y)
+    with pytest.raises(SessionClosedError, match="pickle it before closing the client"):
+        model.predict(X)
