@@ -37,7 +37,9 @@ def read_weights(G: Any, weight: Hashable) -> Array | None:
         return None
     with np.errstate(over="ignore"):
         total = 2 * np.abs(array.astype("float64")).sum()
-    return array if total < (np.inf if array.dtype.kind == "f" else _EXACT_INTEGERS) else None
+        over_all_pairs = total * len(G) ** 2
+    fits = over_all_pairs < np.inf if array.dtype.kind == "f" else total < _EXACT_INTEGERS
+    return array if fits else None
 
 
 def read_edges(

@@ -93,8 +93,13 @@ class NativeGraph(Operand):
         return self._g.reverse()
 
     def _has(self, weight: Hashable | None) -> bool:
-        names = "weight", self._g._proxy.spec.weight
-        return self._g.weighted and weight is not None and weight in names
+        if self._g.weighted and weight not in (None, "weight"):
+            # NetworkX would give every edge the weight 1, which is never what was meant.
+            raise ValueError(
+                f"a graph.Graph has no edge attribute {weight!r}: its weights are 'weight', "
+                "whatever their column was called"
+            )
+        return self._g.weighted and weight is not None
 
 
 def _has_loops(graph: LocalGraph) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -104,7 +105,10 @@ def one_or_more_vertices(vertices: Any, id_type: IdType) -> pd.Series | dd.Serie
 def _id_series(ids: Iterable[Any]) -> pd.Series:
     """Make a Series of IDs without converting them to floats, which would round large ones."""
     series = pd.Series(list(ids), dtype=object)
-    inferred = series.infer_objects()
+    try:
+        inferred = series.infer_objects()
+    except UnicodeEncodeError:  # Arrow's strings cannot hold a lone surrogate.
+        return series
     return series if inferred.dtype.kind in "fcMm" else inferred
 
 
@@ -128,6 +132,8 @@ def networkx_lists(graph: Any, weight: str | None) -> tuple[pd.DataFrame, pd.Ser
     if not isinstance(weight, str | None):
         raise TypeError(f"weight must be an edge attribute's name or None, not {weight!r}")
     nodes, id_type = _id_series(graph), None
+    if nodes.hasnans:
+        raise ValueError("a node is NaN or NA, which in results would stand for no vertex")
     if not _are_integers_or_strings(nodes):
         others = [node for node in graph if not keeps_its_type(node)]
         id_type = IdType(np.dtype(object), ObjectTable(others) if others else None)
@@ -146,4 +152,4 @@ def _are_integers_or_strings(ids: pd.Series) -> bool:
     if kind == "integer":
         low, high = int(ids.min()), int(ids.max())
         return (low >= -(2**63) and high < 2**63) or (low >= 0 and high < 2**64)
-    return kind in ("string", "empty") and not ids.hasnans
+    return kind in ("string", "empty") and not re.search("[\ud800-\udfff]", "".join(ids))

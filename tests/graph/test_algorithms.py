@@ -172,6 +172,12 @@ def test_a_long_directed_cycle_converges(alone):
     assert column(result, "eigenvector_centrality") == close_to(expected, 1e-5)
 
 
+def test_normalized_katz_depends_only_on_the_sign_of_beta(web):
+    scores = column(graph.katz_centrality(web, 0.01), "katz_centrality")
+    negated = column(graph.katz_centrality(web, 0.01, -1e308), "katz_centrality")
+    assert negated == close_to({vertex: -score for vertex, score in scores.items()})
+
+
 def test_katz_without_normalization(web):
     expected = nx.katz_centrality_numpy(samples.web(), 0.01, 2, normalized=False, weight="weight")
     result = graph.katz_centrality(web, 0.01, 2, tol=1e-10, normalized=False)

@@ -51,8 +51,9 @@ def test_encodings_are_reversible_and_sort_as_their_values():
         (nx.cycle_graph(UUIDS), (1, 1)),
         (nx.path_graph([-1, 2**63, 2**64]), (1, 2)),
         (nx.path_graph(objects()), (2, 2)),
+        (nx.path_graph(["a", "b\udc80", "c"]), (1, 2)),
     ],
-    ids=["tuples", "mixed", "UUIDs", "wide", "objects"],
+    ids=["tuples", "mixed", "UUIDs", "wide", "objects", "surrogates"],
 )
 def test_any_nodes_of_networkx(session, reference, shape):
     ours = Graph.from_networkx(session(*shape), reference)
@@ -149,3 +150,10 @@ def test_floats_come_to_the_client_in_ascending_order(session, nodes):
     ours = Graph.from_networkx(session(1, 2), reference)
     assert list(ours.to_networkx()) == nodes
     assert (ours.to_scipy().toarray() == nx.to_numpy_array(reference)).all()
+
+
+@pytest.mark.parametrize("missing", [np.nan, pd.NA, pd.NaT], ids=str)
+def test_a_node_that_results_would_show_as_missing_is_refused(session, missing):
+    reference = nx.empty_graph([0, missing])
+    with pytest.raises(ValueError, match="a node is NaN or NA"):
+        Graph.from_networkx(session(1, 2), reference)

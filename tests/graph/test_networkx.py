@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import networkx as nx
+import pandas as pd
 import pytest
 
 from _ccl_session_networkx import get_info
@@ -283,3 +284,28 @@ def test_networkx_dispatches_on_our_own_graph(session):
         assert nx.diameter(g) == 3
     with pytest.raises(TypeError, match="must be a NetworkX graph"):
         graph.Graph.from_networkx(g.comms, g)
+
+
+def test_our_own_graph_has_one_name_for_its_weights(session):
+    edges = pd.DataFrame({"src": [0, 1, 0], "dst": [1, 2, 2], "km": [1, 1, 5.0]})
+    g = graph.Graph.from_edges(session(1, 2), edges, weight="km")
+    assert nx.dijkstra_path(g, 0, 2) == [0, 1, 2]
+    with pytest.raises(ValueError, match="no edge attribute 'km': its weights are 'weight'"):
+        nx.dijkstra_path(g, 0, 2, weight="km")
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [
+        ("betweenness_centrality", [1.0, 1.0, 1e-17]),
+        ("edge_betweenness_centrality", [1.0, 1.0, 1e-17]),
+        ("wiener_index", [7e306] * 11),
+    ],
+)
+def test_weights_beyond_float64_are_left_to_networkx(comms, name, weights):
+    G = nx.Graph((n, n + 1, {"weight": weight}) for n, weight in enumerate(weights))
+    expected = NX[name](G, weight="weight")
+    with pytest.raises(NotImplementedError):
+        NX[name](G, weight="weight", **OURS)
+    with nx.config.backend_priority(algos=["ccl_session"]):
+        assert NX[name](G, weight="weight") == expected

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import networkx as nx
@@ -34,6 +34,14 @@ def _sample(G: Operand, k: int | None, seed: Any) -> list[Any] | None:
     return G.vertices_of(nx.utils.create_py_random_state(seed).sample(list(G.vertices), k))
 
 
+def _or_decline(betweenness: Callable[..., Any], **arguments: Any) -> Any:
+    """Only the search finds a weight that is too small to lengthen the path before it."""
+    try:
+        return betweenness(**arguments)
+    except ValueError as error:
+        raise NotImplementedError(str(error)) from error
+
+
 @serves(*_BETWEENNESS)
 def betweenness_centrality(
     G: Operand,
@@ -43,7 +51,8 @@ def betweenness_centrality(
     endpoints: bool = False,
     seed: Any = None,
 ) -> dict[Any, float]:
-    scores = graph.betweenness_centrality(
+    scores = _or_decline(
+        graph.betweenness_centrality,
         k=_sample(G, None if k == len(G) else k, seed),
         normalized=bool(normalized),
         endpoints=bool(endpoints),
@@ -60,8 +69,11 @@ def edge_betweenness_centrality(
     weight: Hashable | None = None,
     seed: Any = None,
 ) -> dict[tuple[Any, Any], float]:
-    scores = graph.edge_betweenness_centrality(
-        k=_sample(G, k, seed), normalized=bool(normalized), **_lengths(G, weight)
+    scores = _or_decline(
+        graph.edge_betweenness_centrality,
+        k=_sample(G, k, seed),
+        normalized=bool(normalized),
+        **_lengths(G, weight),
     )
     return G.by_edge(scores, "betweenness_centrality")
 

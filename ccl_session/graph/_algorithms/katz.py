@@ -86,9 +86,11 @@ def _job(
     graph: LocalGraph, alpha: float, beta: float, normalized: bool, stopping: StoppingCriterion
 ) -> pd.DataFrame:
     try:
-        scores = beta * stopping.run(graph, partial(_steps, graph, alpha))
+        scores = stopping.run(graph, partial(_steps, graph, alpha))
     except ConvergenceError as error:
         raise ConvergenceError(f"{error}; {_advice(graph, alpha, stopping)}") from None
+    # Normalised scores depend only on beta's sign, and its size could make their sum overflow.
+    scores = scores * ((beta > 0) - (beta < 0) if normalized else beta)
     if normalized:
         # Scale by the L1 norm first, or the squares could overflow.
         scores = safe_divide(scores, graph.grid.sum(abs(scores))[0])
