@@ -10,6 +10,7 @@ moving a later filter down, or by merging the files of a Parquet read into fewer
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -60,9 +61,10 @@ class _Coaligned(CumulativeAggregations):
 
     _parameters = ["frame", "barrier", "result", "is_paired"]  # noqa: RUF012
 
-    @property
+    @cached_property
     def _meta(self) -> Any:
-        return self.result._meta
+        # A groupby takes only a key with the frame's kind of index.
+        return self.result._meta.set_axis(self.frame._meta.index)
 
     def _divisions(self) -> Any:
         return (self.frame if self.is_paired else self.result).divisions

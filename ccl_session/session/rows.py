@@ -103,7 +103,15 @@ def join(parts: Sequence[Rows]) -> Rows:
         from dask.dataframe.dispatch import concat
 
         return concat(list(parts))
-    return np.concatenate(parts)
+    if hasattr(first, "append"):  # A frame's index.
+        return first.append(list(parts[1:]))
+    return _concatenate(parts, axis=0)
+
+
+def _concatenate(arrays: Sequence[Rows], axis: int) -> Rows:
+    # NumPy's plain function drops masks.
+    is_masked = any(isinstance(array, np.ma.MaskedArray) for array in arrays)
+    return np.ma.concatenate(arrays, axis) if is_masked else np.concatenate(arrays, axis)
 
 
 def join_columns(parts: Sequence[Rows]) -> Rows:
@@ -122,7 +130,7 @@ def join_columns(parts: Sequence[Rows]) -> Rows:
 
         unlabelled = [part.reset_index(drop=True) for part in parts]
         return concat(unlabelled, axis=1).set_axis(first.index)
-    return np.concatenate(parts, axis=1)
+    return _concatenate(parts, axis=1)
 
 
 def common_meta(described: Sequence[tuple[int, Rows]], what: str) -> Rows:

@@ -59,6 +59,7 @@ QUERIES = [
     lambda df, p: df[p > 1],
     lambda df, p: df[(p > 1) | (df["a"] < 5)]["d"],
     lambda df, p: df["y"] - p,
+    lambda df, p: df.groupby(p > 1, sort=True)["a"].mean(),
 ]
 
 

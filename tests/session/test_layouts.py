@@ -269,3 +269,26 @@ def test_misuse(session):
     a.close()
     with pytest.raises(ValueError, match="closed"):
         comms.distribute(a, layout="contiguous")
+
+
+@pytest.mark.parametrize("layout", [None, "contiguous", "blocks"])
+def test_masked_arrays_keep_their_masks(session, layout):
+    masked = np.ma.masked_greater(np.arange(28.0).reshape(7, 4) % 9, 6)
+    shards = session(2, 2).distribute(da.from_array(masked, (1, 1), asarray=False), layout=layout)
+    for each in shards, shards.comms.distribute(shards, layout="contiguous"):
+        assert each.to_dask().compute().tolist() == masked.tolist()
+
+
+@pytest.mark.parametrize("data", [np.eye(2), da.eye(2, chunks=1)], ids=["numpy", "dask"])
+def test_fewer_rows_than_ranks_leave_dask_no_empty_chunk(session, data):
+    back = session(2, 2).distribute(data, layout="contiguous").to_dask()
+    assert back.max(axis=1).compute().tolist() == [1, 1]
+    assert back.argmax(axis=0).compute().tolist() == [0, 1]
+
+
+def test_a_frame_s_index_is_an_index_on_every_rank(session):
+    index, comms = pd.date_range("2020", periods=12, tz="UTC"), session(2, 2)
+    shards = comms.distribute(dd.from_pandas(pd.Series(0, index), npartitions=6).index)
+    for part, positions in comms.run(lambda _, *both: both, shards, shards.positions):
+        assert type(part) is pd.DatetimeIndex
+        assert part.equals(index[positions])

@@ -55,9 +55,11 @@ class DaskSource(NamedTuple):
         refs = [TaskRef(future.key) for future in futures]
         metas = [rows.take_columns(meta, span) for span in layout.column_spans()]
         down, across = list(range(len(starts))), [0]
+        # Several of Dask's reductions fail on the empty chunks that an even split leaves.
         if isinstance(layout, BlockLayout):
-            # Several of Dask's reductions fail on empty chunks.
             down, across = _not_empty(layout.lengths), _not_empty(layout.widths)
+        elif layout.name == "contiguous" and not rows.is_frame(meta):
+            down = _not_empty(layout.lengths)
         lengths = tuple(layout.lengths[i] for i in down)
 
         def chunk(key: Any, i: int, j: int) -> Task:
