@@ -15,6 +15,7 @@ import dask.array as da
 import pandas as pd
 
 from ccl_session import Comms
+from ccl_session._tuning import persist_untuned
 from ccl_session.ml._input import materialize
 
 
@@ -28,9 +29,7 @@ def persist_together(comms: Comms | None, *data: Any) -> list[Any]:
 def _persist(comms: Comms, collections: list[Any]) -> Any:
     if isinstance(collections[0], da.Array):
         return comms.client.persist(collections)  # Untuned, each would get its own shared tasks.
-    # Tuning merges the partitions of a Parquet read, which a persist of several frames overlooks.
-    with dask.config.set({"optimization.tune.active": False}):
-        return comms.client.persist(collections)
+    return persist_untuned(comms.client, collections)
 
 
 def compute_together(*data: Any) -> list[Any]:

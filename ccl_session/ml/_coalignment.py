@@ -77,10 +77,12 @@ class _Coaligned(CumulativeAggregations):
         if isinstance(parent, Partitions) and self._has_same_partitions():
             frame, result = (Partitions(e, parent.partitions) for e in (self.frame, self.result))
             return _Coaligned(frame, _Barrier(frame), result, self.is_paired)
+        if self.is_paired:
+            return None
         steps = {expr._name for expr in self.frame.walk()}
         users = (user() for step in steps for user in dependents[step])
         own = steps | {self._name, self.barrier._name}
-        if self.is_paired or all(user is None or user._name in own for user in users):
+        if all(user is None or user._name in own for user in users):
             return None
         return parent.substitute(self, self.substitute_parameters({"is_paired": True}))
 

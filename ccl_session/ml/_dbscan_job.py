@@ -56,9 +56,11 @@ def fit(local: LocalMatrix, weights: Any, params: DBSCANParams) -> tuple[CoreSam
     is_core, own = np.zeros(local.total, np.uint8), _share(handle, everyone)
     is_core[own] = search.has_neighbours(own, params.min_samples, weights)
     is_core = world.allreduce(is_core, "max").astype(bool)
-    is_alone = _has_no_direction(points) if params.metric == "cosine" and params.eps < 1 else False
-    is_core = np.where(is_alone, (1 if weights is None else weights) >= params.min_samples, is_core)
-    cores, linked = everyone[is_core], everyone[is_core & np.logical_not(is_alone)]
+    is_alone = np.zeros(local.total, bool)
+    if params.metric == "cosine" and params.eps < 1:
+        is_alone = _has_no_direction(points)
+        is_core[is_alone] = (1 if weights is None else weights[is_alone]) >= params.min_samples
+    cores, linked = everyone[is_core], everyone[is_core & ~is_alone]
     progress(handle, 1, 3)
 
     roots = _components(handle, search, linked, local.total)

@@ -19,7 +19,7 @@ def test_every_collective_has_a_twin_with_its_arguments():
     others = {"send", "recv", "sendrecv", "shift", "send_object", "recv_object", "probe"}
     others |= {"split", "dup", "group", "free"}
     names = {n for n, _ in inspect.getmembers(Communicator, inspect.isfunction) if n[0] not in "_i"}
-    assert len(names - others) >= 21
+    assert len(names - others) == 21
     for name in names - others:
         blocking, twin = (inspect.signature(getattr(Communicator, n)) for n in (name, f"i{name}"))
         assert twin.parameters == blocking.parameters

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import dask
 from dask.task_spec import List, Task, TaskRef
 from distributed import Client, Future, futures_of
 
+from ccl_session._tuning import persist_untuned
 from ccl_session.collectives.handle import Handle
 from ccl_session.errors import CommsError
 from ccl_session.session import dask_internals, rows
@@ -18,8 +17,6 @@ from ccl_session.session.client.layout import BlockLayout, Layout
 from ccl_session.session.client.pieces import Piece, local_shards, metas_by_rank, pieces_by_rank
 from ccl_session.session.client.room import LEAST_CHECKED_BYTES, Need, require_room
 from ccl_session.session.payload import PerRank
-
-_CONFIG_LOCK = threading.Lock()
 
 
 class Expected(NamedTuple):
@@ -123,10 +120,7 @@ class ClientSource(NamedTuple):
 
 def partitions_of(client: Client, collection: Any) -> list[Future[Any]]:
     """Start computing a collection, and return its partitions row by row."""
-    # Tuning would merge the small files of a Parquet read, so that its declared partitions and
-    # divisions would no longer hold. Without the lock, two threads could leave it turned off.
-    with _CONFIG_LOCK, dask.config.set({"optimization.tune.active": False}):
-        futures = futures_of(client.persist(collection))
+    futures = futures_of(persist_untuned(client, collection))
     return sorted(futures, key=lambda future: future.key[1:])
 
 
