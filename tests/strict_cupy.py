@@ -277,7 +277,7 @@ def _add_members():
         setattr(ndarray, f"__{name}__", lambda self, call=ufunc(function): call(self))  # noqa: B008
     for name in "all", "any", "argmax", "argmin", "max", "mean", "min":
         setattr(ndarray, name, reduction(name))
-    for name in "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size":
+    for name in "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides":
         setattr(ndarray, name, property(operator.attrgetter(f"_memory.{name}")))
     names = [each.__name__ for each in (_ARITHMETIC | _COMPARISONS | _UNARY).values()]
     for name in names + _OTHER_UFUNCS.split():
@@ -294,10 +294,10 @@ def _offered(function):
 
 
 @_offered
-def asarray(a, dtype=None):
+def asarray(a, dtype=None, order="K"):
     if isinstance(a, ndarray):
-        return a.astype(dtype or a.dtype, copy=False)
-    return ndarray(np.array(a, dtype))
+        return a.astype(dtype or a.dtype, order, copy=False)
+    return ndarray(np.array(a, dtype, order=order))
 
 
 @_offered

@@ -4,18 +4,18 @@ import ctypes
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from ccl_session._common.cuda import C_TYPES
-from ccl_session.graph._kernels.cuda import launch
-from ccl_session.ml._kmeans import kernels
+from ccl_session.graph._kernels.cuda import launch as graph
+from ccl_session.ml._cuda import launch as ml
 
 #: The folder into which ``make test-cuda`` installs NVRTC.
 INSTALLED = os.environ.get("CCL_SESSION_TEST_NVRTC")
 pytestmark = pytest.mark.skipif(not INSTALLED, reason="run `make test-cuda`")
 
-COMMON = Path(launch.__file__).with_name("common.cu")
-GRAPH_FILES = sorted(set(COMMON.parent.glob("*.cu")) - {COMMON})
+#: The estimators' files that come before others, and those that need them.
+TILES, TILED = ("ptx.cu", "tiles.cu"), ("close_pairs.cu", "nearest_point.cu")
 #: Turing, the oldest that CUDA 13 supports, and Hopper.
 ARCHITECTURES = "sm_75", "sm_90"
 
@@ -27,7 +27,7 @@ def errors_of():
     nvrtc = ctypes.CDLL(next(folder.glob("libnvrtc.so.*")))
 
     def compile_for(architecture, code, macros):
-        options = [f"-arch={architecture}", *(f"-D{name}={v}" for name, v in macros.items())]
+        options = [f"-arch={architecture}", *(f"-D{name}={v}" for name, v in macros)]
         options = (ctypes.c_char_p * len(options))(*map(str.encode, options))
         program, size = ctypes.c_void_p(), ctypes.c_size_t()
         nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), None, 0, None, None)
@@ -41,17 +41,23 @@ def errors_of():
     return lambda code, macros: "".join(compile_for(each, code, macros) for each in ARCHITECTURES)
 
 
-@pytest.mark.parametrize("file", GRAPH_FILES, ids=lambda file: file.name)
+def files_beside(launch):
+    files = {path.name for path in Path(launch.__file__).parent.glob("*.cu")}
+    return sorted(files - {"common.cu", *TILES})
+
+
+@pytest.mark.parametrize("file", files_beside(graph))
 def test_graph_kernels(errors_of, file):
-    assert errors_of(f"{COMMON.read_text()}\n{file.read_text()}", launch.MACROS) == ""
+    source = graph.source(file)
+    assert errors_of(source.code(), source.macros) == ""
 
 
-@pytest.mark.parametrize("real", C_TYPES.values())
-def test_kmeans_kernels(errors_of, real):
-    tiles = {name: getattr(kernels, name) for name in ("ROW_TILE", "CENTRE_TILE", "DEPTH_TILE")}
-    code = Path(kernels.__file__).with_suffix(".cu").read_text()
-    assert errors_of(code, {"REAL": real, **tiles}) == ""
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("file", files_beside(ml))
+def test_estimators_kernels(errors_of, file, dtype):
+    source = ml.source(np.dtype(dtype), *(TILES if file in TILED else ()), file)
+    assert errors_of(source.code(), source.macros) == ""
 
 
 def test_an_error_is_noticed(errors_of):
-    assert '"missing" is undefined' in errors_of("__global__ void f() { missing(); }", {})
+    assert '"missing" is undefined' in errors_of("__global__ void f() { missing(); }", ())

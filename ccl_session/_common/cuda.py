@@ -1,14 +1,19 @@
-"""Compilation of the CUDA kernels that a package keeps in ``.cu`` files."""
+"""Compiles and launches the CUDA kernels that a package keeps in ``.cu`` files."""
 
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
 import numpy as np
 
-C_TYPES = {"float32": "float", "float64": "double"}
+from ccl_session._common.arrays import ceil_div
+
+MAX_BLOCKS = 1024
+#: The threads in each block of ``Source.for_each``.
+BLOCK_SIZE = 256
 
 
 def kernels_available(xp: Any) -> bool:
@@ -19,17 +24,49 @@ def kernels_available(xp: Any) -> bool:
     return xp is not np and not xp.cuda.runtime.is_hip
 
 
-@functools.cache
-def load_kernel(package: str, files: tuple[str, ...], name: str, **macros: object) -> Any:
-    """Compile the package's ``files`` as one, with ``macros`` defined, and return one kernel.
+def device_limits(xp: Any) -> tuple[int, int]:
+    """Return the number of multiprocessors, and the most shared memory of a thread block."""
+    attributes = xp.cuda.Device().attributes
+    return attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
 
-    ``name`` is an ``extern "C"`` function, or an instance of a template such as ``f<float>``.
-    """
+
+@dataclass(frozen=True)
+class Source:
+    """Some ``.cu`` files of a package, which are compiled as one after ``cuda.cu``."""
+
+    package: str
+    files: tuple[str, ...]
+    macros: tuple[tuple[str, object], ...]
+
+    def code(self) -> str:
+        paths = [(__package__, "cuda.cu"), *((self.package, file) for file in self.files)]
+        return "\n".join(resources.files(home).joinpath(file).read_text() for home, file in paths)
+
+    def load(self, name: str) -> Any:
+        return _load(self, name)
+
+    def launch(self, name: str, blocks: int, threads: int, *arguments: Any) -> None:
+        self.load(name)((max(blocks, 1),), (threads,), tuple(map(as_argument, arguments)))
+
+    def for_each(self, name: str, count: int, *arguments: Any) -> None:
+        """Launch a kernel with a thread for each of ``count`` items, or enough to fill the GPU.
+
+        The number of threads is a power of two, so they divide evenly among groups.
+        """
+        blocks = 1 << max(ceil_div(count, BLOCK_SIZE) - 1, 0).bit_length()
+        self.launch(name, min(blocks, MAX_BLOCKS), BLOCK_SIZE, *arguments)
+
+
+@functools.cache
+def _load(source: Source, name: str) -> Any:
     import cupy
 
-    module = cupy.RawModule(
-        code="\n".join(resources.files(package).joinpath(file).read_text() for file in files),
-        options=tuple(f"-D{macro}={value}" for macro, value in macros.items()),
-        name_expressions=[name] if "<" in name else None,
-    )
-    return module.get_function(name)
+    options = tuple(f"-D{macro}={value}" for macro, value in source.macros)
+    return cupy.RawModule(code=source.code(), options=options).get_function(name)
+
+
+def as_argument(value: Any) -> Any:
+    """Make integers int64, floats float64, and None a null pointer."""
+    if value is None or isinstance(value, int):
+        return np.int64(value or 0)
+    return np.float64(value) if isinstance(value, float) else value

@@ -16,7 +16,7 @@ from ccl_session.ml._local import (
     with_weights,
 )
 from ccl_session.ml._moments import moments
-from ccl_session.ml._rows import Rows
+from ccl_session.ml._rows import Rows, weighted_blocks
 from ccl_session.ml._svd import gram_matrix
 
 
@@ -51,21 +51,8 @@ class CentredProblem:
         return self.y_mean - coefficients @ self.x_mean
 
     def blocks(self, min_rows: int) -> Iterator[Array]:
-        """Yield this rank's rows of ``[X, y]``, scaled by the square roots of their weights.
-
-        Each block overwrites the one before it.
-        """
-        xp, weights = self.rows.xp, self.local.weights
-        size = self.width + self.targets.width
-        batches = list(self.rows.batches(size, min_rows))
-        buffer = xp.empty((batches[0].stop if batches else 0, size))
-        for batch in batches:
-            self.rows.read_into(batch, buffer[:, : self.width])
-            self.targets.read_into(batch, buffer[:, self.width :])
-            block = buffer[: batch.stop - batch.start]
-            if weights is not None:
-                block *= xp.sqrt(weights[batch])[:, None]
-            yield block
+        """Yield this rank's rows of ``[X, y]``, as ``weighted_blocks`` does."""
+        return weighted_blocks([self.rows, self.targets], self.local.weights, min_rows)
 
     def normal_equations(self) -> tuple[Array, Array]:
         """Return ``X.T @ X`` and ``X.T @ y`` on the host."""

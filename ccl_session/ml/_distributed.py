@@ -178,6 +178,11 @@ class DistributedMatrix(SessionMatrix):
     def argument(self) -> MatrixArgument:
         return MatrixArgument(self.shards, self.shards.positions, self.input.spec, self.total)
 
+    @property
+    def _without_positions(self) -> MatrixArgument:
+        """Listing the positions on the host takes longer than a GPU takes for many a fit."""
+        return MatrixArgument(self.shards, None, self.input.spec, self.total)
+
     def weights(self, sample_weight: Any) -> Shards | None:
         if sample_weight is None:
             return None
@@ -190,7 +195,7 @@ class DistributedMatrix(SessionMatrix):
 
     def run(self, fn: JobFunction, *args: Any) -> Any:
         """Run ``fn(local, *args)`` on all ranks, and return rank 0's result."""
-        return self._jobs.run(_summary_job, fn, self.argument, *args)[0]
+        return self._jobs.run(_summary_job, fn, self._without_positions, *args)[0]
 
     def map_rows(self, fn: JobFunction, *args: Any, columns: Columns = None) -> Any:
         """Run ``fn(local, *args)``, and return its rows in the input's container and order."""
@@ -198,7 +203,8 @@ class DistributedMatrix(SessionMatrix):
             return self.run_with_rows(
                 functools.partial(_without_summary, fn), *args, columns=columns
             )[1]
-        return self._collect(self._jobs.submit(_rows_job, fn, self.argument, columns, *args))
+        futures = self._jobs.submit(_rows_job, fn, self._without_positions, columns, *args)
+        return self._collect(futures)
 
     def run_with_rows(
         self, fn: JobFunction, *args: Any, outputs: int = 1, columns: Columns = None

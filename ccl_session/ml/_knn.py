@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from ccl_session import Comms
-from ccl_session._common.arrays import Array
+from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._distances import choose_metric
 from ccl_session.ml._input import Columns, materialize, read_target
@@ -148,6 +148,7 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):  # type: ignore[misc]
 
     def _keep_targets(self, y: Any) -> None:
         codes, distinct = factorized(materialize(read_labels(y, type(self).__name__)))
+        codes = to_host(codes)
         self.classes_, self._y = (
             sort_classes(codes, distinct, [distinct]) if len(codes) else (distinct, codes)
         )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
-from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.arrays import Array, get_array_module, to_host
 from ccl_session._warnings import warn
 from ccl_session.ml._input import read_target
 from ccl_session.ml._local import LocalMatrix, errors_on_all_ranks
@@ -36,12 +36,17 @@ def read_labels(y: Any, owner: str) -> Any:
 
 
 def factorized(part: Any) -> tuple[Array, Array]:
-    """Return each row's index into this rank's distinct labels, and those labels."""
-    labels = np.asarray(part) if isinstance(part, pd.Series | pd.DataFrame) else to_host(part)
+    """Return each row's index into this rank's distinct labels, and on the host those labels."""
+    labels = np.asarray(part) if isinstance(part, pd.Series | pd.DataFrame) else part
     if labels.shape[1:] not in ((), (1,)):
         raise ValueError(f"y should be a 1d array, but a partition has the shape {labels.shape}")
-    codes, distinct = pd.factorize(labels.ravel())
-    if (codes < 0).any():
+    xp, labels = get_array_module(labels), labels.ravel()
+    if xp is np:
+        codes, distinct = pd.factorize(labels, use_na_sentinel=False)
+    else:
+        distinct = xp.unique(labels)
+        codes, distinct = xp.searchsorted(distinct, labels), to_host(distinct)
+    if pd.isna(distinct).any():
         raise ValueError("Input y contains NaN or another missing value")
     distinct = np.asarray(distinct).astype(labels.dtype)
 
@@ -60,7 +65,7 @@ def factorized(part: Any) -> tuple[Array, Array]:
 
 
 def encode_labels(local: LocalMatrix, part: Any) -> tuple[Array, Array]:
-    """Return the sorted classes of all ranks, and each local row's index into them, on the host."""
+    """Return the sorted classes of all ranks, and each local row's index into them."""
     with errors_on_all_ranks(local.handle):
         codes, distinct = factorized(part)
     return sort_classes(codes, distinct, local.handle.world.allgather_object(distinct))
@@ -75,4 +80,5 @@ def sort_classes(codes: Array, distinct: Array, all_distinct: list[Array]) -> tu
         raise ValueError(
             f"Unknown label type: y mixes types that can't be sorted: {error}"
         ) from None
-    return classes, np.searchsorted(classes, distinct.astype(classes.dtype))[codes]
+    places = np.searchsorted(classes, distinct.astype(classes.dtype))
+    return classes, get_array_module(codes).asarray(places)[codes]

@@ -39,16 +39,14 @@ class LocalMatrix:
     handle: Handle
     rows: Rows
     positions: Array
-    """The rows' global numbers, ascending, on the host."""
+    """The rows' global numbers, ascending, on the host. Only ``run_with_rows`` gives them."""
     total: int
     """The number of rows on all ranks."""
     weights: Array | None = None
 
-    def weighted_sum(self, values: Array, batch: slice = slice(None)) -> Array:
-        """Return the local weighted sum over axis 0 of values for the rows in ``batch``."""
-        if self.weights is None:
-            return column_sums(self.rows.xp, values)
-        return self.weights[batch] @ values.astype(np.float64, copy=False)
+    def weighted_sum(self, values: Array) -> Array:
+        """Return the local weighted sum over axis 0 of values for the rows."""
+        return column_sums(self.rows.xp, values, self.weights)
 
 
 @contextlib.contextmanager
@@ -78,6 +76,10 @@ def _as_numbers(xp: Any, part: Any, dtype: np.dtype[Any], name: str) -> Array:
 def check_values(rows: Rows, spec: MatrixSpec) -> None:
     """Raise for values that ``spec`` forbids, and name the first column of a frame that has one."""
     values = Rows(rows.data.data[:, None], np, rows.dtype) if rows.is_sparse else rows
+    # One pass settles the usual case.
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not spec.non_negative and np.isfinite(to_host(values.data.sum())):
+            return
     # Any NaN or infinity shows in the minimum or maximum, which need no temporary array.
     blocks = (values.data[batch] for batch in values.batches())
     extremes = [extreme for block in blocks for extreme in (block.min(), block.max())]
@@ -152,6 +154,7 @@ def with_weights(local: LocalMatrix, part: Any) -> LocalMatrix:
     spec = MatrixSpec(1, np.dtype(np.float64), "sample_weight", non_negative=True)
     with errors_on_all_ranks(local.handle):
         weights = checked_columns(local.rows.xp, part, spec).block(slice(None))[:, 0]
+    weights = local.rows.xp.ascontiguousarray(weights)
     if local.handle.world.allreduce(float(weights.sum())) == 0:
         raise ValueError("sample_weight is zero for all rows: at least one must be non-zero")
     return dataclasses.replace(local, weights=weights)

@@ -20,6 +20,7 @@ from ccl_session.ml._alignment import persist_together
 from ccl_session.ml._base import Estimator
 from ccl_session.ml._labels import ClassColumns, encode_labels, read_labels
 from ccl_session.ml._local import LocalMatrix, with_weights
+from ccl_session.ml._logistic_loss import log_probabilities
 from ccl_session.ml._params import check_choice, check_flags, check_integer, check_non_negative
 from ccl_session.ml._rows import Rows
 from ccl_session.ml._rowwise import distribute_if_live, project
@@ -361,7 +362,7 @@ def _map_logits(rows: Rows, model: _Model, fn: Callable[[Array], Array], dtype: 
 
 def _probabilities(rows: Rows, model: _Model, log: bool) -> Array:
     def of_logits(logits: Array) -> Array:
-        logs = solver.log_probabilities(rows.xp, logits).T
+        logs = log_probabilities(rows.xp, logits).T
         return logs if log else rows.xp.exp(logs)
 
     return _map_logits(rows, model, of_logits, rows.dtype)
@@ -384,7 +385,7 @@ def _accuracy(local: LocalMatrix, y: Any, weights: Any, model: _Model) -> float:
     known = {label: number for number, label in enumerate(model[2].tolist())}
     if isinstance(classes[0], str) != isinstance(model[2][0], str):
         raise ValueError(f"y has labels like {classes[0]!r}, but the classes are {list(known)}")
-    truth = np.array([known.get(label, -1) for label in classes.tolist()])[codes]
+    truth = np.array([known.get(label, -1) for label in classes.tolist()])[to_host(codes)]
     hits = xp.asarray(truth == _class_indices(local.rows, model))
     sums = [float(local.weighted_sum(each)) for each in (hits, xp.ones(len(hits)))]
     right, total = local.handle.world.allreduce(np.array(sums))

@@ -7,7 +7,6 @@ hosts that round differently could disagree on the next collective.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +17,9 @@ from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.checkpoints import CheckpointTimer
 from ccl_session.ml._labels import encode_labels
 from ccl_session.ml._local import LocalMatrix, with_weights
+from ccl_session.ml._logistic_loss import LocalLoss
 from ccl_session.ml._moments import moments
 from ccl_session.ml._orthant import RESOLUTION, descend
-from ccl_session.ml._rows import Rows, column_sums
 
 # Steps between two measurements of the curvature.
 ROUND = 10
@@ -50,14 +49,6 @@ class LogisticResult(NamedTuple):
     converged: bool
 
 
-def log_probabilities(xp: Any, logits: Array) -> Array:
-    """Return the log-softmax of logits with a row for each class, or one row for two classes."""
-    if len(logits) == 1:
-        return xp.minimum(xp.concatenate([-logits, logits]), 0) - xp.log1p(xp.exp(-abs(logits)))
-    logits = logits - logits.max(axis=0)
-    return logits - xp.log(xp.exp(logits).sum(axis=0))
-
-
 class _Objective:
     """The mean loss plus the L2 penalty, as a function of a point in parameter space.
 
@@ -70,11 +61,12 @@ class _Objective:
     ) -> None:
         weight, mean, variance = moments(local)
         self.origin = mean if params.intercept else np.zeros_like(mean)
-        self.rows, self.handle = local.rows.centred_at(self.origin), local.handle
-        self.shape = (1 if classes == 2 else classes, self.rows.width + 1)
-        self.codes, self.classes = self.rows.xp.asarray(codes), self.rows.xp.arange(classes)
-        self.weights: Array = self.rows.xp.divide(local.weights, weight)
-        penalised = np.append(np.full(self.rows.width, 1 / weight), 0)
+        rows, self.handle = local.rows.centred_at(self.origin), local.handle
+        self.shape = (1 if classes == 2 else classes, rows.width + 1)
+        self._loss = LocalLoss(rows, codes, rows.xp.divide(local.weights, weight))
+        limit = SPARSE_CURVATURE_LIMIT if rows.is_sparse else DENSE_CURVATURE_LIMIT
+        self._has_dense_curvature = self.shape[1] <= limit and not params.l1
+        penalised = np.append(np.full(rows.width, 1 / weight), 0)
         self.l1, self.penalty = params.l1 * penalised, params.l2 * penalised
         #: The columns that are not zero once they are centred.
         self._varies = np.append((variance > 0) | (mean != self.origin), params.intercept)
@@ -102,7 +94,9 @@ class _Objective:
     def curvature(self, point: Array) -> Array:
         """Return the mean of the Hessian's diagonal blocks, or for wide data its diagonal."""
         sums = self._call(np.append(_CURVATURE, point))
-        return sums + (self.penalty if sums.ndim == 1 else np.diag(self.penalty))
+        if sums.ndim == 1:
+            return sums * self._varies + self.penalty
+        return sums * np.outer(self._varies, self._varies) + np.diag(self.penalty)
 
     def _call(self, request: Array, steps: int = 0) -> Array:
         self.handle.world.broadcast(request, out=request)
@@ -113,66 +107,13 @@ class _Objective:
             return request
         self.evaluations += 1
         progress(self.handle, self.evaluations)
-        local_sums = self._gradient if request[0] == _GRADIENT else self._curvature
-        point = self.rows.xp.asarray(request[1:].reshape(self.shape))
-        sums = to_host(self.handle.world.allreduce(local_sums(point)))
-        if request[0] == _CURVATURE and not np.isfinite(sums).all():
+        point, world = request[1:].reshape(self.shape), self.handle.world
+        if request[0] == _GRADIENT:
+            return world.allreduce(self._loss.value_and_gradient(point))
+        sums = world.allreduce(self._loss.curvature(point, self._has_dense_curvature))
+        if not np.isfinite(sums).all():
             raise ValueError("the data's values are too large: their squares overflow float64")
         return sums
-
-    def _blocks(self) -> Iterator[tuple[slice, Any]]:
-        """Yield dense blocks, or sparse rows all at once."""
-        if self.rows.is_sparse:
-            yield slice(None), self.rows
-        else:
-            yield from self.rows.blocks(len(self.classes))
-
-    def _logs(self, point: Array, block: Any) -> Array:
-        factors = point[:, :-1]
-        logits = block.matmul(factors.T).T if isinstance(block, Rows) else factors @ block.T
-        return log_probabilities(self.rows.xp, logits + point[:, -1:])
-
-    def _gradient(self, point: Array) -> Array:
-        xp = self.rows.xp
-        loss, gradient = xp.zeros(1), xp.zeros(self.shape)
-        for batch, block in self._blocks():
-            logs = self._logs(point, block)
-            truth = (self.codes[batch] == self.classes[:, None]) * self.weights[batch]
-            loss -= (logs * truth).sum()
-            errors = xp.exp(logs[-len(point) :]) * self.weights[batch] - truth[-len(point) :]
-            is_sparse = isinstance(block, Rows)
-            gradient[:, :-1] += block.transposed_matmul(errors.T).T if is_sparse else errors @ block
-            gradient[:, -1] += errors.sum(axis=1) * self.constant
-        return xp.concatenate([loss, gradient.ravel()])
-
-    def _spread(self, point: Array, batch: slice, block: Any) -> Array:
-        """Return each row's weight in the curvature."""
-        xp, logs = self.rows.xp, self._logs(point, block)
-        return (xp.exp(logs) * -xp.expm1(logs)).mean(axis=0) * self.weights[batch]
-
-    def _curvature(self, point: Array) -> Array:
-        xp, size, is_sparse = self.rows.xp, self.shape[1], self.rows.is_sparse
-        limit = SPARSE_CURVATURE_LIMIT if is_sparse else DENSE_CURVATURE_LIMIT
-        dense = size <= limit and not self.l1.any()
-        if is_sparse and not dense:
-            return xp.asarray(self._sparse_diagonal(point))
-        total = xp.zeros((size, size) if dense else size)
-        for batch, rows in self.rows.blocks(len(self.classes)):
-            roots, block = xp.sqrt(self._spread(point, batch, rows)), xp.empty((len(rows), size))
-            xp.multiply(rows, roots[:, None], out=block[:, :-1])
-            block[:, -1] = roots * self.constant
-            total += block.T @ block if dense else column_sums(xp, block * block)
-        return total
-
-    def _sparse_diagonal(self, point: Array) -> Array:
-        data, spread = self.rows.data, to_host(self._spread(point, slice(None), self.rows))
-        factors = np.repeat(spread, np.diff(data.indptr))
-        squares = (data.data - self.origin[data.indices]) ** 2
-        zeros = np.maximum(spread.sum() - np.bincount(data.indices, factors, self.rows.width), 0)
-        sums = (
-            np.bincount(data.indices, factors * squares, self.rows.width) + zeros * self.origin**2
-        )
-        return np.append(sums, spread.sum()) * self._varies
 
 
 def _preconditioner(curvature: Array) -> Array:
@@ -249,9 +190,12 @@ def _minimise(objective: _Objective, params: LogisticParams) -> tuple[Array, int
 
 
 def _class_factors(local: LocalMatrix, classes: Array, codes: Array, class_weight: Any) -> Array:
-    weights = None if local.weights is None else to_host(local.weights)
-    class_totals = np.bincount(codes, weights, len(classes)).astype(np.float64)
-    class_totals = local.handle.world.allreduce(class_totals)
+    if local.weights is None and class_weight != "balanced":
+        class_totals = np.ones(len(classes))  # It matters only that each class has a row.
+    else:
+        weights = None if local.weights is None else to_host(local.weights)
+        class_totals = np.bincount(to_host(codes), weights, len(classes)).astype(np.float64)
+        class_totals = local.handle.world.allreduce(class_totals)
     if class_weight == "balanced":
         even = class_totals.sum() / len(classes)
         factors = np.divide(
@@ -273,9 +217,9 @@ def _class_factors(local: LocalMatrix, classes: Array, codes: Array, class_weigh
 def fit(local: LocalMatrix, y: Any, weights: Any, params: LogisticParams) -> LogisticResult | None:
     local = with_weights(local, weights)
     classes, codes = encode_labels(local, y)
-    factors = local.rows.xp.asarray(
-        _class_factors(local, classes, codes, params.class_weight)[codes]
-    )
+    xp, factors = local.rows.xp, _class_factors(local, classes, codes, params.class_weight)
+    codes = xp.asarray(codes)
+    factors = xp.asarray(factors)[codes]
     weights = factors if local.weights is None else factors * local.weights
     objective = _Objective(dataclasses.replace(local, weights=weights), codes, len(classes), params)
     if params.start and (found := params.start[0].shape) != (objective.shape[0], local.rows.width):

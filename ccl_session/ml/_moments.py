@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.arrays import Array, ceil_div, to_host
 from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._rows import Rows
+
+_SAMPLE_ROWS = 31
+# Centring on a point that is within this many variances of the mean costs less than a digit.
+_NEAR = 8
 
 
 class Moments(NamedTuple):
@@ -22,31 +26,39 @@ class Moments(NamedTuple):
 def moments(local: LocalMatrix, rows: Rows | None = None) -> Moments:
     """Return the weighted moments of ``local.rows``, or of other ``rows`` aligned with them.
 
-    The second pass is centred on the first pass's mean, and corrects it. So a large offset costs no
-    accuracy, and the mean of a constant column is exact.
+    One pass is enough if it is centred near the mean, so it starts from a sample's median. If that
+    proves too far away, the rows are centred on their mean. So a large offset costs no accuracy,
+    and the mean of a constant column is exact.
     """
-    rows = local.rows if rows is None else rows
-    xp, world = rows.xp, local.handle.world
+    rows, world = local.rows if rows is None else rows, local.handle.world
     if rows.is_sparse:
         return _sparse_moments(local, rows)
+    weight = world.allreduce(float(len(rows) if local.weights is None else local.weights.sum()))
 
-    sums = xp.zeros(rows.width + 1)
-    sums[-1] = len(rows) if local.weights is None else local.weights.sum()
-    for batch, block in rows.blocks():
-        sums[:-1] += local.weighted_sum(block, batch)
-    sums = to_host(world.allreduce(sums))
-    weight, first_mean = float(sums[-1]), sums[:-1] / sums[-1]
+    def around(origin: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = to_host(rows.centred_at(origin).power_sums(local.weights))
+            return world.allreduce(sums) / weight
 
-    centred, sums = rows.centred_at(first_mean), xp.zeros((2, rows.width))
-    for batch, block in centred.blocks():
-        sums[0] += local.weighted_sum(block, batch)
-        sums[1] += local.weighted_sum(xp.square(block, out=block), batch)
-    correction, squares = to_host(world.allreduce(sums)) / weight
-    return _corrected(weight, first_mean, correction, squares)
+    origin = world.allreduce(_sample_median(rows), "max")
+    correction, squares = around(origin)
+    is_near = abs(correction) <= np.sqrt(squares * (_NEAR / (_NEAR + 1)))
+    if not (is_near & np.isfinite(squares)).all():
+        origin = around(np.zeros(rows.width))[0]
+        correction, squares = around(origin)
+    return _corrected(weight, origin, correction, squares)
+
+
+def _sample_median(rows: Rows) -> Array:
+    """Return a value of each column that is likely to be central, or -inf if there are no rows."""
+    if not len(rows):
+        return np.full(rows.width, -np.inf)
+    sample = rows.take(np.arange(0, len(rows), ceil_div(len(rows), _SAMPLE_ROWS)))
+    return np.sort(sample, axis=0)[len(sample) // 2]
 
 
 def _sparse_moments(local: LocalMatrix, rows: Rows) -> Moments:
-    """Make the same two passes over the stored values, and count the zeros by their weight."""
+    """Find the mean and then centre the stored values on it. Zeros count by their weight."""
     world, data = local.handle.world, rows.data
     weights = np.ones(len(rows)) if local.weights is None else to_host(local.weights)
     weight = world.allreduce(float(weights.sum()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,16 +11,29 @@ import scipy.sparse
 from scipy.spatial import KDTree
 
 from ccl_session import progress
+from ccl_session._common import cuda
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.ml._distances import DEVICE_TILE, METRICS, TREE_COLUMNS, Metric, metric_for
+from ccl_session.ml._cuda.nearest import close_pairs
+from ccl_session.ml._distances import (
+    DEVICE_TILE,
+    METRICS,
+    TREE_COLUMNS,
+    Euclidean,
+    Metric,
+    metric_for,
+)
 from ccl_session.ml._distributed import MatrixArgument
 from ccl_session.ml._local import LocalMatrix, errors_on_all_ranks
-from ccl_session.ml._rows import Rows, batches, block_elements
+from ccl_session.ml._rows import Rows, batches, block_elements, squared_norms
 
 # The numbers of queries and of points in one table of distances.
 HOST_TILE = 128, 2048
 # With fewer queries, building a k-d tree costs more than it saves.
 TREE_QUERIES = 256
+# A GPU takes its bounds from one row in so many. It is a prime, as data may have a period.
+SAMPLING_STEP = 13
+# It makes room for at least so many pairs of a query and a row that are within the bounds.
+MIN_PAIRS = 1 << 22
 # Elements of the queries, or of their results, that all ranks exchange in one round.
 ROUND_ELEMENTS = 1 << 21
 # The number of values that a sparse query is taken to have.
@@ -61,17 +75,21 @@ def _update_best(metric: Metric, numbers: Array, queries: Array, best: Array) ->
     if table.shape[1] > count and int(xp.count_nonzero(close)) > 4 * best[0].size:
         close &= table <= (xp.sort(table, axis=1)[:, count - 1] + 2 * error)[:, None]
     pairs, step = xp.flatnonzero(close), block_elements(xp) // metric.row_size(queries)
-    earlier = xp.arange(best[0].size) // count
-    for batch in batches(len(pairs), max(step, len(earlier))):
+    for batch in batches(len(pairs), max(step, best[0].size)):
         query_ids, points = pairs[batch] // table.shape[1], pairs[batch] % table.shape[1]
         distances = metric.exact(queries[query_ids] - metric.points[points])
-        best[...] = _top_k(
-            xp,
-            xp.concatenate([earlier, query_ids]),
-            xp.concatenate([best[0].ravel(), distances]),
-            xp.concatenate([best[1].ravel(), numbers[points]]),
-            best.shape[1:],
-        )
+        _merge(xp, best, query_ids, distances, numbers[points])
+
+
+def _merge(xp: Any, best: Array, query_ids: Array, distances: Array, numbers: Array) -> None:
+    """Let new entries displace those of ``best``."""
+    best[...] = _top_k(
+        xp,
+        xp.concatenate([xp.arange(best[0].size) // best.shape[2], query_ids]),
+        xp.concatenate([best[0].ravel(), distances]),
+        xp.concatenate([best[1].ravel(), numbers]),
+        best.shape[1:],
+    )
 
 
 class _Searcher:
@@ -83,6 +101,7 @@ class _Searcher:
         self._kind = metric_for(query.metric, index.is_sparse)
         self._xp = np if index.is_sparse else index.xp
         self._tree = None
+        self._can_filter = cuda.kernels_available(self._xp) and issubclass(self._kind, Euclidean)
         suits_tree = index.xp is np and not index.is_sparse and index.width <= TREE_COLUMNS
         if suits_tree and queries >= TREE_QUERIES and len(index) > self._count:
             self._metric = self._kind(np, index.block(slice(None)))
@@ -92,7 +111,8 @@ class _Searcher:
         """Return the nearest rows to float64 queries, as ``_top_k`` does, padded with inf."""
         queries = self._kind.prepare(self._xp, queries)
         if self._tree is None:
-            return self._index.xp.asarray(self._by_brute_force(queries))
+            find = self._by_filtering if self._can_filter else self._by_brute_force
+            return self._index.xp.asarray(find(queries))
         count, points = self._count, self._metric.points
         distances, found = self._tree.query(queries, count + 1, p=self._kind.minkowski_p)
         # The tree breaks ties in its own way, so a tie for the last place needs more candidates.
@@ -105,13 +125,43 @@ class _Searcher:
             best[:, is_tied] = self._by_brute_force(queries[is_tied])
         return best
 
-    def _by_brute_force(self, queries: Array) -> Array:
-        xp, index, length = self._xp, self._index, queries.shape[0]
+    def _every(self, step: int) -> tuple[Rows, Array]:
+        """Return every ``step``-th row, and their positions."""
+        if step == 1:
+            return self._index, self._positions
+        sample = dataclasses.replace(self._index, data=self._index.data[::step])
+        return sample, self._positions[::step]
+
+    def _by_filtering(self, queries: Array, step: int = 1) -> Array:
+        """Search every ``step``-th row on a GPU, without a table of distances.
+
+        The nearest rows of a sample bound each query's distances, and few rows are within them.
+        """
+        xp, kind, (index, positions) = self._xp, self._kind, self._every(step)
+        if len(index) < SAMPLING_STEP * max(self._count, SAMPLING_STEP):
+            return self._by_brute_force(queries, step)
+        limits = self._by_filtering(queries, step * SAMPLING_STEP)[0, :, -1]
+        dtype = index.dtype if kind is Euclidean else np.float64
+        blocks = (xp.ascontiguousarray(kind.prepare(xp, x)) for _, x in index.blocks(dtype=dtype))
+        best = xp.full((2, len(queries), self._count), np.inf)
+        room = max(4 * SAMPLING_STEP * best[0].size, MIN_PAIRS)
+        if (pairs := close_pairs(blocks, queries, limits, room)) is None:
+            # Too many rows are about equally near.
+            return self._by_brute_force(queries, step)
+        for batch in batches(pairs.shape[1], max(block_elements(xp) // index.width, best[0].size)):
+            query_ids, points = pairs[0, batch], pairs[1, batch]
+            differences = queries[query_ids] - kind.prepare(xp, index.block(points))
+            numbers = xp.asarray(positions[to_host(points)], np.float64)
+            _merge(xp, best, query_ids, squared_norms(xp, differences), numbers)
+        return best
+
+    def _by_brute_force(self, queries: Array, step: int = 1) -> Array:
+        xp, (index, positions), length = self._xp, self._every(step), queries.shape[0]
         query_tile, point_tile = HOST_TILE if xp is np else DEVICE_TILE
         best = xp.full((2, length, self._count), np.inf)
         for points in batches(len(index), point_tile):
             block = self._kind(xp, _block_for(index, index, points))
-            numbers = xp.asarray(self._positions[points], np.float64)
+            numbers = xp.asarray(positions[points], np.float64)
             for batch in batches(length, query_tile):
                 _update_best(block, numbers, queries[batch], best[:, batch])
         return best

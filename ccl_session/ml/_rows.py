@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ import scipy.sparse
 
 from ccl_session._common import cuda
 from ccl_session._common.arrays import Array, to_host
+from ccl_session.ml._cuda import launch
+from ccl_session.ml._cuda import rows as kernels
 
 # Elements in a block: few enough for a CPU's cache, and enough to amortise a GPU's kernel launch.
 HOST_BLOCK = 1 << 17
@@ -31,12 +33,15 @@ def squared_norms(xp: Any, block: Array) -> Array:
     return np.einsum("ij,ij->i", block, block) if xp is np else (block * block).sum(axis=1)
 
 
-def column_sums(xp: Any, block: Array) -> Array:
+def column_sums(xp: Any, block: Array, weights: Array | None = None) -> Array:
     """Sum over axis 0, in float64."""
-    if block.ndim == 1:
+    if launch.supports(xp, matrix := block[:, None] if block.ndim == 1 else block):
+        return kernels.column_sums(matrix, None, weights)[0].reshape(block.shape[1:])
+    if block.ndim == 1 and weights is None:
         return block.sum(dtype=np.float64)
     # BLAS is faster than `sum`, which on a GPU shares only the columns among the processors.
-    return xp.ones(len(block)) @ block.astype(np.float64, copy=False)
+    weights = xp.ones(len(block)) if weights is None else weights
+    return weights @ block.astype(np.float64, copy=False)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,9 +67,17 @@ class Rows:
     def is_sparse(self) -> bool:
         return bool(scipy.sparse.issparse(self.data))
 
+    @property
+    def has_kernels(self) -> bool:
+        """Whether the CUDA kernels that compute in float64 can read these rows."""
+        origin = self.origin
+        suits = origin is None or (origin.dtype == np.float64 and origin.shape == (self.width,))
+        return suits and launch.supports(self.xp, self.data)
+
     def centred_at(self, origin: Array | None) -> Rows:
         """Return the same rows, with ``origin`` subtracted from each block as it is read."""
-        return dataclasses.replace(self, origin=None if origin is None else self.xp.asarray(origin))
+        origin = None if origin is None else self.xp.asarray(origin, order="C")
+        return dataclasses.replace(self, origin=origin)
 
     def batches(self, width: int = 1, min_rows: int = 1) -> Iterator[slice]:
         """Return slices of rows that are small, even if each row yields ``width`` values."""
@@ -73,19 +86,32 @@ class Rows:
 
     def block(self, which: slice | Array, dtype: Any = np.float64) -> Array:
         """Return some rows as a dense array. It may be a view, so don't write to it."""
+        if self.origin is not None and dtype == np.float64 and self.has_kernels:
+            stored = self.xp.ascontiguousarray(self.data[which])
+            kernels.read(stored, self.origin, None, out := self.xp.empty(stored.shape))
+            return out
         block = self.xp.asarray(self.data[which].toarray()) if self.is_sparse else self.data[which]
         if self.origin is None:
             return block.astype(dtype, copy=False)
         return self._subtract_origin(block, self.xp.empty(block.shape, dtype))
 
-    def read_into(self, which: slice, out: Array) -> Array:
-        """Write a block to the first rows of ``out``, and return them."""
-        out = out[: which.stop - which.start]
+    def take(self, indices: Array) -> Array:
+        """Return a few float64 rows on the host, given their indices on the host."""
+        if self.has_kernels:
+            return to_host(kernels.take(self.data, self.origin, self.xp.asarray(indices, np.int64)))
+        return to_host(self.block(indices if self.is_sparse else self.xp.asarray(indices)))
+
+    def read_into(self, which: slice, out: Array, scales: Array | None) -> None:
+        """Write a block to ``out``, with each row multiplied by its scale if there are any."""
+        if self.has_kernels:
+            kernels.read(self.data[which], self.origin, scales, out)
+            return
         if self.is_sparse or self.origin is None:
             out[...] = self.block(which)
         else:
             self._subtract_origin(self.data[which], out)
-        return out
+        if scales is not None:
+            out *= scales[:, None]
 
     def _subtract_origin(self, block: Array, out: Array) -> Array:
         assert self.origin is not None
@@ -101,6 +127,18 @@ class Rows:
     def dense_blocks(self, min_rows: int) -> Iterator[Array]:
         return (block for _, block in self.blocks(min_rows=min_rows))
 
+    def power_sums(self, weights: Array | None) -> Array:
+        """Return the weighted sums of dense columns, and below them those of their squares."""
+        if self.has_kernels:
+            return kernels.column_sums(self.data, self.origin, weights)
+        assert self.origin is not None  # So each block is a copy.
+        xp, sums = self.xp, self.xp.zeros((2, self.width))
+        for batch, block in self.blocks():
+            factors = None if weights is None else weights[batch]
+            sums[0] += column_sums(xp, block, factors)
+            sums[1] += column_sums(xp, xp.square(block, out=block), factors)
+        return sums
+
     def map(self, fn: Callable[[Array], Array], width: int = 1, dtype: Any = None) -> Array:
         """Apply ``fn`` to each float64 block, and join the results.
 
@@ -114,6 +152,8 @@ class Rows:
 
     def matmul(self, right: Array) -> Array:
         """Return ``self @ right``, in the type of ``right``."""
+        if (vector := self._as_kernel_vector(right)) is not None:
+            return kernels.row_products(self.data, self.origin, vector)[:, None]
         out = self.xp.zeros((len(self), right.shape[1]), right.dtype)
         if not self.is_sparse:
             for batch, block in self.blocks(right.shape[1], 64, right.dtype):
@@ -127,6 +167,8 @@ class Rows:
 
     def transposed_matmul(self, right: Array) -> Array:
         """Return ``self.T @ right``, in the type of ``right``."""
+        if (vector := self._as_kernel_vector(right)) is not None:
+            return kernels.column_sums(self.data, self.origin, vector)[0, :, None]
         out = self.xp.zeros((self.width, right.shape[1]), right.dtype)
         if not self.is_sparse:
             for batch, block in self.blocks(right.shape[1], 64, right.dtype):
@@ -137,6 +179,11 @@ class Rows:
         if self.origin is not None:
             out -= self.origin[:, None] * column_sums(self.xp, right)
         return out
+
+    def _as_kernel_vector(self, right: Array) -> Array | None:
+        """With several columns, it pays to convert each block once and multiply it with BLAS."""
+        suits = right.shape[1] == 1 and right.dtype == np.float64 and self.has_kernels
+        return self.xp.ascontiguousarray(right[:, 0]) if suits else None
 
     def _sparse_product(self, matrix: Any, right: Array) -> Array:
         return (
@@ -153,6 +200,25 @@ class Rows:
     def _sparse_transposed(self) -> Any:
         # A GPU multiplies by a transposed view with atomic sums, whose order varies.
         return _for_products(self.xp, self.data.T)
+
+
+def weighted_blocks(
+    parts: Sequence[Rows], weights: Array | None, min_rows: int = 1
+) -> Iterator[Array]:
+    """Yield blocks of the parts side by side, scaled by the square roots of the rows' weights.
+
+    Each block overwrites the one before it.
+    """
+    xp, size = parts[0].xp, sum(part.width for part in parts)
+    all_batches = list(parts[0].batches(size, min_rows))
+    buffer = xp.empty((all_batches[0].stop if all_batches else 0, size))
+    for batch in all_batches:
+        block, left = buffer[: batch.stop - batch.start], 0
+        roots = None if weights is None else xp.sqrt(weights[batch])
+        for part in parts:
+            part.read_into(batch, block[:, left : left + part.width], roots)
+            left += part.width
+        yield block
 
 
 def _for_products(xp: Any, matrix: Any) -> Any:

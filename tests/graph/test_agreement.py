@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from ccl_session.graph import Graph, _kernels
 from ccl_session.graph._algorithms.louvain import multilevel
 from ccl_session.graph._kernels import cpu, cuda, plain
+from tests.cuda_on_cpu import emulated
 from tests.graph import oracle, samples
-from tests.graph.cuda_on_cpu import emulated
 from tests.graph.samples import GRIDS
 
 

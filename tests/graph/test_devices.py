@@ -17,8 +17,8 @@ import pytest
 
 from ccl_session import graph
 from ccl_session.graph import Graph
-from tests import strict_cupy
-from tests.graph import cuda_on_cpu, samples
+from tests import cuda_on_cpu, strict_cupy
+from tests.graph import samples
 from tests.graph.test_gpu import nothing_on_the_host
 from tests.threads import ThreadComms
 

@@ -19,7 +19,7 @@ from ccl_session.graph._kernels import cpu, cuda, get_kernels, plain
 from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._kernels.block import Communities, CsrBlock, Direction, Owned
 from ccl_session.graph._kernels.cpu import threads
-from tests.graph.cuda_on_cpu import emulated
+from tests.cuda_on_cpu import emulated
 
 ON_GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "plain on gpu")]
 

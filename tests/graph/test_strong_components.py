@@ -13,8 +13,8 @@ from ccl_session.graph._algorithms import strong_components
 from ccl_session.graph._algorithms.strong_components import elimination
 from ccl_session.graph._kernels import cuda, plain
 from ccl_session.graph._partition.frontiers import Frontier
+from tests.cuda_on_cpu import emulated
 from tests.graph import oracle, samples
-from tests.graph.cuda_on_cpu import emulated
 from tests.progress import progress_reports
 
 

@@ -1,9 +1,10 @@
 """Every estimator gives on a device what it gives with NumPy.
 
-The device is a real GPU, or ``strict_cupy`` with the array operations that ROCm runs.
+The device is a real GPU, or ``strict_cupy`` with either the array operations that ROCm runs or
+emulated CUDA kernels.
 """
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 from ccl_session import ml
-from tests import strict_cupy
+from tests import cuda_on_cpu, strict_cupy
 from tests.ml.support import ESTIMATORS, answer, host
 from tests.threads import ThreadComms
 
@@ -47,7 +48,11 @@ def device(name, request):
     if name == "gpu":
         yield request.getfixturevalue("session")(2, 2, "gpu")
     else:
-        with strict_cupy.installed(is_hip=True), strict_cupy.device_session(2, 2) as comms:
+        with (
+            strict_cupy.installed(is_hip=name == "rocm"),
+            cuda_on_cpu.emulated(strict_cupy.ndarray) if name == "cuda" else nullcontext(),
+            strict_cupy.device_session(2, 2) as comms,
+        ):
             yield comms
 
 
@@ -67,8 +72,15 @@ def outputs(comms, name, options, form):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", ["rocm", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [
+        *(("rocm", form) for form in FORMS),
+        # The stand-in has no sparse matrices.
+        *(("cuda", form) for form in FORMS if form != "sparse"),
+        *(pytest.param("gpu", form, marks=pytest.mark.gpu) for form in FORMS),
+    ],
+)
 def test_a_device_agrees_with_numpy(kind, form, request):
     with ThreadComms(2, 2) as comms:
         expected = [outputs(comms, name, options, form) for name, options in VARIANTS]

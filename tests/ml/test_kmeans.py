@@ -10,10 +10,6 @@ from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 from ccl_session import ml
-from ccl_session._common.arrays import to_host
-from ccl_session.ml._kmeans.assign import assign
-from ccl_session.ml._kmeans.sums import sum_by_label
-from ccl_session.ml._rows import Rows
 from tests.ml.support import dataset, host, lopsided
 from tests.progress import progress_reports
 
@@ -107,30 +103,6 @@ def test_float32_far_from_the_origin(grid):
     assert model.cluster_centers_.dtype == np.float32
     assert_array_equal(model.cluster_centers_, np.float32(means))
     assert_array_equal(model.predict(X), model.labels_)
-
-
-def step(handle, X, centres, weights, order):
-    xp = handle.xp
-    rows = Rows(xp.asarray(X, order=order), xp, X.dtype).centred_at(np.full(X.shape[1], 2, X.dtype))
-    weights = None if weights is None else xp.asarray(weights)
-    labels = assign(rows, xp.asarray(centres - 2.0))
-    return to_host(labels), to_host(sum_by_label(rows, labels, weights, len(centres)))
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(1, 1, 1), (129, 3, 70), (5000, 64, 64), (700, 83, 131)])
-def test_a_step_is_exact_at_the_edges_of_its_tiles(grid, dtype, shape):
-    """Small integers make ties, and no rounding. On a GPU, Fortran order takes the plain path."""
-    (length, width, count), rng = shape, np.random.default_rng(0)
-    X = rng.integers(0, 5, (length, width)).astype(dtype)
-    centres = rng.integers(0, 5, (count, width))
-    expected = np.argmin([((X - centre) ** 2).sum(axis=1) for centre in centres], axis=0)
-    for order in "CF":
-        for weights in (None, rng.integers(0, 3, length).astype(float)):
-            labels, sums = grid.run(step, X, centres, weights, order)[0]
-            members = (expected == np.arange(count)[:, None]) * (1 if weights is None else weights)
-            assert_array_equal(labels, expected)
-            assert_array_equal(sums, members @ np.column_stack([X - 2, np.ones(length)]))
 
 
 @pytest.mark.cluster  # tracemalloc sees the whole process.

@@ -16,6 +16,17 @@ def test_a_column_that_is_constant_but_for_rounding_is_not_scaled(comms, count):
     assert_allclose(model.scale_, [1, steps.cumsum().std() * 1e-30])
 
 
+@pytest.mark.parametrize("far", [1e9, 1e100, -1e12])
+def test_moments_do_not_depend_on_where_the_rows_without_weight_are(comms, far):
+    """Most rows are far away, so a sample's median is no centre for the others."""
+    near = 1e6 + np.random.default_rng(0).standard_normal((40, 2)) * [1, 0]
+    X = np.full((400, 2), far)
+    X[5::10] = near
+    model = ml.StandardScaler(comms=comms).fit(X, sample_weight=X[:, 0] != far)
+    assert_allclose(model.mean_, near.mean(axis=0), rtol=1e-15)
+    assert_allclose(model.var_, (near - 1e6).var(axis=0), rtol=1e-13)
+
+
 @pytest.mark.parametrize(
     "steps", [[[0], [1], [2], [3]], [[0], [0], [0], [1]], [[0, 0], [0, 1], [1, 0], [1, 1]]]
 )

@@ -5,9 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from ccl_session._common.arrays import Array
-from ccl_session.ml._kmeans import kernels, sparse
+from ccl_session.ml._cuda import kmeans as kernels
+from ccl_session.ml._cuda import launch
+from ccl_session.ml._cuda.nearest import nearest_point
+from ccl_session.ml._kmeans import sparse
 from ccl_session.ml._kmeans.argmin import least_scores
 from ccl_session.ml._rows import Rows, squared_norms
+
+
+def has_kernels(rows: Rows) -> bool:
+    """Return whether the CUDA kernels of k-means, which compute in the rows' type, can run."""
+    return launch.supports(rows.xp, rows.data) and rows.data.dtype == rows.dtype
 
 
 def assign(rows: Rows, centres: Array) -> Array:
@@ -15,13 +23,12 @@ def assign(rows: Rows, centres: Array) -> Array:
 
     ``centres`` are relative to ``rows.origin``.
     """
-    xp, labels = rows.xp, rows.xp.empty(len(rows), np.int32)
     if rows.is_sparse:
         return sparse.scores(rows, centres).argmin(axis=1).astype(np.int32)
-    if kernels.supports(rows):
-        kernels.assign(rows, centres, labels)
-        return labels
+    if has_kernels(rows):
+        return nearest_point(rows.data, rows.origin, centres)
 
+    xp, labels = rows.xp, rows.xp.empty(len(rows), np.int32)
     # A score, factors @ x + norms, is the squared distance minus |x|^2.
     factors = (-2 * centres).astype(rows.dtype, order="C")
     norms = squared_norms(xp, centres).astype(rows.dtype)
@@ -60,6 +67,9 @@ def squared_distances(rows: Rows, centres: Array, labels: Array) -> Array:
     if rows.is_sparse:
         return sparse.squared_distances(rows, centres, labels)
     xp = rows.xp
+    if has_kernels(rows):
+        centres = xp.asarray(centres, np.float64, order="C")
+        return kernels.squared_distances(rows.data, rows.origin, centres, labels)
     centres, sq_dists = xp.asarray(centres).astype(rows.dtype), xp.empty(len(rows), rows.dtype)
     for batch in rows.batches():
         differences = centres.take(labels[batch], axis=0)

@@ -5,31 +5,41 @@ from __future__ import annotations
 import numpy as np
 
 from ccl_session._common.arrays import Array, to_host
+from ccl_session.ml._cuda import kmeans as kernels
+from ccl_session.ml._kmeans.assign import has_kernels
 from ccl_session.ml._local import LocalMatrix
+from ccl_session.ml._rows import Rows
+
+
+def indices_up_to(rows: Rows, keys: Array, limit: float) -> Array:
+    """Return, on the host, the indices of the rows whose keys don't exceed the limit."""
+    if has_kernels(rows):
+        return kernels.indices_up_to(rows.dtype, rows.xp.asarray(keys, np.float64), limit)
+    return to_host(rows.xp.flatnonzero(keys <= np.float64(limit)))
 
 
 def gather_rows(local: LocalMatrix, chosen: Array, *columns: Array) -> Array:
     """Gather the rows at every rank's local indices ``chosen``, in global order, on the host.
 
-    Each of ``columns`` has a value for every local row, and is appended to the result.
+    ``chosen`` is on the host. Each of ``columns`` has a value for every local row, and is appended
+    to the result.
     """
-    rows = local.rows
-    indices = rows.xp.asarray(chosen)
-    parts = [
-        rows.block(to_host(chosen) if rows.is_sparse else indices),
-        *(column[indices] for column in columns),
-    ]
-    table = np.column_stack([local.positions[to_host(chosen)], *map(to_host, parts)])
+    indices = local.rows.xp.asarray(chosen)
+    further = (to_host(column[indices]) for column in columns)
+    table = np.column_stack([local.positions[chosen], local.rows.take(chosen), *further])
     table = local.handle.world.allgatherv(table)
     return table[np.argsort(table[:, 0]), 1:]
 
 
 def smallest_rows(local: LocalMatrix, keys: Array, count: int, *columns: Array) -> Array:
     """Like ``gather_rows``, for up to ``count`` rows with the smallest finite keys."""
-    xp = local.rows.xp
-    limit = xp.partition(keys, count - 1)[count - 1] if len(keys) > count else np.inf
-    chosen = xp.flatnonzero((keys <= limit) & (keys < np.inf))
-    chosen = to_host(chosen)[np.argsort(to_host(keys[chosen]), kind="stable")[:count]]
+    xp, limit = local.rows.xp, float(np.finfo(np.float64).max)
+    if len(keys) > count:
+        # A GPU sorts faster than it partitions.
+        ordered = np.partition(keys, count - 1) if xp is np else xp.sort(keys)
+        limit = min(float(ordered[count - 1]), limit)
+    chosen = indices_up_to(local.rows, keys, limit)
+    chosen = chosen[np.argsort(to_host(keys[xp.asarray(chosen)]), kind="stable")[:count]]
     table = gather_rows(local, chosen, *columns, keys)
     return table[np.argsort(table[:, -1], kind="stable")[:count], :-1]
 

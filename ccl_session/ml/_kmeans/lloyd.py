@@ -13,7 +13,7 @@ from ccl_session._common.checkpoints import CheckpointTimer
 from ccl_session.ml._kmeans import seeding
 from ccl_session.ml._kmeans.assign import assign, nearest, squared_distances
 from ccl_session.ml._kmeans.gathering import sample_median, smallest_rows
-from ccl_session.ml._kmeans.sums import RunningSums
+from ccl_session.ml._kmeans.sums import RunningSums, move_centres
 from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._moments import moments
 from ccl_session.ml._rows import Rows
@@ -91,7 +91,7 @@ def fit(local: LocalMatrix, weights: Any, params: LloydParams) -> tuple[KMeansRe
         labels = nearest(rows, best.centres)
     used = rows.xp.zeros(params.clusters, np.int32)
     used[labels] = 1
-    clusters_used = int(handle.world.allreduce(used, "max").sum())
+    clusters_used = int(handle.world.allreduce(to_host(used), "max").sum())
     return KMeansResult(best.centres, best.inertia, best.steps, clusters_used), labels
 
 
@@ -110,24 +110,17 @@ def _iterate(
     tolerance: float,
     on_step: Callable[[int, Array, bool], None],
 ) -> tuple[Array, int]:
-    """Run Lloyd's iteration. A step has one allreduce, and copies three numbers to the host."""
+    """Run Lloyd's iteration. A step has one allreduce, and waits for the GPU once."""
     xp, origin = rows.xp, to_host(rows.origin)
     centres = xp.asarray(start.astype(np.float64) - origin)
     running = RunningSums(rows, local.weights, len(centres))
-    message = xp.empty(len(centres) * (rows.width + 1) + 1)
-    sums = message[:-1].reshape(len(centres), -1)
     for step in steps:
         labels = assign(rows, centres)
-        sums[...], message[-1] = running.update(labels)
-        local.handle.world.allreduce(message, out=message)
-        empty = sums[:, -1:] == 0
-        moved = sums[:, :-1] / (sums[:, -1:] + empty)
-        status = message[-1], xp.square(moved - centres).sum(), empty.sum(dtype=np.float64)
-        changed, shift, empties = to_host(xp.stack(status))
-        if empties:
-            moved = xp.asarray(
-                _relocate_empty_clusters(local, rows, centres, labels, to_host(sums))
-            )
+        totals = local.handle.world.allreduce(running.update(labels))
+        moved, shift, changed = move_centres(rows, totals, centres)
+        if shift is None:
+            sums = to_host(totals)[:-1].reshape(len(centres), -1)
+            moved = xp.asarray(_relocate_empty_clusters(local, rows, centres, labels, sums))
             shift = float(xp.square(moved - centres).sum())
         centres = moved
         is_last = not changed or shift <= tolerance or step == steps[-1]

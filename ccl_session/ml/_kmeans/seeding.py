@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ import scipy.sparse
 from sklearn.cluster import kmeans_plusplus
 
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.ml._kmeans.assign import nearest, squared_distances
-from ccl_session.ml._kmeans.gathering import gather_rows, smallest_rows
+from ccl_session.ml._cuda import kmeans as kernels
+from ccl_session.ml._kmeans.assign import has_kernels, nearest, squared_distances
+from ccl_session.ml._kmeans.gathering import gather_rows, indices_up_to, smallest_rows
 from ccl_session.ml._kmeans.sums import sum_by_label
 from ccl_session.ml._local import LocalMatrix
-from ccl_session.ml._random import uniform_at
+from ccl_session.ml._random import stream_key, uniform_at
 from ccl_session.ml._rows import Rows
 
 ROUNDS = 5
@@ -29,38 +31,56 @@ def _padded(centres: Array, count: int) -> Array:
     return centres[np.arange(count) % len(centres)]
 
 
+class _Sampler:
+    """Draws a random key for each row, and gives heavier rows smaller ones."""
+
+    def __init__(self, local: LocalMatrix, rng: np.random.Generator) -> None:
+        self._rows, self._weights, self._rng = local.rows, local.weights, rng
+        self._positions = local.rows.xp.asarray(local.positions)
+
+    def keys(self, sq_dists: Array | None = None) -> Array:
+        """Divide exponential variates by the weights, or uniform ones by the weighted distances."""
+        rows, weights, key = self._rows, self._weights, stream_key(self._rng)
+        if has_kernels(rows):
+            return kernels.sampling_keys(rows.dtype, self._positions, key, weights, sq_dists)
+        keys = uniform_at(rows.xp, self._positions, key)
+        with np.errstate(divide="ignore", over="ignore"):
+            keys = -rows.xp.log(keys) if sq_dists is None else keys / sq_dists
+            return keys if weights is None else keys / weights
+
+
 def random_rows(local: LocalMatrix, count: int, rng: np.random.Generator) -> Array:
     """Draw a weighted sample without replacement, as the rows of least exponential variates."""
-    xp = local.rows.xp
-    times = -xp.log(uniform_at(xp, local.positions, rng))
-    if local.weights is not None:
-        with np.errstate(divide="ignore"):
-            times /= local.weights
-    return _padded(smallest_rows(local, times, count), count)
+    return _padded(smallest_rows(local, _Sampler(local, rng).keys(), count), count)
+
+
+def _keep_nearer(rows: Rows, sq_dists: Array, owners: Array, new: Array, first: int) -> None:
+    """Give the rows that are nearer to one of the new candidates to it. These follow ``first``."""
+    labels = nearest(rows, new)
+    new_sq_dists = squared_distances(rows, new, labels)
+    if has_kernels(rows):
+        kernels.keep_nearer(sq_dists, owners, new_sq_dists, labels, first)
+    else:
+        owners[...] = rows.xp.where(new_sq_dists < sq_dists, labels + first, owners)
+        rows.xp.minimum(sq_dists, new_sq_dists, out=sq_dists)
 
 
 def scalable_plus_plus(local: LocalMatrix, count: int, rng: np.random.Generator) -> Array:
     """Seed by k-means|| (Bahmani et al., 2012): oversample far rows, then cluster the sample."""
-    rows, world, xp = local.rows, local.handle.world, local.rows.xp
-    candidates = _Candidates(rows.is_sparse)
-    new = candidates.add_unseen(random_rows(local, 1, rng))
-    sq_dists, owners = xp.full(len(rows), np.inf, rows.dtype), xp.zeros(len(rows), np.int32)
-    rounds = 0
+    rows, world, sampler = local.rows, local.handle.world, _Sampler(local, rng)
+    candidates, owners = _Candidates(rows.is_sparse), rows.xp.zeros(len(rows), np.int32)
+    first = candidates.add_unseen(smallest_rows(local, sampler.keys(), 1))
+    sq_dists, rounds = squared_distances(rows, first, owners), 0
     while True:
-        if len(new):
-            labels = nearest(rows, new)
-            new_sq_dists = squared_distances(rows, new, labels)
-            owners = xp.where(
-                new_sq_dists < sq_dists, labels + (len(candidates) - len(new)), owners
-            )
-            xp.minimum(sq_dists, new_sq_dists, out=sq_dists)
         cost = checked_cost(local, sq_dists)
         if cost == 0 or (rounds >= ROUNDS and len(candidates) >= count):
             break
-        thresholds = uniform_at(xp, local.positions, rng)
-        thresholds *= cost / max(OVERSAMPLING * count, 8)
-        chosen = thresholds < (sq_dists if local.weights is None else sq_dists * local.weights)
-        new = candidates.add_unseen(gather_rows(local, xp.flatnonzero(chosen)))
+        limit = min(max(OVERSAMPLING * count, 8) / cost, sys.float_info.max)
+        new = candidates.add_unseen(
+            gather_rows(local, indices_up_to(rows, sampler.keys(sq_dists), limit))
+        )
+        if len(new):
+            _keep_nearer(rows, sq_dists, owners, new, len(candidates) - len(new))
         rounds += 1
         if rounds > 20 * ROUNDS:  # The remaining cost is only rounding error.
             break

@@ -5,16 +5,18 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse
 
-from ccl_session._common.arrays import Array
-from ccl_session.ml._kmeans import kernels, sparse
-from ccl_session.ml._rows import HOST_BLOCK, Rows, batches
+from ccl_session._common import cuda
+from ccl_session._common.arrays import Array, to_host
+from ccl_session.ml._cuda import kmeans as kernels
+from ccl_session.ml._kmeans import sparse
+from ccl_session.ml._kmeans.assign import has_kernels
+from ccl_session.ml._rows import HOST_BLOCK, Rows, batches, squared_norms
 
 
 def sum_by_label(rows: Rows, labels: Array, weights: Array | None, count: int) -> Array:
+    """Return a row of sums for each of ``count`` labels, by array operations."""
     if rows.is_sparse:
         return sparse.sum_by_label(rows, labels, weights, count)
-    if kernels.supports(rows):
-        return kernels.sum_by_label(rows, labels, weights, count)
     xp, sums = rows.xp, rows.xp.zeros((count, rows.width + 1))
     for batch in rows.batches(1 if xp is np else count, min_rows=count if xp is np else 1):
         factors = xp.ones(batch.stop - batch.start) if weights is None else weights[batch]
@@ -37,32 +39,55 @@ def _add(sums: Array, block: Array, labels: Array, factors: Array) -> None:
 
 
 class RunningSums:
-    """A rank's sums for each centre. On a CPU, a step reads only the rows whose label changed.
+    """A rank's sums for each centre. A step reads only the rows whose label has changed.
 
-    A GPU sums all rows again, since counting the changed ones would synchronise with the host. So
-    do sparse rows, and weighted fits, since weights would not cancel exactly in a cluster that has
-    become empty.
+    Weighted fits sum all rows again, since weights would not cancel exactly in a cluster that has
+    become empty. So do sparse rows, and a GPU's array operations, for which counting the changed
+    rows would synchronise with the host.
     """
 
     def __init__(self, rows: Rows, weights: Array | None, count: int) -> None:
         self._rows, self._weights, self._count = rows, weights, count
-        self._labels = rows.xp.full(len(rows), -1, np.int32)
-        self._sums: Array = None
+        self._labels: Array = None
+        self._totals: Array = None
 
-    def update(self, labels: Array) -> tuple[Array, Array]:
-        """Return the sums for these labels, and whether any label has changed."""
+    def update(self, labels: Array) -> Array:
+        """Return the flattened sums, followed by the number of labels that have changed."""
         rows, previous, self._labels = self._rows, self._labels, labels
-        changed = labels != previous
-        adjustable = rows.xp is np and self._weights is None and self._sums is not None
-        if (
-            adjustable
-            and not rows.is_sparse
-            and len(moved := np.flatnonzero(changed)) < len(rows) // 2
-        ):
+        before = self._totals if self._weights is None else None
+        if has_kernels(rows):
+            self._totals = kernels.sum_by_label(
+                rows.data, rows.origin, self._weights, labels, self._count, previous, before
+            )
+            return self._totals
+        xp, changed = rows.xp, labels != (-1 if previous is None else previous)
+        adjustable = xp is np and before is not None and not rows.is_sparse
+        if adjustable and len(moved := np.flatnonzero(changed)) < len(rows) // 2:
+            sums = self._totals[:-1].reshape(self._count, -1)
             for batch in batches(len(moved), max(HOST_BLOCK // rows.width, self._count)):
                 chosen = moved[batch]
                 ends = np.column_stack([labels[chosen], previous[chosen]])
-                _add(self._sums, rows.block(chosen), ends, np.tile([1.0, -1.0], (len(ends), 1)))
+                _add(sums, rows.block(chosen), ends, np.tile([1.0, -1.0], (len(ends), 1)))
         else:
-            self._sums = sum_by_label(rows, labels, self._weights, self._count)
-        return self._sums, changed.any()
+            self._totals = xp.empty(self._count * (rows.width + 1) + 1)
+            self._totals[:-1] = sum_by_label(rows, labels, self._weights, self._count).ravel()
+        self._totals[-1] = xp.count_nonzero(changed)
+        return self._totals
+
+
+def move_centres(rows: Rows, totals: Array, centres: Array) -> tuple[Array, float | None, bool]:
+    """Return the means, their total squared shift, and whether any label has changed.
+
+    ``totals`` is the sum of all ranks' ``RunningSums``. If a cluster is empty, the shift is None.
+    """
+    xp = rows.xp
+    # Not `has_kernels`: ranks must round alike, whichever rows they have, to stop at one step.
+    if cuda.kernels_available(xp):
+        moved, status = kernels.move_centres(rows.dtype, totals, centres)
+    else:
+        sums = totals[:-1].reshape(len(centres), -1)
+        is_empty = sums[:, -1] == 0
+        moved = sums[:, :-1] / (sums[:, -1] + is_empty)[:, None]
+        shifts = xp.where(is_empty, -1.0, squared_norms(xp, moved - centres))
+        status = to_host(xp.concatenate([shifts, totals[-1:]]))
+    return moved, None if status[:-1].min() < 0 else status[:-1].sum(), bool(status[-1])

@@ -196,4 +196,5 @@ def column_positions_at(layout: Layout, width: int, grid: tuple[int, int], rank:
 
 
 def _numbers(spans: list[Span]) -> Any:
-    return np.concatenate([np.arange(*span, dtype=np.int64) for span in [(0, 0), *spans]])
+    parts = [np.arange(*span, dtype=np.int64) for span in spans or [(0, 0)]]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ccl_session._common.arrays import Array, ceil_div, get_array_module, to_host
 from ccl_session.graph._kernels.block import CsrBlock
-from ccl_session.graph._kernels.cuda.launch import Source
+from ccl_session.graph._kernels.cuda.launch import source
 from ccl_session.graph._kernels.plain import batches as plain
 
-_KERNELS = Source("batches.cu")
+_KERNELS = source("batches.cu")
 _EDGES_PER_WARP = 64
 
 

@@ -1,14 +1,6 @@
 // What comes before each of the other files here. The module of the same name in ../plain says what
-// their kernels compute, and launch.py defines the macros. So that a first call compiles quickly,
-// nothing is included. Every scalar argument has 64 bits.
+// their kernels compute, and launch.py defines the macros.
 
-typedef long long i64;
-typedef unsigned long long u64;
-
-#define KERNEL extern "C" __global__ void
-#define THREAD_ID (blockIdx.x * (i64)blockDim.x + threadIdx.x)
-#define THREAD_COUNT (gridDim.x * (i64)blockDim.x)
-#define FOR_EACH(i, n) for (i64 i = THREAD_ID; i < (n); i += THREAD_COUNT)
 #define CSR const i64* __restrict__ indptr, const int* __restrict__ indices
 
 // The number of ascending values that are below `bound`.
@@ -26,10 +18,4 @@ __device__ __forceinline__ Count count_below(const T* values, Count n, T bound) 
 
 __device__ __forceinline__ i64 row_of(const i64* indptr, i64 height, i64 edge) {
     return count_below(indptr + 1, height, edge + 1);
-}
-
-// Reads what other threads may be writing.
-template <typename T>
-__device__ __forceinline__ T fresh(const T* place) {
-    return *(const volatile T*)place;
 }

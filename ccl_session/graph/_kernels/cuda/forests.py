@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ccl_session._common.arrays import Array
 from ccl_session.graph._kernels.block import CsrBlock
-from ccl_session.graph._kernels.cuda.launch import Source
+from ccl_session.graph._kernels.cuda.launch import source
 
-_KERNELS = Source("forests.cu")
+_KERNELS = source("forests.cu")
 
 
 def find_roots(block: CsrBlock, row_nodes: Array, numbers: Array) -> Array:

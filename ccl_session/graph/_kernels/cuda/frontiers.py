@@ -10,9 +10,9 @@ from ccl_session.graph._kernels import plain
 from ccl_session.graph._kernels.arrays import NO_VERTEX
 from ccl_session.graph._kernels.block import CsrBlock, Owned
 from ccl_session.graph._kernels.cuda import launch
-from ccl_session.graph._kernels.cuda.launch import Source, contiguous
+from ccl_session.graph._kernels.cuda.launch import contiguous, source
 
-_KERNELS = Source("frontiers.cu")
+_KERNELS = source("frontiers.cu")
 # One thread block takes a frontier by itself if it can't have more edges than this.
 _SMALL_FRONTIER_EDGES = 2**15
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from ccl_session._common import cuda
 from ccl_session._common.arrays import Array
 from ccl_session.graph._kernels.block import CsrBlock
-from ccl_session.graph._kernels.cuda import launch
-from ccl_session.graph._kernels.cuda.launch import Source, contiguous
+from ccl_session.graph._kernels.cuda.launch import contiguous, source
 
-_KERNELS = Source("intersections.cu")
+_KERNELS = source("intersections.cu")
 
 
 def intersect(
@@ -16,7 +16,7 @@ def intersect(
     own = lists.indptr, lists.indices, first, lists.height
     theirs = others.indptr, others.indices, others_first, others.height
     _KERNELS.launch(
-        "intersect", min(lists.height, 64 * launch.MAX_BLOCKS), 128, *own, *theirs, counts
+        "intersect", min(lists.height, 64 * cuda.MAX_BLOCKS), 128, *own, *theirs, counts
     )
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ccl_session._common.arrays import Array, get_array_module, to_host
 from ccl_session.graph._kernels.block import CsrBlock, Direction
-from ccl_session.graph._kernels.cuda.launch import Source
+from ccl_session.graph._kernels.cuda.launch import source
 
-_KERNELS = Source("keys.cu")
+_KERNELS = source("keys.cu")
 
 
 def block_keys(

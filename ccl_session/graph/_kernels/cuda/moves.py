@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ccl_session._common import cuda
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.graph._kernels.block import Communities, CsrBlock, Direction
 from ccl_session.graph._kernels.cuda import launch
 from ccl_session.graph._kernels.cuda.keys import block_keys, compress
-from ccl_session.graph._kernels.cuda.launch import Source, contiguous
+from ccl_session.graph._kernels.cuda.launch import contiguous, source
 from ccl_session.graph._kernels.plain.keys import merge_keys
 
-_KERNELS = Source("moves.cu")
+_KERNELS = source("moves.cu")
 
 
 def best_moves(
@@ -28,10 +29,10 @@ def best_moves(
         arguments = *contiguous(rows), len(rows), *fixed, moves, counters
         if block.longest_row > short:
             _KERNELS.launch(
-                "best_moves_of_long_rows", min(len(rows), 4 * launch.MAX_BLOCKS), 512, *arguments
+                "best_moves_of_long_rows", min(len(rows), 4 * cuda.MAX_BLOCKS), 512, *arguments
             )
         _KERNELS.launch(
-            "best_moves_of_short_rows", min(len(rows), 16 * launch.MAX_BLOCKS), 32, *arguments
+            "best_moves_of_short_rows", min(len(rows), 16 * cuda.MAX_BLOCKS), 32, *arguments
         )
         found = to_host(counters)
         return moves[: int(found[0])], float(found.view("float64")[1])
@@ -47,13 +48,13 @@ def apply_moves(state: Communities, moves: Array) -> None:
 def commonest_labels(block: CsrBlock, labels: Array, first: int) -> Array:
     xp, short = block.xp, launch.MACROS["LONGEST_SHORT_ROW"]
     found, graph = labels[first : first + block.height].copy(), (block.indptr, block.indices)
-    blocks = min(block.height, 16 * launch.MAX_BLOCKS)
+    blocks = min(block.height, 16 * cuda.MAX_BLOCKS)
     _KERNELS.launch("commonest_of_short_rows", blocks, 32, *graph, block.height, labels, found)
     rows = xp.flatnonzero(block.row_lengths() > short)
     if len(rows):
         spare = xp.empty((2, 2 * len(block.indices)), "int32")
         arguments = *graph, *contiguous(rows), len(rows), labels, spare[0], spare[1], found
-        blocks = min(len(rows), 4 * launch.MAX_BLOCKS)
+        blocks = min(len(rows), 4 * cuda.MAX_BLOCKS)
         _KERNELS.launch("commonest_of_long_rows", blocks, 256, *arguments)
     return found
 

@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ccl_session._common import cuda
 from ccl_session._common.arrays import Array, ceil_div, get_array_module, to_host
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.cuda import launch
-from ccl_session.graph._kernels.cuda.launch import Source, as_argument
+from ccl_session.graph._kernels.cuda.launch import source
 
-_KERNELS = Source("products.cu")
+_KERNELS = source("products.cu")
 # A row of a product gets another thread for each so many edges: up to a warp, and beyond it.
 _EDGES_PER_LANE = 8
 _EDGES_PER_THREAD = 64
@@ -38,7 +39,7 @@ def _plan_product(block: CsrBlock) -> tuple[Array, Array]:
 
 def product(block: CsrBlock, dtype: str) -> Callable[[Array], Array]:
     if "product" not in block.plans:
-        block.plans["product"] = *_plan_product(block), *launch.device_limits(block.xp)
+        block.plans["product"] = *_plan_product(block), *cuda.device_limits(block.xp)
     tasks, rows, processors, shared_bytes = block.plans["product"]
     weights = None if block.weights is None else block.weights.astype(dtype, copy=False)
     kernel = _KERNELS.load(f"product_{dtype}" if weights is None else f"weighted_product_{dtype}")
@@ -47,7 +48,7 @@ def product(block: CsrBlock, dtype: str) -> Callable[[Array], Array]:
     kernel.max_dynamic_shared_size_bytes = room
     cached = min(room // result.itemsize, block.width)
     arguments = tasks, len(tasks), cached, rows, block.indptr, block.indices, weights
-    fixed, blocks = tuple(map(as_argument, arguments)), min(len(tasks), processors)
+    fixed, blocks = tuple(map(cuda.as_argument, arguments)), min(len(tasks), processors)
 
     def multiply(x: Array) -> Array:
         kernel(

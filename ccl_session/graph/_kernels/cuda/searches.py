@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ccl_session._common.arrays import Array, get_array_module
-from ccl_session.graph._kernels.cuda.launch import Source, contiguous
+from ccl_session.graph._kernels.cuda.launch import contiguous, source
 
-_KERNELS = Source("searches.cu")
+_KERNELS = source("searches.cu")
 
 
 def search_ranges(values: Array, starts: Array, stops: Array, wanted: Array) -> Array:

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <array>
+#include <bit>
 #include <utility>
 
 #define __global__
@@ -14,7 +16,9 @@
 #define __launch_bounds__(...)
 #define __shared__ thread_local
 #define __ldcs(place) (*(place))
+#define __popc __builtin_popcount
 #define __popcll __builtin_popcountll
+#define __ffsll __builtin_ffsll
 
 thread_local double shared_memory[256];
 
@@ -102,6 +106,17 @@ T atomic(T* place, Change change) {
     return old;
 }
 
+// Returns what `use` makes of the values of all the warp's lanes.
+template <typename T, typename Use>
+auto exchange(T value, Use use) {
+    static T values[MOST_THREADS];
+    values[threadIdx.x] = value;
+    warp_barriers[threadIdx.x / 32].wait(32);
+    const auto result = use(values + threadIdx.x / 32 * 32, threadIdx.x % 32);
+    warp_barriers[threadIdx.x / 32].wait(32);
+    return result;
+}
+
 }  // namespace emulator
 
 #define EXPORT(name) \
@@ -126,17 +141,47 @@ static int atomicCAS(int* place, int expected, int value) {
 
 static void __syncthreads() { emulator::block_barrier.wait(blockDim.x); }
 
-template <typename T>
-T __shfl_down_sync(unsigned, T value, unsigned step) {
-    static T values[emulator::MOST_THREADS];
-    values[threadIdx.x] = value;
-    emulator::warp_barriers[threadIdx.x / 32].wait(32);
-    if (threadIdx.x % 32 + step < 32) value = values[threadIdx.x + step];
-    emulator::warp_barriers[threadIdx.x / 32].wait(32);
-    return value;
+static void __syncwarp() { emulator::warp_barriers[threadIdx.x / 32].wait(32); }
+
+#define SHUFFLE(name, source) \
+    template <typename T> \
+    T name(unsigned, T value, unsigned n) { \
+        return emulator::exchange(value, [=](T* all, unsigned lane) { return all[source]; }); \
+    }
+SHUFFLE(__shfl_sync, n)
+SHUFFLE(__shfl_xor_sync, lane ^ n)
+SHUFFLE(__shfl_down_sync, lane + n < 32 ? lane + n : lane)
+
+static unsigned __ballot_sync(unsigned, bool vote) {
+    return emulator::exchange(vote, [](bool* votes, unsigned) {
+        unsigned mask = 0;
+        for (int lane = 0; lane < 32; ++lane) mask |= (unsigned)votes[lane] << lane;
+        return mask;
+    });
 }
 
-static int min(int a, int b) { return a < b ? a : b; }
+#define __float_as_uint std::bit_cast<unsigned, float>
+#define __uint_as_float std::bit_cast<float, unsigned>
+#define __int_as_float std::bit_cast<float, int>
+
+static void prefetch(const void*) {}
+
+// As PTX lays out m16n8k8. Tensor cores ignore the last 13 bits of each operand.
+static void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+    std::array<float, 6> own;
+    for (int i = 0; i < 6; ++i) own[i] = __uint_as_float((i < 4 ? a[i] : b[i - 4]) & 0xffffe000);
+    emulator::exchange(own, [&](std::array<float, 6>* lanes, unsigned lane) {
+        for (int i = 0; i < 4; ++i)
+            for (int k = 0; k < 8; ++k)
+                c[i] += lanes[lane / 4 * 4 + k % 4][k / 4 * 2 + i / 2]
+                      * lanes[(lane % 4 * 2 + i % 2) * 4 + k % 4][4 + k / 4];
+        return true;
+    });
+}
+
+template <typename T>
+T min(T a, T b) { return a < b ? a : b; }
+
 static double __dmul_rn(double a, double b) { return a * b; }
 
 static long long __double_as_longlong(double value) {
