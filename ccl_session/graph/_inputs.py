@@ -55,7 +55,9 @@ def edge_columns(edges: Any, spec: EdgeListSpec) -> Any:
         if columns.count(name) != 1:
             problem = "several columns" if name in columns else "no column"
             raise ValueError(f"edges has {problem} {name!r} for {argument}; it has {columns}")
-    return edges[list(dict.fromkeys(name for _, name in wanted))]
+    names = list(dict.fromkeys(name for _, name in wanted))
+    # Selecting all of a Dask frame's columns would still cost a task for each partition.
+    return edges if isinstance(edges, dd.DataFrame) and names == columns else edges[names]
 
 
 def vertex_list(vertices: Any) -> Any:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import itertools
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from distributed import Future
+from distributed import Client, Future
 
 from ccl_session.session import dask_internals, messages, rows
 from ccl_session.session.client.progress_bars import ProgressBars, is_interactive
@@ -18,6 +19,8 @@ from ccl_session.session.failure import FailureKind, RemoteError
 
 _T = TypeVar("_T")
 _CHECK_SECONDS = 0.5
+# A task needs all its partitions in memory at once, even those that Dask has spilled.
+_BYTES_PER_TASK = 2**28
 
 
 class Partition(NamedTuple):
@@ -31,24 +34,41 @@ class Partition(NamedTuple):
 def describe_partitions(
     proxy: SessionProxy, parts: list[Future[Any]]
 ) -> FutureGenerator[list[Partition]]:
+    groups = yield proxy.connection.spawn(lambda: _groups(proxy.client, parts))
+    grouped = [[parts[number] for number in group] for group in groups]
     try:
-        described = yield from map_on_workers(proxy, "distribute", describe_partition, parts)
+        answers = yield from map_on_workers(proxy, "distribute", _describe, grouped)
     except BaseException:
-        parts.clear()  # The traceback would keep them, and Dask would repeat their error.
+        # The traceback would keep them, and Dask would repeat their error.
+        parts.clear()
+        grouped.clear()
         raise
+    described = dict(zip(itertools.chain(*groups), itertools.chain(*answers), strict=True))
 
     async def locate() -> Any:
         return await proxy.client.who_has(parts)
 
     who_has = yield proxy.connection.spawn(locate)
-    return [
-        Partition(length, meta, fingerprint, nbytes, who_has[part.key])
-        for (length, meta, fingerprint, nbytes), part in zip(described, parts, strict=True)
-    ]
+    return [Partition(*described[number], who_has[part.key]) for number, part in enumerate(parts)]
 
 
-def describe_partition(part: rows.Rows) -> tuple[int, rows.Rows, int, int]:
-    return *rows.describe(part), rows.fingerprint(part), rows.nbytes(part)
+async def _groups(client: Client, parts: list[Future[Any]]) -> list[list[int]]:
+    """Group the partitions that are already on one worker, as a task costs more than its work."""
+    holders = {key: min(found) for key, found in (await client.who_has(parts)).items() if found}
+    sizes = await client.nbytes(list(holders), summary=False)
+    groups: dict[Any, list[int]] = collections.defaultdict(list)
+    totals: collections.Counter[str] = collections.Counter()
+    for number, part in enumerate(parts):
+        if holder := holders.get(part.key):
+            totals[holder] += sizes[part.key]
+            groups[holder, totals[holder] // _BYTES_PER_TASK].append(number)
+        else:
+            groups[number].append(number)
+    return list(groups.values())
+
+
+def _describe(parts: list[rows.Rows]) -> list[tuple[int, rows.Rows, int, int]]:
+    return [(*rows.describe(part), rows.fingerprint(part), rows.nbytes(part)) for part in parts]
 
 
 def map_on_workers(
