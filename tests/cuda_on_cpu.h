@@ -6,6 +6,7 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <utility>
@@ -162,22 +163,55 @@ static unsigned __ballot_sync(unsigned, bool vote) {
 
 #define __float_as_uint std::bit_cast<unsigned, float>
 #define __uint_as_float std::bit_cast<float, unsigned>
+#define __longlong_as_double std::bit_cast<double, long long>
 #define __int_as_float std::bit_cast<float, int>
 
 static void prefetch(const void*) {}
 
-// As PTX lays out m16n8k8. Tensor cores ignore the last 13 bits of each operand.
+#if __CUDA_ARCH__ >= 800
+
+static unsigned to_half(float value) {
+    const int exponent = value ? std::max(ilogb(value), -14) : -14;
+    if (exponent > 15 || value != value) return 0x7e00;
+    const int fraction = rint(ldexp(fabs(value), 10 - exponent));
+    return (value < 0) << 15 | (((exponent + 14) << 10) + fraction);
+}
+
+static float from_half(unsigned bits) {
+    const int exponent = bits >> 10 & 31, fraction = (bits & 1023) + (exponent ? 1024 : 0);
+    if (exponent == 31) return NAN;
+    return ldexp(bits & 0x8000 ? -fraction : fraction, std::max(exponent, 1) - 25);
+}
+
+static unsigned pack_halves(float first, float second) {
+    return to_half(first) | to_half(second) << 16;
+}
+
+// As PTX lays out m16n8k16.
 static void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
-    std::array<float, 6> own;
-    for (int i = 0; i < 6; ++i) own[i] = __uint_as_float((i < 4 ? a[i] : b[i - 4]) & 0xffffe000);
-    emulator::exchange(own, [&](std::array<float, 6>* lanes, unsigned lane) {
+    std::array<float, 12> own;
+    for (int i = 0; i < 12; ++i)
+        own[i] = from_half((i < 8 ? a[i / 2] : b[i / 2 - 4]) >> i % 2 * 16);
+    emulator::exchange(own, [&](std::array<float, 12>* lanes, unsigned lane) {
         for (int i = 0; i < 4; ++i)
-            for (int k = 0; k < 8; ++k)
-                c[i] += lanes[lane / 4 * 4 + k % 4][k / 4 * 2 + i / 2]
-                      * lanes[(lane % 4 * 2 + i % 2) * 4 + k % 4][4 + k / 4];
+            for (int k = 0; k < 16; ++k)
+                c[i] += lanes[lane / 4 * 4 + k % 8 / 2][k / 8 * 4 + i / 2 * 2 + k % 2]
+                      * lanes[(lane % 4 * 2 + i % 2) * 4 + k % 8 / 2][8 + k / 8 * 2 + k % 2];
         return true;
     });
 }
+
+// As PTX lays out m8n8k4.
+static void mma(double (&c)[2], double a, double b) {
+    emulator::exchange(std::pair(a, b), [&](std::pair<double, double>* lanes, unsigned lane) {
+        for (int i = 0; i < 2; ++i)
+            for (int k = 0; k < 4; ++k)
+                c[i] += lanes[lane / 4 * 4 + k].first * lanes[(lane % 4 * 2 + i) * 4 + k].second;
+        return true;
+    });
+}
+
+#endif
 
 template <typename T>
 T min(T a, T b) { return a < b ? a : b; }

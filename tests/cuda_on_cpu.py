@@ -112,6 +112,7 @@ def emulated(array_type=np.ndarray, architecture=900):
             lambda self, name: functools.partial(_launch, array_type, architecture, self, name),
         ),
         mock.patch.multiple(launch, MACROS=MACROS, THREADS=MACROS["THREADS"]),
+        mock.patch.object(cuda, "compile_together"),
         mock.patch.multiple(cuda, MAX_BLOCKS=2, device_limits=lambda xp: (3, 1200)),
         mock.patch.multiple(products, _EDGES_PER_LANE=1, _EDGES_PER_THREAD=2),
         mock.patch.multiple(frontiers, _SMALL_FRONTIER_EDGES=256),

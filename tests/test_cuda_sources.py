@@ -14,8 +14,6 @@ from ccl_session.ml._cuda import launch as ml
 INSTALLED = os.environ.get("CCL_SESSION_TEST_NVRTC")
 pytestmark = pytest.mark.skipif(not INSTALLED, reason="run `make test-cuda`")
 
-#: The estimators' files that come before others, and those that need them.
-TILES, TILED = ("ptx.cu", "tiles.cu"), ("close_pairs.cu", "nearest_point.cu")
 #: Turing, the oldest that CUDA 13 supports, and Hopper.
 ARCHITECTURES = "sm_75", "sm_90"
 
@@ -43,7 +41,7 @@ def errors_of():
 
 def files_beside(launch):
     files = {path.name for path in Path(launch.__file__).parent.glob("*.cu")}
-    return sorted(files - {"common.cu", *TILES})
+    return sorted(files - {"common.cu"}.union(*ml.NEEDS.values()))
 
 
 @pytest.mark.parametrize("file", files_beside(graph))
@@ -55,7 +53,7 @@ def test_graph_kernels(errors_of, file):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("file", files_beside(ml))
 def test_estimators_kernels(errors_of, file, dtype):
-    source = ml.source(np.dtype(dtype), *(TILES if file in TILED else ()), file)
+    source = ml.source(np.dtype(dtype), file)
     assert errors_of(source.code(), source.macros) == ""
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -58,11 +59,29 @@ class Source:
 
 
 @functools.cache
-def _load(source: Source, name: str) -> Any:
+def compile_together(*sources: Source) -> None:
+    """Compile each source in a thread of its own, as the compiler releases the GIL."""
+    import cupy
+
+    def compile_on(device: int, source: Source) -> None:
+        with cupy.cuda.Device(device):
+            _module(source).compile()
+
+    with ThreadPoolExecutor(len(sources), "ccl-session-compile") as threads:
+        list(threads.map(functools.partial(compile_on, cupy.cuda.Device().id), sources))
+
+
+@functools.cache
+def _module(source: Source) -> Any:
     import cupy
 
     options = tuple(f"-D{macro}={value}" for macro, value in source.macros)
-    return cupy.RawModule(code=source.code(), options=options).get_function(name)
+    return cupy.RawModule(code=source.code(), options=options)
+
+
+@functools.cache
+def _load(source: Source, name: str) -> Any:
+    return _module(source).get_function(name)
 
 
 def as_argument(value: Any) -> Any:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ccl_session._common.arrays import Array, to_host
+from ccl_session.ml._gram import WeightedRows
 from ccl_session.ml._local import (
     LocalMatrix,
     MatrixSpec,
@@ -16,7 +16,7 @@ from ccl_session.ml._local import (
     with_weights,
 )
 from ccl_session.ml._moments import moments
-from ccl_session.ml._rows import Rows, weighted_blocks
+from ccl_session.ml._rows import Rows
 from ccl_session.ml._svd import gram_matrix
 
 
@@ -46,18 +46,14 @@ class CentredProblem:
         self.x_squares, self.y_squares = self.weight * x_variance, self.weight * y_variance
         self.rows = local.rows.centred_at(self.x_mean)
         self.targets = targets.centred_at(self.y_mean)
+        self.augmented = WeightedRows(self.rows, self.targets, local.weights)
 
     def intercepts(self, coefficients: Array) -> Array:
         return self.y_mean - coefficients @ self.x_mean
 
-    def blocks(self, min_rows: int) -> Iterator[Array]:
-        """Yield this rank's rows of ``[X, y]``, as ``weighted_blocks`` does."""
-        return weighted_blocks([self.rows, self.targets], self.local.weights, min_rows)
-
     def normal_equations(self) -> tuple[Array, Array]:
         """Return ``X.T @ X`` and ``X.T @ y`` on the host."""
-        size = self.width + self.targets.width
-        gram = gram_matrix(self.handle, self.blocks(min_rows=size), size)
+        gram = gram_matrix(self.handle, self.augmented)
         return gram[: self.width, : self.width], gram[: self.width, self.width :]
 
     def target(self, number: int) -> Array:

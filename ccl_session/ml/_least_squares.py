@@ -12,7 +12,7 @@ from ccl_session.ml import _ridge_solvers as solvers
 from ccl_session.ml._centred_problem import CentredProblem
 from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._orthant import minimise_squares
-from ccl_session.ml._svd import EXACT_COLUMNS, QR_ASPECT, r_factor, tsqr
+from ccl_session.ml._svd import EXACT_COLUMNS, r_factor, tsqr
 
 # An iteration stops when the gradient has fallen by this factor, or after so many steps.
 TOLERANCE, MAX_STEPS = 1e-10, 10_000
@@ -46,15 +46,14 @@ def fit(
         solution = np.array(found)
         return LeastSquaresResult(solution, problem.intercepts(solution), converged=all(converged))
 
-    size = problem.width + len(penalties)
     if penalties.all() and not positive and local.total > problem.width:
         gram, rhs = problem.normal_equations()
         direct = solvers.solve_by_cholesky(gram, rhs, penalties) if world.rank == 0 else None
         if (direct := world.broadcast_object(direct)) is not None:
             return LeastSquaresResult(direct, problem.intercepts(direct))
-        factor = tsqr(local.handle, problem.blocks(QR_ASPECT * size), size)
+        factor = tsqr(local.handle, problem.augmented)
     else:
-        factor = r_factor(local.handle, problem.blocks, local.total, size)
+        factor = r_factor(local.handle, problem.augmented, local.total)
     return _solve_factor(problem, factor, penalties, positive) if world.rank == 0 else None
 
 

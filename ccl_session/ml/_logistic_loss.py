@@ -11,7 +11,8 @@ import numpy as np
 from ccl_session._common import cuda
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._cuda import softmax as kernels
-from ccl_session.ml._rows import Rows, batches, block_elements, column_sums, weighted_blocks
+from ccl_session.ml._gram import WeightedRows
+from ccl_session.ml._rows import Rows, batches, block_elements, column_sums
 
 
 def log_probabilities(xp: Any, logits: Array) -> Array:
@@ -46,7 +47,7 @@ class LocalLoss:
 
     def curvature(self, point: Array, is_dense: bool) -> Array:
         """Return the mean of the Hessian's diagonal blocks, or only its diagonal."""
-        rows, xp, size = self._rows, self._rows.xp, point.shape[1]
+        rows, xp = self._rows, self._rows.xp
         weights = xp.empty(len(rows))
         for batch, _, logits, intercepts in self._blocks(point):
             weights[batch] = self._curvature_weights(batch, logits, intercepts)
@@ -54,10 +55,7 @@ class LocalLoss:
             squares = self._sparse_squares if rows.is_sparse else self._dense_squares
             return np.append(squares(weights), float(weights.sum()))
         ones = Rows(xp.ones((len(rows), 1), rows.dtype), xp, rows.dtype)
-        total = xp.zeros((size, size))
-        for block in weighted_blocks([rows, ones], weights):
-            total += block.T @ block
-        return to_host(total)
+        return to_host(WeightedRows(rows, ones, weights).gram())
 
     def _blocks(self, point: Array) -> Iterator[tuple[slice, Any, Array, Array]]:
         """Yield batches, with their rows, their logits without the intercepts, and those.

@@ -33,11 +33,12 @@ def moments(local: LocalMatrix, rows: Rows | None = None) -> Moments:
     rows, world = local.rows if rows is None else rows, local.handle.world
     if rows.is_sparse:
         return _sparse_moments(local, rows)
-    weight = world.allreduce(float(len(rows) if local.weights is None else local.weights.sum()))
+    weights = local.weights
+    weight = float(local.total) if weights is None else world.allreduce(float(weights.sum()))
 
     def around(origin: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = to_host(rows.centred_at(origin).power_sums(local.weights))
+            sums = to_host(rows.centred_at(origin).power_sums(weights))
             return world.allreduce(sums) / weight
 
     origin = world.allreduce(_sample_median(rows), "max")

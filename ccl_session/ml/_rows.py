@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -200,25 +200,6 @@ class Rows:
     def _sparse_transposed(self) -> Any:
         # A GPU multiplies by a transposed view with atomic sums, whose order varies.
         return _for_products(self.xp, self.data.T)
-
-
-def weighted_blocks(
-    parts: Sequence[Rows], weights: Array | None, min_rows: int = 1
-) -> Iterator[Array]:
-    """Yield blocks of the parts side by side, scaled by the square roots of the rows' weights.
-
-    Each block overwrites the one before it.
-    """
-    xp, size = parts[0].xp, sum(part.width for part in parts)
-    all_batches = list(parts[0].batches(size, min_rows))
-    buffer = xp.empty((all_batches[0].stop if all_batches else 0, size))
-    for batch in all_batches:
-        block, left = buffer[: batch.stop - batch.start], 0
-        roots = None if weights is None else xp.sqrt(weights[batch])
-        for part in parts:
-            part.read_into(batch, block[:, left : left + part.width], roots)
-            left += part.width
-        yield block
 
 
 def _for_products(xp: Any, matrix: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from ccl_session import Handle
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._cholesky import r_from_gram
+from ccl_session.ml._gram import WeightedRows
 from ccl_session.ml._params import draw_seed
 from ccl_session.ml._rows import Rows
 
@@ -22,16 +23,22 @@ POWER_ITERATIONS, OVERSAMPLES = 7, 10
 QR_ASPECT = 4
 
 
-class RowAccess(Protocol):
-    """What the SVD needs of a rank's ``Rows``. All ranks make the same calls on it."""
+class Factorizable(Protocol):
+    """What a QR needs of a rank's rows, as in ``WeightedRows``. All ranks make the same calls."""
+
+    @property
+    def width(self) -> int: ...
+    def dense_blocks(self, min_rows: int) -> Iterator[Array]: ...
+    def gram(self) -> Array: ...
+
+
+class RowAccess(Factorizable, Protocol):
+    """What the SVD needs of rows that are not ``Rows``."""
 
     @property
     def xp(self) -> Any: ...
-    @property
-    def width(self) -> int: ...
     def matmul(self, right: Array) -> Array: ...
     def transposed_matmul(self, right: Array) -> Array: ...
-    def dense_blocks(self, min_rows: int) -> Iterator[Array]: ...
 
 
 class RandomizedParams(NamedTuple):
@@ -52,52 +59,52 @@ def choose_solver(
     return None
 
 
-def tsqr(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
-    """Reduce all ranks' float64 blocks by tall-skinny QR, to at most ``width`` rows on the host.
+def tsqr(handle: Handle, rows: Factorizable) -> Array:
+    """Reduce all ranks' rows by tall-skinny QR, to no more rows than columns, on the host.
 
-    The result has the same Gram matrix as the blocks, but unlike that matrix it doesn't square the
+    The result has the same Gram matrix as the rows, but unlike that matrix it doesn't square the
     condition number. Factors are combined along grid rows and then along grid columns, so no rank
     holds more than those of one row or column.
     """
-    xp = handle.xp
+    xp, width = handle.xp, rows.width
 
     def reduced(matrix: Array) -> Array:
         return xp.linalg.qr(matrix, mode="r") if len(matrix) > width else matrix
 
     factor = xp.empty((0, width))
-    for block in blocks:
+    for block in rows.dense_blocks(QR_ASPECT * width):
         factor = reduced(xp.concatenate([factor, block]))
     for comm in (handle.row, handle.col):
         factor = reduced(comm.allgatherv(factor))
     return to_host(factor)
 
 
-def gram_matrix(handle: Handle, blocks: Iterable[Array], width: int) -> Array:
-    """Return the sum of ``block.T @ block`` over all ranks' float64 blocks, on the host."""
-    gram = handle.xp.zeros((width, width))
-    for block in blocks:
-        gram += block.T @ block
+def gram_matrix(handle: Handle, rows: Factorizable) -> Array:
+    """Return the Gram matrix of all ranks' rows, on the host."""
+    gram = rows.gram()
     return to_host(handle.world.allreduce(gram, out=gram))
 
 
-def r_factor(
-    handle: Handle, blocks: Callable[[int], Iterable[Array]], length: int, width: int
-) -> Array:
+def r_factor(handle: Handle, rows: Factorizable, length: int) -> Array:
     """Return on rank 0 what ``tsqr`` does, by the much faster Cholesky QR if that is accurate.
 
-    ``blocks(min_rows)`` gives this rank's part of the ``length`` rows.
+    ``length`` is the number of all ranks' rows.
     """
-    if length > width:
+    if length > rows.width:
         with np.errstate(over="ignore", invalid="ignore"):
-            gram = gram_matrix(handle, blocks(width), width)
+            gram = gram_matrix(handle, rows)
         factor = r_from_gram(gram) if handle.rank == 0 else None
-        if handle.world.broadcast_object(factor is not None):
+        if handle.world.allreduce(int(factor is not None)):
             return factor
-    return tsqr(handle, blocks(QR_ASPECT * width), width)
+    return tsqr(handle, rows)
 
 
 def decompose(
-    handle: Handle, rows: RowAccess, length: int, count: int, randomized: RandomizedParams | None
+    handle: Handle,
+    rows: Rows | RowAccess,
+    length: int,
+    count: int,
+    randomized: RandomizedParams | None,
 ) -> tuple[Array, Array]:
     """Return singular values and the first ``count`` right vectors, equal on all ranks.
 
@@ -108,7 +115,7 @@ def decompose(
     if randomized is not None:
         basis = _leading_subspace(handle, rows, count, randomized)
         rows = Rows(rows.matmul(basis), rows.xp, np.dtype(np.float64))
-    factor = r_factor(handle, rows.dense_blocks, length, rows.width)
+    factor = r_factor(handle, WeightedRows(rows) if isinstance(rows, Rows) else rows, length)
 
     result = None
     if handle.rank == 0:
@@ -123,7 +130,7 @@ def decompose(
 
 
 def _leading_subspace(
-    handle: Handle, rows: RowAccess, count: int, randomized: RandomizedParams
+    handle: Handle, rows: Rows | RowAccess, count: int, randomized: RandomizedParams
 ) -> Array:
     """Run subspace iteration from a random start (Halko, Martinsson and Tropp, 2011)."""
     xp, shape = rows.xp, (rows.width, min(count + OVERSAMPLES, rows.width))

@@ -87,12 +87,13 @@ def test_sums_over_shortest_paths(under_test, kind):
     kernels, put = under_test.kernels, under_test.put
     block = make_block(kind, under_test.is_large)
     distances = np.arange(block.width) // 2 % 5 + np.where(np.arange(block.width) % 7, 0, np.inf)
-    for weights in block.weights, None:
-        arguments = replace(block, weights=weights), distances, distances
+    table = np.column_stack([distances[::-1], np.ones(block.width), distances])
+    for weights in block.weights, np.zeros(len(block.indices)), None:
+        arguments = replace(block, weights=weights), table, table
         assert_same(kernels.tight_edges(*map(put, arguments)), plain.tight_edges(*arguments))
 
     # The rank owns the first half of the vertices. Sums are far beyond the range of a float.
-    indptr, places = plain.tight_edges(*arguments)
+    indptr, places = plain.tight_edges(arguments[0], distances[:, None], distances[:, None])
     dag = CsrBlock(indptr, block.indices[places], None, block.width)
     owned = Owned(0, 0, block.width // 2)
     degrees, terms = plain.column_sums(dag)[: owned.slots], 5000.0 + np.arange(owned.slots) % 3

@@ -154,12 +154,14 @@ def test_products(form, block, dtype):
 
 
 @pytest.mark.parametrize("lanes", [1, 19])
-def test_min_plus_on_the_host(block, lanes):
+def test_min_plus(form, block, lanes):
     random = np.random.default_rng(6)
     block = replace(block, weights=random.random(len(block.indices)))
     x = random.choice([0, 0.5, np.inf], (block.height, lanes))
     x[::3] = np.inf
-    assert_same(cpu.min_plus(block, x), plain.min_plus(block, x))
+    if form.kernels is plain:
+        pytest.skip("the array form is for the host")
+    check(form, "min_plus", block, x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -11,10 +11,11 @@ from scipy.spatial.distance import cdist
 from ccl_session._common.arrays import to_host
 from ccl_session.ml import _neighbors_search
 from ccl_session.ml._cuda.nearest import close_pairs
+from ccl_session.ml._gram import WeightedRows
 from ccl_session.ml._kmeans.assign import assign, squared_distances
 from ccl_session.ml._kmeans.sums import RunningSums, move_centres
 from ccl_session.ml._logistic_loss import LocalLoss
-from ccl_session.ml._rows import Rows, weighted_blocks
+from ccl_session.ml._rows import Rows
 from tests import cuda_on_cpu, strict_cupy
 
 #: Hopper multiplies float32 on its tensor cores, and Turing does not.
@@ -54,7 +55,9 @@ def passes(xp, X, origin, weights, vector):
         rows.power_sums(weights),
         rows.matmul(vector[:, None])[:, 0],
         rows.transposed_matmul(weights[:, None])[:, 0],
-        xp.concatenate([block.copy() for block in weighted_blocks([rows, rows], weights)]),
+        xp.concatenate(
+            [block.copy() for block in WeightedRows(rows, rows, weights).dense_blocks(1)]
+        ),
     )
 
 
@@ -77,6 +80,28 @@ def test_passes_over_rows_are_exact_for_integers(run, dtype, shape):
         np.tile(centred, 2) * roots[:, None],
     )
     for pair in zip(run(passes, X, origin, weights, vector), expected, strict=True):
+        assert_array_equal(*pair)
+
+
+def grams(xp, X, y, weights):
+    rows, targets = (Rows(x, xp, x.dtype).centred_at(np.full(x.shape[1], 1e7)) for x in (X, y))
+    yield WeightedRows(rows).gram()
+    yield WeightedRows(rows, targets).gram()
+    yield WeightedRows(rows, targets, weights).gram()
+
+
+@pytest.mark.parametrize("run", ["numpy", HOPPER, TURING, GPU], indirect=True)
+@both_types
+@pytest.mark.parametrize("shape", [(1, 1), (1003, 9), (270, 65), (19, 128), (5, 129)])
+def test_gram_matrices_are_exact_for_integers(run, dtype, shape):
+    rng = np.random.default_rng(0)
+    whole, weights = (
+        rng.integers(-4, 9, (shape[0], shape[1] + 1)),
+        rng.integers(0, 3, shape[0]) ** 2,
+    )
+    X, y = (whole[:, :-1] + 1e7).astype(dtype), whole[:, -1:] + 1e7
+    expected = (whole.T @ whole)[:-1, :-1], whole.T @ whole, whole.T * weights @ whole
+    for pair in zip(run(grams, X, y, weights.astype(float)), expected, strict=True):
         assert_array_equal(*pair)
 
 
@@ -116,12 +141,15 @@ def assigned(xp, X, centres):
 
 
 @on_cuda
-def test_float32_tells_centres_apart_to_its_last_digits(run):
-    """The 11 bits of a tensor core's operands are not enough."""
+@pytest.mark.parametrize("scale", [1, 1e-12, 1e12])
+def test_float32_tells_centres_apart_to_its_last_digits(run, scale):
+    """Neither the 11 bits nor the range of a tensor core's operands would be enough."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((256, 40), np.float32)
     centres = rng.standard_normal(40) + 1e-4 * rng.standard_normal((16, 40))
-    table = cdist(X, centres, "sqeuclidean")
+    centres[0] *= 1e5
+    X, centres = X * np.float32(scale), centres * scale
+    table = cdist(X, centres, "sqeuclidean") / scale**2
     [labels] = run(assigned, X, centres)
     assert (table[np.arange(len(X)), labels] - table.min(axis=1)).max() < 2e-5
 

@@ -191,14 +191,13 @@ def _backward_by_hops(graph: LocalGraph, is_source: Array, targets: Array, sums:
 
 
 def _forward_by_weight(graph: LocalGraph, sources: Array, sums: Array) -> None:
-    for copies, _, distances in batches_with_distances(graph, graph.outgoing, sources):
-        sums += _terms(graph, distances.reshape(-1, copies.count)).sum(axis=2)
+    for _, distances in batches_with_distances(graph, graph.outgoing, sources):
+        sums += _terms(graph, distances).sum(axis=2)
 
 
 def _backward_by_weight(graph: LocalGraph, is_source: Array, targets: Array, sums: Array) -> None:
-    for copies, batch, by_copy in batches_with_distances(graph, graph.incoming, targets):
-        distances = by_copy.reshape(-1, copies.count)[is_source]
-        found = graph.world.allreduce(_terms(graph, distances).sum(axis=1))
+    for batch, distances in batches_with_distances(graph, graph.incoming, targets):
+        found = graph.world.allreduce(_terms(graph, distances[is_source]).sum(axis=1))
         sums[:, batch.slots] = found[:, batch.places]
 
 

@@ -74,7 +74,7 @@ class Adjacency:
     def min_plus(self, x: Array) -> Array:
         """Return each slot's least ``x + weight`` over the edges whose minor end it is.
 
-        ``x`` is on the host, and has a row for each slot. Its columns are independent.
+        ``x`` has a row for each slot. Its columns are independent.
         """
         lowest = self.kernels.min_plus(self.block, self.major.allgather(x))
         return self.minor.reduce_scatter(lowest, "min")

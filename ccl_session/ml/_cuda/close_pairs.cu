@@ -26,7 +26,7 @@ TILE_KERNEL close_pairs(
 
     for (i64 point0 = first_point; point0 < min(first_point + group, count); point0 += POINT_TILE) {
         REAL products[ROWS][POINTS] = {}, offsets[POINTS];
-        tile_products(products, x, last_row, width, origin, factors + point0, stride);
+        tile_products(products, x, last_row, width, origin, factors, stride, point0);
         #pragma unroll
         for (int j = 0; j < POINTS; ++j)
             offsets[j] = factors[last_line(width, count) + point0 + tile_point(j)];

@@ -15,7 +15,8 @@ KERNEL __launch_bounds__(32) sum_by_label(
 ) {
     // Other blocks' centres share a spare line, which keeps branches out of the loop.
     __shared__ double sums[CENTRE_TILE + 1][32];
-    __shared__ int queue[32 * (SCANNED + 1)];
+    // A row to subtract is queued as its complement.
+    __shared__ int queue[32 * (2 * SCANNED + 1)];
     const int lane = threadIdx.x, slices = (width + 31) / 32;
     const int tiles = (centres + CENTRE_TILE - 1) / CENTRE_TILE;
     const int column = blockIdx.x % slices * 32 + lane, source = min(column, (int)width - 1);
@@ -26,32 +27,35 @@ KERNEL __launch_bounds__(32) sum_by_label(
     auto line_of = [&](int label) {
         return (int)min((unsigned)(label - centre0), (unsigned)CENTRE_TILE);
     };
+    #pragma unroll 4
     for (int line = 0; line <= CENTRE_TILE; ++line) sums[line][lane] = 0;
     double totals[2] = {0, 0};  // The weights of the lines `lane` and `lane + 32`.
 
-    auto add = [&](int line, double weight, REAL value) {
-        sums[line][lane] += weight * value;
-        totals[0] += line == lane ? weight : 0;
-        totals[1] += line == lane + 32 ? weight : 0;
-    };
-    auto add_rows = [&](const int* rows, int count) {
-        const i64 own = first + rows[min(lane, count - 1)];
-        const int to = lane < count ? line_of(labels[own]) : CENTRE_TILE;
-        const int from = lane < count && before ? line_of(previous[own]) : CENTRE_TILE;
-        const double own_weight = weights ? weights[own] : 1;
+    auto add_rows = [&](const int* entries, int count) {
+        const int entry = entries[min(lane, count - 1)], own = entry < 0 ? ~entry : entry;
+        const int label = (entry < 0 ? previous : labels)[first + own];
+        const int own_line = lane < count ? line_of(label) : CENTRE_TILE;
+        const double own_weight = (entry < 0 ? -1 : 1) * (weights ? weights[first + own] : 1);
+        const REAL* top = x + first * width + source;
         REAL values[32];
         #pragma unroll
-        for (int r = 0; r < 32; ++r)
-            values[r] = x[(first + rows[min(r, count - 1)]) * width + source];
+        for (int r = 0; r < 32; ++r) values[r] = top[__shfl_sync(ALL_LANES, own, r) * width];
         #pragma unroll
         for (int r = 0; r < 32; ++r) {
-            const double weight = weights ? __shfl_sync(ALL_LANES, own_weight, r) : 1;
-            add(__shfl_sync(ALL_LANES, to, r), weight, values[r] - offset);
-            if (before) add(__shfl_sync(ALL_LANES, from, r), -weight, values[r] - offset);
+            const int line = __shfl_sync(ALL_LANES, own_line, r);
+            const double weight = __shfl_sync(ALL_LANES, own_weight, r);
+            sums[line][lane] += weight * (values[r] - offset);
+            if (line == lane) totals[0] += weight;
+            if (line == lane + 32) totals[1] += weight;
         }
     };
 
     int queued = 0, changes = 0;
+    auto enqueue = [&](bool is_wanted, int entry) {
+        const unsigned wanted = __ballot_sync(ALL_LANES, is_wanted);
+        if (is_wanted) queue[queued + __popc(wanted & ((1u << lane) - 1))] = entry;
+        queued += __popc(wanted);
+    };
     for (int top = 0; top < height; top += 32 * SCANNED) {
         int now[SCANNED], was[SCANNED];
         #pragma unroll
@@ -62,15 +66,15 @@ KERNEL __launch_bounds__(32) sum_by_label(
         }
         #pragma unroll
         for (int k = 0; k < SCANNED; ++k) {
-            const bool is_in = line_of(now[k]) < CENTRE_TILE, has_moved = now[k] != was[k];
-            const bool was_in = line_of(was[k]) < CENTRE_TILE;
-            const bool is_read = before ? has_moved && (is_in || was_in) : is_in;
-            const unsigned readers = __ballot_sync(ALL_LANES, is_read);
-            if (is_read) queue[queued + __popc(readers & ((1u << lane) - 1))] = top + 32 * k + lane;
-            queued += __popc(readers), changes += has_moved;
+            const int row = top + 32 * k + lane;
+            const bool has_moved = now[k] != was[k];
+            enqueue((has_moved || !before) && line_of(now[k]) < CENTRE_TILE, row);
+            enqueue(has_moved && before && line_of(was[k]) < CENTRE_TILE, ~row);
+            changes += has_moved;
         }
         __syncwarp();
         const int kept = top + 32 * SCANNED < height ? 31 : 0;
+        #pragma unroll 1
         while (queued > kept) {
             const int count = min(queued, 32);
             queued -= count;
@@ -85,8 +89,9 @@ KERNEL __launch_bounds__(32) sum_by_label(
         if (centre0 + line < centres)
             stripes[stripe * (size + 1) + place] = before && !stripe ? before[place] + sum : sum;
     };
-    if (column < width)
-        for (int line = 0; line < CENTRE_TILE; ++line) store(line, column, sums[line][lane]);
+    #pragma unroll 4
+    for (int line = 0; line < CENTRE_TILE; ++line)
+        if (column < width) store(line, column, sums[line][lane]);
     if (column != lane) return;
     store(lane, width, totals[0]), store(lane + 32, width, totals[1]);
     for (int other = 16; other; other /= 2) changes += __shfl_xor_sync(ALL_LANES, changes, other);

@@ -17,6 +17,11 @@ _BLOCKS_PER_MULTIPROCESSOR = 12
 _SHORTEST_STRIPE, _LONGEST_STRIPE = 256, 2**30
 
 
+def compile_fit(dtype: Any) -> None:
+    """Compile all that a fit needs side by side, instead of each file at its first use."""
+    cuda.compile_together(*(source(dtype, f) for f in ("kmeans.cu", "nearest_point.cu", "rows.cu")))
+
+
 def sum_by_label(
     data: Array,
     origin: Array,

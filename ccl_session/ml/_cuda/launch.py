@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,12 @@ import numpy as np
 from ccl_session._common import cuda
 
 C_TYPES: dict[Any, str] = {np.dtype("float32"): "float", np.dtype("float64"): "double"}
+#: The files that come before others, besides ``common.cu``.
+NEEDS = {
+    "close_pairs.cu": ("ptx.cu", "tiles.cu"),
+    "gram.cu": ("ptx.cu",),
+    "nearest_point.cu": ("ptx.cu", "tiles.cu"),
+}
 # Offsets inside a tile of rows have 32 bits.
 MAX_WIDTH = 2**24 - 1
 
@@ -25,7 +32,8 @@ def supports(xp: Any, data: Any) -> bool:
     )
 
 
-def source(dtype: np.dtype[Any], *files: str) -> cuda.Source:
-    """Return the files' kernels for rows of this type. Each type is compiled separately."""
+@functools.cache
+def source(dtype: np.dtype[Any], file: str) -> cuda.Source:
+    """Return a file's kernels for rows of this type. Each type is compiled separately."""
     macros = ("REAL", C_TYPES[dtype]), ("REAL_BITS", 8 * dtype.itemsize)
-    return cuda.Source(__package__, ("common.cu", *files), macros)
+    return cuda.Source(__package__, ("common.cu", *NEEDS.get(file, ()), file), macros)

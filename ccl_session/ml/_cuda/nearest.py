@@ -16,15 +16,11 @@ _ROW_TILE, _POINT_TILE, _DEPTH_TILE = 128, 64, 16
 _POINTS_PER_BLOCK = 16 * _POINT_TILE
 
 
-def _source(dtype: Any, file: str) -> Source:
-    return source(dtype, "ptx.cu", "tiles.cu", file)
-
-
 def _factors(
     kernels: Source, dtype: Any, points: Array, scale: float = 1.0, offsets: Array | None = None
 ) -> Array:
     xp, (count, width) = get_array_module(points), points.shape
-    shape = ceil_div(width, _DEPTH_TILE) * _DEPTH_TILE + 1, ceil_div(count, _POINT_TILE)
+    shape = ceil_div(width, _DEPTH_TILE) * _DEPTH_TILE + 2, ceil_div(count, _POINT_TILE)
     factors = xp.empty((shape[0], shape[1] * _POINT_TILE), dtype)
     arguments = xp.ascontiguousarray(points, np.float64), count, width, scale, offsets, factors
     kernels.launch("make_factors", shape[1], _POINT_TILE, *arguments)
@@ -33,7 +29,7 @@ def _factors(
 
 def nearest_point(data: Array, origin: Array, points: Array) -> Array:
     """Return each row's nearest point. ``origin`` has the rows' type, and points are centred."""
-    kernels = _source(data.dtype, "nearest_point.cu")
+    kernels = source(data.dtype, "nearest_point.cu")
     labels = get_array_module(data).empty(len(data), np.int32)
     arguments = data, *data.shape, origin, _factors(kernels, data.dtype, points), len(points)
     kernels.launch("nearest_point", ceil_div(len(data), _ROW_TILE), _ROW_TILE, *arguments, labels)
@@ -52,7 +48,7 @@ def close_pairs(
     pairs, found, first_row = xp.empty((2, capacity), np.int64), xp.zeros(1, np.int64), 0
     for data in blocks:
         if not first_row:
-            kernels, real = _source(data.dtype, "close_pairs.cu"), np.finfo(data.dtype)
+            kernels, real = source(data.dtype, "close_pairs.cu"), np.finfo(data.dtype)
             error, largest_norm = 4 * (width + 8) * float(real.eps), float(real.max) / 64
             sample = to_host(points[:: ceil_div(count, 63)])
             origin = xp.asarray(np.median(sample, axis=0).clip(real.min, real.max), data.dtype)

@@ -17,7 +17,7 @@ TILE_KERNEL nearest_point(
 
     for (int point0 = 0; point0 < count; point0 += POINT_TILE) {
         REAL products[ROWS][POINTS] = {}, norms[POINTS];
-        tile_products(products, x, last_row, width, origin, factors + point0, stride);
+        tile_products(products, x, last_row, width, origin, factors, stride, point0);
         #pragma unroll
         for (int j = 0; j < POINTS; ++j)
             norms[j] = factors[last_line(width, count) + point0 + tile_point(j)];

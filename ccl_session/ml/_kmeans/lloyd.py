@@ -10,8 +10,9 @@ import numpy as np
 from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.checkpoints import CheckpointTimer
+from ccl_session.ml._cuda.kmeans import compile_fit
 from ccl_session.ml._kmeans import seeding
-from ccl_session.ml._kmeans.assign import assign, nearest, squared_distances
+from ccl_session.ml._kmeans.assign import assign, has_kernels, nearest, squared_distances
 from ccl_session.ml._kmeans.gathering import sample_median, smallest_rows
 from ccl_session.ml._kmeans.sums import RunningSums, move_centres
 from ccl_session.ml._local import LocalMatrix, with_weights
@@ -56,6 +57,8 @@ class _Checkpoint(NamedTuple):
 
 def fit(local: LocalMatrix, weights: Any, params: LloydParams) -> tuple[KMeansResult, Array]:
     """Return the result of the best run, and this rank's labels."""
+    if has_kernels(local.rows):
+        compile_fit(local.rows.dtype)
     # As in scikit-learn, the tolerance doesn't depend on the weights.
     tolerance = params.tol * moments(local).variance.mean() if params.tol else 0.0
     local = with_weights(local, weights)

@@ -9,6 +9,7 @@ import numpy as np
 from ccl_session import Communicator
 from ccl_session._common.arrays import Array
 from ccl_session.ml._blocks import LocalBlock
+from ccl_session.ml._gram import gram_of_blocks
 from ccl_session.ml._rows import batches, block_elements
 
 
@@ -49,6 +50,9 @@ class SharedRows:
         term = self.xp.zeros((self.width, right.shape[1]), right.dtype)
         term[self._local.columns] = self._local.block.transposed_matmul(self.share.allgather(right))
         return term
+
+    def gram(self) -> Array:
+        return gram_of_blocks(self.xp, self.dense_blocks(self.width), self.width)
 
     def dense_blocks(self, min_rows: int) -> Iterator[Array]:
         """Yield whole rows, so that each row of the matrix appears on exactly one rank."""

@@ -204,13 +204,13 @@ def _add_dependencies(
         raise ValueError("k must list at least one vertex")
     if weighted:
         for searched in batches_with_distances(graph, graph.outgoing, slots):
-            add_by_distance(graph, *searched, totals)
+            add_by_distance(graph, graph.outgoing, *searched, totals)
     else:
         for batch in sources.bit_batches(graph, slots, with_values=True):
             if not add_by_hops(graph, batch, totals):
                 edges = graph.outgoing.unweighted()
                 for searched in batches_with_distances(graph, edges, batch.slots):
-                    add_by_distance(graph, *searched, totals)
+                    add_by_distance(graph, edges, *searched, totals)
     return slots, count
 
 

@@ -6,26 +6,25 @@ It keeps the logarithms of path counts, which cannot overflow.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from ccl_session._common.arrays import Array
 from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._algorithms.betweenness.by_hops import Totals
-from ccl_session.graph._algorithms.distances import Copies
 from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._partition.adjacency import Adjacency
-from ccl_session.graph._partition.batches import Batch
+from ccl_session.graph._partition.batches import Batch, widened
 from ccl_session.graph._partition.frontiers import Frontier
 from ccl_session.graph._partition.local import LocalGraph
 
 
 def add_by_distance(
-    graph: LocalGraph, copies: Copies, batch: Batch, distances: Array, totals: Totals
+    graph: LocalGraph, edges: Adjacency, batch: Batch, distances: Array, totals: Totals
 ) -> None:
-    """Add the batch's dependencies."""
-    xp, sources = graph.xp, copies.sources(batch)
+    """Add the batch's dependencies, given a column of distances for each source."""
+    xp, count = graph.xp, distances.shape[1]
+    dag, rows, places = _shortest_paths(graph, edges, distances)
+    sources, distances = batch.slots * count + batch.places, distances.ravel()
     reached = distances < math.inf
-    dag, rows, places = _shortest_paths(graph, copies.edges, distances)
 
     # These are all log2. A vertex's share is (1 + its dependency) / its paths.
     starts = xp.full(len(distances), -math.inf)
@@ -39,25 +38,30 @@ def add_by_distance(
     if totals.edges is not None:
         shares = xp.logaddexp2(own_shares, later_shares)
         logs = dag.major.allgather(paths)[rows] + dag.minor.allgather(shares)[dag.block.indices]
-        xp.add.at(totals.edges, copies.original_edges(rows, places), xp.exp2(logs))
+        xp.add.at(totals.edges, places, xp.exp2(logs))
     dependencies = xp.exp2(paths + later_shares)
     if totals.endpoints:
         dependencies += reached & (distances > 0)
     else:
         dependencies[sources] = 0
-    totals.vertices[:] += dependencies.reshape(-1, copies.count).sum(axis=1)
+    totals.vertices[:] += dependencies.reshape(-1, count).sum(axis=1)
 
 
 def _shortest_paths(
     graph: LocalGraph, edges: Adjacency, distances: Array
 ) -> tuple[Adjacency, Array, Array]:
-    """Return the edges that are on shortest paths, their rows, and their places in ``edges``."""
-    block, major, minor = edges.block, edges.major, edges.minor
-    starts, ends = major.allgather(distances), minor.allgather(distances)
+    """Return the edges that are on shortest paths, their rows, and their places in ``edges``.
+
+    Each column ``c`` of the distances has a copy of each index ``i``, which is ``i * count + c``.
+    """
+    block, count = edges.block, distances.shape[1]
+    starts, ends = edges.major.allgather(distances), edges.minor.allgather(distances)
     indptr, places = edges.kernels.tight_edges(block, starts, ends)
-    dag = CsrBlock(indptr, block.indices[places], None, block.width)
+    dag = CsrBlock(indptr, block.indices[places], None, block.width * count)
     rows, error = dag.majors(), None
-    is_level = starts[rows] == ends[dag.indices]
+    dag.indices[...] = dag.indices * count + rows % count
+    major, minor = widened(edges.major, count), widened(edges.minor, count)
+    is_level = starts.ravel()[rows] == ends.ravel()[dag.indices]
     if is_level.any():
         if (major.numbers(rows[is_level]) != minor.numbers(dag.indices[is_level])).any():
             error = ValueError(
@@ -66,10 +70,10 @@ def _shortest_paths(
             )
         # Loops are on no shortest path, whatever they weigh.
         kept = graph.xp.flatnonzero(~is_level)
-        dag = CsrBlock(graph.xp.searchsorted(kept, indptr), dag.indices[kept], None, block.width)
+        dag = CsrBlock(graph.xp.searchsorted(kept, indptr), dag.indices[kept], None, dag.width)
         rows, places = rows[kept], places[kept]
     raise_on_all_ranks(graph.world, error)
-    return replace(edges, block=dag), rows, places
+    return Adjacency(dag, major, minor), rows, places
 
 
 def _sum_over_predecessors(graph: LocalGraph, dag: Adjacency, terms: Array) -> Array:

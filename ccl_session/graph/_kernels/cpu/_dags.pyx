@@ -10,22 +10,24 @@ from ccl_session.graph._kernels.cpu.csr cimport Csr, as_csr
 import numpy as np
 
 
-def tight_edges(block, const double[::1] starts, const double[::1] ends):
+def tight_edges(block, const double[:, ::1] starts, const double[:, ::1] ends):
     cdef Csr csr = as_csr(block)
-    result = np.zeros(csr.height + 1, "int64"), np.empty(csr.indptr[csr.height], "int64")
+    cdef int64_t lanes = starts.shape[1], row, lane, edge, count = 0
+    cdef int64_t most = csr.indptr[csr.height] * lanes
+    result = np.zeros(csr.height * lanes + 1, "int64"), np.empty(most, "int64")
     cdef int64_t[::1] indptr = result[0], places = result[1]
-    cdef int64_t row, edge, count = 0
     cdef double start
     with nogil:
         for row in range(csr.height):
-            start = starts[row]
-            if start < INFINITY:
-                for edge in range(csr.indptr[row], csr.indptr[row + 1]):
-                    places[count] = edge
-                    count += (
-                        start + (csr.weights[edge] if csr.weights else 1) == ends[csr.indices[edge]]
-                    )
-            indptr[row + 1] = count
+            for lane in range(lanes):
+                start = starts[row, lane]
+                if start < INFINITY:
+                    for edge in range(csr.indptr[row], csr.indptr[row + 1]):
+                        places[count] = edge
+                        count += ends[csr.indices[edge], lane] == (
+                            start + (csr.weights[edge] if csr.weights else 1)
+                        )
+                indptr[row * lanes + lane + 1] = count
     return result[0], result[1][:count]
 
 

@@ -11,6 +11,7 @@ from ccl_session.graph._kernels.cuda.batches import (
     bit_starts,
     count_by_source,
 )
+from ccl_session.graph._kernels.cuda.dags import PathSums, min_plus, tight_edges
 from ccl_session.graph._kernels.cuda.forests import find_roots
 from ccl_session.graph._kernels.cuda.frontiers import Peeling, Relaxation
 from ccl_session.graph._kernels.cuda.intersections import edge_support, intersect, sum_common
@@ -30,14 +31,11 @@ from ccl_session.graph._kernels.cuda.products import (
 from ccl_session.graph._kernels.cuda.searches import search_ranges
 from ccl_session.graph._kernels.plain import (
     Levels,
-    PathSums,
     hash_edges,
     merge_keys,
-    min_plus,
     pair_keys,
     pull,
     tally,
-    tight_edges,
     two_hops,
 )
 

@@ -6,26 +6,6 @@
 // The search returns to the host after this many steps, so that a failed job can end.
 const int MOST_STEPS = 4096;
 
-// Calls visit(i, edge) for each edge of rows[i], with as many threads for a row as there are.
-template <typename Visit>
-__device__ __forceinline__ void for_each_edge(
-    const i64* indptr, const i64* rows, i64 n, i64 least_shift, Visit visit
-) {
-    int shift = least_shift;
-    while ((2 * n << shift) <= THREAD_COUNT) ++shift;
-    for (i64 i = THREAD_ID >> shift; i < n; i += THREAD_COUNT >> shift) {
-        const i64 row = fresh(rows + i), end = indptr[row + 1];
-        const i64 lane = THREAD_ID & ((1LL << shift) - 1);
-        for (i64 edge = indptr[row] + lane; edge < end; edge += 1LL << shift) visit(i, edge);
-    }
-}
-
-// Distances are not negative, so their bits are in the same order as they are.
-__device__ __forceinline__ bool lower(double* distance, double candidate) {
-    const i64 bits = __double_as_longlong(candidate);
-    return candidate < fresh(distance) && bits < atomicMin((i64*)distance, bits);
-}
-
 enum Phase { COLLECT, LOWER, SET_PARENTS, ADMIT, LOOP };
 enum Counter { FRONTIER, CHANGED, STEPS, VISITS };
 

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import math
 
-from ccl_session._common.arrays import Array
+from ccl_session._common.arrays import Array, get_array_module
 from ccl_session.graph._kernels.arrays import reduce_by_key, repeat, scatter_sum
 from ccl_session.graph._kernels.block import CsrBlock, Owned
 
 
 def tight_edges(block: CsrBlock, starts: Array, ends: Array) -> tuple[Array, Array]:
-    """Return the ``indptr`` and the places of the edges that are on shortest paths.
+    """Find the edges that are on shortest paths, for each column of two tables of distances.
 
     Those lead from their row's distance in ``starts`` to their column's finite one in ``ends``.
+    Return an ``indptr`` with a row for each cell of ``starts``, and the edges' places in the block.
     """
-    xp, steps = block.xp, 1 if block.weights is None else block.weights
-    reached = repeat(starts, block.row_lengths()) + steps
-    places = xp.flatnonzero((reached == ends[block.indices]) & (reached < math.inf))
-    return xp.searchsorted(places, block.indptr), places
+    xp, count, majors = block.xp, starts.shape[1], block.majors()
+    reached = starts[majors] + (1 if block.weights is None else block.weights[:, None])
+    found = xp.flatnonzero((reached == ends[block.indices]) & (reached < math.inf))
+    cells = majors[found // count].astype("int64") * count + found % count
+    return by_cell(cells * len(majors) + found // count, starts.size, len(majors))
+
+
+def by_cell(keys: Array, cells: int, edges: int) -> tuple[Array, Array]:
+    """Return the result of ``tight_edges``, given each ``cell * edges + place``."""
+    xp, edges = get_array_module(keys), max(edges, 1)
+    keys.sort()
+    return xp.searchsorted(keys, xp.arange(cells + 1) * edges), keys % edges
 
 
 class PathSums:
