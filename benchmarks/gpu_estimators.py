@@ -6,6 +6,7 @@ pay for no job. Each pair must agree on its result before it is timed.
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -102,9 +103,25 @@ def beside_pytorch(comms: Comms, length: int) -> Iterator[Row]:
     for name, ours, fit, goal in cases:
         peer = partial(comms.run, _timed, fit, X, y)
         np.testing.assert_allclose(ours(), peer()[0][0], rtol=1e-4, atol=1e-3, err_msg=name)
-        times = medians({"ours": partial(seconds, ours), "peer": lambda run=peer: run()[0][1]}, 3)
+        times = medians({"ours": partial(seconds, ours), "peer": lambda run=peer: run()[0][1]})
         work = f"{name}, {length:,} x {WIDTH} float32"
         yield Row(work, times["ours"], "plain PyTorch", times["peer"], goal)
+
+
+def fixed_cost(comms: Comms) -> Iterator[Row]:
+    """What our fits pay however few the rows are, and the peers don't."""
+    X: Shards = comms.collect(comms.submit(_rows, 1000))
+    works = {
+        "A job with one allreduce": partial(comms.run, lambda handle: handle.world.allreduce(1)),
+        f"StandardScaler, 1,000 x {WIDTH} float32": partial(ml.StandardScaler().fit, X),
+        f"PCA, 1,000 x {WIDTH} float32": partial(ml.PCA(COMPONENTS).fit, X),
+    }
+    for work, time in medians({name: partial(seconds, works[name]) for name in works}, 15).items():
+        yield Row(work, time)
+
+
+def _import(handle: Handle) -> None:
+    importlib.import_module("ccl_session.ml")
 
 
 def first_fits() -> Iterator[Row]:
@@ -113,10 +130,13 @@ def first_fits() -> Iterator[Row]:
     for name in "KMeans", "PCA", "LogisticRegression":
         with empty_kernel_caches(), session(1, "nccl") as comms:
             fit = partial(getattr(ml, name)().fit, comms.distribute(X), X[:, 0] > X[:, 1] ** 2)
-            yield Row(f"A first {name} fit, with an empty kernel cache", seconds(fit))
+            imports = seconds(partial(comms.run, _import))
+            note = f"{imports:.2f} s of it is the worker's imports"
+            yield Row(f"A first {name} fit, empty kernel cache", imports + seconds(fit), note=note)
 
 
 def gpu() -> Iterator[Row]:
     with session(1, "nccl") as comms:
         yield from beside_pytorch(comms, LENGTH)
+        yield from fixed_cost(comms)
     yield from first_fits()

@@ -13,6 +13,9 @@ from ccl_session._warnings import warn
 from ccl_session.ml._input import read_target
 from ccl_session.ml._local import LocalMatrix, errors_on_all_ranks
 
+# The host encodes so many labels in a few milliseconds, and has no kernels to compile first.
+_MOST_HOST_LABELS = 2**18
+
 
 class ClassColumns(pd.DataFrame):  # type: ignore[misc]
     """A frame that also takes ``[:, 1]``, which is how scikit-learn's scorers pick a class."""
@@ -40,7 +43,8 @@ def factorized(part: Any) -> tuple[Array, Array]:
     labels = np.asarray(part) if isinstance(part, pd.Series | pd.DataFrame) else part
     if labels.shape[1:] not in ((), (1,)):
         raise ValueError(f"y should be a 1d array, but a partition has the shape {labels.shape}")
-    xp, labels = get_array_module(labels), labels.ravel()
+    labels = (to_host(labels) if len(labels) <= _MOST_HOST_LABELS else labels).ravel()
+    xp = get_array_module(labels)
     if xp is np:
         codes, distinct = pd.factorize(labels, use_na_sentinel=False)
     else:

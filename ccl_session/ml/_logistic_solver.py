@@ -13,8 +13,9 @@ import numpy as np
 import scipy.optimize
 
 from ccl_session import progress
-from ccl_session._common.arrays import Array, to_host
+from ccl_session._common.arrays import Array, get_array_module, to_host
 from ccl_session._common.checkpoints import CheckpointTimer
+from ccl_session.ml._cuda.launch import compile_together
 from ccl_session.ml._labels import encode_labels
 from ccl_session.ml._local import LocalMatrix, with_weights
 from ccl_session.ml._logistic_loss import LocalLoss
@@ -215,11 +216,13 @@ def _class_factors(local: LocalMatrix, classes: Array, codes: Array, class_weigh
 
 
 def fit(local: LocalMatrix, y: Any, weights: Any, params: LogisticParams) -> LogisticResult | None:
+    if local.rows.has_kernels:
+        own = ((local.rows.data.dtype, file) for file in ("gram.cu", "rows.cu"))
+        compile_together(*own, (np.float64, "rows.cu"), (np.float64, "softmax.cu"))
     local = with_weights(local, weights)
     classes, codes = encode_labels(local, y)
-    xp, factors = local.rows.xp, _class_factors(local, classes, codes, params.class_weight)
-    codes = xp.asarray(codes)
-    factors = xp.asarray(factors)[codes]
+    factors = _class_factors(local, classes, codes, params.class_weight)
+    factors = local.rows.xp.asarray(get_array_module(codes).asarray(factors)[codes])
     weights = factors if local.weights is None else factors * local.weights
     objective = _Objective(dataclasses.replace(local, weights=weights), codes, len(classes), params)
     if params.start and (found := params.start[0].shape) != (objective.shape[0], local.rows.width):

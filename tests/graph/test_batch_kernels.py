@@ -57,7 +57,7 @@ def test_sums_over_bits(under_test, share):
 
 
 @pytest.mark.parametrize(
-    ("kind", "words"), [("skewed", 1), ("stars", 3), ("no edges", 2), ("one loop", 1)]
+    ("kind", "words"), [("skewed", 1), ("stars", 3), ("chain", 2), ("no edges", 2), ("one loop", 1)]
 )
 def test_searches_and_products(under_test, kind, words):
     kernels, put, random = under_test.kernels, under_test.put, np.random.default_rng(1)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from ccl_session._common.arrays import to_host
-from ccl_session.ml import _neighbors_search
+from ccl_session.ml import _labels, _neighbors_search
 from ccl_session.ml._cuda.nearest import close_pairs
 from ccl_session.ml._gram import WeightedRows
 from ccl_session.ml._kmeans.assign import assign, squared_distances
@@ -192,6 +192,28 @@ def test_the_logistic_loss_and_its_derivatives(run, classes, scale):
     expected = np.append(-(logs * truth * weights).sum(), gradient), hessian, hessian.diagonal()
     for pair in zip(run(derivatives, X, codes, weights, point), expected, strict=True):
         assert_allclose(*pair, rtol=1e-9, atol=1e-11)
+
+
+def encoded(xp, labels):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_labels, "_MOST_HOST_LABELS", 0)
+        try:
+            return _labels.factorized(labels)
+        except ValueError as error:
+            return [np.array(str(error))]
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float32"])
+def test_many_labels_are_encoded_where_they_are(run, dtype):
+    labels = np.random.default_rng(0).choice([7, 0, 3], (500, 1)).astype(dtype)
+    codes, distinct = run(encoded, labels)
+    assert_array_equal(distinct[codes], labels[:, 0], strict=True)
+    assert_array_equal(np.sort(distinct), np.unique(labels))
+    if dtype == "float32":
+        for bad, cause in (np.nan, "NaN"), (np.inf, "infinity"), (0.5, "continuous"):
+            labels[[3, 400]] = bad
+            assert cause in str(run(encoded, labels)[0])
 
 
 def pairs_within(xp, X, queries, limits, capacity):

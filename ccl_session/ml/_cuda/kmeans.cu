@@ -156,6 +156,13 @@ KERNEL sampling_keys(
     }
 }
 
-KERNEL indices_up_to(const double* keys, i64 n, double limit, i64* indices, u64* count) {
-    FOR_EACH(i, n) if (keys[i] <= limit) indices[atomicAdd(count, 1ULL)] = i;
+KERNEL keys_up_to(const double* keys, i64 n, double limit, i64* where, double* found, u64* count) {
+    FOR_EACH(i, n) if (keys[i] <= limit) {
+        const u64 place = atomicAdd(count, 1ULL);
+        where[place] = i, found[place] = keys[i];
+    }
+}
+
+KERNEL mark_used(const int* labels, i64 n, int* is_used) {
+    FOR_EACH(i, n) if (!fresh(is_used + labels[i])) is_used[labels[i]] = 1;
 }

@@ -17,11 +17,6 @@ _BLOCKS_PER_MULTIPROCESSOR = 12
 _SHORTEST_STRIPE, _LONGEST_STRIPE = 256, 2**30
 
 
-def compile_fit(dtype: Any) -> None:
-    """Compile all that a fit needs side by side, instead of each file at its first use."""
-    cuda.compile_together(*(source(dtype, f) for f in ("kmeans.cu", "nearest_point.cu", "rows.cu")))
-
-
 def sum_by_label(
     data: Array,
     origin: Array,
@@ -74,10 +69,19 @@ def sampling_keys(
     return keys
 
 
-def indices_up_to(dtype: Any, keys: Array, limit: float) -> Array:
-    """Return the indices of the keys that don't exceed the limit, ascending, on the host."""
+def keys_up_to(dtype: Any, keys: Array, limit: float) -> tuple[Array, Array]:
     xp = get_array_module(keys)
-    indices, count = xp.empty(len(keys), np.int64), xp.zeros(1, np.int64)
-    arguments = keys, len(keys), limit, indices, count
-    source(dtype, "kmeans.cu").for_each("indices_up_to", len(keys), *arguments)
-    return np.sort(to_host(indices[: int(to_host(count)[0])]))
+    indices, found, count = (
+        xp.empty(len(keys), np.int64),
+        xp.empty_like(keys),
+        xp.zeros(1, np.int64),
+    )
+    arguments = keys, len(keys), limit, indices, found, count
+    source(dtype, "kmeans.cu").for_each("keys_up_to", len(keys), *arguments)
+    length = int(to_host(count)[0])
+    indices, found = to_host(indices[:length]), to_host(found[:length])
+    return np.sort(indices), found[np.argsort(indices)]
+
+
+def mark_used(dtype: Any, labels: Array, is_used: Array) -> None:
+    source(dtype, "kmeans.cu").for_each("mark_used", len(labels), labels, len(labels), is_used)

@@ -32,6 +32,11 @@ def supports(xp: Any, data: Any) -> bool:
     )
 
 
+def compile_together(*sources: tuple[Any, str]) -> None:
+    """Compile a fit's files side by side, given their types, instead of each at its first use."""
+    cuda.compile_together(*dict.fromkeys(source(np.dtype(dtype), file) for dtype, file in sources))
+
+
 @functools.cache
 def source(dtype: np.dtype[Any], file: str) -> cuda.Source:
     """Return a file's kernels for rows of this type. Each type is compiled separately."""

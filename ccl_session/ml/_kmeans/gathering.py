@@ -11,36 +11,38 @@ from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._rows import Rows
 
 
-def indices_up_to(rows: Rows, keys: Array, limit: float) -> Array:
-    """Return, on the host, the indices of the rows whose keys don't exceed the limit."""
+def keys_up_to(rows: Rows, keys: Array, limit: float) -> tuple[Array, Array]:
+    """Return, on the host, the rows whose keys don't exceed the limit, and those keys."""
     if has_kernels(rows):
-        return kernels.indices_up_to(rows.dtype, rows.xp.asarray(keys, np.float64), limit)
-    return to_host(rows.xp.flatnonzero(keys <= np.float64(limit)))
+        return kernels.keys_up_to(rows.dtype, rows.xp.asarray(keys, np.float64), limit)
+    chosen = rows.xp.flatnonzero(keys <= np.float64(limit))
+    return to_host(chosen), to_host(keys[chosen])
 
 
 def gather_rows(local: LocalMatrix, chosen: Array, *columns: Array) -> Array:
-    """Gather the rows at every rank's local indices ``chosen``, in global order, on the host.
+    """Gather the rows at every rank's local indices ``chosen``, in global order.
 
-    ``chosen`` is on the host. Each of ``columns`` has a value for every local row, and is appended
-    to the result.
+    Each of ``columns`` has a value for each of them, and is appended. All these are on the host.
     """
-    indices = local.rows.xp.asarray(chosen)
-    further = (to_host(column[indices]) for column in columns)
-    table = np.column_stack([local.positions[chosen], local.rows.take(chosen), *further])
+    table = np.column_stack([local.positions[chosen], local.rows.take(chosen), *columns])
     table = local.handle.world.allgatherv(table)
     return table[np.argsort(table[:, 0]), 1:]
 
 
 def smallest_rows(local: LocalMatrix, keys: Array, count: int, *columns: Array) -> Array:
-    """Like ``gather_rows``, for up to ``count`` rows with the smallest finite keys."""
+    """Like ``gather_rows``, for up to ``count`` rows with the smallest finite keys.
+
+    The keys and the columns have a value for every local row, and are where the rows are.
+    """
     xp, limit = local.rows.xp, float(np.finfo(np.float64).max)
     if len(keys) > count:
         # A GPU sorts faster than it partitions.
         ordered = np.partition(keys, count - 1) if xp is np else xp.sort(keys)
         limit = min(float(ordered[count - 1]), limit)
-    chosen = indices_up_to(local.rows, keys, limit)
-    chosen = chosen[np.argsort(to_host(keys[xp.asarray(chosen)]), kind="stable")[:count]]
-    table = gather_rows(local, chosen, *columns, keys)
+    chosen, found = keys_up_to(local.rows, keys, limit)
+    least = np.argsort(found, kind="stable")[:count]
+    further = (to_host(column[xp.asarray(chosen[least])]) for column in columns)
+    table = gather_rows(local, chosen[least], *further, found[least])
     return table[np.argsort(table[:, -1], kind="stable")[:count], :-1]
 
 

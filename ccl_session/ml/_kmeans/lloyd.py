@@ -10,7 +10,8 @@ import numpy as np
 from ccl_session import progress
 from ccl_session._common.arrays import Array, to_host
 from ccl_session._common.checkpoints import CheckpointTimer
-from ccl_session.ml._cuda.kmeans import compile_fit
+from ccl_session.ml._cuda import kmeans as kernels
+from ccl_session.ml._cuda.launch import compile_together
 from ccl_session.ml._kmeans import seeding
 from ccl_session.ml._kmeans.assign import assign, has_kernels, nearest, squared_distances
 from ccl_session.ml._kmeans.gathering import sample_median, smallest_rows
@@ -58,7 +59,8 @@ class _Checkpoint(NamedTuple):
 def fit(local: LocalMatrix, weights: Any, params: LloydParams) -> tuple[KMeansResult, Array]:
     """Return the result of the best run, and this rank's labels."""
     if has_kernels(local.rows):
-        compile_fit(local.rows.dtype)
+        files = "kmeans.cu", "nearest_point.cu", "rows.cu"
+        compile_together(*((local.rows.dtype, file) for file in files))
     # As in scikit-learn, the tolerance doesn't depend on the weights.
     tolerance = params.tol * moments(local).variance.mean() if params.tol else 0.0
     local = with_weights(local, weights)
@@ -92,10 +94,19 @@ def fit(local: LocalMatrix, weights: Any, params: LloydParams) -> tuple[KMeansRe
     assert best is not None
     if labels is None:  # The best run was an earlier attempt's.
         labels = nearest(rows, best.centres)
-    used = rows.xp.zeros(params.clusters, np.int32)
-    used[labels] = 1
-    clusters_used = int(handle.world.allreduce(to_host(used), "max").sum())
+    clusters_used = int(
+        handle.world.allreduce(_is_used(rows, labels, params.clusters), "max").sum()
+    )
     return KMeansResult(best.centres, best.inertia, best.steps, clusters_used), labels
+
+
+def _is_used(rows: Rows, labels: Array, count: int) -> Array:
+    is_used = rows.xp.zeros(count, np.int32)
+    if has_kernels(rows):
+        kernels.mark_used(rows.dtype, labels, is_used)
+    else:
+        is_used[labels] = 1
+    return to_host(is_used)
 
 
 def _initial_centres(local: LocalMatrix, params: LloydParams, rng: np.random.Generator) -> Array:

@@ -13,7 +13,7 @@ from sklearn.cluster import kmeans_plusplus
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._cuda import kmeans as kernels
 from ccl_session.ml._kmeans.assign import has_kernels, nearest, squared_distances
-from ccl_session.ml._kmeans.gathering import gather_rows, indices_up_to, smallest_rows
+from ccl_session.ml._kmeans.gathering import gather_rows, keys_up_to, smallest_rows
 from ccl_session.ml._kmeans.sums import sum_by_label
 from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._random import stream_key, uniform_at
@@ -76,9 +76,8 @@ def scalable_plus_plus(local: LocalMatrix, count: int, rng: np.random.Generator)
         if cost == 0 or (rounds >= ROUNDS and len(candidates) >= count):
             break
         limit = min(max(OVERSAMPLING * count, 8) / cost, sys.float_info.max)
-        new = candidates.add_unseen(
-            gather_rows(local, indices_up_to(rows, sampler.keys(sq_dists), limit))
-        )
+        chosen, _ = keys_up_to(rows, sampler.keys(sq_dists), limit)
+        new = candidates.add_unseen(gather_rows(local, chosen))
         if len(new):
             _keep_nearer(rows, sq_dists, owners, new, len(candidates) - len(new))
         rounds += 1

@@ -2,6 +2,18 @@
 //
 // The rows of a frontier's cells are cut into parts of equal length, so that a long row is shared
 // by many threads. `ends[i]` is the number of parts up to and including those of `cells[i]`.
+// Without `ends`, every cell has `each` parts, of which the last may be empty.
+
+struct Parts {
+    const i64* ends;
+    i64 each, cells;
+
+    __device__ i64 count() const { return ends ? ends[cells - 1] : each * cells; }
+    __device__ i64 cell_of(i64 part) const {
+        return ends ? count_below(ends, cells, part + 1) : part / each;
+    }
+    __device__ i64 first_of(i64 cell) const { return ends && cell ? ends[cell - 1] : each * cell; }
+};
 
 KERNEL count_bits(const u64* masks, i64 n, i64* counts) {
     FOR_EACH(i, n) counts[i] = __popcll(masks[i]);
@@ -40,12 +52,14 @@ KERNEL count_parts(const i64* indptr, i64 words, const i64* cells, i64 n, i64 le
 
 // A part is one edge, and has one thread.
 KERNEL expand_bits(
-    CSR, i64 words, const i64* cells, const u64* masks, const i64* ends, i64 n,
+    CSR, i64 words, const i64* cells, const u64* masks, const i64* ends, i64 each, i64 n,
     u64* seen, u64* found, i64* reached, u64* count
 ) {
-    FOR_EACH(part, ends[n - 1]) {
-        const i64 i = count_below(ends, n, part + 1), row = cells[i] / words;
-        const i64 edge = indptr[row + 1] - (ends[i] - part);
+    const Parts parts{ends, each, n};
+    FOR_EACH(part, parts.count()) {
+        const i64 i = parts.cell_of(part), row = cells[i] / words;
+        const i64 edge = indptr[row] + part - parts.first_of(i);
+        if (edge >= indptr[row + 1]) continue;
         const i64 cell = indices[edge] * words + cells[i] - row * words;
         const u64 bits = masks[i] & ~fresh(seen + cell);
         if (!bits) continue;
@@ -70,14 +84,16 @@ __device__ __forceinline__ int place_of(u64 mask, int bit) {
 
 // A part has one warp, whose threads take two bits each, and read a column's values together.
 KERNEL multiply_levels(
-    CSR, i64 words, const i64* cells, const u64* masks, const i64* starts, const i64* ends, i64 n,
-    i64 length, const u64* __restrict__ cell_masks, const i64* __restrict__ cell_starts,
+    CSR, i64 words, const i64* cells, const u64* masks, const i64* starts,
+    const i64* ends, i64 each, i64 n, i64 length,
+    const u64* __restrict__ cell_masks, const i64* __restrict__ cell_starts,
     const double* __restrict__ values, double* sums, const double* factors, double* flows
 ) {
     const int lane = threadIdx.x & 31;
-    for (i64 part = THREAD_ID >> 5; part < ends[n - 1]; part += THREAD_COUNT >> 5) {
-        const i64 i = count_below(ends, n, part + 1), row = cells[i] / words;
-        const i64 first = indptr[row] + (part - (i ? ends[i - 1] : 0)) * length;
+    const Parts parts{ends, each, n};
+    for (i64 part = THREAD_ID >> 5; part < parts.count(); part += THREAD_COUNT >> 5) {
+        const i64 i = parts.cell_of(part), row = cells[i] / words;
+        const i64 first = indptr[row] + (part - parts.first_of(i)) * length;
         const i64 end = first + length < indptr[row + 1] ? first + length : indptr[row + 1];
         const i64 word = cells[i] - row * words, start = starts[i];
         const u64 mask = masks[i];

@@ -9,6 +9,8 @@ from ccl_session.graph._kernels.plain import batches as plain
 
 _KERNELS = source("batches.cu")
 _EDGES_PER_WARP = 64
+# If no row has more parts, all get as many, which saves counting them at every level.
+_MOST_EQUAL_PARTS = 8
 
 
 def bit_starts(masks: Array) -> Array:
@@ -27,12 +29,14 @@ def add_runs(totals: Array, places: Array, starts: Array, values: Array) -> None
     _KERNELS.for_each("add_runs", len(places), totals, places, len(places), starts, values)
 
 
-def _part_ends(block: CsrBlock, words: int, cells: Array, length: int) -> Array:
-    """Cut the cells' rows into parts of ``length`` edges, and count the parts cumulatively."""
+def _parts(block: CsrBlock, words: int, cells: Array, length: int) -> tuple[Array | None, int, int]:
+    """Cut the cells' rows into parts of ``length`` edges. Return the fields of ``Parts``."""
+    if (each := ceil_div(block.longest_row, length)) <= _MOST_EQUAL_PARTS:
+        return None, each, len(cells)
     parts = block.xp.empty(len(cells), "int64")
     arguments = block.indptr, words, cells, len(cells), length, parts
     _KERNELS.for_each("count_parts", len(cells), *arguments)
-    return block.xp.cumsum(parts)
+    return block.xp.cumsum(parts), 0, len(cells)
 
 
 class BitSearch(plain.BitSearch):
@@ -45,7 +49,7 @@ class BitSearch(plain.BitSearch):
             return cells, masks
         block, words, count = self._block, self._words, self._block.xp.zeros(1, "int64")
         graph = block.indptr, block.indices, words
-        frontier = cells, masks, _part_ends(block, words, cells, 1), len(cells)
+        frontier = cells, masks, *_parts(block, words, cells, 1)
         state = self.seen, self._fresh, self._reached, count
         _KERNELS.for_each("expand_bits", len(cells) * block.longest_row, *graph, *frontier, *state)
         return self._take(block.xp.sort(self._reached[: int(to_host(count)[0])]))
@@ -70,7 +74,7 @@ class LevelProduct(plain.LevelProduct):
             "multiply_levels",
             32 * len(cells) * ceil_div(block.longest_row, length),
             *(block.indptr, block.indices, words),
-            *(*rows, _part_ends(block, words, cells, length), len(cells), length),
+            *(*rows, *_parts(block, words, cells, length), length),
             *(*table, values, sums, factors, flows),
         )
         cleared = minors, None, minor_starts, len(minors)
