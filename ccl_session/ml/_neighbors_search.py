@@ -13,6 +13,7 @@ from scipy.spatial import KDTree
 from ccl_session import progress
 from ccl_session._common import cuda
 from ccl_session._common.arrays import Array, to_host
+from ccl_session.ml._cuda.launch import MAX_WIDTH
 from ccl_session.ml._cuda.nearest import close_pairs
 from ccl_session.ml._distances import (
     DEVICE_TILE,
@@ -101,7 +102,8 @@ class _Searcher:
         self._kind = metric_for(query.metric, index.is_sparse)
         self._xp = np if index.is_sparse else index.xp
         self._tree = None
-        self._can_filter = cuda.kernels_available(self._xp) and issubclass(self._kind, Euclidean)
+        suits_filter = issubclass(self._kind, Euclidean) and index.width < MAX_WIDTH
+        self._can_filter = suits_filter and cuda.kernels_available(self._xp)
         suits_tree = index.xp is np and not index.is_sparse and index.width <= TREE_COLUMNS
         if suits_tree and queries >= TREE_QUERIES and len(index) > self._count:
             self._metric = self._kind(np, index.block(slice(None)))
