@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import gpu_graphs, graphs
 from benchmarks.graphs import persisted, run_once, session
-from benchmarks.harness import Row, medians, seconds
+from benchmarks.harness import Row, seconds
 from ccl_session import Comms, graph
 from ccl_session.graph import Graph
 
@@ -72,18 +72,15 @@ def label_propagation(ours: Graph, theirs, where: str, goal: float) -> Row:
     """NetworKit's PLP is asynchronous, so it finds other labels, and may settle in fewer steps."""
     import networkit as nk
 
-    peers, call = [], partial(graph.label_propagation, ours, max_iter=STEPS)
-
-    def peer():
-        peers.append(nk.community.PLP(theirs, maxIterations=STEPS).run())
-
-    times = medians({"ours": partial(seconds, call), "peer": partial(seconds, peer)}, 3)
+    peer, peer_time = run_once(lambda: nk.community.PLP(theirs, maxIterations=STEPS).run())
+    call = partial(graph.label_propagation, ours, max_iter=STEPS)
+    results, times = zip(*(run_once(call) for _ in range(3)), strict=True)
     note = (
-        f"modularity {graph.modularity(ours, call()):.4f}, and PLP's "
-        f"{quality(theirs, peers[-1]):.4f} after {peers[-1].numberOfIterations()} steps"
+        f"modularity {graph.modularity(ours, results[0]):.4f}, and PLP's "
+        f"{quality(theirs, peer):.4f} after {peer.numberOfIterations()} steps"
     )
     work = f"Label propagation, {STEPS} steps, {where}"
-    return Row(work, times["ours"], "NetworKit's PLP", times["peer"], goal, note)
+    return Row(work, np.median(times), "NetworKit's PLP", peer_time, goal, note)
 
 
 def sampling(ours: Graph, where: str, count: int = 50_000, depth: int = 20) -> Iterator[Row]:
