@@ -14,6 +14,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
+from time import monotonic
 from typing import Any, NamedTuple
 
 import dask
@@ -42,8 +43,10 @@ _NEEDED_IN_PACKAGE = (
             "annotations",
             "exception_blame",
             "exception_text",
+            "host_restrictions",
             "loose_restrictions",
             "processing_on",
+            "waiters",
             "who_wants",
             "worker_restrictions",
         )
@@ -484,6 +487,32 @@ def stranded_tasks(scheduler: Scheduler) -> Iterator[tuple[Any, str]]:
             worker = task.annotations["workers"]
             if worker not in scheduler.workers:
                 yield task.key, worker
+
+
+def stranded_input(
+    scheduler: Scheduler, keys: Iterable[Any], seconds: float
+) -> tuple[Any, list[str]] | None:
+    """Find an input of these tasks that has waited so long for the workers that it is pinned to.
+
+    Return its key and those workers, if none of them is in the cluster.
+    """
+    long_ago, wanted, seen = monotonic() - seconds, set(keys), set()
+    present = {str(name) for w in scheduler.workers.values() for name in (w.address, w.name)}
+    for task, since in scheduler.unrunnable.items():
+        workers = sorted(map(str, task.worker_restrictions or ()))
+        if since > long_ago or not workers or not present.isdisjoint(workers):
+            continue
+        is_ours = not {_JOB, _HELD}.isdisjoint(task.annotations or ())
+        if is_ours or task.loose_restrictions or task.host_restrictions:
+            continue
+        downstream = list(task.waiters or ())
+        while downstream:
+            if (waiter := downstream.pop()).key in wanted:
+                return task.key, workers
+            if waiter not in seen:
+                seen.add(waiter)
+                downstream += waiter.waiters or ()
+    return None
 
 
 def fail_tasks(scheduler: Scheduler, keys: Iterable[Any], failure: Failure) -> None:

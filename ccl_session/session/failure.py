@@ -40,6 +40,7 @@ class FailureKind(Enum):
     SESSION_CHANGED = auto()
 
 
+SCATTERED_DATA = "Dask also cancels scattered data if its worker is lost, as it cannot compute it"
 _MOST_FRAMES = 60
 _KINDS: dict[type, FailureKind] = {
     CommsTimeoutError: FailureKind.TIMED_OUT,
@@ -74,7 +75,7 @@ class Failure:
 
     @classmethod
     def cancellation(cls) -> Failure:
-        error = CancelledError("the job, or an input of it, was cancelled")
+        error = CancelledError(f"the job, or an input of it, was cancelled. {SCATTERED_DATA}")
         return cls(pickle.dumps(error), pickle.dumps(None), str(error), is_cancellation=True)
 
     def with_note(self, note: str) -> Failure:

@@ -331,6 +331,8 @@ class CheckMembers(Rpc[object]):
 
     header: RequestHeader
     waited: float
+    #: Some of the tasks that it waits for. Also raise if an input of theirs has no worker.
+    keys: list[str]
 
 
 FromClient: TypeAlias = (

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 import time
+from concurrent.futures import CancelledError
 
 import dask
 import dask.array as da
@@ -325,3 +326,39 @@ def test_an_asynchronous_client(bare, flag):
                 return await client.compute(result.to_dask() + x.to_dask())
 
     assert asyncio.run(main()).tolist() == [0, 3, 6, 9, 12, 15]
+
+
+def test_an_input_that_is_pinned_to_a_lost_worker_is_named(shrinking, bare, method):
+    comms = shrinking(timeout=1)
+    (outsider,) = set(bare.nthreads()) - set(comms.worker_addresses)
+    x = bare.persist(da.ones((8, 2), chunks=2, name=f"pinned-{method}"), workers=[outsider])
+    bare.compute(x.sum()).result()
+    kill(bare, outsider)
+    cause = f"may be computed only on {outsider}.*allow_other_workers"
+    with pytest.raises(CommsTimeoutError, match=cause):
+        comms.distribute(x + 1)
+    total = bare.compute(x.sum())
+    with pytest.raises(CommsTimeoutError, match=cause):
+        through(method, comms)(lambda handle, total: total, total)
+    # Dask is still stuck on them, which is no reason to fail a job with a slow input.
+    assert comms.run(lambda handle, _: 1, bare.submit(time.sleep, 1.3, pure=False)) == [1] * 3
+    bare.cancel(x)
+
+
+def test_the_results_of_a_long_job_are_not_taken_for_pinned_inputs(shrinking, start):
+    comms, other = shrinking(), start(workers=[3], timeout=1)
+    futures = comms.submit(lambda handle: time.sleep(2.2) or np.ones(2))
+    assert other.run(lambda handle, ones: ones.sum(), futures[0]) == [2]
+
+
+def test_the_loss_of_scattered_data_is_explained(shrinking, bare):
+    comms = shrinking()
+    victim = comms.worker_addresses[1]
+    future = bare.scatter(np.ones(4), workers=[victim], hash=False)
+    x = da.from_delayed(future, (4,), float)
+    shards = comms.distribute(x)
+    kill(bare, victim)
+    until(future.cancelled)
+    for use in (lambda: comms.run(lambda handle, rows: 1, shards), lambda: comms.distribute(x)):
+        with pytest.raises(CancelledError, match="scattered data if its worker is lost"):
+            use()

@@ -7,6 +7,7 @@ import collections
 import itertools
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from typing import Any, NamedTuple, TypeVar
 
 from distributed import Client, Future
@@ -15,10 +16,12 @@ from ccl_session.session import dask_internals, messages, rows
 from ccl_session.session.client.progress_bars import ProgressBars, is_interactive
 from ccl_session.session.client.proxy import SessionProxy
 from ccl_session.session.client.sync import FutureGenerator
-from ccl_session.session.failure import FailureKind, RemoteError
+from ccl_session.session.failure import SCATTERED_DATA, FailureKind, RemoteError
 
 _T = TypeVar("_T")
 _CHECK_SECONDS = 0.5
+# A check names so many unfinished tasks. One that is stuck is among them once the rest have ended.
+_CHECKED_TASKS = 64
 # A task needs all its partitions in memory at once, even those that Dask has spilled.
 _BYTES_PER_TASK = 2**28
 
@@ -103,12 +106,14 @@ async def _map(
 ) -> list[_T]:
     futures = proxy.client.map(function, *arguments, pure=False)
     gathering = asyncio.create_task(dask_internals.gather(proxy.client, futures))
-    watching = asyncio.create_task(_raise_if_session_fails(proxy, outlasts_loss))
+    watching = asyncio.create_task(_raise_if_session_fails(proxy, futures, outlasts_loss))
     counting = asyncio.create_task(_show_progress(proxy.connection.bars, bar, futures))
     try:
         await asyncio.wait([gathering, watching], return_when=asyncio.FIRST_COMPLETED)
         return await (watching if watching.done() else gathering)
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, CancelledError):
+            error.add_note(SCATTERED_DATA)
         # The traceback would keep them, and Dask would repeat their error for the next attempt.
         for future in futures:
             future.release()
@@ -118,12 +123,16 @@ async def _map(
             task.cancel()
 
 
-async def _raise_if_session_fails(proxy: SessionProxy, outlasts_loss: bool) -> Any:
+async def _raise_if_session_fails(
+    proxy: SessionProxy, futures: list[Future[Any]], outlasts_loss: bool
+) -> Any:
     """Check the members. Dask would wait for a frozen or paused one, even if the session ends."""
     unmended = 0.0
     for count in itertools.count(1):
         await asyncio.sleep(_CHECK_SECONDS)
-        query = messages.CheckMembers(proxy.new_header(), count * _CHECK_SECONDS)
+        waiting = (str(future.key) for future in futures if not future.done())
+        keys = list(itertools.islice(waiting, _CHECKED_TASKS))
+        query = messages.CheckMembers(proxy.new_header(), count * _CHECK_SECONDS, keys)
         try:
             await asyncio.wrap_future(proxy.connection.ask(query, query.header.timeout))
         except RemoteError as error:

@@ -16,6 +16,7 @@ from ccl_session.session.failure import Failure, RemoteError
 from ccl_session.session.rpc import RpcConnection
 from ccl_session.session.scheduler.building import Rebuild
 from ccl_session.session.scheduler.checkpoints import drop_checkpoints
+from ccl_session.session.scheduler.inputs import stranded_error
 from ccl_session.session.scheduler.job import Job
 from ccl_session.session.scheduler.operation import Coordinator
 from ccl_session.session.scheduler.rendezvous import Rendezvous
@@ -98,10 +99,12 @@ class ClientHandlers:
                     close_session(coordinator, found)
             case messages.QueryRanks():
                 return self._query_ranks(message)
-            case messages.CheckMembers(header, waited):
+            case messages.CheckMembers(header, waited, keys):
                 workers = coordinator.session(header.session_id).require_live().workers
                 if paused := coordinator.memory.pause_error(list(workers), waited, header.timeout):
                     raise RemoteError(Failure.of(paused))
+                if stranded := stranded_error(coordinator.scheduler, keys, waited, header.timeout):
+                    raise RemoteError(Failure.of(stranded))
                 return self._query_ranks(messages.QueryRanks(header, messages.Ping()))
             case messages.Ping():
                 pass

@@ -20,6 +20,7 @@ from ccl_session.session.pickled import Pickled
 from ccl_session.session.rpc import RpcConnection
 from ccl_session.session.scheduler.building import Rebuild, abort_communicators, rebuild_if_needed
 from ccl_session.session.scheduler.checkpoints import CheckpointWriter
+from ccl_session.session.scheduler.inputs import stranded_error
 from ccl_session.session.scheduler.operation import ANSWER_SECONDS, Coordinator, Operation
 from ccl_session.session.scheduler.session_state import RECOVERED, SessionState
 
@@ -246,9 +247,12 @@ class Job(Operation):
     def _watch_inputs(self, now: float) -> None:
         """Computing the inputs may take any time, but bringing them to the ranks may not."""
         self._ping_workers(now)  # One that is frozen may be computing an input.
-        memory = self.coordinator.memory
-        if paused := memory.pause_error(self.workers, now - self._submitted_at, self.timeout):
-            self.fail(paused)
+        memory, waited = self.coordinator.memory, now - self._submitted_at
+        error = memory.pause_error(self.workers, waited, self.timeout) or stranded_error(
+            self.coordinator.scheduler, self.task_keys, waited, self.timeout
+        )
+        if error:
+            self.fail(error)
             return
         if self._waits_for_inputs():
             self._runnable_since = None
