@@ -81,6 +81,13 @@ def test_the_default_start_finds_small_far_clusters(comms):
         assert adjusted_rand_score(truth, labels) == 1
 
 
+@pytest.mark.parametrize(("scale", "weight"), [(1e-160, 1), (1e150, 1), (1, 1e-300), (1, 1e300)])
+def test_the_default_start_works_at_any_scale(grid, scale, weight):
+    X, truth = make_blobs(100, centers=9 * np.eye(4), cluster_std=0.1, random_state=0)
+    model = ml.KMeans(4, random_state=0, comms=grid).fit(X * scale, sample_weight=weight)
+    assert adjusted_rand_score(truth, model.labels_) == 1
+
+
 def test_more_runs_find_less_inertia(comms):
     X, _ = dataset("wine")
     models = [ml.KMeans(8, init="random", n_init=n, random_state=0, comms=comms) for n in (1, 10)]

@@ -148,11 +148,13 @@ __device__ __forceinline__ double uniform_at(u64 counter, u64 key) {
 }
 
 KERNEL sampling_keys(
-    const i64* positions, i64 n, u64 key, const double* weights, const REAL* distances, double* keys
+    const i64* positions, i64 n, u64 key, const double* weights, const REAL* distances,
+    double unit, double* keys
 ) {
     FOR_EACH(i, n) {
         const double uniform = uniform_at(positions[i], key);
-        keys[i] = (distances ? uniform / distances[i] : -log(uniform)) / (weights ? weights[i] : 1);
+        const double variate = distances ? uniform * unit / distances[i] : -log(uniform);
+        keys[i] = variate / (weights ? weights[i] : 1);
     }
 }
 

@@ -61,10 +61,15 @@ def keep_nearer(
 
 
 def sampling_keys(
-    dtype: Any, positions: Array, key: np.uint64, weights: Array | None, distances: Array | None
+    dtype: Any,
+    positions: Array,
+    key: np.uint64,
+    weights: Array | None,
+    distances: Array | None,
+    unit: float,
 ) -> Array:
     keys = get_array_module(positions).empty(len(positions))
-    arguments = positions, len(keys), key, weights, distances, keys
+    arguments = positions, len(keys), key, weights, distances, unit, keys
     source(dtype, "kmeans.cu").for_each("sampling_keys", len(keys), *arguments)
     return keys
 

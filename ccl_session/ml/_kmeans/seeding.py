@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import sys
 from typing import Any
 
 import numpy as np
@@ -38,14 +37,17 @@ class _Sampler:
         self._rows, self._weights, self._rng = local.rows, local.weights, rng
         self._positions = local.rows.xp.asarray(local.positions)
 
-    def keys(self, sq_dists: Array | None = None) -> Array:
-        """Divide exponential variates by the weights, or uniform ones by the weighted distances."""
+    def keys(self, sq_dists: Array | None = None, unit: float = 1.0) -> Array:
+        """Divide exponential variates by the weights, or uniform ones by the weighted distances.
+
+        The distances count in multiples of ``unit``, so that tiny ones cause no overflow.
+        """
         rows, weights, key = self._rows, self._weights, stream_key(self._rng)
         if has_kernels(rows):
-            return kernels.sampling_keys(rows.dtype, self._positions, key, weights, sq_dists)
+            return kernels.sampling_keys(rows.dtype, self._positions, key, weights, sq_dists, unit)
         keys = uniform_at(rows.xp, self._positions, key)
-        with np.errstate(divide="ignore", over="ignore"):
-            keys = -rows.xp.log(keys) if sq_dists is None else keys / sq_dists
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            keys = -rows.xp.log(keys) if sq_dists is None else keys * unit / sq_dists
             return keys if weights is None else keys / weights
 
 
@@ -75,8 +77,8 @@ def scalable_plus_plus(local: LocalMatrix, count: int, rng: np.random.Generator)
         cost = checked_cost(local, sq_dists)
         if cost == 0 or (rounds >= ROUNDS and len(candidates) >= count):
             break
-        limit = min(max(OVERSAMPLING * count, 8) / cost, sys.float_info.max)
-        chosen, _ = keys_up_to(rows, sampler.keys(sq_dists), limit)
+        keys = sampler.keys(sq_dists, unit=cost / max(OVERSAMPLING * count, 8))
+        chosen, _ = keys_up_to(rows, keys, 1.0)
         new = candidates.add_unseen(gather_rows(local, chosen))
         if len(new):
             _keep_nearer(rows, sq_dists, owners, new, len(candidates) - len(new))
