@@ -497,13 +497,16 @@ def stranded_input(
     Return its key and those workers, if none of them is in the cluster.
     """
     long_ago, wanted, seen = monotonic() - seconds, set(keys), set()
-    present = {str(name) for w in scheduler.workers.values() for name in (w.address, w.name)}
+    present = {
+        str(name) for w in scheduler.workers.values() for name in (w.address, w.name, w.host)
+    }
     for task, since in scheduler.unrunnable.items():
-        workers = sorted(map(str, task.worker_restrictions or ()))
+        pins = task.worker_restrictions or (), task.host_restrictions or ()
+        workers = sorted(str(name) for names in pins for name in names)
         if since > long_ago or not workers or not present.isdisjoint(workers):
             continue
         is_ours = not {_JOB, _HELD}.isdisjoint(task.annotations or ())
-        if is_ours or task.loose_restrictions or task.host_restrictions:
+        if is_ours or task.loose_restrictions:
             continue
         downstream = list(task.waiters or ())
         while downstream:

@@ -340,9 +340,12 @@ def test_an_input_that_is_pinned_to_a_lost_worker_is_named(shrinking, bare, meth
     total = bare.compute(x.sum())
     with pytest.raises(CommsTimeoutError, match=cause):
         through(method, comms)(lambda handle, total: total, total)
+    nowhere = bare.submit(int, workers=["no-such-name"], pure=False)
+    with pytest.raises(CommsTimeoutError, match="only on no-such-name"):
+        comms.run(lambda handle, _: 1, nowhere)
     # Dask is still stuck on them, which is no reason to fail a job with a slow input.
     assert comms.run(lambda handle, _: 1, bare.submit(time.sleep, 1.3, pure=False)) == [1] * 3
-    bare.cancel(x)
+    bare.cancel([x, nowhere])
 
 
 def test_the_results_of_a_long_job_are_not_taken_for_pinned_inputs(shrinking, start):
