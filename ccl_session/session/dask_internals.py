@@ -45,8 +45,10 @@ _NEEDED_IN_PACKAGE = (
             "exception_text",
             "host_restrictions",
             "loose_restrictions",
+            "nbytes",
             "processing_on",
             "waiters",
+            "who_has",
             "who_wants",
             "worker_restrictions",
         )
@@ -425,6 +427,14 @@ def reset_idle_timeout(scheduler: Scheduler) -> None:
 def job_of(scheduler: Scheduler, key: Any) -> str | None:
     task = scheduler.tasks.get(key)
     return task.annotations.get(_JOB) if task is not None and task.annotations else None
+
+
+def locate_result(scheduler: Scheduler, key: Any) -> tuple[str, int] | None:
+    """Return a worker that has the task's result, and its size, or None if no worker has it."""
+    task = scheduler.tasks.get(key)
+    if task is None or not task.who_has:
+        return None
+    return min(worker.address for worker in task.who_has), task.nbytes
 
 
 def has_task(scheduler: Scheduler, key: str) -> bool:

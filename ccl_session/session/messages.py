@@ -335,6 +335,16 @@ class CheckMembers(Rpc[object]):
     keys: list[str]
 
 
+@dataclass(frozen=True)
+class LocateResults(Rpc[list[tuple[str, int] | None]]):
+    """For each of Dask's keys, give a worker that has its result and the size, or else None.
+
+    With Dask's own two queries, a key could be forgotten in between, which the second one refuses.
+    """
+
+    keys: list[Any]
+
+
 FromClient: TypeAlias = (
     Ping
     | Init
@@ -351,6 +361,7 @@ FromClient: TypeAlias = (
     | Destroy
     | QueryRanks[Any]
     | CheckMembers
+    | LocateResults
 )
 
 

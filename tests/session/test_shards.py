@@ -257,3 +257,10 @@ def test_small_parquet_files_keep_their_partitions_and_divisions(comms, tmp_path
     back = comms.distribute(read).to_dask()
     assert back.divisions == read.divisions
     pd.testing.assert_frame_equal(back.loc[12:20].compute(), FRAME[["n"]].loc[12:20])
+
+
+def test_a_collection_is_distributed_again_while_dask_forgets_it(session):
+    """Each call's keys are those that the last one has just released."""
+    comms, x = session(2), da.arange(24, chunks=2) + 1
+    for _ in range(25):
+        assert sum(comms.distribute(x).counts) == 24

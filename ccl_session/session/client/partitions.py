@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple, TypeVar
 
-from distributed import Client, Future
+from distributed import Future
 
 from ccl_session.session import dask_internals, messages, rows
 from ccl_session.session.client.progress_bars import ProgressBars, is_interactive
@@ -37,7 +37,8 @@ class Partition(NamedTuple):
 def describe_partitions(
     proxy: SessionProxy, parts: list[Future[Any]]
 ) -> FutureGenerator[list[Partition]]:
-    groups = yield proxy.connection.spawn(lambda: _groups(proxy.client, parts))
+    query = messages.LocateResults([part.key for part in parts])
+    groups = _groups((yield proxy.connection.ask(query, proxy.new_header().timeout)))
     grouped = [[parts[number] for number in group] for group in groups]
     try:
         answers = yield from map_on_workers(proxy, "distribute", _describe, grouped)
@@ -55,15 +56,14 @@ def describe_partitions(
     return [Partition(*described[number], who_has[part.key]) for number, part in enumerate(parts)]
 
 
-async def _groups(client: Client, parts: list[Future[Any]]) -> list[list[int]]:
+def _groups(located: list[tuple[str, int] | None]) -> list[list[int]]:
     """Group the partitions that are already on one worker, as a task costs more than its work."""
-    holders = {key: min(found) for key, found in (await client.who_has(parts)).items() if found}
-    sizes = await client.nbytes(list(holders), summary=False)
     groups: dict[Any, list[int]] = collections.defaultdict(list)
     totals: collections.Counter[str] = collections.Counter()
-    for number, part in enumerate(parts):
-        if holder := holders.get(part.key):
-            totals[holder] += sizes[part.key]
+    for number, found in enumerate(located):
+        if found:
+            holder, nbytes = found
+            totals[holder] += nbytes
             groups[holder, totals[holder] // _BYTES_PER_TASK].append(number)
         else:
             groups[number].append(number)

@@ -99,6 +99,8 @@ class ClientHandlers:
                     close_session(coordinator, found)
             case messages.QueryRanks():
                 return self._query_ranks(message)
+            case messages.LocateResults(keys):
+                return [dask_internals.locate_result(coordinator.scheduler, key) for key in keys]
             case messages.CheckMembers(header, waited, keys):
                 workers = coordinator.session(header.session_id).require_live().workers
                 if paused := coordinator.memory.pause_error(list(workers), waited, header.timeout):
