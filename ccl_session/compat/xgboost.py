@@ -26,6 +26,8 @@ _GRACE_SECONDS = 2
 _LEAVE_SECONDS = _GRACE_SECONDS / 2
 #: XGBoost has one type of error. Those of its communicator name this source file.
 _COMMUNICATION_ERROR = "collective/result.cc"
+#: Unlike the others of those, this one does not follow from another rank's error.
+_TIMEOUT_ERROR = "Poll timeout"
 
 
 def with_communicator(handle: Handle, function: Callable[[], _T], *, timeout: int = 600) -> _T:
@@ -123,7 +125,8 @@ def with_communicator(handle: Handle, function: Callable[[], _T], *, timeout: in
     wait([outcome, aborted], return_when=FIRST_COMPLETED)
     thread.join(_LEAVE_SECONDS)
     if not aborted.done() and (error := outcome.exception()) is not None:
-        if isinstance(error, XGBoostError) and _COMMUNICATION_ERROR in str(error):
+        text = str(error) if isinstance(error, XGBoostError) else ""
+        if _COMMUNICATION_ERROR in text and _TIMEOUT_ERROR not in text:
             wait([aborted], _GRACE_SECONDS)  # The job's first error should be the cause of this.
         raise error
     handle.world.barrier()  # Raises if the job was aborted.
