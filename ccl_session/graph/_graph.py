@@ -13,7 +13,7 @@ import scipy.sparse
 from ccl_session import Comms
 from ccl_session._common.validation import check_bool, check_integer, type_name
 from ccl_session.graph import _conversion, _inputs, _queries, _repr, _storage
-from ccl_session.graph._partition.build import EdgeListSpec
+from ccl_session.graph._partition.edge_list import EdgeListSpec
 from ccl_session.graph._proxy import GraphProxy
 
 Duplicates: TypeAlias = Literal["sum", "count", "min", "max"] | None

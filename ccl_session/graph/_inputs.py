@@ -14,7 +14,7 @@ import scipy.sparse
 
 from ccl_session._common.validation import check_comms, check_synchronous, type_name
 from ccl_session.graph._kernels.arrays import NO_VERTEX
-from ccl_session.graph._partition.build import EdgeListSpec
+from ccl_session.graph._partition.edge_list import EdgeListSpec
 from ccl_session.graph._partition.encoding import keeps_its_type
 from ccl_session.graph._partition.ids import IdType
 from ccl_session.graph._partition.objects import ObjectTable

@@ -17,8 +17,9 @@ import pandas as pd
 from ccl_session import Comms, CommsError, Handle, PerRank, Shards, WorkerLostError
 from ccl_session._common.arrays import reusing_memory
 from ccl_session.graph._inputs import one_or_more_vertices
-from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
+from ccl_session.graph._partition.build import GraphInfo, build
 from ccl_session.graph._partition.derive import Selection, derive
+from ccl_session.graph._partition.edge_list import EdgeListSpec
 from ccl_session.graph._partition.ids import IdType
 from ccl_session.graph._partition.local import LocalGraph, missing_vertex_message
 from ccl_session.graph._partition.ownership import split_by_owner
@@ -49,7 +50,7 @@ class _Frames:
 
     def build(self, comms: Comms, key: str, spec: EdgeListSpec, again: bool) -> GraphInfo:
         with ExitStack() as stack:
-            edges = stack.enter_context(closing(comms.distribute(self.edges)))
+            edges = stack.enter_context(closing(comms.distribute(self.edges, join=False)))
             vertices: Any = self.vertices
             if not isinstance(vertices, range):
                 vertices = stack.enter_context(closing(comms.distribute(vertices)))

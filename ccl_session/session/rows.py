@@ -108,6 +108,11 @@ def join(parts: Sequence[Rows]) -> Rows:
     return _concatenate(parts, axis=0)
 
 
+def pieces_of(part: Rows | list[Rows]) -> list[Rows]:
+    """Return a rank's part as a list, which it is already if it was placed with ``join=False``."""
+    return part if isinstance(part, list) else [part]
+
+
 def _concatenate(arrays: Sequence[Rows], axis: int) -> Rows:
     # NumPy's plain function drops masks.
     is_masked = any(isinstance(array, np.ma.MaskedArray) for array in arrays)

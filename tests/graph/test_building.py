@@ -2,7 +2,9 @@
 
 from decimal import Decimal
 
+import dask
 import dask.array as da
+import dask.dataframe as dd
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -34,6 +36,30 @@ def test_repeats_in_any_partitions_count_once(comms, directed, kind):
     table = pd.DataFrame(ends, columns=["from", "to"]).assign(note="unused")
     ours = Graph.from_edges(comms, lazy(table), source="from", target="to", directed=directed)
     check_degrees(ours, kind(ends.tolist()))
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("ids", ["int8", "uint64", ">i4", "Int32", "string", "category"])
+@pytest.mark.parametrize("weights", ["int16", "float32", "Float64", "object"])
+def test_many_partitions_on_each_rank(comms, ids, weights):
+    def partition(number):
+        part = frame([(number, number + 1, 3), (number + 1, number, number)])
+        return part.astype({"src": ids, "dst": ids, "weight": weights})
+
+    with dask.config.set({"dataframe.convert-string": False}):
+        ours = Graph.from_edges(comms, dd.from_map(partition, range(12)), weight="weight")
+    expected = [row for number in range(12) for row in partition(number).to_dict("split")["data"]]
+    assert rows(ours.edges()) == sorted(map(tuple, expected))
+
+
+def test_the_last_of_many_partitions_counts_too(comms):
+    table = frame([(number, number + 1, 1.0) for number in range(23)] + [(5, 300, np.inf)])
+    with pytest.raises(ValueError, match=r"edge \(5, 300\) has weight inf"):
+        Graph.from_edges(comms, lazy(table, 12), weight="weight")
+    with pytest.raises(ValueError, match="null vertex ID in column 'dst'"):
+        Graph.from_edges(comms, lazy(table.replace(300, np.nan), 12))
+    ours = Graph.from_edges(comms, lazy(table.astype({"src": "int8"}), 12))
+    assert ours.vertices().max().compute() == 300
 
 
 @pytest.mark.parametrize(("duplicates", "expected"), [("sum", 8), ("min", 1), ("max", 5)])

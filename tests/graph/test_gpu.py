@@ -11,7 +11,7 @@ from ccl_session import graph
 from ccl_session._common.cuda import kernels_available
 from ccl_session.graph import Graph, _kernels
 from ccl_session.graph._algorithms.louvain import multilevel
-from ccl_session.graph._partition import build
+from ccl_session.graph._partition import edge_list
 from tests.graph import oracle, samples
 
 pytestmark = pytest.mark.gpu
@@ -35,8 +35,8 @@ def test_the_smallest_weights(session, check):
 
 
 def set_limits(handle, host_rows, replicated_edges):
-    before = build.MAX_HOST_ROWS, multilevel._MAX_REPLICATED_EDGES
-    build.MAX_HOST_ROWS, multilevel._MAX_REPLICATED_EDGES = host_rows, replicated_edges
+    before = edge_list.MAX_HOST_ROWS, multilevel._MAX_REPLICATED_EDGES
+    edge_list.MAX_HOST_ROWS, multilevel._MAX_REPLICATED_EDGES = host_rows, replicated_edges
     return before
 
 
@@ -57,6 +57,17 @@ def test_as_a_large_graph(session, make):
         ours = Graph.from_networkx(comms, reference)
         for check in oracle.check_degrees, oracle.check_sssp, oracle.check_louvain:
             check(ours, reference)
+
+
+def test_many_partitions_are_joined_on_the_gpu(session):
+    edges = [(number, (7 * number) % 40, float(number)) for number in range(40)]
+    table = samples.frame(edges).astype({"src": "int32", "weight": "float32"})
+    with nothing_on_the_host(session(2, 2, "gpu")) as comms:
+        ours = Graph.from_edges(comms, samples.lazy(table, 12), weight="weight")
+        assert sorted(ours.edges().compute().itertuples(index=False, name=None)) == edges
+        with pytest.raises(ValueError, match=r"edge \(39, 33\) has weight NaN"):
+            spoilt = table.assign(weight=table["weight"].replace(39, float("nan")))
+            Graph.from_edges(comms, samples.lazy(spoilt, 12), weight="weight")
 
 
 @pytest.mark.parametrize("reference", [nx.empty_graph(2), nx.DiGraph([(-1, 5, {"weight": 2})])])

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import Client
+from distributed import Client, futures_of
 from distributed.comm.utils import from_frames
 from numpy.testing import assert_array_equal
 
@@ -164,6 +164,53 @@ def test_other_kinds_of_data(session, kind):
     same = comms.collect(comms.submit(lambda _, block: block, a), like=a)
     in_order = comms.distribute(lazy, layout="contiguous")
     assert_same([each.to_dask().compute() for each in (same, in_order)], [whole] * 2)
+
+
+def pieces(shards):
+    return shards.comms.run(lambda _, pieces: list(map(host, pieces)), shards)
+
+
+@pytest.mark.parametrize("backend", GRIDS)
+@pytest.mark.parametrize("layout", [None, "contiguous", "blocks"])
+def test_pieces_that_are_not_joined(session, backend, layout):
+    comms = session(2, 2, backend)
+    for data in X, X[:2], da.from_array(X, chunks=(1, 3)), comms.distribute(X):
+        whole = X[: data.shape[0]]
+        apart = comms.distribute(data, layout=layout, join=False)
+        joined = comms.distribute(apart)
+        expected = parts(comms.distribute(whole, like=apart))
+        assert_same(map(np.concatenate, pieces(apart)), expected)
+        assert_same(parts(joined), parts(comms.distribute(whole, like=joined)))
+        assert_array_equal(apart.to_dask().compute(), whole, strict=True)
+        assert comms.distribute(apart, layout=layout, join=False) is apart
+    kinds = comms.run(lambda handle, own: {type(x) is handle.xp.ndarray for x in own}, apart)
+    assert kinds == [{True}] * 4
+
+
+def test_pieces_are_the_partitions_in_one_type(start):
+    def partition(number):
+        return FRAME.iloc[[number]].astype({"n": float if number else int, "kind": str})
+
+    def addresses(handle, pieces):
+        return [piece.ctypes.data for piece in pieces]
+
+    comms = start()
+    lazy = dd.from_map(partition, range(11), enforce_metadata=False).astype({"kind": "category"})
+    apart = comms.distribute(lazy, layout="contiguous", join=False)
+    for grid, counts in ([0, 1, 2, 3], [3, 3, 3, 2]), ([0, 1], [6, 5]):
+        comms.recover(grid)
+        assert list(map(len, found := pieces(apart))) == counts
+        assert all(rows.is_of_type(piece, apart.meta) for own in found for piece in own)
+    assert pd.concat(found[0] + found[1])["kind"].tolist() == FRAME["kind"].tolist()
+    assert [len(own[0]) for own in pieces(comms.distribute(FRAME[:1], join=False))] == [1, 0]
+
+    first = comms.worker_addresses[0]
+    numbers = comms.client.persist(da.arange(8, chunks=2), workers=first)
+    held = comms.client.submit(addresses, None, futures_of(numbers), workers=first)
+    found = comms.run(addresses, comms.distribute(numbers, join=False))[0]
+    assert sorted(found) == sorted(held.result())
+    with pytest.raises(TypeError, match="join must be True or False, not 'no'"):
+        comms.distribute(X, join="no")
 
 
 def test_only_pieces_travel_and_none_through_the_client(session, client, monkeypatch):

@@ -103,6 +103,7 @@ def test_data_that_would_end_a_worker_is_refused_first(bare, start):
             comms.distribute(chunks)
         assert held(comms) == [{"shards": 40}] * 2
         kept.close()
+        comms.distribute(chunks, join=False).close()
         assert comms.distribute(np.ones(10 * MIB)).counts == [5 * MIB] * 2
     assert (pids(comms), comms.stats()[0]["rebuilds"]) == (before, 0)
 

@@ -135,8 +135,9 @@ class ThreadComms(Comms):
         job = _settle(Future(), partial(self.run, fn, *args, **kwargs))
         return [self.client.submit(list.__getitem__, job, rank) for rank in range(self.size)]
 
-    def distribute(self, data, like=None, *, layout=None, owner="shards"):
-        return shards.distribute(self, data, like, layout)
+    def distribute(self, data, like=None, *, layout=None, join=True, owner="shards"):
+        placed = shards.distribute(self, data, like, layout)
+        return placed if join else shards.ThreadPieces(self, placed._chunks, placed.owners)
 
     def with_retries(self, function, /, *args, **kwargs):
         return function(*args, **kwargs)

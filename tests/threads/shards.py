@@ -44,7 +44,7 @@ class ThreadShards(RowsOnRanks, Shards):
         self.counts = list(map(len, self.positions.values))
         self._key = f"shards-{uuid.uuid4().hex}"
         self._free = weakref.finalize(self, comms.release, self._key)
-        comms.keep_rows(self._key, self._by_rank(self._chunks, self.meta))
+        comms.keep_rows(self._key, self._parts())
 
     @property
     def column_positions(self):
@@ -77,10 +77,24 @@ class ThreadShards(RowsOnRanks, Shards):
         if not self._free.alive:
             raise ValueError("these Shards have been closed")
 
+    def _parts(self):
+        return self._by_rank(self._chunks, self.meta)
+
     def _by_rank(self, chunks, meta):
         pairs = list(zip(self.owners, chunks, strict=True))
         return [
             assemble(meta, [chunk for owner, chunk in pairs if owner == rank])
+            for rank in range(self.comms.size)
+        ]
+
+
+class ThreadPieces(ThreadShards):
+    """Whole rows that were placed with ``join=False``."""
+
+    def _parts(self):
+        pairs = [pair for pair in zip(self.owners, self._chunks, strict=True) if len(pair[1])]
+        return [
+            [chunk for owner, chunk in pairs if owner == rank] or [self.meta]
             for rank in range(self.comms.size)
         ]
 

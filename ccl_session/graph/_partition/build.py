@@ -2,58 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ccl_session import Communicator, Handle, progress
+from ccl_session import Handle, progress
 from ccl_session._common.arrays import Array, reusing_memory
-from ccl_session._common.rank_errors import raise_on_all_ranks
 from ccl_session.graph._kernels import get_kernels
 from ccl_session.graph._kernels.arrays import isin_sorted, run_starts
 from ccl_session.graph._kernels.block import CsrBlock
-from ccl_session.graph._partition.checksum import checksum
+from ccl_session.graph._partition.edge_list import EdgeList, EdgeListSpec, read_edge_list
 from ccl_session.graph._partition.grid import Grid
-from ccl_session.graph._partition.ids import IdType, common_id_type, normalize_dtype, tuples_of
+from ccl_session.graph._partition.ids import IdType
 from ccl_session.graph._partition.local import GraphPartition, LocalGraph
 from ccl_session.graph._partition.ownership import Ownership
-from ccl_session.graph._partition.renumber import Codes, encode, renumber
-from ccl_session.graph._partition.repeats import check_sample, differing_weights, drop_mirror_images
+from ccl_session.graph._partition.renumber import Codes, renumber
+from ccl_session.graph._partition.repeats import check_sample, differing_weights
 from ccl_session.graph._partition.shuffle import key_parts, shuffle_keys
 
 _STAGES = 3
-# With no more rows than this on a rank, the host builds a GPU's graph in less time than CuPy takes
-# to compile one operation.
-MAX_HOST_ROWS = 2**21
-
-
-@dataclass(frozen=True)
-class EdgeListSpec:
-    """The arguments of ``Graph.from_edges`` that say how to read the edge list."""
-
-    source: Hashable | list[Hashable]
-    target: Hashable | list[Hashable]
-    weight: Hashable | None
-    directed: bool
-    duplicates: str | None
-    is_matrix: bool = False  # Whether the rows are the entries of an adjacency matrix.
-
-    @property
-    def weighted(self) -> bool:
-        return self.weight is not None or self.duplicates in ("sum", "count")
-
-
-class EdgeList(NamedTuple):
-    """One rank's rows of an edge list, checked and ready to be stored."""
-
-    id_type: IdType
-    codes: Codes
-    weights: Array | None
-    checksum: int | None
-    xp: Any  # Where the graph is built.
 
 
 @dataclass(frozen=True)
@@ -74,49 +43,15 @@ def build(
     handle: Handle,
     key: str,
     spec: EdgeListSpec,
-    edges: pd.DataFrame,
+    edges: Sequence[pd.DataFrame],
     vertices: pd.Series | range,
     id_type: IdType | None,
     can_be_rebuilt: bool,
 ) -> GraphInfo:
-    """Store this rank's ``GraphPartition`` in ``handle.state[key]``, and describe the graph.
-
-    Without an ``id_type``, the IDs are checked and one is chosen.
-    """
+    """Store this rank's ``GraphPartition`` in ``handle.state[key]``, and describe the graph."""
     return store(
-        handle, key, spec, _edge_list(handle, spec, edges, vertices, id_type, can_be_rebuilt)
+        handle, key, spec, read_edge_list(handle, spec, edges, vertices, id_type, can_be_rebuilt)
     )
-
-
-def array_module_for(handle: Handle, rows: int) -> Any:
-    """Choose where all ranks build a graph, given the number of this rank's rows."""
-    return np if handle.world.allreduce(rows, "max") <= MAX_HOST_ROWS else handle.xp
-
-
-def _edge_list(
-    handle: Handle,
-    spec: EdgeListSpec,
-    edges: pd.DataFrame,
-    vertices: pd.Series | range,
-    id_type: IdType | None,
-    can_be_rebuilt: bool,
-) -> EdgeList:
-    world = handle.world
-    if isinstance(vertices, range):
-        vertices = _materialize(vertices[handle.rank :: handle.size])
-    id_type, columns = _id_columns(world, spec, edges, vertices, id_type)
-    may_be_mirrored = spec.is_matrix and not spec.directed and spec.duplicates in ("sum", "count")
-    is_read = spec.weight is not None and (spec.duplicates != "count" or may_be_mirrored)
-    weights = _weights(handle, spec, edges, id_type, columns[:2]) if is_read else None
-
-    xp = array_module_for(handle, len(edges) + len(vertices))
-    weights = None if weights is None else xp.asarray(weights)
-    id_arrays = [id_type.to_array(column, xp) for column in columns]
-    codes = encode(id_arrays)
-    total = checksum(world, id_arrays, codes, weights) if can_be_rebuilt else None
-    if may_be_mirrored:
-        codes, weights = drop_mirror_images(world, codes, weights)
-    return EdgeList(id_type, codes, weights, total, xp)
 
 
 def store(handle: Handle, key: str, spec: EdgeListSpec, edges: EdgeList) -> GraphInfo:
@@ -181,70 +116,6 @@ def store(handle: Handle, key: str, spec: EdgeListSpec, edges: EdgeList) -> Grap
     return GraphInfo(
         id_type, ownership, num_vertices, num_edges, edges_per_rank, negative_edge, edge_checksum
     )
-
-
-def _materialize(vertices: range) -> pd.Series:
-    if max(abs(vertices.start), abs(vertices.stop)) < 2**62:
-        return pd.Series(pd.RangeIndex(vertices))
-    return pd.Series(list(vertices), dtype=object)
-
-
-def _id_columns(
-    world: Communicator,
-    spec: EdgeListSpec,
-    edges: pd.DataFrame,
-    vertices: pd.Series,
-    id_type: IdType | None,
-) -> tuple[IdType, list[pd.Series]]:
-    """Return the IDs' type, and the sources, targets and further vertices, encoded if need be."""
-    ends, vertices = (spec.source, spec.target), normalize_dtype(vertices)
-    if isinstance(spec.source, list):
-        id_type, columns = IdType(np.dtype(object)), []
-    else:
-        columns = [*(normalize_dtype(edges[end]) for end in ends), vertices]
-        names = f"column {spec.source!r}", f"column {spec.target!r}", "vertices"
-        id_type = id_type or common_id_type(world, dict(zip(names, columns, strict=True)))
-    if id_type.is_encoded:
-        error: Exception | None = None
-        try:
-            columns = columns or _tuple_columns(edges, ends, vertices)
-            columns = list(map(id_type.convert, columns))
-        except TypeError as found:
-            error = TypeError(f"a vertex ID cannot be used: {found}")
-        except ValueError as found:
-            error = found
-        raise_on_all_ranks(world, error)
-    return id_type, columns
-
-
-def _tuple_columns(edges: pd.DataFrame, ends: Any, vertices: pd.Series) -> list[pd.Series]:
-    for vertex in vertices:
-        if not isinstance(vertex, tuple) or len(vertex) != len(ends[0]):
-            raise ValueError(f"vertices must be tuples of {len(ends[0])} values, not {vertex!r}")
-    parts = ([(f"column {name!r}", normalize_dtype(edges[name])) for name in end] for end in ends)
-    return [*map(tuples_of, parts), vertices]
-
-
-def _weights(
-    handle: Handle, spec: EdgeListSpec, edges: pd.DataFrame, id_type: IdType, ends: list[pd.Series]
-) -> Array:
-    column = normalize_dtype(edges[spec.weight]).infer_objects()
-    error: Exception | None = None
-    is_decimal = pd.api.types.infer_dtype(column) == "decimal"  # Common in data from databases.
-    if column.dtype.kind in "biuf" or is_decimal or column.isna().all():
-        weights = column.to_numpy("float64", na_value=np.nan)
-        for row in np.flatnonzero(~np.isfinite(weights))[:1]:
-            source, target = (
-                id_type.to_objects(id_type.convert(end.iloc[[row]]))[0] for end in ends
-            )
-            error = ValueError(
-                f"weights must be finite, but edge ({source!r}, {target!r}) has weight "
-                f"{'NaN' if np.isnan(weights[row]) else weights[row]} in column {spec.weight!r}"
-            )
-    else:
-        error = TypeError(f"weights must be real numbers, but {spec.weight!r} is {column.dtype}")
-    raise_on_all_ranks(handle.world, error)
-    return weights
 
 
 def _keys(

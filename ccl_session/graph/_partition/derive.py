@@ -10,14 +10,9 @@ import pandas as pd
 
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.graph._kernels.arrays import repeat
-from ccl_session.graph._partition.build import (
-    EdgeList,
-    EdgeListSpec,
-    GraphInfo,
-    array_module_for,
-    store,
-)
+from ccl_session.graph._partition.build import GraphInfo, store
 from ccl_session.graph._partition.checksum import checksum
+from ccl_session.graph._partition.edge_list import EdgeList, EdgeListSpec, array_module_for
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._partition.renumber import Codes, encode
 

@@ -26,6 +26,8 @@ _RULE = "vertex IDs must be all integers or all strings, or else all UUIDs or al
 
 Ids: TypeAlias = Any
 """IDs from ``IdType.to_array``: a Series of strings or bytes, or an array of integers."""
+Column: TypeAlias = list[pd.Series]
+"""A rank's rows of a column. Only plain numbers may be in more than one piece."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,18 @@ class IdType:
     def is_encoded(self) -> bool:
         return bool(self.dtype == np.dtype(object))
 
+    @property
+    def integer_dtype(self) -> str:
+        """The type that the ranks work in, unless ``is_text``."""
+        return "uint64" if self.dtype.kind == "u" else "int64"
+
     def convert(self, ids: pd.Series) -> pd.Series:
         """Convert IDs to the type that the ranks work in, unless they have it."""
         if self.is_encoded:
             return ids if ids.dtype == _ENCODED else _encoded(ids, self.table)
         if self.is_text:
             return ids.astype(_TEXT)
-        return ids.astype("uint64" if self.dtype.kind == "u" else "int64")
+        return ids.astype(self.integer_dtype)
 
     def to_array(self, ids: pd.Series, xp: Any) -> Ids:
         """Like ``convert``, but give integers as an array of ``xp``."""
@@ -62,7 +69,7 @@ class IdType:
         # Narrow integers are widened after they are copied to a GPU.
         is_plain = isinstance(ids.dtype, np.dtype) and ids.dtype.kind in "iu"
         values = xp.asarray((ids if is_plain else self.convert(ids)).to_numpy())
-        return values.astype("uint64" if self.dtype.kind == "u" else "int64", copy=False)
+        return values.astype(self.integer_dtype, copy=False)
 
     def invalid_ids(self, ids: pd.Index) -> list[object]:
         """Return those of the user's IDs that this type cannot hold."""
@@ -159,16 +166,16 @@ def normalize_dtype(column: pd.Series) -> pd.Series:
     return column
 
 
-def common_id_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdType:
+def common_id_type(world: Communicator, columns: Mapping[str, Column]) -> IdType:
     """Choose a type that holds every rank's IDs, preferring that of the earliest column."""
     # Check for nulls first, as one null turns a whole column of integers into floats.
-    nulls = [name for name, ids in columns.items() if _has_nulls(ids)]
+    nulls = [name for name, ids in columns.items() if any(map(_has_nulls, ids))]
     raise_on_all_ranks(
         world, ValueError(f"there is a null vertex ID in {nulls[0]}") if nulls else None
     )
     infos, error = [], None
     try:
-        infos = [_inspect_column(name, ids) for name, ids in columns.items()]
+        infos = [_inspect_column(name, ids[0]) for name, ids in columns.items()]
     except TypeError as found:
         error = found
     raise_on_all_ranks(world, error)
@@ -187,7 +194,7 @@ def common_id_type(world: Communicator, columns: Mapping[str, pd.Series]) -> IdT
         return IdType(first.dtype)
     if all(info.is_typed and info.dtype == filled[0].dtype for info in filled):
         return IdType(filled[0].dtype)
-    own = [_decoded(ids) for ids in columns.values() if len(ids)]
+    own = [_decoded(ids) for column in columns.values() for ids in column if len(ids)]
     extremes = [int(bound) for ids in own for bound in (ids.min(), ids.max())]
     bounds = [bound for theirs in world.allgather_object(extremes) for bound in theirs]
     low, high = min(bounds), max(bounds)

@@ -10,7 +10,7 @@ from typing import Literal
 from ccl_session import Comms
 from ccl_session.graph import _inputs
 from ccl_session.graph._graph import Duplicates, Graph
-from ccl_session.graph._partition.build import EdgeListSpec
+from ccl_session.graph._partition.edge_list import EdgeListSpec
 from ccl_session.graph._proxy import GraphProxy
 from ccl_session.graph._reading.frame import BLOCK_BYTES, edge_frame
 from ccl_session.graph._reading.options import Options

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from ccl_session import Comms, CommsError, Handle
 from ccl_session._common.arrays import reusing_memory
-from ccl_session.graph._partition.build import EdgeListSpec, GraphInfo, build
+from ccl_session.graph._partition.build import GraphInfo, build
+from ccl_session.graph._partition.edge_list import EdgeListSpec
 from ccl_session.graph._partition.ids import IdType
 from ccl_session.graph._proxy import GraphProxy
 from ccl_session.graph._storage.columns import from_column, id_type_of
@@ -70,7 +71,7 @@ def _job(handle: Handle, key: str, spec: EdgeListSpec, location: Location) -> Gr
     edge_columns = ["src", "dst", "weight"] if manifest.weighted else ["src", "dst"]
     edges = on_each_rank(world, lambda: read(manifest.edges, *edge_columns))
     vertices = on_each_rank(world, lambda: read(manifest.vertices, "vertex")["vertex"])
-    info = build(handle, key, spec, edges, vertices, id_type, True)
+    info = build(handle, key, spec, [edges], vertices, id_type, True)
     if (info.num_vertices, info.num_edges) != (manifest.num_vertices, manifest.num_edges):
         del handle.state[key]
         raise ValueError(

@@ -498,6 +498,7 @@ class Comms:
         like: Shards | None = None,
         *,
         layout: LayoutName | None = None,
+        join: bool = True,
         owner: str = "shards",
     ) -> Shards:
         """Spread an array or frame over the ranks, where it stays between jobs.
@@ -512,7 +513,7 @@ class Comms:
         ----------
         data : array, frame or Shards
             From NumPy, SciPy's sparse matrices, pandas or Dask. Shards of this session are returned
-            as they are if their layout fits.
+            as they are if their layout and `join` fit.
         like : Shards, optional
             Give each rank the same rows that it has of these. If they are blocks, `data` must be
             2D, and becomes blocks too.
@@ -521,6 +522,9 @@ class Comms:
             rank at (i, j) in the grid block (i, j) of 2D data. Both split as evenly as
             ``numpy.array_split``, whatever the chunks. By default every rank gets whole rows, which
             are contiguous if `data` is on the client or in blocks.
+        join : bool, default True
+            With False, a job gets a list of one or more pieces, which in their order make up the
+            rank's rows. That saves the copy that joins a Dask collection's partitions.
         owner : {"shards", "graphs", "models", "state"}, default "shards"
             Where `stats` lists the memory. This is for a library that keeps Shards of its own.
 
@@ -552,8 +556,10 @@ class Comms:
         """
         if owner not in OWNERS:
             raise ValueError(f"owner must be one of {', '.join(OWNERS)}, not {owner!r}")
-        new_shards = partial(self._new_shards, owner)
-        attempt = partial(placement.distribute, new_shards, self._proxy, data, like, layout)
+        if not isinstance(join, bool):
+            raise TypeError(f"join must be True or False, not {join!r}")
+        new_shards = partial(self._new_shards, owner, join)
+        attempt = partial(placement.distribute, new_shards, self._proxy, data, like, layout, join)
         shards: Shards = self._proxy.sync(retrying(self._proxy, "distribute", attempt))
         return shards
 
@@ -736,8 +742,8 @@ class Comms:
     def _proxy(self) -> SessionProxy:
         return self._session.proxy
 
-    def _new_shards(self, owner: str = "shards") -> Shards:
-        return Shards(self, self._session, owner)
+    def _new_shards(self, owner: str = "shards", join: bool = True) -> Shards:
+        return Shards(self, self._session, owner, join)
 
     def _then_self(self, generator: FutureGenerator[None]) -> Self:
         def wait() -> FutureGenerator[Self]:

@@ -15,7 +15,7 @@ from ccl_session.errors import CommsError
 from ccl_session.session import dask_internals, rows
 from ccl_session.session.client.layout import BlockLayout, Layout
 from ccl_session.session.client.pieces import Piece, local_shards, metas_by_rank, pieces_by_rank
-from ccl_session.session.client.room import LEAST_CHECKED_BYTES, Need, require_room
+from ccl_session.session.client.room import LEAST_CHECKED_BYTES, Need, is_copied, require_room
 from ccl_session.session.payload import PerRank
 
 
@@ -133,6 +133,7 @@ def cut_partition(part: rows.Rows, piece: Piece, expected: Expected) -> rows.Row
 def place(
     handle: Handle,
     key: str,
+    join: bool,
     meta: rows.Rows,
     strips: Sequence[Sequence[tuple[rows.Rows, Expected | None]]],
     after: object = None,
@@ -147,12 +148,14 @@ def place(
                 expected.check(part)
     parts = [[part for part, _ in strip] for strip in strips]
     # The check before a recovery's placement could not know whether the parts must be joined.
-    if (
-        nbytes := sum(rows.nbytes(part) for strip in parts for part in strip)
-    ) >= LEAST_CHECKED_BYTES:
-        is_copied, is_numeric = sum(map(len, parts)) > 1, rows.is_numeric_array(meta)
-        require_room(handle, Need(nbytes * is_copied, nbytes * is_numeric))
-    local_shards()[key] = rows.assemble_strips(meta, parts)
+    nbytes = sum(rows.nbytes(part) for strip in parts for part in strip)
+    if nbytes >= LEAST_CHECKED_BYTES:
+        is_numeric = rows.is_numeric_array(meta)
+        require_room(handle, Need(nbytes * is_copied(parts, join), nbytes * is_numeric))
+    if join:
+        local_shards()[key] = rows.assemble_strips(meta, parts)
+    else:
+        local_shards()[key] = [rows.assemble_strips(meta, [strip]) for strip in parts] or [meta]
 
 
 def _not_empty(sizes: Sequence[int]) -> list[int]:

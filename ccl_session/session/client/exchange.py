@@ -49,9 +49,10 @@ def plan_exchange(old: Layout, new: Layout) -> PerRank:
 
 
 def keep_exchanged(
-    handle: Handle, key: str, meta: rows.Rows, data: rows.Rows, plan: ExchangePlan
+    handle: Handle, key: str, join: bool, meta: rows.Rows, data: rows.Rows, plan: ExchangePlan
 ) -> None:
-    local_shards()[key] = exchange(handle, meta, data, plan)
+    part = exchange(handle, meta, rows.join(rows.pieces_of(data)), plan)
+    local_shards()[key] = part if join else [part]
 
 
 def exchange(handle: Handle, meta: rows.Rows, data: rows.Rows, plan: ExchangePlan) -> rows.Rows:

@@ -34,18 +34,19 @@ class _Request(NamedTuple):
     proxy: SessionProxy
     like: Shards | None
     name: LayoutName | None
+    join: bool
 
     @classmethod
-    def parse(cls, proxy: SessionProxy, like: Shards | None, name: Any) -> _Request:
+    def parse(cls, proxy: SessionProxy, like: Shards | None, name: Any, join: bool) -> _Request:
         if name not in (None, *get_args(LayoutName)):
             raise ValueError(f"layout must be 'contiguous', 'blocks' or None, not {name!r}")
         if (model := _layout_of(proxy, like)) is None:
-            return cls(proxy, None, name)
+            return cls(proxy, None, name, join)
         if name not in (None, model.name):
             raise ValueError(
                 f"layout is {name!r}, but like has the layout {model.name!r}; give one of them"
             )
-        return cls(proxy, like, model.name)
+        return cls(proxy, like, model.name, join)
 
     def layout(self, shape: Sequence[int]) -> Layout | None:
         """Return the layout for data of this shape, or None if any with whole rows will do."""
@@ -72,10 +73,11 @@ def distribute(
     data: Any,
     like: Shards | None,
     layout: LayoutName | None,
+    join: bool,
 ) -> FutureGenerator[Shards]:
     """Do the work of ``Comms.distribute``. ``new_shards`` makes empty Shards of the session."""
     proxy.require_open()
-    request = _Request.parse(proxy, like, layout)
+    request = _Request.parse(proxy, like, layout, join)
     if isinstance(data, Shards):
         if data._proxy is proxy:
             return (yield from _from_shards(new_shards, request, data))
@@ -107,7 +109,7 @@ def _from_shards(
     if layout is None:
         # Code that has not asked for blocks takes what it gets for whole rows.
         layout = old if isinstance(old, RowLayout) else request.contiguous(old.rows)
-    if layout == old:
+    if layout == old and request.join == data._join:
         return data
     shards, meta = new_shards(), data._meta
     shards._source, shards._nbytes = data._lasting_source(), data._nbytes
@@ -144,7 +146,8 @@ def _from_dask(
     if layout is None:
         holding_ranks = [chunk.holders for chunk in chunks]
         layout = RowLayout.by_locality(len(ranks), lengths, holding_ranks, stay=is_persisted)
-    yield from _check_room(shards, needs_by_rank(chunks, lengths, widths, layout, meta))
+    needs = needs_by_rank(chunks, lengths, widths, layout, meta, request.join)
+    yield from _check_room(shards, needs)
     shards._nbytes = sum(chunk.nbytes for chunk in chunks)
     shards._source = DaskSource(data, lengths, widths, [part.fingerprint for part in described])
     if isinstance(layout, RowLayout) and layout.lengths == tuple(lengths):
@@ -161,7 +164,7 @@ def _check_room(shards: Shards, needs: list[Need]) -> FutureGenerator[None]:
 def _fill(
     shards: Shards, layout: Layout, meta: rows.Rows, job: Callable[..., None], *args: Any
 ) -> FutureGenerator[Shards]:
-    yield from shards._launcher("distribute")._run(job, shards._key, *args)
+    yield from shards._launcher("distribute")._run(job, shards._key, shards._join, *args)
     shards._layout, shards._meta = layout, meta
     return shards
 

@@ -28,12 +28,18 @@ class Need(NamedTuple):
     gpu: int
 
 
+def is_copied(strips: Sequence[Sequence[object]], join: bool) -> bool:
+    """Return whether placing these pieces copies them. Those of one strip are always joined."""
+    return (join and len(strips) > 1) or any(len(strip) > 1 for strip in strips)
+
+
 def needs_by_rank(
     chunks: Sequence[Chunk],
     lengths: Sequence[int],
     widths: Sequence[int] | None,
     layout: Layout,
     meta: rows.Rows,
+    join: bool = True,
 ) -> list[Need]:
     """Estimate the needs, given the source's chunks row by row, and their lengths and widths."""
 
@@ -48,8 +54,7 @@ def needs_by_rank(
         shares = [share(piece) for strip in strips for piece in strip]
         total = sum(chunk.nbytes * part for chunk, part in shares)
         arriving = sum(c.nbytes * part for c, part in shares if part < 1 or rank not in c.holders)
-        # Joining several pieces copies them.
-        host = arriving + total * (len(shares) > 1)
+        host = arriving + total * is_copied(strips, join)
         return Need(int(host), int(total) if rows.is_numeric_array(meta) else 0)
 
     return [need(*each) for each in enumerate(pieces_by_rank(lengths, widths, layout))]

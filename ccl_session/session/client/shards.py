@@ -66,11 +66,13 @@ class Shards(DistributedArgument):
     #: A retry on the client's event loop and a thread of the user's may both find rows lost.
     _placing_lock = threading.RLock()
 
-    def __init__(self, comms: Any, session: SessionReference, owner: str = "shards") -> None:
+    def __init__(self, comms: Any, session: SessionReference, owner: str, join: bool) -> None:
         self._comms = comms
         self._session = session
         #: Names the rows on the ranks, and says under which owner their memory is listed.
         self._key = f"{owner}-{uuid.uuid4().hex}"
+        #: If False, each rank holds a list of pieces.
+        self._join = join
         self._generation = session.proxy.require_open().generation
         self._source: DaskSource | ClientSource | None = None
         #: Each rank's rows as a future, if a job's results are what they came from.
@@ -306,7 +308,7 @@ class Shards(DistributedArgument):
         if self._nbytes >= LEAST_CHECKED_BYTES:
             needs = least_needs(self._nbytes, layout, self._meta)
             checks = PerRank(launcher._submit_once(require_room, PerRank(needs)))
-        self._placing = launcher._submit_once(place, self._key, *arguments, checks)
+        self._placing = launcher._submit_once(place, self._key, self._join, *arguments, checks)
         if layout.lengths != self._layout.lengths:
             self._divisions = None
         self._layout, self._generation, self._futures = layout, info.generation, None
@@ -326,4 +328,5 @@ def check_like(proxy: SessionProxy, like: Shards | None) -> None:
 
 
 def _export(handle: Handle, data: rows.Rows, *_: object) -> rows.Rows:
+    data = rows.join(rows.pieces_of(data))
     return rows.take_to_host(data, 0, rows.count(data))

@@ -174,7 +174,8 @@ class Member:
         memory.require_host_room(self._worker, host_bytes, "placing the data", holdings)
         if xp is not np and gpu_bytes:
             # Shards go to the GPU at their first use.
-            waiting = sum(r.nbytes for r in self.shards.values() if rows.is_numeric_array(r))
+            pieces = (piece for part in self.shards.values() for piece in rows.pieces_of(part))
+            waiting = sum(piece.nbytes for piece in pieces if rows.is_numeric_array(piece))
             memory.require_gpu_room(xp, gpu_bytes + waiting, holdings)
 
     def release(self, pickled_key: bytes) -> None:
@@ -290,8 +291,12 @@ class Member:
     def _read_only_rows(self, key: str) -> rows.Rows:
         if key not in self.shards:
             raise CommsError("these Shards are no longer on the workers; distribute the data again")
-        self.shards[key] = rows.to_device(self.context.fabric.xp, self.shards[key])
-        return rows.read_only_view(self.shards[key])
+        part, xp = self.shards[key], self.context.fabric.xp
+        if isinstance(part, list):
+            self.shards[key] = part = [rows.to_device(xp, piece) for piece in part]
+            return list(map(rows.read_only_view, part))
+        self.shards[key] = part = rows.to_device(xp, part)
+        return rows.read_only_view(part)
 
     def _counts(self) -> tuple[int, int]:
         """Return the communicators created and the bytes sent, over all rebuilds."""
