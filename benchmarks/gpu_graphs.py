@@ -57,7 +57,7 @@ def beside_cupy(comms: Comms, edges, products: int = 200) -> Iterator[Row]:
         },
         3,
     )
-    note = f"{seconds(lambda: comms.distribute(edges)):.2f} s of it is `distribute`"
+    note = f"{seconds(lambda: comms.distribute(edges, join=False)):.2f} s of it is `distribute`"
     yield Row(f"Build, {WHERE}", times["ours"], "plain CuPy", times["peer"], 0.5, note)
 
     comms.run(_store_cupyx_matrix, rows, 2**SCALE)

@@ -41,7 +41,7 @@ def moments(local: LocalMatrix, rows: Rows | None = None) -> Moments:
             sums = to_host(rows.centred_at(origin).power_sums(weights))
             return world.allreduce(sums) / weight
 
-    origin = world.allreduce(_sample_median(rows), "max")
+    origin = world.allreduce(_local_median(rows), "max")
     correction, squares = around(origin)
     is_near = abs(correction) <= np.sqrt(squares * (_NEAR / (_NEAR + 1)))
     if not (is_near & np.isfinite(squares)).all():
@@ -50,7 +50,7 @@ def moments(local: LocalMatrix, rows: Rows | None = None) -> Moments:
     return _corrected(weight, origin, correction, squares)
 
 
-def _sample_median(rows: Rows) -> Array:
+def _local_median(rows: Rows) -> Array:
     """Return a value of each column that is likely to be central, or -inf if there are no rows."""
     if not len(rows):
         return np.full(rows.width, -np.inf)

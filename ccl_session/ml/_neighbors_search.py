@@ -147,7 +147,7 @@ class _Searcher:
         blocks = (xp.ascontiguousarray(kind.prepare(xp, x)) for _, x in index.blocks(dtype=dtype))
         best = xp.full((2, len(queries), self._count), np.inf)
         room = max(4 * SAMPLING_STEP * best[0].size, MIN_PAIRS)
-        if (pairs := close_pairs(blocks, queries, limits, room)) is None:
+        if (pairs := close_pairs(blocks, dtype, queries, limits, room)) is None:
             # Too many rows are about equally near.
             return self._by_brute_force(queries, step)
         for batch in batches(pairs.shape[1], max(block_elements(xp) // index.width, best[0].size)):

@@ -65,8 +65,8 @@ def test_many_partitions_are_joined_on_the_gpu(session):
     with nothing_on_the_host(session(2, 2, "gpu")) as comms:
         ours = Graph.from_edges(comms, samples.lazy(table, 12), weight="weight")
         assert sorted(ours.edges().compute().itertuples(index=False, name=None)) == edges
+        spoilt = table.assign(weight=table["weight"].replace(39, float("nan")))
         with pytest.raises(ValueError, match=r"edge \(39, 33\) has weight NaN"):
-            spoilt = table.assign(weight=table["weight"].replace(39, float("nan")))
             Graph.from_edges(comms, samples.lazy(spoilt, 12), weight="weight")
 
 

@@ -217,7 +217,7 @@ def test_many_labels_are_encoded_where_they_are(run, dtype):
 
 
 def pairs_within(xp, X, queries, limits, capacity):
-    return [close_pairs([X[:130], X[130:]], queries, limits, capacity)]
+    return [close_pairs([X[:130], X[130:]], X.dtype, queries, limits, capacity)]
 
 
 @on_cuda

@@ -37,25 +37,24 @@ def nearest_point(data: Array, origin: Array, points: Array) -> Array:
 
 
 def close_pairs(
-    blocks: Iterable[Array], points: Array, limits: Array, capacity: int
+    blocks: Iterable[Array], dtype: Any, points: Array, limits: Array, capacity: int
 ) -> Array | None:
     """Find every pair of a point and a row whose squared distance is within the point's limit.
 
-    The rows come in consecutive blocks of one type. Return the points' indices above the rows', in
+    The rows come in consecutive blocks of this type. Return the points' indices above the rows', in
     any order and with pairs that are just too far, or None if there are more than ``capacity``.
     """
     xp, (count, width) = get_array_module(points), points.shape
     pairs, found, first_row = xp.empty((2, capacity), np.int64), xp.zeros(1, np.int64), 0
+    kernels, real = source(np.dtype(dtype), "close_pairs.cu"), np.finfo(dtype)
+    error, largest_norm = 4 * (width + 8) * float(real.eps), float(real.max) / 64
+    sample = to_host(points[:: ceil_div(count, 63)])
+    origin = xp.asarray(np.median(sample, axis=0).clip(real.min, real.max), dtype)
+    # Small products underflow, and those of a huge point may overflow.
+    centred, offsets = points - origin, limits * (1 + error) + float(real.tiny) / error
+    offsets[~((centred * centred).sum(axis=1) + offsets < largest_norm)] = np.inf
+    factors = _factors(kernels, dtype, centred, 1 - error, offsets)
     for data in blocks:
-        if not first_row:
-            kernels, real = source(data.dtype, "close_pairs.cu"), np.finfo(data.dtype)
-            error, largest_norm = 4 * (width + 8) * float(real.eps), float(real.max) / 64
-            sample = to_host(points[:: ceil_div(count, 63)])
-            origin = xp.asarray(np.median(sample, axis=0).clip(real.min, real.max), data.dtype)
-            # Small products underflow, and those of a huge point may overflow.
-            centred, offsets = points - origin, limits * (1 + error) + float(real.tiny) / error
-            offsets[~((centred * centred).sum(axis=1) + offsets < largest_norm)] = np.inf
-            factors = _factors(kernels, data.dtype, centred, 1 - error, offsets)
         kernels.launch(
             "close_pairs",
             ceil_div(len(data), _ROW_TILE) * ceil_div(count, _POINTS_PER_BLOCK),

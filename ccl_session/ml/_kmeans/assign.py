@@ -13,7 +13,7 @@ from ccl_session.ml._kmeans.argmin import least_scores
 from ccl_session.ml._rows import Rows, squared_norms
 
 
-def has_kernels(rows: Rows) -> bool:
+def has_kmeans_kernels(rows: Rows) -> bool:
     """Return whether the CUDA kernels of k-means, which compute in the rows' type, can run."""
     return launch.supports(rows.xp, rows.data) and rows.data.dtype == rows.dtype
 
@@ -25,7 +25,7 @@ def assign(rows: Rows, centres: Array) -> Array:
     """
     if rows.is_sparse:
         return sparse.scores(rows, centres).argmin(axis=1).astype(np.int32)
-    if has_kernels(rows):
+    if has_kmeans_kernels(rows):
         return nearest_point(rows.data, rows.origin, centres)
 
     xp, labels = rows.xp, rows.xp.empty(len(rows), np.int32)
@@ -67,7 +67,7 @@ def squared_distances(rows: Rows, centres: Array, labels: Array) -> Array:
     if rows.is_sparse:
         return sparse.squared_distances(rows, centres, labels)
     xp = rows.xp
-    if has_kernels(rows):
+    if has_kmeans_kernels(rows):
         centres = xp.asarray(centres, np.float64, order="C")
         return kernels.squared_distances(rows.data, rows.origin, centres, labels)
     centres, sq_dists = xp.asarray(centres).astype(rows.dtype), xp.empty(len(rows), rows.dtype)

@@ -6,14 +6,14 @@ import numpy as np
 
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._cuda import kmeans as kernels
-from ccl_session.ml._kmeans.assign import has_kernels
+from ccl_session.ml._kmeans.assign import has_kmeans_kernels
 from ccl_session.ml._local import LocalMatrix
 from ccl_session.ml._rows import Rows
 
 
 def keys_up_to(rows: Rows, keys: Array, limit: float) -> tuple[Array, Array]:
     """Return, on the host, the rows whose keys don't exceed the limit, and those keys."""
-    if has_kernels(rows):
+    if has_kmeans_kernels(rows):
         return kernels.keys_up_to(rows.dtype, rows.xp.asarray(keys, np.float64), limit)
     chosen = rows.xp.flatnonzero(keys <= np.float64(limit))
     return to_host(chosen), to_host(keys[chosen])

@@ -13,7 +13,7 @@ from ccl_session._common.checkpoints import CheckpointTimer
 from ccl_session.ml._cuda import kmeans as kernels
 from ccl_session.ml._cuda.launch import compile_together
 from ccl_session.ml._kmeans import seeding
-from ccl_session.ml._kmeans.assign import assign, has_kernels, nearest, squared_distances
+from ccl_session.ml._kmeans.assign import assign, has_kmeans_kernels, nearest, squared_distances
 from ccl_session.ml._kmeans.gathering import sample_median, smallest_rows
 from ccl_session.ml._kmeans.sums import RunningSums, move_centres
 from ccl_session.ml._local import LocalMatrix, with_weights
@@ -58,7 +58,7 @@ class _Checkpoint(NamedTuple):
 
 def fit(local: LocalMatrix, weights: Any, params: LloydParams) -> tuple[KMeansResult, Array]:
     """Return the result of the best run, and this rank's labels."""
-    if has_kernels(local.rows):
+    if has_kmeans_kernels(local.rows):
         files = "kmeans.cu", "nearest_point.cu", "rows.cu"
         compile_together(*((local.rows.dtype, file) for file in files))
     # As in scikit-learn, the tolerance doesn't depend on the weights.
@@ -102,7 +102,7 @@ def fit(local: LocalMatrix, weights: Any, params: LloydParams) -> tuple[KMeansRe
 
 def _is_used(rows: Rows, labels: Array, count: int) -> Array:
     is_used = rows.xp.zeros(count, np.int32)
-    if has_kernels(rows):
+    if has_kmeans_kernels(rows):
         kernels.mark_used(rows.dtype, labels, is_used)
     else:
         is_used[labels] = 1

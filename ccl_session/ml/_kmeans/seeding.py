@@ -11,7 +11,7 @@ from sklearn.cluster import kmeans_plusplus
 
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._cuda import kmeans as kernels
-from ccl_session.ml._kmeans.assign import has_kernels, nearest, squared_distances
+from ccl_session.ml._kmeans.assign import has_kmeans_kernels, nearest, squared_distances
 from ccl_session.ml._kmeans.gathering import gather_rows, keys_up_to, smallest_rows
 from ccl_session.ml._kmeans.sums import sum_by_label
 from ccl_session.ml._local import LocalMatrix
@@ -43,7 +43,7 @@ class _Sampler:
         The distances count in multiples of ``unit``, so that tiny ones cause no overflow.
         """
         rows, weights, key = self._rows, self._weights, stream_key(self._rng)
-        if has_kernels(rows):
+        if has_kmeans_kernels(rows):
             return kernels.sampling_keys(rows.dtype, self._positions, key, weights, sq_dists, unit)
         keys = uniform_at(rows.xp, self._positions, key)
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
@@ -60,7 +60,7 @@ def _keep_nearer(rows: Rows, sq_dists: Array, owners: Array, new: Array, first: 
     """Give the rows that are nearer to one of the new candidates to it. These follow ``first``."""
     labels = nearest(rows, new)
     new_sq_dists = squared_distances(rows, new, labels)
-    if has_kernels(rows):
+    if has_kmeans_kernels(rows):
         kernels.keep_nearer(sq_dists, owners, new_sq_dists, labels, first)
     else:
         owners[...] = rows.xp.where(new_sq_dists < sq_dists, labels + first, owners)

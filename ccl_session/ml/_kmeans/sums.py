@@ -9,7 +9,7 @@ from ccl_session._common import cuda
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._cuda import kmeans as kernels
 from ccl_session.ml._kmeans import sparse
-from ccl_session.ml._kmeans.assign import has_kernels
+from ccl_session.ml._kmeans.assign import has_kmeans_kernels
 from ccl_session.ml._rows import HOST_BLOCK, Rows, batches, squared_norms
 
 
@@ -55,7 +55,7 @@ class RunningSums:
         """Return the flattened sums, followed by the number of labels that have changed."""
         rows, previous, self._labels = self._rows, self._labels, labels
         before = self._totals if self._weights is None else None
-        if has_kernels(rows):
+        if has_kmeans_kernels(rows):
             self._totals = kernels.sum_by_label(
                 rows.data, rows.origin, self._weights, labels, self._count, previous, before
             )
@@ -81,7 +81,7 @@ def move_centres(rows: Rows, totals: Array, centres: Array) -> tuple[Array, floa
     ``totals`` is the sum of all ranks' ``RunningSums``. If a cluster is empty, the shift is None.
     """
     xp = rows.xp
-    # Not `has_kernels`: ranks must round alike, whichever rows they have, to stop at one step.
+    # Whichever rows they have, ranks must round alike, so that they stop at the same step.
     if cuda.kernels_available(xp):
         moved, status = kernels.move_centres(rows.dtype, totals, centres)
     else:

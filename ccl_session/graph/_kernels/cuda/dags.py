@@ -6,7 +6,7 @@ import enum
 import math
 
 from ccl_session._common.arrays import Array, to_host
-from ccl_session.graph._kernels.block import CsrBlock, Owned
+from ccl_session.graph._kernels.block import CsrBlock
 from ccl_session.graph._kernels.cuda.launch import contiguous, source
 from ccl_session.graph._kernels.plain import dags as plain
 
@@ -45,9 +45,9 @@ def tight_edges(block: CsrBlock, starts: Array, ends: Array) -> tuple[Array, Arr
 class PathSums(plain.PathSums):
     """The queue has the rows that are ready, of which those before its head have been visited."""
 
-    def __init__(self, block: CsrBlock, owned: Owned, degrees: Array, terms: Array) -> None:
-        super().__init__(block, owned, degrees, terms)
-        xp, width = self._xp, block.width
+    def _start(self, degrees: Array) -> None:
+        xp, block, owned, terms = self._xp, self._block, self._owned, self._terms
+        width = block.width
         self._queue, self._passed_on = xp.empty(owned.slots, "int64"), xp.empty(owned.slots)
         self._counters, self._reported, self._head = xp.zeros(2, "int64"), 0, 0
         scratch = (xp.empty(width, dtype) for dtype in ("int64", "float64", "float64", "int32"))

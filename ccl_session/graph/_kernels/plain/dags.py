@@ -45,7 +45,10 @@ class PathSums:
         # For another rank's vertex, this is minus the edges that its owner has yet to hear of.
         self._waiting = xp.zeros(block.width)
         self._waiting[own] = degrees
-        self._ready = xp.flatnonzero(degrees == 0)
+        self._start(degrees)
+
+    def _start(self, degrees: Array) -> None:
+        self._ready = self._xp.flatnonzero(degrees == 0)
         self._visited = [self._ready[:0]]
 
     def offer(self, slots: Array, sums: Array, edges: Array) -> None:
