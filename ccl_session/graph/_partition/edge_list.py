@@ -126,7 +126,8 @@ def _id_columns(
     id_type: IdType | None,
 ) -> tuple[IdType, list[Column]]:
     """Return the IDs' type, and the sources, targets and further vertices, encoded if need be."""
-    ends, vertices = (spec.source, spec.target), normalize_dtype(vertices)
+    ends: tuple[Any, Any] = spec.source, spec.target
+    vertices = normalize_dtype(vertices)
     if isinstance(spec.source, list):
         id_type, columns = IdType(np.dtype(object)), []
     else:
