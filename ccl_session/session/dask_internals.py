@@ -250,6 +250,16 @@ def frame_of_tasks(
     return from_graph(graph, meta, tuple(divisions), keys, "shards")
 
 
+def persisted_partitions(client: Client, collection: Any) -> list[Future[Any]] | None:
+    """Return a frame's partitions, if it is just what this client's ``persist`` returned."""
+    expr = getattr(collection, "expr", None)
+    if expr is None or type(expr).__name__ != "FromGraph":
+        return None
+    parts = [expr.operand("layer").get(key) for key in expr.operand("keys")]
+    is_persisted = all(isinstance(part, Future) and part.client is client for part in parts)
+    return parts if is_persisted else None
+
+
 # On a worker
 
 

@@ -3,6 +3,7 @@
 import gc
 import pickle
 import time
+from concurrent.futures import CancelledError
 
 import dask
 import dask.array as da
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import futures_of, wait
+from distributed import futures_of, get_task_stream, wait
 
 from ccl_session import CommsError
 from ccl_session.session.client import progress_bars
@@ -257,6 +258,18 @@ def test_small_parquet_files_keep_their_partitions_and_divisions(comms, tmp_path
     back = comms.distribute(read).to_dask()
     assert back.divisions == read.divisions
     pd.testing.assert_frame_equal(back.loc[12:20].compute(), FRAME[["n"]].loc[12:20])
+
+
+def test_a_persisted_frame_takes_no_task_for_each_partition(client, session):
+    comms, lazy = session(2), dd.from_pandas(FRAME, npartitions=23).persist()
+    wait(lazy)
+    with get_task_stream(client) as stream:
+        shards = comms.distribute(lazy)
+    assert 0 < len(stream.data) < 12
+    pd.testing.assert_frame_equal(shards.to_dask().compute(), lazy.compute())
+    client.cancel(lazy)
+    with pytest.raises(CancelledError):
+        comms.distribute(lazy)
 
 
 def test_a_collection_is_distributed_again_while_dask_forgets_it(session):

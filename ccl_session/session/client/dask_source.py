@@ -120,6 +120,9 @@ class ClientSource(NamedTuple):
 
 def partitions_of(client: Client, collection: Any) -> list[Future[Any]]:
     """Start computing a collection, and return its partitions row by row."""
+    # Persisting a frame again would take a task for each partition.
+    if parts := dask_internals.persisted_partitions(client, collection):
+        return parts
     futures = futures_of(persist_untuned(client, collection))
     return sorted(futures, key=lambda future: future.key[1:])
 
@@ -148,10 +151,10 @@ def place(
                 expected.check(part)
     parts = [[part for part, _ in strip] for strip in strips]
     # The check before a recovery's placement could not know whether the parts must be joined.
-    nbytes = sum(rows.nbytes(part) for strip in parts for part in strip)
+    on_host, on_gpu = is_copied(parts, join), rows.is_numeric_array(meta)
+    nbytes = sum(rows.nbytes(part) for strip in parts for part in strip if on_host or on_gpu)
     if nbytes >= LEAST_CHECKED_BYTES:
-        is_numeric = rows.is_numeric_array(meta)
-        require_room(handle, Need(nbytes * is_copied(parts, join), nbytes * is_numeric))
+        require_room(handle, Need(nbytes * on_host, nbytes * on_gpu))
     if join:
         local_shards()[key] = rows.assemble_strips(meta, parts)
     else:
