@@ -92,9 +92,12 @@ class RaftState(UserDict[str, Any]):
         return super().__getitem__(key)
 
 
+def _new_state(handle: Handle) -> RaftState:
+    return RaftState(wid=handle.rank, nworkers=handle.size, handle=handle)
+
+
 def state_of(handle: Handle) -> RaftState:
-    fresh = RaftState(wid=handle.rank, nworkers=handle.size, handle=handle)
-    state: RaftState = handle.state.setdefault(_STATE_KEY, fresh)
+    state: RaftState = handle.state.setdefault(_STATE_KEY, _new_state(handle))
     return state
 
 
@@ -113,8 +116,11 @@ def _unregister(states: dict[bytes, Any], session_id: bytes, state: RaftState) -
 
 
 def _open(handle: Handle, session_id: bytes, with_raft: bool, verbose: bool, p2p: bool) -> int:
+    present = set(handle.state)  # Asking for a key that a retry has lost would be an error.
+    if _STATE_KEY not in present:
+        handle.state[_STATE_KEY] = _new_state(handle)
     state = state_of(handle)
-    if _REGISTRATION_KEY not in handle.state:
+    if _REGISTRATION_KEY not in present:
         handle.state[_REGISTRATION_KEY] = _Registration(session_id, state)
     if with_raft:
         bridge = state.bridge or Bridge(handle, verbose, p2p)

@@ -15,6 +15,7 @@ import pytest
 from distributed import Client
 
 from ccl_session import Comms, CommsError, CommsTimeoutError, PerRank, WorkerLostError
+from ccl_session.compat import _bridge
 from tests.helpers import DEADLINE, assert_works, host, through, until
 from tests.session.test_loss import die, kill
 
@@ -197,6 +198,14 @@ def test_distribute_does_not_wait_for_dask_when_the_session_cannot_recover(bare,
     with pytest.raises(ValueError, match="prows=2 does not fit 1 workers"):
         comms.distribute(da.from_delayed(never, (1,), float))
     go.set()
+
+
+def test_the_state_for_rapids_is_filled_again(shrinking, flag):
+    comms = shrinking()
+    _bridge.open_on_ranks(comms, with_raft=False)
+    comms.run(size_after, flag("died"))
+    _bridge.open_on_ranks(comms, with_raft=False)
+    assert comms.run(lambda handle: _bridge.state_of(handle)["nworkers"]) == [2, 2]
 
 
 def test_lost_state_is_never_taken_for_absent(shrinking, flag):
