@@ -5,6 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import Final, Literal, NamedTuple
 
+from ccl_session._tags import CHECKPOINT_TAG
+
 
 class Wildcard(Enum):
     """Not MPI's negative numbers: at rank 0, ``rank - 1`` must be an error and not match all."""
@@ -22,6 +24,10 @@ ANY_SOURCE: Final = Wildcard.ANY_SOURCE
 ANY_TAG: Final = Wildcard.ANY_TAG
 #: In a pattern, the sender or the tag that matches all.
 ANY = -1
+
+
+def tag_matches(wanted: int | None, tag: int | None) -> bool:
+    return tag != CHECKPOINT_TAG if wanted == ANY else tag == wanted
 
 
 class Channel(NamedTuple):
@@ -59,7 +65,7 @@ class Channel(NamedTuple):
         return (
             (self.comm, self.pair[1]) == (other.comm, other.pair[1])
             and self.pair[0] in (ANY, other.pair[0])
-            and self.tag in (ANY, other.tag)
+            and tag_matches(self.tag, other.tag)
         )
 
 

@@ -22,7 +22,14 @@ import numpy as np
 from ccl_session.backends.pacing import pause
 from ccl_session.backends.protocol import Array
 from ccl_session.backends.work import CallHeader, Schedule, Work, clock
-from ccl_session.collectives.channels import ANY, ANY_SOURCE, ANY_TAG, Channel, Wildcard
+from ccl_session.collectives.channels import (
+    ANY,
+    ANY_SOURCE,
+    ANY_TAG,
+    Channel,
+    Wildcard,
+    tag_matches,
+)
 from ccl_session.collectives.communicator_core import CommunicatorCore
 from ccl_session.collectives.dispatch import Plan, as_integer
 from ccl_session.collectives.flight_recorder import fingerprint
@@ -90,7 +97,7 @@ class _JobMail:
             queue = self.inbox.get((source, tag))
             return queue[0] if queue else None
         matches = (
-            q[0] for (s, t), q in self.inbox.items() if source in (ANY, s) and tag in (ANY, t)
+            q[0] for (s, t), q in self.inbox.items() if source in (ANY, s) and tag_matches(tag, t)
         )
         return min(matches, default=None)
 

@@ -12,9 +12,7 @@ import torch
 from torch import Tensor
 
 from ccl_session import Communicator, UnsupportedOpError
-
-#: Far from the tags that programs choose.
-_TAG = 0x7C4EC4B0
+from ccl_session._tags import CHECKPOINT_TAG
 
 
 class CheckpointCollectives:
@@ -55,10 +53,10 @@ class CheckpointCollectives:
 
     def _send(self, tensor: Tensor, dest: int) -> None:
         # The pickle of a view would hold all of its base.
-        self._comm.send_object(tensor.to("cpu", copy=True), dest, _TAG)
+        self._comm.send_object(tensor.to("cpu", copy=True), dest, CHECKPOINT_TAG)
 
     def _receive(self, source: int, like: Tensor) -> Tensor:
-        tensor: Tensor = self._comm.recv_object(source, _TAG)
+        tensor: Tensor = self._comm.recv_object(source, CHECKPOINT_TAG)
         if (tensor.dtype, tensor.shape) != (like.dtype, like.shape):
             raise ValueError(
                 f"rank {source} sent {len(tensor)} elements of {tensor.dtype} for a checkpoint, "

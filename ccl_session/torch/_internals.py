@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +20,12 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 BACKEND_NAME = "ccl_session"
 #: The name that PyTorch gives to the default group.
 WORLD_NAME = "0"
+#: The modules whose functions have ``group.WORLD`` as a default argument.
+_BINDING_MODULES = (
+    "torch.distributed.fsdp.sharded_grad_scaler",
+    "torch.distributed.nn.functional",
+    "torch.distributed.optim.zero_redundancy_optimizer",
+)
 
 
 class ProcessGroupBase(dist.ProcessGroup):
@@ -93,10 +102,30 @@ def is_checkpoint_thread(thread: threading.Thread) -> bool:
     return thread.name.startswith("AsyncCheckpointExecutor")
 
 
+def is_join_notice(tensors: Sequence[torch.Tensor]) -> bool:
+    """Return whether this allreduce is the one by which ``join()`` counts the ranks that go on."""
+    if len(tensors) != 1 or tensors[0].numel() != 1:
+        return False
+    callers = islice(traceback.walk_stack(inspect.currentframe()), 10)
+    return any(frame.f_code.co_name == "notify_join_context" for frame, _ in callers)
+
+
 def register_name(group: dist.ProcessGroup) -> None:
     """Let meshes and functional collectives find the group by its own ``group_name``."""
     c10d._unregister_process_group(group.group_name)
     c10d._register_process_group(group.group_name, group)
+
+
+def unbind_default_arguments(world: dist.ProcessGroup) -> None:
+    """Reset the defaults that took this group, because their module was imported inside a block.
+
+    They become None, as after an earlier import, which stands for the default group of the moment.
+    """
+    for name in sys.modules.keys() & _BINDING_MODULES:
+        for member in list(vars(sys.modules[name]).values()):
+            function = inspect.unwrap(member.__init__ if inspect.isclass(member) else member)
+            if inspect.isfunction(function) and (defaults := function.__defaults__):
+                function.__defaults__ = tuple(None if d is world else d for d in defaults)
 
 
 @contextmanager

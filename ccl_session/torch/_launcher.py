@@ -28,8 +28,8 @@ class Launcher:
         self._messages = HeldMessages(self._streams)
         #: For each communicator, the thread that runs the callbacks of its latest future.
         self._completing: dict[Communicator, CompletionThread] = {}
-        #: Work that needs a wait before its outputs are complete.
-        self._unfinished: set[SessionWork] = set()
+        #: Work that needs a wait before its outputs are complete, and a collective's communicator.
+        self._unfinished: dict[SessionWork, Communicator | None] = {}
         self._queued: weakref.WeakSet[SessionWork] = weakref.WeakSet()
 
     def collective(
@@ -63,6 +63,19 @@ class Launcher:
             return self._start(comm, outputs, plan(), is_collective=True)
         _run(plan(), comm)
         return SessionWork(outputs)
+
+    def barrier(self, comm: Communicator, is_async: bool) -> SessionWork:
+        """Make a barrier. As on Gloo and NCCL, it completes the group's earlier collectives too."""
+        is_saving = _internals.is_checkpoint_thread(threading.current_thread())
+        earlier = [work for work, its in self._unfinished.copy().items() if its is comm]
+
+        def finish(result: None) -> None:
+            if not is_saving:
+                for work in earlier:
+                    work.wait()
+                self._streams.wait_for_communication()
+
+        return self.collective(comm, [], [], lambda: [Step("barrier", {}, finish)], is_async)
 
     def message(
         self, comm: Communicator, tensor: Tensor, plan: Callable[[], Step], tag: int
@@ -100,9 +113,12 @@ class Launcher:
             if is_collective:
                 self._completing[comm] = thread
 
+        def discard(work: SessionWork) -> None:
+            self._unfinished.pop(work, None)
+
         requests = [(getattr(comm, f"i{s.method}")(**s.arguments), s.finish) for s in steps]
-        work = RequestWork(outputs, requests, self._unfinished.discard, note_thread)
-        self._unfinished.add(work)
+        work = RequestWork(outputs, requests, discard, note_thread)
+        self._unfinished[work] = comm if is_collective else None
         return work
 
     def _wait_for_callbacks(self, comm: Communicator) -> None:

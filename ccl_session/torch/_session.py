@@ -25,7 +25,6 @@ from ccl_session.torch import _internals
 from ccl_session.torch._launcher import Launcher
 from ccl_session.torch._process_group import SessionProcessGroup
 
-_STATE_KEY = "ccl_session.torch"
 #: Held while a block is open, because a process has only one default group.
 _default_group_lock = threading.Lock()
 
@@ -91,9 +90,10 @@ class _Groups:
 
 
 def _groups_of(handle: Handle) -> _Groups:
-    if _STATE_KEY not in handle.state:
-        handle.state[_STATE_KEY] = _Groups(handle)
-    groups: _Groups = handle.state[_STATE_KEY]
+    key = f"ccl_session.torch {handle.generation}"  # Reading a key that was lost is an error.
+    if key not in handle.state:
+        handle.state[key] = _Groups(handle)
+    groups: _Groups = handle.state[key]
     return groups
 
 
@@ -148,6 +148,7 @@ def _as_default(groups: _Groups, handle: Handle) -> Iterator[None]:
             yield
         finally:
             sys.excepthook = excepthook
+            _internals.unbind_default_arguments(groups.world)
             if groups.is_default:  # The program may have destroyed it, as scripts do at their end.
                 dist.destroy_process_group()
 

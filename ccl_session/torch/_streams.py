@@ -42,6 +42,11 @@ class Streams:
         with torch.cuda.device(device), torch.cuda.stream(stream), self._for_cupy(stream):
             yield stream
 
+    def wait_for_communication(self) -> None:
+        """Make the current stream wait for all that the communication stream has been given."""
+        for device, stream in self._communication.items():
+            torch.cuda.current_stream(device).wait_stream(stream)
+
     def _for_cupy(self, stream: torch.cuda.Stream) -> AbstractContextManager[object]:
         """Make the stream CuPy's current one, which is where a communicator queues its calls.
 

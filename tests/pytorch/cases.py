@@ -1,5 +1,6 @@
 """torch.distributed's calls, each checked on a rank against the answer computed there alone."""
 
+from datetime import timedelta
 from functools import reduce
 
 import pytest
@@ -218,6 +219,45 @@ def objects(handle, device):
     elif rank == 1:
         dist.recv_object_list(box, src=0)
         assert box == ["hello"], box
+
+
+def a_barrier_completes_earlier_calls(handle, device):
+    for how in "blocking", "wait":
+        s = Scene(device, how)
+        outputs, strided, large = [s.blank(2) for _ in s.ranks], s.mine(3, 2).T, s.mine(1 << 20)
+        dist.all_gather(outputs, s.mine(2), async_op=True)
+        dist.all_reduce(strided, async_op=True)
+        dist.all_reduce(large, async_op=True)
+        s.call(dist.barrier)
+        same(large, s.total(1 << 20))
+        same(strided, s.total(3, 2).T)
+        same(outputs, [s.of(rank, 2) for rank in s.ranks])
+
+
+def short_forms(handle, device):
+    s, group, most = Scene(device, "wait"), dist.group.WORLD, dist.ReduceOp.MAX
+    everyone = [s.of(rank, 2) for rank in s.ranks]
+    largest, outputs = torch.stack(everyone).amax(0), [s.blank(2) for _ in s.ranks]
+    for call, expected in [
+        (group.allreduce, s.total(2)),
+        (lambda x: group.allreduce([x], most), largest),
+        (lambda x: group.allreduce(x, op=most, timeout=timedelta(9)), largest),
+        (lambda x: group.broadcast(x, 1), everyone[1]),
+        (lambda x: group.reduce(x, 2, most), largest if s.rank == 2 else s.mine(2)),
+        (lambda x: group.scatter(x, everyone[::-1] * (s.rank == 1), 1), everyone[-1 - s.rank]),
+        (lambda x: group.reduce_scatter(x, [s.mine(2)] * s.size, most), largest),
+    ]:
+        call(x := s.mine(2)).wait()
+        same(x, expected)
+    group.gather(outputs * (s.rank == 3), s.mine(2), root=3).wait()
+    same(outputs, everyone if s.rank == 3 else [s.blank(2)] * s.size)
+    group.allgather(outputs, -s.mine(2)).wait()
+    same(outputs, [-x for x in everyone])
+    group.alltoall(outputs, [s.mine(2)] * s.size, timedelta(9)).wait()
+    same(outputs, everyone)
+    group.alltoall_base(x := s.blank(s.size, 2), s.mine(2).repeat(s.size, 1), [], []).wait()
+    same(x, torch.stack(everyone))
+    group.barrier(timedelta(9)).wait()
 
 
 def messages(handle, device):

@@ -18,7 +18,16 @@ def test_every_collective(comms, how):
     assert on_ranks(comms, cases.run_all, how) == [len(cases.CASES)] * 4
 
 
-@pytest.mark.parametrize("body", [cases.functional_collectives, cases.objects, cases.messages])
+@pytest.mark.parametrize(
+    "body",
+    [
+        cases.functional_collectives,
+        cases.objects,
+        cases.messages,
+        cases.short_forms,
+        cases.a_barrier_completes_earlier_calls,
+    ],
+)
 def test_other_calls(comms, body):
     on_ranks(comms, body)
 

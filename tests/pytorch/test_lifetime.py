@@ -1,6 +1,7 @@
 """Failures, later jobs, other sessions, and what a block leaves in PyTorch's global state."""
 
 import gc
+import importlib
 import os
 import signal
 import subprocess
@@ -171,6 +172,37 @@ def test_training_goes_on_after_a_worker_is_lost(client):
             comms,
             lambda h, device: assert_trained(train(WRAPPERS["fsdp"](h, new_model(device)), device)),
         )
+
+
+def test_a_job_is_retried_after_an_earlier_one_has_used_pytorch(client):
+    def count(handle, device, dying):
+        dist.barrier()
+        if (handle.generation, handle.rank) == dying:
+            os.kill(os.getpid(), signal.SIGKILL)
+        dist.all_reduce(x := torch.ones(1))
+        return x.item()
+
+    client.wait_for_workers(WORKERS, DEADLINE)
+    with Comms(client, backend="tcp", retries=1).init(sorted(client.nthreads())[-2:]) as comms:
+        assert on_ranks(comms, count, None) == [2, 2]
+        assert on_ranks(comms, count, (0, 1)) == [1]
+    until(lambda: len(client.nthreads()) == WORKERS, DEADLINE)
+
+
+def test_no_call_goes_to_the_group_of_another_session(cpu_comms, client):
+    def keep_the_group(handle, device):
+        """This is what a first import inside a block does."""
+        importlib.reload(importlib.import_module("torch.distributed.nn.functional"))
+        dist.kept_by_a_test = dist.group.WORLD
+
+    def count(handle, device):
+        with pytest.raises(CommsError, match="belongs to another session"):
+            vars(dist).pop("kept_by_a_test").allreduce(torch.ones(1))
+        return dist.nn.functional.all_reduce(torch.ones(1)).item()
+
+    on_ranks(cpu_comms, keep_the_group)
+    with Comms(client, backend="tcp").init(cpu_comms.worker_addresses[:2]) as other:
+        assert on_ranks(other, count) == [2, 2]
 
 
 def shards_and_gradients(handle, device):

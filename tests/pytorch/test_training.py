@@ -15,7 +15,8 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.testing import assert_close
 
-from ccl_session import Comms
+from ccl_session import ANY_SOURCE, ANY_TAG, Comms
+from ccl_session._tags import CHECKPOINT_TAG
 from ccl_session.torch import device_mesh
 from tests.helpers import created
 from tests.pytorch.support import (
@@ -49,6 +50,14 @@ def ddp(handle, device, **options):
 
 def ddp_with_options(handle, device):
     ddp(handle, device, find_unused_parameters=True, gradient_as_bucket_view=True)
+
+
+def ddp_with_uneven_inputs(handle, device):
+    """All ranks have the same rows, so those that go on take the steps of one process."""
+    model = DDP(new_model(device), find_unused_parameters=True)
+    with model.join(divide_by_initial_world_size=False):
+        train(model, device, steps=range(min(handle.rank + 1, STEPS)))
+    assert_trained(model)
 
 
 def ddp_with_the_bf16_hook(handle, device):
@@ -109,6 +118,7 @@ def dtensor(handle, device):
     [
         ddp,
         ddp_with_options,
+        ddp_with_uneven_inputs,
         ddp_with_the_bf16_hook,
         fsdp,
         hybrid_sharding,
@@ -166,6 +176,18 @@ def test_training_resumes_from_a_checkpoint_with_other_sharding(comms, save, tmp
     on_ranks(comms, save, tmp_path)
     on_ranks(comms, resume)
     assert created(comms) == before
+
+
+def test_a_wildcard_takes_no_message_of_a_checkpoint(cpu_comms, tmp_path):
+    def body(handle, device):
+        if handle.rank == 0:
+            # The others' saves have sent their first messages, and wait for this rank.
+            handle.world.probe(1, CHECKPOINT_TAG)
+            handle.world.send_object("mine", 0)
+            assert handle.world.recv_object(ANY_SOURCE, ANY_TAG) == "mine"
+        dcp.async_save({"x": torch.ones(2)}, checkpoint_id=tmp_path).result()
+
+    on_ranks(cpu_comms, body)
 
 
 def test_a_mesh_follows_the_named_axes(client):
