@@ -70,7 +70,8 @@ def test_progress_shows_only_to_a_person_even_in_one_long_step(
     monkeypatch.setattr(progress_bars, "_TICK_SECONDS", 0.05)
 
     def job(handle):
-        progress(handle, 3, 14, loss=np.array([2 / 3]), phase="warm\nup", sizes=np.arange(2))
+        done, loss = np.array([3]), np.array([2 / 3])
+        progress(handle, done, 14, loss=loss, phase="warm\nup", sizes=np.arange(2))
         time.sleep(0.7)
 
     with dask.config.set({"ccl-session.progress": setting}):

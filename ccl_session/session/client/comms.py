@@ -570,8 +570,8 @@ class Comms:
         Parameters
         ----------
         futures : list of distributed.Future
-            What `submit` returned. Each result must be an array or a frame. The None of a rank that
-            was gone in a retry is skipped.
+            What `submit` returned, in that order. Each result must be an array or a frame. The None
+            of a rank that was gone in a retry is skipped.
         like : Shards, optional
             The results have one row for each row of these, and take their order. If these are
             blocks, so are the results, which may have other widths. By default the results are

@@ -25,12 +25,19 @@ class ProgressSender:
         if monotonic() - self._last_sent > _INTERVAL_SECONDS:
             self._last_sent = monotonic()
             text = ", ".join(f"{name}={_format(value)}" for name, value in metrics.items())
-            self._notify(AttemptProgress(self._attempt, float(done), total and float(total), text))
+            whole = None if total is None else float(_unwrapped(total))
+            self._notify(AttemptProgress(self._attempt, float(_unwrapped(done)), whole, text))
+
+
+def _unwrapped(value: Any) -> Any:
+    """Return the one element of an array or a tensor, and anything else as it is."""
+    with suppress(Exception):
+        return value.item()
+    return value
 
 
 def _format(value: Any) -> str:
     """Format a metric on one line. This takes any value, so that a bar never fails a job."""
-    with suppress(Exception):
-        value = value.item()
+    value = _unwrapped(value)
     is_fraction = isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral)
     return f"{float(value):.4g}" if is_fraction else " ".join(str(value).split())
