@@ -11,7 +11,7 @@ that is out of range, a floor division of floats, and ``minimum.at`` or ``maximu
 import operator
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -450,10 +450,15 @@ def _use_stand_in(handle):
     handle.xp = cupy
 
 
+class _Device(nullcontext):
+    id = 0
+
+
 @contextmanager
 def installed(is_hip):
     """Inside it, ``import cupy`` gives the stand-in. With ``is_hip``, it runs the plain kernels."""
-    cupy.cuda = SimpleNamespace(runtime=SimpleNamespace(is_hip=is_hip))
+    runtime = SimpleNamespace(is_hip=is_hip)
+    cupy.cuda = SimpleNamespace(runtime=runtime, Device=_Device, get_current_stream=nullcontext)
     real = sys.modules.get("cupy")
     sys.modules["cupy"] = cupy
     try:

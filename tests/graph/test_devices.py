@@ -58,7 +58,8 @@ def calls(s):
     """By the name of each function or method, the ways to call it on the scene ``s``."""
     g, few, call = s.g, s.vertices[:3], functools.partial
     pairs = pd.DataFrame({"first": s.vertices * 2, "second": s.vertices + s.vertices[::-1]})
-    repeats = nx.to_pandas_edgelist(s.reference, "src", "dst").iloc[[0, 0, -1]]
+    edges = nx.to_pandas_edgelist(s.reference, "src", "dst")
+    repeats = edges.iloc[[0, 0, -1]]
     weight = "weight" if "weight" in repeats else None
     matrix = nx.to_scipy_sparse_array(s.reference)
     steps = {"tol": 0, "max_iter": 3}
@@ -126,6 +127,7 @@ def calls(s):
         call(g.to_undirected, duplicates="sum"),
         call(g.vertices),
         call(Graph.from_edges, s.comms, repeats, weight=weight, duplicates="min"),
+        call(Graph.from_edges, s.comms, samples.lazy(edges, 9), weight=weight),
         call(Graph.from_networkx, s.comms, nx.grid_2d_graph(2, 2)),
         call(Graph.from_scipy, s.comms, matrix, directed=False, duplicates="sum"),
     ]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +29,8 @@ from ccl_session.graph._partition.repeats import drop_mirror_images
 # With no more rows than this on a rank, the host builds a GPU's graph in less time than CuPy takes
 # to compile one operation.
 MAX_HOST_ROWS = 2**21
+# An upload starts with a copy to pinned memory, and one thread copies too slowly for the bus.
+_UPLOAD_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -105,10 +109,17 @@ def _concatenate(arrays: Sequence[Array], dtype: Any, xp: Any) -> Array:
     """Join host arrays in ``xp``'s memory. A join on the host takes longer than a GPU's build."""
     if len(arrays) == 1:
         return xp.asarray(arrays[0]).astype(dtype, copy=False)
-    whole, start = xp.empty(sum(map(len, arrays)), dtype), 0
-    for array in arrays:
-        whole[start : start + len(array)] = xp.asarray(array)
-        start += len(array)
+    if xp is np:
+        return np.concatenate(arrays, dtype=dtype, casting="unsafe")
+    whole = xp.empty(sum(map(len, arrays)), dtype)
+    device, stream = xp.cuda.Device().id, xp.cuda.get_current_stream()
+
+    def upload(array: Array, end: int) -> None:
+        with xp.cuda.Device(device), stream:
+            whole[end - len(array) : end] = xp.asarray(array)
+
+    with ThreadPoolExecutor(_UPLOAD_THREADS, "ccl-session-upload") as threads:
+        list(threads.map(upload, arrays, accumulate(map(len, arrays))))
     return whole
 
 
