@@ -149,7 +149,18 @@ def common_meta(described: Sequence[tuple[int, Rows]], what: str) -> Rows:
     }
     if len(forms) > 1:
         raise ValueError(f"{what} differ in kind, columns or row shape: {sorted(forms, key=str)}")
-    return join(metas)
+    try:
+        return join(metas)
+    except (AttributeError, TypeError) as error:  # As Dask raises for unlike categories.
+        names = getattr(metas[0], "columns", ["values"])
+        by_column = zip(names, *map(_types, metas), strict=True)
+        kinds = {name: {_type_name(dtype) for dtype, _ in types} for name, *types in by_column}
+        unlike = {name: sorted(found) for name, found in kinds.items() if len(found) > 1}
+        raise TypeError(f"{what} have types that cannot be joined: {unlike}") from error
+
+
+def _type_name(dtype: Any) -> str:
+    return f"categories of {dtype.categories.dtype}" if hasattr(dtype, "categories") else str(dtype)
 
 
 def common_block_meta(

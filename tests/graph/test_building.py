@@ -248,6 +248,13 @@ def test_decimal_weights(comms, dtype):
     assert column(graph.sssp(ours, 1), "distance") == {1: 0, 2: 1.25}
 
 
+def test_weights_of_several_numeric_types(comms):
+    weights = pd.Series([True, 0.5, Decimal(2)], dtype=object)
+    table = frame([(1, 2), (2, 3), (3, 4)]).assign(cost=weights)
+    ours = Graph.from_edges(comms, table, weight="cost")
+    assert column(graph.sssp(ours, 1), "distance") == {1: 0, 2: 1, 3: 1.5, 4: 3.5}
+
+
 def test_from_scipy(comms):
     lines, columns = [0, 0, 0, 1, 2], [1, 1, 2, 2, 0]
     matrix = scipy.sparse.coo_array(([1.0, 2.0, 9.0, 0.0, 4.0], (lines, columns)), shape=(5, 5))

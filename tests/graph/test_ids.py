@@ -129,6 +129,8 @@ def test_several_columns_are_tuples(session):
     for changes, more, error, words in [
         ({"a": [1, None, 2]}, {}, ValueError, "null vertex ID in column 'a'"),
         ({"b": pd.Timestamp(0)}, {}, TypeError, "in column 'b', Timestamp"),
+        ({"b": [1.5, 2, -(2.0**53)]}, {}, ValueError, r"column 'b' has floats of 2\*\*53 or more"),
+        ({"b": np.float32(2**24)}, {}, ValueError, r"2\*\*24 or more, which may be rounded"),
         ({"km": [1, np.nan, 1]}, {}, ValueError, r"edge \(\('se', 1\), \('se', 2\)\) has weight"),
         ({}, {"target": "b"}, ValueError, "equally long lists"),
         ({}, {"target": ["land", "c"]}, ValueError, "no column 'c' for target"),

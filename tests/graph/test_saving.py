@@ -105,7 +105,9 @@ def test_a_save_loads_on_another_grid(
     assert pq.read_table(Path(folder, "vertices")).num_rows == len(reference)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "UInt64", "int32[pyarrow]", "string"])
+@pytest.mark.parametrize(
+    "dtype", ["int8", "UInt64", "int32[pyarrow]", "string", "string[python]", "utf8[pyarrow]"]
+)
 def test_other_tools_read_the_edges_and_ids_keep_their_type(session, tmp_path, monkeypatch, dtype):
     comms = session(1, 2)
     table = pd.DataFrame({"src": [1, 2], "dst": [2, 3]}).astype(dtype).assign(km=[0.1, 2])
@@ -114,7 +116,7 @@ def test_other_tools_read_the_edges_and_ids_keep_their_type(session, tmp_path, m
     found = pd.read_parquet(f"{folder}/edges").sort_values("src")
     assert list(found) == ["src", "dst", "weight"]
     assert found.to_numpy(object).tolist() == table.to_numpy(object).tolist()
-    assert Graph.load(comms, folder).vertices().dtype == dtype
+    assert Graph.load(comms, folder).vertices().dtype == table["src"].dtype
 
 
 def test_a_save_that_stops_at_any_point_leaves_a_whole_graph(session, store):
@@ -199,6 +201,8 @@ def test_damage_and_newer_formats_are_refused(session, tmp_path):
     part.write_bytes(data[:-9])
     refused(ValueError, "part-00000.parquet is damaged: it has .* bytes")
     part.write_bytes(data[:500] + bytes([data[500] ^ 1]) + data[501:])
+    refused(ValueError, "part-00000.parquet is damaged")
+    part.write_bytes(data.replace(b"src", b"srd"))  # Only the footer has the names.
     refused(ValueError, "part-00000.parquet is damaged")
     part.unlink()
     refused(FileNotFoundError, "part-00000.parquet is not there")

@@ -252,6 +252,14 @@ def test_misuse(session, comms):
             misuse()
 
 
+@pytest.mark.parametrize("other", ["str", pd.CategoricalDtype(pd.Index([1], "int32"))])
+def test_partitions_of_types_that_cannot_be_joined(comms, other):
+    parts = [pd.DataFrame({"n": 1, "id": pd.Series([1]).astype(t)}) for t in ("category", other)]
+    lazy = dd.from_map(lambda i: parts[i], range(2), meta=parts[0], enforce_metadata=False)
+    with pytest.raises(TypeError, match=r"cannot be joined: \{'id': .*categories of int64"):
+        comms.distribute(lazy)
+
+
 def test_small_parquet_files_keep_their_partitions_and_divisions(comms, tmp_path):
     dd.from_pandas(FRAME, npartitions=6).to_parquet(tmp_path)
     read = dd.read_parquet(tmp_path, calculate_divisions=True)[["n"]]

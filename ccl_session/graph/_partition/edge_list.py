@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import accumulate
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,6 +168,11 @@ def _tuple_columns(edges: Sequence[pd.DataFrame], ends: Any, vertices: pd.Series
     return [*([tuples_of(part)] for part in parts), [vertices]]
 
 
+def _has_only_numbers(column: pd.Series) -> bool:
+    """Decimals are common in data from databases, and partitions of unlike types give objects."""
+    return all(isinstance(value, Real | Decimal | np.bool_) for value in column.dropna())
+
+
 def _weights(
     world: Communicator,
     spec: EdgeListSpec,
@@ -177,8 +184,7 @@ def _weights(
     column = [piece.infer_objects() for piece in _column(edges, spec.weight, "biuf")]
     first = column[0]
     error: Exception | None = None
-    is_decimal = pd.api.types.infer_dtype(first) == "decimal"  # Common in data from databases.
-    if first.dtype.kind in "biuf" or is_decimal or first.isna().all():
+    if first.dtype.kind in "biuf" or _has_only_numbers(first):
         arrays = [piece.to_numpy("float64", na_value=np.nan) for piece in column]
         weights = _concatenate(arrays, "float64", xp)
         if not (is_finite := xp.isfinite(weights)).all():

@@ -130,6 +130,7 @@ def tuples_of(columns: Sequence[tuple[str, pd.Series]]) -> pd.Series:
     for name, column in columns:
         if _has_nulls(column):
             raise ValueError(f"there is a null vertex ID in {name}")
+        _refuse_rounded_integers(name, column)
         try:
             if column.dtype.kind in "iuf":
                 codes, distinct = pd.factorize(column)
@@ -141,6 +142,17 @@ def tuples_of(columns: Sequence[tuple[str, pd.Series]]) -> pd.Series:
     parts = [*tuple_parts(members), b""]  # The last is the separator.
     parts = [pa.scalar(p, pa.large_binary()) if isinstance(p, bytes) else p for p in parts]
     return pd.Series(pc.binary_join_element_wise(*parts), dtype=_ENCODED)
+
+
+def _refuse_rounded_integers(name: str, column: pd.Series) -> None:
+    """Integers become floats beside a partition of another type, and distinct ones may merge."""
+    if column.dtype.kind == "f":
+        bits = np.finfo(getattr(column.dtype, "numpy_dtype", column.dtype)).nmant + 1
+        if (column.abs() >= 2.0**bits).any():
+            raise ValueError(
+                f"{name} has floats of 2**{bits} or more, which may be rounded integers; "
+                "give it one integer type, in every partition"
+            )
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,13 @@ def from_column(column: pa.ChunkedArray, id_type: IdType, form: str) -> pd.Serie
     return id_type.convert(distinct).take(coded.indices.to_numpy())
 
 
+def dtype_name(dtype: Any) -> str:
+    """Return a name from which pandas makes the same type. ``str`` confuses those of strings."""
+    if isinstance(dtype, pd.ArrowDtype) and pa.types.is_string(dtype.pyarrow_dtype):
+        return "utf8[pyarrow]"
+    return f"string[{dtype.storage}]" if str(dtype) == "string" else str(dtype)
+
+
 def id_type_of(form: str, dtype: str) -> IdType:
     if form in ("uuid", "json"):
         return IdType(np.dtype(object))

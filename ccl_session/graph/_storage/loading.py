@@ -86,8 +86,8 @@ def _read_groups(folder: Folder, part: Part, groups: list[int], columns: list[st
     with folder.system.open(f"{folder.path}/{part.path}", "rb") as stream:
         try:
             file = pq.ParquetFile(stream, page_checksum_verification=True)
-            return file.read_row_groups(groups, columns, use_threads=False)
-        except (pa.ArrowInvalid, OSError) as error:
+            return file.read_row_groups(groups, columns, use_threads=False).select(columns)
+        except (pa.ArrowException, KeyError, OSError) as error:
             raise ValueError(
                 f"{folder.url}/{part.path} is damaged or unreadable: {error}"
             ) from None

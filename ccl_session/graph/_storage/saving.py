@@ -14,7 +14,7 @@ from ccl_session import progress
 from ccl_session.graph._partition.local import LocalGraph
 from ccl_session.graph._proxy import GraphProxy
 from ccl_session.graph._queries import EdgeRows, edge_rows
-from ccl_session.graph._storage.columns import choose_form, to_column
+from ccl_session.graph._storage.columns import choose_form, dtype_name, to_column
 from ccl_session.graph._storage.folders import MANIFEST, Folder, Location, part_path
 from ccl_session.graph._storage.manifest import Manifest, Part
 from ccl_session.graph._storage.ranks import on_each_rank, on_first_rank
@@ -54,7 +54,7 @@ def _job(graph: LocalGraph, location: Location, num_edges: int) -> str:
             folder.check(part)
         facts = partition.directed, rows.weights is not None, partition.num_vertices, num_edges
         with folder.create(MANIFEST) as file:
-            file.write(Manifest(*facts, form, str(id_type.dtype), vertices, edges).to_json())
+            file.write(Manifest(*facts, form, dtype_name(id_type.dtype), vertices, edges).to_json())
 
     try:
         parts = world.allgather_object(on_each_rank(world, write))
