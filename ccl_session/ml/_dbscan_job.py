@@ -50,7 +50,8 @@ def fit(local: LocalMatrix, weights: Any, params: DBSCANParams) -> tuple[CoreSam
         weights = world.allgatherv(np.ascontiguousarray(weights))[order]
         if not weights.any():
             raise ValueError("sample_weight is zero for all rows: at least one must be non-zero")
-    search = radius_search(Rows(points, local.rows.xp, local.rows.dtype), params.metric, params.eps)
+    rows = Rows(points, local.rows.xp, local.rows.dtype)
+    search = radius_search(world, rows, params.metric, params.eps)
     everyone = np.arange(local.total)
 
     is_core, own = np.zeros(local.total, np.uint8), _share(handle, everyone)

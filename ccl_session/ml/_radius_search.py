@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.spatial import KDTree
 
+from ccl_session import Communicator
 from ccl_session._common.arrays import Array, to_host
 from ccl_session.ml._distances import DEVICE_TILE, METRICS, TREE_COLUMNS, metric_for
 from ccl_session.ml._rows import Rows, batches, block_elements
@@ -22,12 +23,19 @@ HOST_TILE = 256, 1024
 TREE_BATCH, MAX_PAIRS = 1 << 12, 1 << 22
 # The relative margin by which bounds allow for rounding.
 SLACK = 1e-9
+LEAF_SIZE, SAFE_TREE_COLUMNS = 16, 3
+# Comparing all pairs in tiles takes as long as a tree takes for this share of them.
+TREE_BREAK_EVEN = 0.1
 
 
-def radius_search(rows: Rows, metric: str, radius: float) -> RadiusSearch:
-    """Choose the search for rows whose data is on the host."""
-    use_tree = not rows.is_sparse and rows.width <= TREE_COLUMNS
-    return (TreeSearch if use_tree else BruteSearch)(rows, metric, radius)
+def radius_search(world: Communicator, rows: Rows, metric: str, radius: float) -> RadiusSearch:
+    """Choose one search for all ranks, which have the same rows on the host."""
+    if not rows.is_sparse and rows.width <= TREE_COLUMNS:
+        search = TreeSearch(rows, metric, radius)
+        may_be_slow = rows.width > SAFE_TREE_COLUMNS and len(rows) > TREE_BATCH
+        if not (may_be_slow and world.allreduce(search.prunes_poorly(), "max")):
+            return search
+    return BruteSearch(rows, metric, radius)
 
 
 class RadiusSearch(abc.ABC):
@@ -116,7 +124,17 @@ class TreeSearch(RadiusSearch):
         return len(self._points)
 
     def _tree(self, points: Array) -> KDTree:
-        return KDTree(self._points[points], leafsize=16, balanced_tree=False)
+        return KDTree(self._points[points], leafsize=LEAF_SIZE, balanced_tree=False)
+
+    def prunes_poorly(self) -> bool:
+        """Estimate whether queries would visit many leaves, and mostly in vain."""
+        tree, sample = self._tree(np.arange(len(self))), self._points[:: len(self) // 32 + 1]
+        ordered, starts = self._points[tree.indices], np.arange(0, len(self), LEAF_SIZE)
+        low, high = np.minimum.reduceat(ordered, starts), np.maximum.reduceat(ordered, starts)
+        gaps = (query - np.clip(query, low, high) for query in sample)
+        visited = np.mean([self._metric.exact(gap) <= self._limit for gap in gaps])
+        found = tree.query_ball_point(sample, self._radius, self._p, return_length=True)
+        return bool(visited > max(TREE_BREAK_EVEN, 4 * found.mean() / len(self)))
 
     def pairs(self, queries: Array, points: Array) -> Pairs:
         if len(queries) and len(points):
@@ -153,21 +171,25 @@ class TreeSearch(RadiusSearch):
     def has_neighbours(self, queries: Array, count: int, weights: Array | None) -> Array:
         if weights is not None or count > len(self):
             return super().has_neighbours(queries, count, weights)
-        tree, found = self._tree(np.arange(len(self))), np.zeros(len(self), bool)
-        is_query = np.zeros(len(self), bool)
-        is_query[queries] = True
-        found[self._reached(tree.indices[is_query[tree.indices]], tree, count)] = True
+        found, ordered = np.zeros(len(self), bool), queries[self._tree(queries).indices]
+        found[self.reached(ordered, np.arange(len(self)), count)] = True
         return found[queries]
 
-    def reached(self, queries: Array, points: Array) -> Array:
-        """Return the queries that are within the radius of any of ``points``."""
-        return self._reached(queries, self._tree(points), 1) if len(queries) else queries
-
-    def _reached(self, queries: Array, tree: KDTree, count: int) -> Array:
-        bound = self._radius * (1 + SLACK)
+    def reached(self, queries: Array, points: Array, count: int = 1) -> Array:
+        """Return the queries that are within the radius of at least ``count`` of ``points``."""
+        if not len(queries):
+            return queries
+        tree, bound = self._tree(self._with_few_copies(points, count)), self._radius * (1 + SLACK)
         last = tree.query(self._points[queries], [count], p=self._p, distance_upper_bound=bound)[1]
         queries, last = queries[last[:, 0] < tree.n], last[last < tree.n]
         return queries[self._metric.exact(self._points[queries] - tree.data[last]) <= self._limit]
+
+    def _with_few_copies(self, points: Array, most: int) -> Array:
+        """Keep so many of equal points. They share a leaf, all of which each query would read."""
+        points = points[np.lexsort(self._points[points].T)]
+        values, keep = self._points[points], np.ones(len(points), bool)
+        keep[most:] = (values[most:] != values[:-most]).any(axis=1)
+        return points[keep]
 
     def cliques(self, points: Array, least: int) -> list[Array]:
         """Return, each in ascending order, the groups of at least ``least`` points in a grid cell.

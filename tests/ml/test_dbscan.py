@@ -76,6 +76,35 @@ def test_a_long_chain_is_one_cluster(comms):
     assert not ml.DBSCAN(1, min_samples=3, comms=comms).fit_predict(X).any()
 
 
+@pytest.mark.parametrize(("eps", "search"), [(0.6, "TreeSearch"), (1.6, "BruteSearch")])
+def test_a_tree_is_used_only_where_it_prunes(comms, monkeypatch, eps, search):
+    chosen = set()
+
+    def noting(*args):
+        chosen.add(type(found := _radius_search.radius_search(*args)).__name__)
+        return found
+
+    monkeypatch.setattr(_dbscan_job, "radius_search", noting)
+    X = np.random.default_rng(0).standard_normal((5000, 8))
+    X[:10], X[10:20] = 20, -20
+    assert_same_clusters(comms, X, eps=eps)
+    assert chosen == {search}
+
+
+def test_equal_rows_do_not_crowd_a_leaf(comms, monkeypatch):
+    sizes = []
+
+    class Tree(_radius_search.KDTree):
+        def query(self, *args, **kwargs):
+            sizes.append(self.n)
+            return super().query(*args, **kwargs)
+
+    monkeypatch.setattr(_radius_search, "KDTree", Tree)
+    X = np.repeat([[0.0, 0], [0.4, 0], [3, 3], [6, 6], [9, 9]], [500, 500, 500, 5, 4], axis=0)
+    assert_same_clusters(comms, X)
+    assert max(sizes) == 24
+
+
 def test_dense_clusters_need_no_list_of_their_pairs(comms, monkeypatch):
     listed, union = [], _dbscan_job._union
 
