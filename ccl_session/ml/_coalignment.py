@@ -23,12 +23,14 @@ from dask.task_spec import Alias
 
 def coaligned(result: Any, source: Any) -> Any:
     """Return ``result``, such that ``source.assign`` and ``source[...]`` pair it by position."""
-    if getattr(source, "known_divisions", True):
+    if not hasattr(source, "divisions"):
         return result
     # A result with other partitions must take the frame's in every query.
     is_paired = result.npartitions != source.npartitions
     expr = _Coaligned(source.expr, _Barrier(source.expr), result.expr, is_paired)
-    return new_collection(expr)
+    # Dask can align known divisions itself, but then fails on queries such as ``tail``.
+    is_simple = result.divisions == source.divisions and expr._has_same_partitions()
+    return new_collection(expr) if is_simple or not source.known_divisions else result
 
 
 class _Barrier(_DelayedExpr):
@@ -89,11 +91,13 @@ class _Coaligned(CumulativeAggregations):
     def _lower(self) -> Any:
         if not self.is_paired:
             return self.result
-        result = new_collection(self.result)
-        if not self._has_same_partitions():
+        frame, result = new_collection(self.frame), new_collection(self.result)
+        options = {"meta": self._meta, "align_dataframes": False}
+        if self._has_same_partitions():
+            result = frame.map_partitions(_checked, result, **options)
+        else:
             whole = result.repartition(npartitions=1)
-            numbers = new_collection(self.frame).map_partitions(_ones).cumsum()
-            result = numbers.map_partitions(_take, whole, meta=self._meta, align_dataframes=False)
+            result = frame.map_partitions(_ones).cumsum().map_partitions(_take, whole, **options)
         return _WithBarrier(result.expr, self.barrier)
 
     def _has_same_partitions(self) -> bool:
@@ -127,6 +131,16 @@ class _WithBarrier(Expr):
 
     def _task(self, name: Any, index: int) -> Any:
         return Alias(name, (self.result._name, index))
+
+
+def _checked(part: pd.DataFrame, result: Any) -> Any:
+    """Return a partition's result. If the rows had changed, pandas would silently fill in NaN."""
+    if not part.index.equals(result.index):
+        raise ValueError(
+            "the frame now has other rows than the model was given. Its source has changed, or it "
+            "has a random step such as sample or random_split; persist the frame first"
+        )
+    return result
 
 
 def _ones(part: pd.DataFrame) -> pd.Series:

@@ -74,6 +74,33 @@ def test_dasks_optimiser_keeps_a_result_with_its_rows(comms, tmp_path, kind, ste
     assert_allclose(first, table[model.predict(table[COLUMNS]) > 1][:10])
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [lambda df: df.sample(frac=0.5, random_state=1), lambda df: df.random_split([0.5, 0.5], 1)[1]],
+)
+def test_a_frame_whose_rows_have_changed_is_refused(comms, tmp_path, draw):
+    """Dask draws other rows for a partition that is computed by itself."""
+    df, model = draw(read_files(tmp_path, "csv")), make("Ridge", comms).fit(FRAME, y)
+    assigned = df.assign(p=model.predict(df[COLUMNS]))
+    table = assigned.compute()
+    assert_allclose(table["p"], model.predict(table[COLUMNS]))
+    for query in assigned.partitions[1].compute, assigned.tail:
+        with pytest.raises(ValueError, match=r"other rows than the model was given.*persist"):
+            query()
+
+
+@pytest.mark.cluster
+def test_results_go_back_into_a_frame_of_known_divisions(comms):
+    df, model = dd.from_pandas(FRAME.assign(y=y), 3), make("Ridge", comms).fit(FRAME, y)
+    p, table, expected = model.predict(df[COLUMNS]), FRAME.assign(y=y), model.predict(FRAME)
+    for query in QUERIES:
+        assert_allclose(query(df, p).compute(), query(table, expected))
+    assigned = df.assign(p=p)
+    assert assigned.divisions == df.divisions
+    assert_allclose(assigned.tail(3)["p"], expected[-3:])
+    assert_allclose(assigned.loc[60:70].compute()["p"], expected.loc[60:70])
+
+
 @pytest.mark.cluster
 def test_a_result_has_the_partitions_of_small_parquet_files(comms, tmp_path):
     df, model = read_files(tmp_path, "parquet"), make("Ridge", comms).fit(FRAME, y)
