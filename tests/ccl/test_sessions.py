@@ -1,5 +1,6 @@
 """Sessions on the GPU backend, from init to destroy, on the stand-in library."""
 
+import gc
 import os
 import warnings
 from collections import Counter
@@ -49,6 +50,22 @@ def test_three_communicators_serve_every_job_and_are_freed(rig):
     assert len(rig.build.unfreed()) == 9 + 6  # The one-rank rows have no blocking child.
     comms.destroy()
     assert rig.build.unfreed() == set()
+
+
+def test_later_sessions_and_rebuilds_take_no_further_streams(rig):
+    def gather_and_list_streams(handle):
+        assert handle.world.iallgatherv(handle.xp.ones(1)).wait().tolist() == [1] * SIZE
+        return [each.ptr for each in gc.get_objects() if type(each) is handle.xp.cuda.Stream]
+
+    seen = []
+    for _ in range(3):
+        with rig.start("rccl") as comms:
+            seen.append(comms.run(gather_and_list_streams))
+            with pytest.raises(ZeroDivisionError):
+                comms.run(lambda handle: 1 / handle.rank and rank_sums(handle))
+            seen.append(comms.run(gather_and_list_streams))
+    for first, *later in zip(*seen, strict=True):
+        assert set().union(*later) <= set(first)
 
 
 def test_the_unique_id_reaches_every_rank_whole(rig):

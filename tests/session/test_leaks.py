@@ -21,13 +21,14 @@ def gpu_memory():
     """This process's if the driver tells, else the whole GPU's."""
     if "cupy" not in sys.modules:
         return 0
+    # This comes first as it makes a context, without which the driver doesn't list the process.
+    free, total = sys.modules["cupy"].cuda.runtime.memGetInfo()
     with suppress(Exception):
         import pynvml
 
         pynvml.nvmlInit()
         users = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
         return next(user.usedGpuMemory for user in users if user.pid == os.getpid())
-    free, total = sys.modules["cupy"].cuda.runtime.memGetInfo()
     return total - free
 
 

@@ -176,6 +176,7 @@ class CclFabric(Fabric):
                 transport.close()
         if not aborter.is_alive():  # Otherwise freeing would wait for a stuck kernel.
             cupy.get_default_memory_pool().free_all_blocks()
+            self._resources.streams.release(cupy)
 
     def _probe_fp8(self, world: CclGroup) -> Fp8Family | None:
         """Detect the library's fp8 family by a product of 0x40, which is 2 in OCP and 1 in FNUZ."""

@@ -22,6 +22,11 @@ class Streams:
     def allocator(self) -> CrossStreamAllocator: ...
     def synchronize(self) -> int:
         """Wait for the current stream, and raise if the abort signal is set."""
+    def release(self, cupy: Any) -> None:
+        """Leave the communication stream, which must be idle, to the device's next fabric.
+
+        A stream takes GPU memory, and a closed fabric would keep its own until a full collection.
+        """
 
 class NativeSchedule(Schedule):
     """Launches one batch.

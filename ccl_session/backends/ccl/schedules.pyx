@@ -18,6 +18,9 @@ from ccl_session.backends.composite import SerialQueue
 cdef enum:
     PER_THREAD_STREAM = 2  # In CUDA and HIP. It means a different stream in each thread.
 
+#: The communication streams of closed fabrics, each with the allocator that guards its memory.
+cdef dict _spare_by_device = {}
+
 
 @cython.final
 cdef class Streams:
@@ -28,10 +31,19 @@ cdef class Streams:
     def __init__(self, Launcher launcher, cupy):
         self.launcher, self.cuda, self.device = launcher, cupy.cuda, cupy.cuda.Device()
         self.current = cupy.cuda.get_current_stream
-        self.communication = cupy.cuda.Stream(non_blocking=True)
+        try:
+            self.communication, self.allocator = _spare_by_device[self.device.id].pop()
+        except (KeyError, IndexError):
+            self.communication = cupy.cuda.Stream(non_blocking=True)
+            self.allocator = CrossStreamAllocator(cupy)
         self.helper = SerialQueue()
-        self.allocator = CrossStreamAllocator(cupy)
         self.pooled_memory = cupy.cuda.memory.PooledMemory
+
+    def release(self, cupy):
+        if self.communication.ptr:
+            spare = _spare_by_device.setdefault(self.device.id, [])
+            spare.append((self.communication, self.allocator))
+            self.communication, self.allocator = cupy.cuda.Stream.null, CrossStreamAllocator(cupy)
 
     cpdef int synchronize(self) except -1:
         self.current().synchronize()
