@@ -117,3 +117,8 @@ def test_dense_clusters_need_no_list_of_their_pairs(comms, monkeypatch):
     X[10_000:] += 5
     assert_array_equal(ml.DBSCAN(comms=comms).fit_predict(X), np.arange(20_000) // 10_000)
     assert 0 < sum(listed) < 20 * len(X)  # There are 50 million pairs.
+
+
+def test_fewer_rows_than_ranks(session):
+    model = ml.DBSCAN(min_samples=2, comms=session(2, 2))
+    assert model.fit_predict(np.zeros((2, 2))).tolist() == [0, 0]
