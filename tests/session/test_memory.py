@@ -149,6 +149,24 @@ def test_data_that_the_gpu_has_no_room_for_is_refused_first(start):
         comms.run(set_limit, 0)
 
 
+def test_a_worker_that_was_paused_later_is_named_too(bare, start):
+    def set_status(dask_worker, status):
+        dask_worker.status = Status[status]
+
+    comms = start(timeout=2)
+    first, later = comms.worker_addresses[:2]
+    try:
+        bare.run(set_status, status="paused", workers=[first])
+        futures = comms.submit(lambda handle: 1)
+        time.sleep(0.7)
+        bare.run(set_status, status="paused", workers=[later])
+        with pytest.raises(CommsTimeoutError, match="paused 2 of the workers") as caught:
+            futures[0].result()
+        assert caught.value.ranks == [0, 1]
+    finally:
+        bare.run(set_status, status="running")
+
+
 @pytest.mark.parametrize("retries", [0, 1])
 def test_paused_workers_are_named_with_what_they_hold(bare, start, retries):
     def set_status(dask_worker, status):

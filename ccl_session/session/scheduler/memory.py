@@ -43,17 +43,20 @@ class MemoryWatch:
     def pause_error(
         self, workers: list[str], waited: float, timeout: float
     ) -> CommsTimeoutError | None:
-        """Return an error if, while something has waited, a worker was paused for too long."""
+        """Return an error if, while something has waited, a worker was paused for too long.
+
+        It names those that were paused later too, as they would hold up the next attempt.
+        """
         long_ago = self._clock.now() - timeout
         if waited <= timeout or not self._paused_since:
             return None
-        ranks = [r for r, w in enumerate(workers) if self._paused_since.get(w, long_ago) < long_ago]
-        if not ranks:
-            return None
+        ranks = [rank for rank, worker in enumerate(workers) if worker in self._paused_since]
         paused = [workers[rank] for rank in ranks]
+        if all(self._paused_since[worker] >= long_ago for worker in paused):
+            return None
         return CommsTimeoutError(
-            f"Dask has paused {len(paused)} of the workers for lack of memory, and for "
-            f"timeout={timeout:g} s they have started no task:{self.describe_paused(paused)}\n"
+            f"Dask has paused {len(paused)} of the workers for lack of memory, the first of them "
+            f"for more than timeout={timeout:g} s:{self.describe_paused(paused)}\n"
             "Dask cannot spill what sessions hold. Close the Shards and graphs that are no longer "
             "needed, or use more or larger workers",
             ranks,
