@@ -199,6 +199,8 @@ class Communicator(ReductionMethods, MovementMethods, ObjectMethods, PointToPoin
         ------
         ValueError
             If this is one of the handle's own communicators.
+        CollectiveMismatchError
+            If a send on it has no receive, or a receive no send. It is then not freed.
 
         Examples
         --------

@@ -7,15 +7,18 @@ that some member lacks. A cache hit therefore needs no communication.
 
 from __future__ import annotations
 
+import pickle
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from ccl_session.collectives import objects
+from ccl_session.collectives.channels import Channel
 from ccl_session.collectives.communicator_core import CommunicatorCore
 from ccl_session.collectives.dispatch import as_integer
 from ccl_session.collectives.flight_recorder import fingerprint
-from ccl_session.collectives.recorder import Signature
+from ccl_session.collectives.recorder import Call, Signature
+from ccl_session.errors import CollectiveMismatchError
 
 _C = TypeVar("_C")
 _SHOWN_RANKS = 8
@@ -102,7 +105,7 @@ class DerivedCommunicators(Generic[_C]):
             )
         key = next((key for key, (core, _) in self._made.copy().items() if core is comm), None)
         if key is not None:
-            comm.call_composite(comm.signature("free"), comm.group.free)
+            _free(comm)
             del self._made[key]
             comm.retire("has been freed")
 
@@ -133,3 +136,26 @@ class DerivedCommunicators(Generic[_C]):
             core = CommunicatorCore(parent.context, name, label, group)
             self._made[key] = core, self._wrap(core)
         return self._made[key][1]
+
+
+def _free(comm: CommunicatorCore) -> None:
+    """Free the group, unless a message is left, which the next one of this name would receive."""
+    mine = pickle.dumps(comm.context.recorder.message_balance(comm.name))
+
+    def rounds(call: Call) -> dict[Channel, int]:
+        balance: Counter[Channel] = Counter()
+        for part in objects.allgather_bytes(comm, call, mine):
+            balance.update(pickle.loads(part))
+        unmatched = {channel: count for channel, count in balance.items() if count}
+        if not unmatched:
+            comm.group.free(call)
+        return unmatched
+
+    if unmatched := comm.call_composite(comm.signature("free"), rounds):
+        lines = (
+            f"  {channel}: {abs(count)} {'not received' if count > 0 else 'not sent'}"
+            for channel, count in unmatched.items()
+        )
+        raise CollectiveMismatchError(
+            "\n".join([f"{comm.name} was not freed, as its messages do not match:", *lines])
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import linecache
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -121,6 +122,14 @@ class FlightRecorder(Recorder):
             for end, history in list(self.histories.items())
             if not end[0].is_pattern
         }
+
+    def message_balance(self, comm: str) -> Counter[Channel]:
+        """Return this job's sends less its receives, for each channel of a communicator."""
+        balance: Counter[Channel] = Counter()
+        for (channel, receiving), (count, _, _) in self.digests().items():
+            if channel.comm == comm and channel.pair is not None:
+                balance[channel] += -count if receiving else count
+        return balance
 
     def collectives_begun(self) -> int:
         histories = list(self.histories.items())

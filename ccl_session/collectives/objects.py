@@ -36,14 +36,11 @@ def broadcast_object(core: CommunicatorCore, blocking: bool, obj: Any, root: int
 
 
 def allgather_object(core: CommunicatorCore, blocking: bool, obj: Any) -> Any:
-    payload = np.frombuffer(cloudpickle.dumps(obj), np.uint8)
+    payload = cloudpickle.dumps(obj)
 
     def rounds(call: Call) -> list[Array]:
-        sizes = gather_integers(core, call, [len(payload)])[:, 0]
         call.add_bytes(len(payload))
-        schedule = core.schedule(core.group.allgather, tuple(sizes.tolist()))
-        joined = run_on_host(core, call, schedule, payload, int(sizes.sum()))
-        return np.split(joined, sizes.cumsum()[:-1])
+        return allgather_bytes(core, call, payload)
 
     signature = core.signature("allgather_object")
     return core.call_composite(
@@ -119,6 +116,14 @@ def gather_integers(core: CommunicatorCore, call: Call, values: Sequence[int]) -
     mine = np.array(values, np.int64)
     schedule = core.schedule(core.group.allgather, (mine.nbytes,) * core.size)
     return run_on_host(core, call, schedule, mine, len(mine) * core.size).reshape(-1, len(mine))
+
+
+def allgather_bytes(core: CommunicatorCore, call: Call, payload: bytes) -> list[Array]:
+    """Return every rank's bytes, whose lengths may differ."""
+    sizes = gather_integers(core, call, [len(payload)])[:, 0]
+    schedule = core.schedule(core.group.allgather, tuple(sizes.tolist()))
+    joined = run_on_host(core, call, schedule, np.frombuffer(payload, np.uint8), int(sizes.sum()))
+    return np.split(joined, sizes.cumsum()[:-1])
 
 
 def broadcast_bytes(core: CommunicatorCore, call: Call, payload: bytes, root: int) -> memoryview:

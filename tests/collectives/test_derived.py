@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ccl_session import CollectiveMismatchError, StaleCommunicatorError, wait_all
+from ccl_session.collectives import derived
 from tests.conftest import ALL_BACKENDS
 from tests.helpers import assert_works, created, host
 from tests.threads import ThreadComms
@@ -90,6 +91,40 @@ def test_misuse_is_refused_before_anything_is_sent(own):
     assert growth(own, job) == ([4] * 4, [0] * 4)
 
 
+def test_a_message_that_is_left_does_not_reach_the_next_of_that_name(comms):
+    def job(handle):
+        private, received = handle.world.dup("reused"), []
+        for text in "first", "second":
+            if handle.rank == 0:
+                private.send_object(text, 2, tag=5)
+            with pytest.raises(CollectiveMismatchError, match=r"0 to rank 2, tag 5\): 1 not rec"):
+                private.free()
+            if handle.rank == 2:
+                received.append(private.recv_object(0, tag=5))
+            private.free()
+            private = handle.world.dup("reused")
+        private.free()
+        return received
+
+    assert comms.run(job) == [[], [], ["first", "second"]]
+
+
+def test_free_lets_matched_requests_complete_and_refuses_a_receive_without_a_send(own):
+    def job(handle):
+        private, out = handle.world.dup("requests"), np.zeros(1)
+        request = private.irecv(out, 0) if handle.rank == 1 else None
+        with pytest.raises(CollectiveMismatchError, match="1 not sent"):
+            private.free()
+        if handle.rank == 0:
+            request = private.isend(np.ones(1), 1)
+        private.free()
+        if request:
+            request.wait()
+        return out.item()
+
+    assert own.run(job) == [0, 1, 0, 0]
+
+
 def fail_while_others_wait(handle):
     if handle.rank == 0:
         raise KeyError("planned")
@@ -119,7 +154,7 @@ def test_a_rebuild_drops_what_one_member_has_freed(own):
         handle.state["kept"] = private = handle.world.dup("library")
         if handle.rank == 0:
             # Take part in the call, as a rank does that fails just before it returns.
-            private._core.call_composite(private._core.signature("free"), private._core.group.free)
+            derived._free(private._core)
         else:
             private.free()
         fail_while_others_wait(handle)
