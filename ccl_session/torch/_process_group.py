@@ -50,7 +50,7 @@ class SessionProcessGroup(ProcessGroupBase):
         return f"<ProcessGroup of {self._comm!r}>"
 
     @with_short_form([1], "op")
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> SessionWork:
+    def allreduce(self, tensors: Tensors, opts: Any) -> SessionWork:
         both, op = _plain(tensors), _op(opts)
         work = self._call(opts, both, [], lambda: [_steps.allreduce(t, op) for t in both])
         if is_join_notice(both):
@@ -59,7 +59,7 @@ class SessionProcessGroup(ProcessGroupBase):
         return work
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> SessionWork:
-        return self.allreduce(tensors, opts)
+        return self.allreduce(tensors, opts or dist.AllreduceOptions())
 
     @with_short_form([1], "root", "op")
     def reduce(self, tensors: Tensors, opts: Any) -> SessionWork:
@@ -67,14 +67,12 @@ class SessionProcessGroup(ProcessGroupBase):
         return self._call(opts, [both], [], lambda: [_steps.reduce(comm, both, _op(opts), root)])
 
     @with_short_form([1], "root")
-    def broadcast(self, tensors: Tensors, opts: Any = None) -> SessionWork:
-        (both,), root = _plain(tensors), opts.rootRank if opts else 0
+    def broadcast(self, tensors: Tensors, opts: Any) -> SessionWork:
+        (both,), root = _plain(tensors), opts.rootRank
         return self._call(opts, [both], [], lambda: [_steps.broadcast(self._comm, both, root)])
 
     @with_short_form([2, 1])
-    def allgather(
-        self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None
-    ) -> SessionWork:
+    def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> SessionWork:
         (outs,), (x,) = map(_plain, outputs), _plain(inputs)
         return self._call(opts, outs, [x], lambda: [_steps.allgather_list(self._comm, outs, x)])
 
@@ -114,9 +112,7 @@ class SessionProcessGroup(ProcessGroupBase):
         return self._call(opts, [out], xs, lambda: [_steps.scatter(self._comm, out, xs, root)])
 
     @with_short_form([1, 2], "op")
-    def reduce_scatter(
-        self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None
-    ) -> SessionWork:
+    def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> SessionWork:
         (out,), (xs,), comm, op = _plain(outputs), map(_plain, inputs), self._comm, _op(opts)
         return self._call(opts, [out], xs, lambda: [_steps.reduce_scatter_list(comm, out, xs, op)])
 
@@ -137,7 +133,7 @@ class SessionProcessGroup(ProcessGroupBase):
         return self._call(opts, outs, xs, plan)
 
     @with_short_form([1, 1])
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> SessionWork:
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> SessionWork:
         outs, xs = _plain(outputs), _plain(inputs)
         return self._call(opts, outs, xs, lambda: [_steps.alltoall_list(self._comm, outs, xs)])
 
@@ -148,13 +144,13 @@ class SessionProcessGroup(ProcessGroupBase):
         tensor: Tensor,
         output_rows: Sequence[int] | None,
         input_rows: Sequence[int] | None,
-        opts: Any = None,
+        opts: Any,
     ) -> SessionWork:
         (out, x), rows = _plain([output, tensor]), (output_rows, input_rows)
         return self._call(opts, [out], [x], lambda: [_steps.alltoall(self._comm, out, x, *rows)])
 
     @with_short_form([])
-    def barrier(self, opts: Any = None) -> SessionWork:
+    def barrier(self, opts: Any) -> SessionWork:
         return self._checked_launcher().barrier(self._comm, _is_async(opts))
 
     def send(self, tensors: Tensors, dest: int, tag: int = 0) -> SessionWork:

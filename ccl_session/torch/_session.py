@@ -25,6 +25,7 @@ from ccl_session.torch import _internals
 from ccl_session.torch._launcher import Launcher
 from ccl_session.torch._process_group import SessionProcessGroup
 
+_STATE_KEY = "ccl_session.torch"
 #: Held while a block is open, because a process has only one default group.
 _default_group_lock = threading.Lock()
 
@@ -90,10 +91,9 @@ class _Groups:
 
 
 def _groups_of(handle: Handle) -> _Groups:
-    key = f"ccl_session.torch {handle.generation}"  # Reading a key that was lost is an error.
-    if key not in handle.state:
-        handle.state[key] = _Groups(handle)
-    groups: _Groups = handle.state[key]
+    if _STATE_KEY not in set(handle.state):  # Asking for a key that a retry has lost is an error.
+        handle.state[_STATE_KEY] = _Groups(handle)
+    groups: _Groups = handle.state[_STATE_KEY]
     return groups
 
 
