@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
 from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from ccl_session import Comms, SessionClosedError, Shards, ml
 from tests.ml.support import dataset, lopsided
@@ -85,6 +86,14 @@ def test_failures(comms):
         search.set_params(scoring=["r2"]).fit(X, y)
     with pytest.raises(ValueError, match="needs a session"):
         ml.GridSearchCV(ml.Ridge(), ALPHAS).fit(X, y)
+
+
+def test_a_step_that_cannot_take_shards_is_named_as_the_cause(comms):
+    pipeline = make_pipeline(StandardScaler(), ml.Ridge(comms=comms))
+    with pytest.raises(ValueError, match="scikit-learn's own estimators cannot read them"):
+        ml.GridSearchCV(pipeline, {"ridge__alpha": [1]}, cv=2).fit(X, y)
+    with pytest.raises(TypeError, match=r"to_dask\(\).compute\(\)"):
+        np.asarray(comms.distribute(X))
 
 
 def test_a_scorer_without_weights_scores_without_them(comms):

@@ -8,7 +8,7 @@ import uuid
 import weakref
 from collections.abc import Generator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from distributed import Future
 
@@ -182,6 +182,13 @@ class Shards(DistributedArgument):
             "_placing": [],
         }
         return self._described().__dict__ | unshared
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError(
+            "Shards keep their rows on the ranks, where NumPy and scikit-learn's own estimators "
+            "cannot read them. Use the estimators of ccl_session.ml, or fetch the rows with "
+            "to_dask().compute()"
+        )
 
     def __repr__(self) -> str:
         if self._closed or not hasattr(self, "_layout"):
