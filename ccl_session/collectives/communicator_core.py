@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ccl_session.backends.protocol import Array, Group
 from ccl_session.backends.work import AbortSignal, Schedule
+from ccl_session.collectives import tensors
 from ccl_session.collectives.buffers import RecvBuffer, SendBuffer
 from ccl_session.collectives.channels import Channel, ChannelEnd
 from ccl_session.collectives.checking import with_tag_check
@@ -147,6 +148,11 @@ class CommunicatorCore(Dispatcher):
         """Do the work of ``call`` for arrays that the backend cannot use as they are."""
         buffers = self.buffers
         source, op = None, args[0]  # A reduction's first argument is its operation.
+        # A custom operation is given tensors, and a request may be waited for on another stream.
+        may_view = blocking and dtype is None and type(op) is not CustomOp
+        if may_view and (views := tensors.as_cupy(x, out, buffers.device)):
+            self.call(planner, blocking, *views, *args)
+            return out
         if type(x) is tuple and isinstance(op, str) and op.lower() in ON_PAIRS:
             source = buffers.pair_buffer(x)
         elif x is not NO_INPUT:

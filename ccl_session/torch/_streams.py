@@ -11,6 +11,18 @@ import torch
 from torch import Tensor
 
 
+@contextmanager
+def using_stream(stream: torch.cuda.Stream) -> Iterator[None]:
+    """Select a stream and its device, without ``torch.cuda.stream``'s slow look for a GPU."""
+    with torch.cuda.device(stream.device_index):
+        previous = torch.cuda.current_stream(stream.device_index)
+        torch.cuda.set_stream(stream)
+        try:
+            yield
+        finally:
+            torch.cuda.set_stream(previous)
+
+
 class Streams:
     """Chooses streams as PyTorch's NCCL group does. ``cupy`` is None on a host backend.
 
@@ -24,8 +36,8 @@ class Streams:
 
     @contextmanager
     def current(self, device: torch.device) -> Iterator[torch.cuda.Stream]:
-        stream = torch.cuda.current_stream(device)
-        with torch.cuda.device(device), self._for_cupy(stream):
+        stream = torch.cuda.current_stream(device.index)
+        with torch.cuda.device(device.index), self._for_cupy(stream):
             yield stream
 
     @contextmanager
@@ -36,10 +48,10 @@ class Streams:
         if device not in self._communication:
             self._communication[device] = torch.cuda.Stream(device)
         stream = self._communication[device]
-        stream.wait_stream(torch.cuda.current_stream(device))
+        stream.wait_stream(torch.cuda.current_stream(device.index))
         for tensor in tensors:
             tensor.record_stream(stream)  # The caller may free it before the call has run.
-        with torch.cuda.device(device), torch.cuda.stream(stream), self._for_cupy(stream):
+        with using_stream(stream), self._for_cupy(stream):
             yield stream
 
     def wait_for_communication(self) -> None:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from ccl_session import CommsError, CommsTimeoutError, Request
+from ccl_session.torch._streams import using_stream
 
 _POLL_SECONDS = 0.001
 #: A thread costs more than a call of few elements, so such a call first gets this long to complete.
@@ -100,14 +101,14 @@ class StreamWork(SessionWork):
         self._stream, self._event = stream, stream.record_event()
 
     def _wait(self) -> None:
-        torch.cuda.current_stream(self._stream.device).wait_event(self._event)
+        torch.cuda.current_stream(self._stream.device_index).wait_event(self._event)
 
     def _test(self) -> bool:
         return bool(self._event.query())
 
     def _make_future(self) -> Future[list[Tensor]]:
         # On the call's own stream, so that the caller's stream goes on computing.
-        with torch.cuda.stream(self._stream):
+        with using_stream(self._stream):
             return super()._make_future()
 
 

@@ -8,7 +8,7 @@ import gc
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import pytest
@@ -95,12 +95,13 @@ class WithDlpack:
 @contextmanager
 def library(cupy, name):
     """Give the library's stream, as CuPy knows it, and a way to make its arrays."""
-    if name == "torch":
+    if name in ("torch", "torch and cupy"):
         import torch
 
         stream = torch.cuda.Stream()
-        with torch.cuda.stream(stream):
-            yield cupy.cuda.Stream.from_external(stream), torch.from_dlpack
+        in_cupy = cupy.cuda.Stream.from_external(stream)
+        with torch.cuda.stream(stream), nullcontext() if name == "torch" else in_cupy:
+            yield in_cupy, torch.from_dlpack
     elif name in ("cupy", "per-thread"):
         stream = cupy.cuda.Stream(non_blocking=True) if name == "cupy" else cupy.cuda.Stream.ptds
         with stream:
@@ -111,7 +112,9 @@ def library(cupy, name):
         yield stream, lambda array: kind(array, stream)
 
 
-LIBRARIES = pytest.mark.parametrize("name", ["cupy", "per-thread", "torch", "interface", "dlpack"])
+LIBRARIES = pytest.mark.parametrize(
+    "name", ["cupy", "per-thread", "torch", "torch and cupy", "interface", "dlpack"]
+)
 
 
 @FORMS
@@ -173,6 +176,27 @@ def test_a_new_tensor_belongs_to_torchs_stream(pair, form):
         return seen.tolist()
 
     assert pair.run(job) == [[3] * 4] * 2
+
+
+def test_tensors_on_cupys_stream_may_overlap_be_strided_or_differ_from_the_other_ranks(pair):
+    def job(handle):
+        cupy, world, first = handle.xp, handle.world, 8 * handle.rank
+        # One rank's tensors take the short cut, and the other's are staged.
+        with library(cupy, "torch" if handle.rank else "torch and cupy") as (stream, wrap):
+            with stream:
+                a, b, c, d = (cupy.asarray(range(first, first + 8), "int32") for _ in range(4))
+            out = wrap(a[2:6])
+            assert world.allreduce(wrap(a[:4]), out=out) is out
+            world.allreduce(wrap(b[::2]), out=wrap(b[4:]))
+            world.allgather(wrap(c[:4]), out=wrap(c))
+            world.broadcast(None, root=1, out=wrap(d))
+            with pytest.raises(TypeError, match="int32"):
+                world.allreduce(wrap(a), out=wrap(a.view("float32")))
+        cupy.cuda.Device().synchronize()
+        return a[2:6].tolist(), b[4:].tolist(), c.tolist(), d.tolist()
+
+    expected = [8, 10, 12, 14], [8, 12, 16, 20], [0, 1, 2, 3, 8, 9, 10, 11], [*range(8, 16)]
+    assert pair.run(job) == [expected] * 2
 
 
 def test_a_late_result_is_not_reused_while_the_job_reads_it(pair):
@@ -297,12 +321,14 @@ def test_capture_is_refused_before_anything_is_recorded(pair):
                     with pytest.raises(UnsupportedOpError, match="captured in a CUDA graph"):
                         refused()
                 stream.end_capture()
-            for name in ("torch", "interface"):
+            for name in ("torch", "torch and cupy", "interface"):
                 with library(handle.xp, name) as (stream, wrap):
                     theirs = wrap(x)
                     stream.begin_capture()
                     with pytest.raises(UnsupportedOpError, match="captured in a CUDA graph"):
                         world.allreduce(theirs)
+                    with pytest.raises(UnsupportedOpError, match="captured in a CUDA graph"):
+                        world.allreduce(theirs, out=theirs)
                     stream.end_capture()
         return world.allreduce(x).tolist()
 

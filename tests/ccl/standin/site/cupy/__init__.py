@@ -56,7 +56,9 @@ def _over(memory, pointer, shape, dtype):
 class ndarray:
     __array_ufunc__ = None
 
-    def __init__(self, host):
+    def __init__(self, host, dtype=None, memptr=None):
+        if memptr is not None:  # This is CuPy's own form, in which a shape comes first.
+            host = _over(memptr.mem, memptr.ptr, host, dtype)._host
         self._host = _require_supported(host)
 
     def __getattr__(self, name):
@@ -129,6 +131,8 @@ def asarray(data, dtype=None, order=None):
 
 def from_dlpack(producer):
     array = producer.__dlpack__(stream=_stream())
+    if not array.flags.c_contiguous:
+        return ndarray(array._host)
     pointer = array.data.ptr
     return _over(cuda.UnownedMemory(pointer, 0, array), pointer, array.shape, array.dtype)
 

@@ -1,4 +1,4 @@
-"""As much of PyTorch as passing a GPU tensor takes: its own current stream, and DLPack."""
+"""As much of PyTorch as passing a GPU tensor takes: its own current stream, pointers and DLPack."""
 
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -39,11 +39,30 @@ cuda = SimpleNamespace(
 )
 
 
+strided = "torch.strided"
+
+
 class Tensor:
     device = SimpleNamespace(type="cuda", index=0)
+    is_cuda, is_nested, layout = True, False, strided
 
     def __init__(self, array):
         self._array, self.dtype = array, f"torch.{array.dtype}"
+        self.shape, self.nbytes = array.shape, array.nbytes
+
+    def get_device(self):
+        return self.device.index
+
+    def data_ptr(self):
+        return self._array.data.ptr
+
+    def is_contiguous(self):
+        return self._array.flags.c_contiguous
+
+    def is_conj(self):
+        return False
+
+    is_neg = is_conj
 
     def detach(self):
         return self
