@@ -57,7 +57,7 @@ ALL_BACKENDS = [*HOST_BACKENDS, pytest.param("gpu", marks=pytest.mark.gpu)]
 
 @functools.cache
 def gpu_backend():
-    """Asks another process, so that this one, the client, never loads a GPU library."""
+    """Asks another process, so that this one, the client, never starts the GPU's runtime."""
     script = "from cupy.cuda import runtime as r; r.getDeviceCount(); print(r.is_hip)"
     probe = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     return {"False": "nccl", "True": "rccl"}.get(probe.stdout.strip())

@@ -22,7 +22,7 @@ from ccl_session import (
 )
 from ccl_session.session.messages import PLUGIN_NAME
 from ccl_session.session.settings import Settings
-from tests.conftest import gpu_backend, local_cluster, needs_ucx
+from tests.conftest import backend_options, gpu_backend, local_cluster, needs_ucx
 from tests.helpers import assert_nothing_left, assert_works, created, sums
 
 
@@ -254,14 +254,14 @@ def test_importing_loads_no_heavy_library():
 @pytest.mark.gpu
 @pytest.mark.parametrize("location", ["worker", "scheduler", "client"])
 def test_the_unique_id_is_made_where_asked(location):
+    # The script avoids conftest, which imports dask.array, and so CuPy.
     script = f"""
 import sys, psutil
 from distributed import Client
 from ccl_session import Comms
-from tests.conftest import backend_options, local_cluster
 from tests.helpers import assert_works
-with local_cluster(2) as cluster, Client(cluster) as client:
-    with Comms(client, nccl_root_location={location!r}, **backend_options("gpu")) as comms:
+with Client(n_workers=2, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+    with Comms(client, nccl_root_location={location!r}, **{backend_options("gpu")}) as comms:
         assert_works(comms)
         assert comms.run(lambda handle: handle.xp.__name__) == ["cupy"] * 2
 print("cupy" in sys.modules, any("ccl.so" in m.path for m in psutil.Process().memory_maps()))
