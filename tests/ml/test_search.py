@@ -92,8 +92,10 @@ def test_a_step_that_cannot_take_shards_is_named_as_the_cause(comms):
     pipeline = make_pipeline(StandardScaler(), ml.Ridge(comms=comms))
     with pytest.raises(ValueError, match="scikit-learn's own estimators cannot read them"):
         ml.GridSearchCV(pipeline, {"ridge__alpha": [1]}, cv=2).fit(X, y)
+    shards = comms.distribute(X)
     with pytest.raises(TypeError, match=r"to_dask\(\).compute\(\)"):
-        np.asarray(comms.distribute(X))
+        np.asarray(shards, float)
+    assert np.array([shards, shards], object)[1] is shards
 
 
 def test_a_scorer_without_weights_scores_without_them(comms):

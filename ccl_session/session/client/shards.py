@@ -183,7 +183,8 @@ class Shards(DistributedArgument):
         }
         return self._described().__dict__ | unshared
 
-    def __array__(self, dtype: object = None, copy: bool | None = None) -> NoReturn:
+    def __float__(self) -> NoReturn:
+        """NumPy ends up here when asked for numbers. ``__array__`` would bar object arrays too."""
         raise TypeError(
             "Shards keep their rows on the ranks, where NumPy and scikit-learn's own estimators "
             "cannot read them. Use the estimators of ccl_session.ml, or fetch the rows with "
